@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow test-slurm lint
+
+demo: .venv/installed
+	$(BIN)/tuner search --coll allreduce --nodes 16
+
+test: .venv/mpich-4.3/installed
+	$(BIN)/pytest -m "not slow and not slurm"
+
+test-slow: .venv/mpich-4.3/installed
+	$(BIN)/pytest -m "slow and not slurm"
+
+test-slurm: .venv/mpich-4.3/installed
+	$(BIN)/pytest -m slurm
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[mpich,dev]" "mpich==5.0.*"
+	touch $@
+
+# The tests hold the product to both supported MPICH series.
+.venv/mpich-4.3/installed: .venv/installed
+	$(BIN)/pip install --quiet --ignore-installed --no-warn-script-location --prefix $(@D) "mpich==4.3.*"
+	touch $@

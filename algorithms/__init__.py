@@ -1,0 +1,1 @@
+"""What MPICH can run and what that costs. No MPI and no subprocess."""

@@ -1,0 +1,1 @@
+"""Running things and timing them."""

@@ -1,0 +1,55 @@
+"""The one question that real MPI, the emulator, the model and a replay all answer."""
+
+from collections.abc import Generator, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from algorithms.candidate import Candidate
+from topology.placement import Shape
+
+Source = Literal["measured", "emulated", "predicted", "imported"]
+FailureKind = Literal["wrong result", "hang", "crash", "rejected"]
+
+
+@dataclass(frozen=True)
+class Point:
+    shape: Shape
+    candidate: Candidate
+    size_bytes: int
+    root: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call's time, from a common start until the last rank finished."""
+
+    point: Point
+    time_us: float
+    launch: str  # samples of one launch share its luck
+
+
+@dataclass(frozen=True)
+class Failure:
+    point: Point
+    kind: FailureKind
+    reason: str
+
+
+Outcome = Sample | Failure
+
+
+class Evaluator(Protocol):
+    @property
+    def source(self) -> Source: ...
+
+    def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
+        """Time each point at least once, in order within a launch. Cheap calls may be repeated.
+
+        A candidate that fails is not tried again on that shape in this call.
+        """
+
+    def launch_key(self, point: Point) -> Hashable:
+        """What a launch must have been started with to time this point; None if any will do."""
+
+    def close(self) -> None:
+        """End the running launch, so that the next measurement starts a fresh one."""

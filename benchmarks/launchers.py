@@ -1,0 +1,58 @@
+"""A launcher only knows the words that go before a program to start it on some hosts."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from topology.errors import TunerError
+from topology.placement import Shape
+
+
+class Launcher(Protocol):
+    @property
+    def binding(self) -> str:
+        """How ranks are pinned. Runs that differ in this are never mixed."""
+
+    def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
+        """Ranks fill the hosts in order and inherit the environment; rank 0 gets standard input.
+
+        With no hosts, all ranks start on this machine.
+        """
+
+
+@dataclass(frozen=True)
+class Mpiexec:
+    """MPICH's own launcher, Hydra."""
+
+    path: Path
+    binding: str = "core"
+    arguments: tuple[str, ...] = ()
+
+    def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
+        # Without the fork launcher, Hydra would spread local ranks over a surrounding allocation.
+        where = ["-hosts", ",".join(hosts), "-ppn", str(shape.ppn)] if hosts else _THIS_MACHINE
+        ranks = ["-n", str(shape.ranks), "-bind-to", self.binding]
+        return [str(self.path), *self.arguments, *where, *ranks]
+
+
+_THIS_MACHINE = ["-launcher", "fork", "-hosts", "localhost", "-iface", "lo"]
+
+
+@dataclass(frozen=True)
+class CustomLauncher:
+    """A user's command line, in which {ranks}, {nodes}, {ppn} and {hosts} are filled in."""
+
+    template: str
+    binding: str = "the launcher's own"
+
+    def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
+        fields = {"ranks": shape.ranks, "nodes": shape.nodes, "ppn": shape.ppn}
+        try:
+            words = shlex.split(self.template)
+        except ValueError as error:
+            raise TunerError(f"--launcher: {error}") from error
+        for name, value in (fields | {"hosts": ",".join(hosts) or "localhost"}).items():
+            words = [word.replace(f"{{{name}}}", str(value)) for word in words]
+        return words

@@ -1,0 +1,1 @@
+"""The program that every rank runs. It starts often, so it imports little."""

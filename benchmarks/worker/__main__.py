@@ -1,0 +1,25 @@
+"""`describe` prints what the library has; `serve THREAD_LEVEL` times what it is asked to."""
+
+import json
+import os
+import sys
+
+import mpi4py
+
+from benchmarks.worker.tool_interface import ControlVariables, library_path
+
+
+def describe() -> None:
+    mpi4py.rc.initialize = False
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        sys.exit(str(error).partition("\n")[0])
+    path = os.path.realpath(library_path(MPI.__file__))
+    banner = MPI.Get_library_version()
+    cvars = ControlVariables(path).descriptions() if banner.startswith("MPICH") else {}
+    print(json.dumps({"path": path, "banner": banner, "cvars": cvars}))
+
+
+if __name__ == "__main__":
+    describe()

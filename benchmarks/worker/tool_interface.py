@@ -1,0 +1,59 @@
+"""MPICH's control variables through MPI_T, which mpi4py does not bind."""
+
+import ctypes
+from collections.abc import Mapping
+from ctypes import byref, c_char_p, c_int, c_void_p
+
+PREFIX = "MPIR_CVAR_"
+_TEXT_BYTES = 8192
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = (("file", c_char_p), ("base", c_void_p), ("name", c_char_p), ("address", c_void_p))
+
+
+def library_path(extension_path: str) -> str:
+    """The libmpi behind mpi4py's extension module."""
+    info = _SymbolInfo()
+    function = ctypes.CDLL(extension_path).PMPI_T_init_thread
+    ctypes.CDLL(None).dladdr(function, byref(info))
+    return str(info.file.decode())
+
+
+class ControlVariables:
+    def __init__(self, path: str) -> None:
+        self._mpi = ctypes.CDLL(path)
+        self._handles: dict[str, c_void_p] = {}
+        self._originals: dict[str, int] = {}
+        self._call("init_thread", 0, byref(c_int()))
+
+    def descriptions(self) -> dict[str, str]:
+        count = c_int()
+        self._call("cvar_get_num", byref(count))
+        found = {}
+        for index in range(count.value):
+            name, text = (ctypes.create_string_buffer(_TEXT_BYTES) for _ in range(2))
+            lengths = [byref(c_int(_TEXT_BYTES)) for _ in range(2)]
+            unused = byref(c_void_p())
+            arguments = (name, lengths[0], unused, unused, unused, text, lengths[1], unused, unused)
+            self._call("cvar_get_info", index, *arguments)
+            found[name.value.decode().removeprefix(PREFIX)] = text.value.decode()
+        return found
+
+    def switch_to(self, settings: Mapping[str, int]) -> None:
+        """Apply these, and put back whatever an earlier call changed."""
+        for name in settings.keys() - self._handles.keys():
+            self._open(name)
+        for name, value in (self._originals | dict(settings)).items():
+            self._call("cvar_write", self._handles[name], byref(c_int(value)))
+
+    def _open(self, name: str) -> None:
+        index, handle, value = c_int(), c_void_p(), c_int()
+        self._call("cvar_get_index", (PREFIX + name).encode(), byref(index))
+        self._call("cvar_handle_alloc", index, None, byref(handle), byref(c_int()))
+        self._call("cvar_read", handle, byref(value))
+        self._handles[name], self._originals[name] = handle, value.value
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if code := getattr(self._mpi, f"MPI_T_{function}")(*arguments):
+            raise RuntimeError(f"MPI_T_{function} failed with code {code}")

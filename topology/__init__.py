@@ -1,0 +1,1 @@
+"""Groups, switches and nodes, what their links cost, and where each rank sits."""

@@ -1,0 +1,39 @@
+"""Reading users' files and replacing our own."""
+
+import os
+from pathlib import Path
+
+from topology.errors import TunerError
+
+MAX_FILE_BYTES = 256 << 20
+
+
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """The text of a file or pipe, without a byte-order mark and with plain line ends."""
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            text = stream.read(max_bytes + 1)
+    except OSError as error:
+        raise TunerError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise TunerError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    if len(text) > max_bytes:
+        raise TunerError(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
+    return text
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace a file whole or not at all."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8") as stream:
+                stream.write(text)
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise TunerError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Finds the fastest MPICH collective algorithms for a cluster."""

@@ -1,0 +1,83 @@
+"""An evaluator with a memory and a clock: all that the search may spend and learn."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluator import Evaluator, Failure, Point, Sample
+from topology.placement import Shape
+from tuner.store import Kind, Store
+
+EXPLORE = "explore"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    stage: str  # "explore", or the name of one series of fresh launches
+    at_s: float  # how much of the budget was gone
+    outcome: Sample | Failure
+
+
+MEASUREMENT = Kind("measurement", Measurement)
+
+
+class Bench:
+    """Starts from what the store holds, so a resumed run repeats nothing."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        store: Store,
+        clock_s: Callable[[], float] = time.monotonic,
+        on_progress: Callable[[float], None] = lambda spent_s: None,
+    ) -> None:
+        self.evaluator = evaluator
+        self.store = store
+        self.failures: dict[tuple[Shape, Candidate], Failure] = {}
+        self._samples: dict[str, dict[Point, list[Sample]]] = defaultdict(dict)
+        self._clock_s = clock_s
+        self._on_progress = on_progress
+        earlier = store.all(MEASUREMENT)
+        for measurement in earlier:
+            self._remember(measurement)
+        self._origin_s = clock_s() - max((m.at_s for m in earlier), default=0.0)
+
+    @property
+    def spent_s(self) -> float:
+        return self._clock_s() - self._origin_s
+
+    def samples(self, stage: str = EXPLORE) -> Mapping[Point, list[Sample]]:
+        return self._samples[stage]
+
+    def has_failed(self, point: Point) -> bool:
+        """A candidate that failed at one size is trusted at none on that shape."""
+        return (point.shape, point.candidate) in self.failures
+
+    def measure(
+        self, wanted: Mapping[Point, int], stage: str = EXPLORE, until_s: float = float("inf")
+    ) -> None:
+        """Bring each point up to this many samples in all, interleaved, or stop at `until_s`."""
+        have = self._samples[stage]
+        missing = {p: n - len(have.get(p, ())) for p, n in wanted.items() if not self.has_failed(p)}
+        turns = range(max(missing.values(), default=0))
+        points = [point for turn in turns for point, count in missing.items() if turn < count]
+        if not points or self.spent_s >= until_s:
+            return
+        with closing(self.evaluator.measure(points)) as outcomes:
+            for outcome in outcomes:
+                measurement = Measurement(stage, self.spent_s, outcome)
+                self.store.add(MEASUREMENT, measurement)
+                self._remember(measurement)
+                self._on_progress(measurement.at_s)
+                if measurement.at_s >= until_s:
+                    break
+
+    def _remember(self, measurement: Measurement) -> None:
+        outcome, point = measurement.outcome, measurement.outcome.point
+        if isinstance(outcome, Sample):
+            self._samples[measurement.stage].setdefault(point, []).append(outcome)
+        else:
+            self.failures[point.shape, point.candidate] = outcome

@@ -1,0 +1,57 @@
+"""The `tuner` command. Its modules import their work late, so that --help answers at once."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from topology.errors import TunerError
+
+# Each is the attribute `command` of the module of its name.
+_COMMANDS = (
+    "search",
+    "verify",
+    "export",
+    "env",
+    "report",
+    "submit",
+    "doctor",
+    "topology",
+    "trees",
+    "check",
+    "explain",
+    "diff",
+    "nccl",
+)
+
+
+class _LateGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"tuner.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LateGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mpi-tuner")
+def cli() -> None:
+    """Find the fastest MPICH collective algorithms for a cluster, and prove the gain.
+
+    \b
+    Examples:
+      tuner search --coll allreduce --nodes 16
+      salloc -N16 tuner search --coll allreduce,bcast --nodes 16
+      eval "$(tuner env tuner-out)"
+    """
+
+
+def main() -> None:
+    try:
+        cli(prog_name="tuner")
+    except TunerError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(2)

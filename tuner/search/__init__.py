@@ -1,0 +1,1 @@
+"""Spending a budget to find the fastest candidates."""
