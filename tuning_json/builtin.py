@@ -1,0 +1,71 @@
+"""MPICH's three selection trees, and its built-in ones as read from the user's own library."""
+
+import re
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+from topology.errors import TunerError
+
+_EMBEDDED_TREE = re.compile(rb'\{\s*"collective=[^\0]*')
+
+
+class Layer(StrEnum):
+    """In the order that a call passes them. Each value is a field of `Trees`."""
+
+    CH4 = "ch4"
+    POSIX = "posix"
+    MPIR = "mpir"
+
+    @property
+    def cvar(self) -> str:
+        """The CVAR that names this layer's file, without its MPIR_CVAR_ prefix."""
+        scope = {Layer.CH4: "CH4_", Layer.POSIX: "CH4_POSIX_", Layer.MPIR: ""}[self]
+        return f"{scope}COLL_SELECTION_TUNING_JSON_FILE"
+
+
+@dataclass(frozen=True)
+class Trees:
+    """The JSON text of each layer."""
+
+    mpir: str
+    ch4: str
+    posix: str
+
+    def text(self, layer: Layer) -> str:
+        text: str = getattr(self, layer.value)
+        return text
+
+    def with_layer(self, layer: Layer, text: str) -> "Trees":
+        return replace(self, **{layer.value: text})
+
+    def with_file(self, text: str) -> "Trees":
+        """These trees with a user's file in place of the layer that it belongs to."""
+        return self.with_layer(layer_of(text), text)
+
+
+def layer_of(text: str) -> Layer:
+    """The layer that most of a file's leaves belong to."""
+    leaves = {
+        Layer.MPIR: r"algorithm=MPIR_\w{1,40}_(?:intra|inter|allcomm)_",
+        Layer.CH4: r"composition=",
+        Layer.POSIX: r"algorithm=(?:MPIDI_POSIX_|MPIR_\w{1,40}_impl)",
+    }
+    squeezed = text.replace(" ", "")
+    return max(leaves, key=lambda layer: len(re.findall(leaves[layer], squeezed)))
+
+
+def read_builtin(library_path: Path) -> Trees:
+    """The trees compiled into a libmpi. We ship no copy, so they always match the user's build."""
+    try:
+        image = library_path.read_bytes()
+    except OSError as error:
+        raise TunerError(f"cannot read {library_path}: {error.strerror}") from error
+    texts = [found.decode(errors="replace") for found in _EMBEDDED_TREE.findall(image)]
+    by_layer = {layer_of(text).value: text for text in texts}
+    if absent := [layer.value for layer in Layer if layer.value not in by_layer]:
+        raise TunerError(
+            f"{library_path} holds no built-in {' or '.join(absent)} selection tree; "
+            "use an MPICH built with the ch4 device and its shared-memory module"
+        )
+    return Trees(**by_layer)
