@@ -1,0 +1,84 @@
+"""From a key and a placement to the tree that MPICH builds, fallbacks included."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from algorithms.catalog import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES
+from algorithms.trees.aware import aware_edges, aware_k_edges
+from algorithms.trees.hierarchy import Place, arrange
+from algorithms.trees.key import DEFAULT_K, TreeKey
+from algorithms.trees.plain import kary_edges, knomial_1_edges, knomial_2_edges, rotated
+from algorithms.trees.tree import Edge, Tree
+from algorithms.trees.wave import INT_MAX, wave_edges
+from topology.errors import TunerError, suggest
+from topology.placement import Placement
+
+_PLAIN = {"kary": kary_edges, "knomial_1": knomial_1_edges, "knomial_2": knomial_2_edges}
+_AWARE = {"topology_aware": aware_edges, "topology_aware_k": aware_k_edges}
+
+
+def build_tree(key: TreeKey, placement: Placement, leaders_only: bool = False) -> Tree:
+    """With `leaders_only`, the tree of the node leaders' communicator, whose rank i is node i."""
+    places = _places(placement, leaders_only)
+    _check(key, len(places))
+    in_order = rotated(range(len(places)), key.root)
+    edges: Iterable[Edge]
+    if key.tree_type in _PLAIN:
+        edges = _PLAIN[key.tree_type](in_order, key.k)
+    elif _fallback_reason(key, places):
+        edges = kary_edges(in_order, key.k if key.latencies else 1)
+    elif key.latencies:
+        # The wave takes its latencies from the world ranks with the communicator's numbers.
+        believed = _places(placement, leaders_only=False)
+        edges = wave_edges(arrange(places, key.root, key.reorder), believed, key.latencies)
+    else:
+        edges = _AWARE[key.tree_type](arrange(places, key.root, key.reorder), key.k)
+    return Tree.from_edges(len(places), edges)
+
+
+def fallback_reason(key: TreeKey, placement: Placement, leaders_only: bool = False) -> str | None:
+    """Why MPICH gives up on a topology tree, if it does: a wave turns k-ary, the others a chain."""
+    places = _places(placement, leaders_only)
+    _check(key, len(places))
+    return _fallback_reason(key, places)
+
+
+def essential_key(key: TreeKey, placement: Placement, leaders_only: bool = False) -> TreeKey:
+    """The key without a wave's k, unless the wave falls back to a k-ary tree here."""
+    if key.latencies and key.k != DEFAULT_K and not fallback_reason(key, placement, leaders_only):
+        return replace(key, k=DEFAULT_K)
+    return key
+
+
+def _places(placement: Placement, leaders_only: bool) -> list[Place]:
+    ranks_each = range(1 if leaders_only else placement.ppn)
+    return [(node.group, node.switch) for node in placement.nodes for _ in ranks_each]
+
+
+def _fallback_reason(key: TreeKey, places: list[Place]) -> str | None:
+    if key.tree_type in _PLAIN:
+        return None
+    if min(map(min, places)) < 0:
+        return "a group or switch number is negative"
+    if key.latencies and min(key.latencies) <= 0:
+        return "a wave latency is not positive"
+    if key.latencies and places.count(places[key.root]) == 1:
+        return "the root is alone on its switch"
+    return None
+
+
+def _check(key: TreeKey, ranks: int) -> None:
+    """Refuse what would crash MPICH."""
+    types = FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES
+    if key.tree_type not in types:
+        raise TunerError(f"'{key.tree_type}' is not a tree type; {suggest(key.tree_type, types)}")
+    if not 0 <= key.root < ranks:
+        raise TunerError(f"there is no rank {key.root}; choose a root from 0 to {ranks - 1}")
+    least, most = 2 if key.tree_type.startswith("knomial") else 1, INT_MAX // ranks
+    if not least <= key.k <= most:
+        raise TunerError(
+            f"MPICH cannot build a {key.tree_type} tree with k={key.k} on {ranks} ranks; "
+            f"choose a k from {least} to {most}"
+        )
+    if key.latencies and max(key.latencies) > INT_MAX:
+        raise TunerError(f"MPICH takes wave latencies up to {INT_MAX}; choose smaller ones")

@@ -1,0 +1,67 @@
+"""Ranks by switch and group, in the order in which MPICH's topology trees take them."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from algorithms.trees.plain import rotated
+
+Place = tuple[int, int]  # group, switch
+
+
+@dataclass(frozen=True)
+class Group:
+    switches: tuple[list[int], ...]  # each one's ranks, with its leader first
+    leading: int  # the index of the switch whose leader leads the group
+
+    @property
+    def leader(self) -> int:
+        return self.switches[self.leading][0]
+
+
+def arrange(places: Sequence[Place], root: int, reorder: bool) -> list[Group]:
+    """The root's group comes first. Reordering puts larger groups and switches earlier."""
+    found: dict[int, dict[int, list[int]]] = {}
+    for rank, (group, switch) in enumerate(places):
+        found.setdefault(group, {}).setdefault(switch, []).append(rank)
+    root_group, root_switch = places[root]
+    neighbours = found[root_group][root_switch]
+    found[root_group][root_switch] = rotated(neighbours, neighbours.index(root))
+
+    groups = []
+    for group, by_switch in found.items():
+        switches = list(by_switch.values())
+        leading = list(by_switch).index(root_switch) if group == root_group else None
+        if reorder:
+            order = _largest_first([len(ranks) for ranks in switches], leading)
+            groups.append(Group(tuple(switches[index] for index in order), 0))
+        else:
+            groups.append(Group(tuple(switches), leading or 0))
+
+    first = list(found).index(root_group)
+    sizes = [sum(map(len, group.switches)) for group in groups]
+    order = _largest_first(sizes, first) if reorder else rotated(range(len(groups)), first)
+    return [groups[index] for index in order]
+
+
+def _largest_first(sizes: Sequence[int], pinned: int | None) -> list[int]:
+    """Indices by falling size, after `pinned`, with ties as MPICH's exchange sort leaves them.
+
+    That sort is quadratic and not stable: each larger item sends the first of the equal items
+    before it to the back of those. Replaying only this takes one pass for each distinct size.
+    """
+    unsorted = list(range(len(sizes)))
+    order = []
+    if pinned is not None:
+        unsorted[pinned] = 0
+        del unsorted[0]
+        order.append(pinned)
+    for size in sorted(set(sizes), reverse=True):
+        equals: deque[int] = deque()
+        for index in unsorted:
+            if sizes[index] == size:
+                equals.append(index)
+            elif sizes[index] > size:
+                equals.rotate(-1)
+        order += equals
+    return order
