@@ -1,0 +1,37 @@
+"""Reading MPICH's coordinates file: a header line, then `RANK: GROUP SWITCH PORT`."""
+
+import re
+
+from topology.errors import TunerError
+from topology.layout import check_node_count, layout_of, nodes_of, unnamed
+from topology.lines import content_lines
+from topology.model import Node, Topology
+
+RANK_LINE = re.compile(r"^[ \t]*+\d++[ \t]*+:", re.MULTILINE | re.ASCII)
+_PLACE = re.compile(
+    r"(\d{1,9})\s*:\s*(-?\d{1,10})[\s,;]+(-?\d{1,10})[\s,;]+-?\d{1,10}[\s,;]*", re.ASCII
+)
+
+
+def parse_coordinates(text: str) -> Topology:
+    """The file does not say which ranks share a node, so each rank becomes one."""
+    nodes: dict[int, Node] = {}
+    notes = []
+    for index, (number, line) in enumerate(content_lines(text)):
+        if index == 0 and not RANK_LINE.match(line):
+            continue
+        match = _PLACE.fullmatch(line)
+        if not match:
+            raise TunerError(f"line {number}: write each line as 'RANK: GROUP SWITCH -1'")
+        if number == 1:
+            notes.append("This file has no header line; MPICH itself would skip its first rank.")
+        rank, group, switch = map(int, match.groups())
+        if rank in nodes:
+            raise TunerError(f"line {number}: rank {rank} is listed twice; keep one line")
+        nodes[rank] = Node(unnamed(rank), group, switch)
+        check_node_count(len(nodes))
+    for rank in range(len(nodes)):
+        if rank not in nodes:
+            raise TunerError(f"rank {rank} has no line; list every rank from 0 up")
+    order = [unnamed(rank) for rank in range(len(nodes))]
+    return Topology(nodes_of(layout_of(nodes.values()), order), notes=tuple(notes))
