@@ -21,5 +21,15 @@ def describe() -> None:
     print(json.dumps({"path": path, "banner": banner, "cvars": cvars}))
 
 
+def serve(thread_level: str) -> None:
+    mpi4py.rc(thread_level=thread_level, errors="fatal")
+    from benchmarks.worker.conductor import run
+
+    run()
+
+
 if __name__ == "__main__":
-    describe()
+    if sys.argv[1] == "describe":
+        describe()
+    else:
+        serve(sys.argv[2])

@@ -1,0 +1,226 @@
+"""Timing candidates on real MPICH, many to a launch."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from algorithms.candidate import Candidate, Value
+from algorithms.cvars import startup_cvars, switchable_cvars
+from benchmarks.evaluator import Failure, Outcome, Point, Sample, Source
+from benchmarks.job import Job, JobLost
+from benchmarks.library import WORKER_COMMAND, Library
+from benchmarks.traffic import Pair
+from topology.errors import TunerError
+from topology.placement import Shape
+
+_START_TIMEOUT_S, _START_S_PER_RANK = 120.0, 0.02
+_SLOWEST_BYTES_PER_S = 5e6
+_PAIRS_PER_REQUEST = 1000  # Hydra gives up on long input
+_BURST_REPEATS = 2
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]  # the launcher's words
+    environment: Mapping[str, str]
+    hosts: Sequence[str] = ()  # where the ranks must turn up; none for this machine
+    slowdown: float = 1.0
+
+
+@dataclass(frozen=True)
+class RankReport:
+    rank: int
+    hostname: str
+    slurm_name: str
+    library: str
+    work_s: float  # how long a fixed piece of work took
+
+
+# Prepares a launch of this shape with these CVARs, and clears up after it.
+Starter = Callable[[Shape, Mapping[str, Value]], AbstractContextManager[Launch]]
+
+
+class Session:
+    """One running job. It is also that job's `Traffic`."""
+
+    def __init__(self, job: Job, slowdown: float, shape: Shape, patience_s: float) -> None:
+        self.name = secrets.token_hex(4)
+        self.shape = shape
+        self._job = job
+        self._us_per_s = 1e6 / slowdown
+        self._patience_s = patience_s
+        self._longest_s = 0.0
+        self._layers_used: set[Hashable] = set()
+        timeout_s = _START_TIMEOUT_S + _START_S_PER_RANK * shape.ranks
+        self.ranks = [RankReport(**report) for report in job.answer(timeout_s)]
+
+    def collective_us(self, point: Point, cvars: Mapping[str, int]) -> list[float]:
+        candidate = point.candidate
+        # Shared-memory collectives set themselves up in their first call.
+        layers = (candidate.collective, candidate.get("composition"), candidate.get("shm"))
+        first_use = self.shape.ppn > 1 and layers not in self._layers_used
+        self._layers_used.add(layers)
+        call = {"name": candidate.collective, "root": point.root, "cvars": cvars}
+        times_s = self._ask(
+            point.size_bytes, do="time", operation="collective", first_use=first_use, **call
+        )
+        if times_s is None:
+            raise JobLost("wrong result", "a rank's buffer differed from the right answer")
+        return [time_s * self._us_per_s for time_s in times_s]
+
+    def ping_us(self, pairs: Sequence[Pair], size_bytes: int) -> list[float]:
+        return [
+            time_s * self._us_per_s
+            for start in range(0, len(pairs), _PAIRS_PER_REQUEST)
+            for time_s in self._probe(
+                size_bytes, do="ping", pairs=list(pairs[start : start + _PAIRS_PER_REQUEST])
+            )
+        ]
+
+    def burst_us(self, messages: Sequence[Pair], size_bytes: int) -> float:
+        burst = {"operation": "burst", "first_use": False, "messages": list(messages)}
+        repeats = (self._probe(size_bytes, do="time", **burst) for _ in range(_BURST_REPEATS))
+        return min(map(min, repeats)) * self._us_per_s
+
+    def _probe(self, size_bytes: int, **request: Any) -> list[float]:
+        try:
+            return list(self._ask(size_bytes, **request))
+        except JobLost as error:
+            raise TunerError(f"probing the network failed: {error}; run tuner doctor") from error
+
+    def _ask(self, size_bytes: int, **request: Any) -> Any:
+        began = time.monotonic()
+        transfer_s = size_bytes * min(self.shape.ranks, 32) / _SLOWEST_BYTES_PER_S
+        timeout_s = self._patience_s + transfer_s + 10 * self._longest_s
+        answer = self._job.ask(request | {"size_bytes": size_bytes}, timeout_s)
+        self._longest_s = max(self._longest_s, time.monotonic() - began)
+        return answer
+
+
+class MpiEvaluator:
+    def __init__(
+        self,
+        library: Library,
+        start: Starter,
+        source: Source,
+        thread_level: str = "single",
+        patience_s: float = 15.0,
+    ) -> None:
+        self.source = source
+        self._library = library
+        self._start = start
+        self._thread_level = thread_level
+        self._patience_s = patience_s
+        self._session: Session | None = None
+        self._startup: Mapping[str, Value] = {}
+        self._cleanup = ExitStack()
+
+    def launch_key(self, point: Point) -> Hashable:
+        startup = startup_cvars(point.candidate)
+        return (point.shape, *startup.items()) if startup else None
+
+    def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
+        failed: set[tuple[Shape, Candidate]] = set()
+        for batch in self._by_launch(points):
+            startup = max((startup_cvars(point.candidate) for point in batch), key=len)
+            for point in batch:
+                if (point.shape, point.candidate) in failed:
+                    continue
+                for outcome in self._time(point, startup):
+                    if isinstance(outcome, Failure):
+                        failed.add((point.shape, point.candidate))
+                    yield outcome
+
+    def traffic(self, shape: Shape) -> Session:
+        """Valid until the evaluator is next used or closed."""
+        return self._session_for(shape, {})
+
+    def close(self) -> None:
+        self._session = None
+        self._cleanup.close()
+
+    def _by_launch(self, points: Sequence[Point]) -> list[list[Point]]:
+        """The running launch comes first; points that need no particular one join the first."""
+        needs = {point: self.launch_key(point) for point in points}
+        running = (self._session.shape, *self._startup.items()) if self._session else None
+        keyed = sorted(needs.items(), key=lambda item: item[1] == running)
+        first_for = {point.shape: key for point, key in keyed if key}
+        batches: dict[Hashable, list[Point]] = defaultdict(list)
+        for point in points:
+            batches[needs[point] or first_for.get(point.shape, (point.shape,))].append(point)
+        return [batches[key] for key in sorted(batches, key=lambda key: key != running)]
+
+    def _time(self, point: Point, startup: Mapping[str, Value]) -> Sequence[Outcome]:
+        settings = switchable_cvars(point.candidate)
+        cvars = {name: self._library.encode(name, value) for name, value in settings.items()}
+        # A rank can die for reasons of its own, so a crash is blamed only when it repeats.
+        for _ in range(2):
+            session = self._session_for(point.shape, startup)
+            try:
+                return [Sample(point, t, session.name) for t in session.collective_us(point, cvars)]
+            except JobLost as error:
+                self.close()
+                failure = Failure(point, error.kind, str(error))
+            if failure.kind != "crash" and not point.candidate.is_default:
+                break
+        if point.candidate.is_default:
+            raise TunerError(
+                f"MPICH's own {point.candidate.collective} failed ({failure.kind}: "
+                f"{failure.reason}); run tuner doctor, then the same command to resume"
+            )
+        return [failure]
+
+    def _session_for(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
+        running = self._session
+        if running and running.shape == shape and startup.items() <= self._startup.items():
+            return running
+        self.close()
+        launch = self._cleanup.enter_context(self._start(shape, startup))
+        command = [*launch.command, *WORKER_COMMAND, "serve", self._thread_level]
+        job = Job(command, launch.environment)
+        self._cleanup.callback(job.stop)
+        try:
+            session = Session(job, launch.slowdown, shape, self._patience_s)
+        except JobLost as error:
+            raise TunerError(
+                f"{launch.command[0]} did not start the ranks: {error}; run tuner doctor"
+            ) from error
+        _check_world(session.ranks, shape, launch.hosts, self._library)
+        self._session, self._startup = session, startup
+        return session
+
+
+def _check_world(
+    ranks: Sequence[RankReport], shape: Shape, hosts: Sequence[str], library: Library
+) -> None:
+    if len(ranks) != shape.ranks:
+        raise TunerError(
+            f"the launcher started a world of {len(ranks)} instead of {shape.ranks} ranks; "
+            "use this library's mpiexec, or srun with --mpi=pmi2 (tuner doctor tries both)"
+        )
+    listed = {_short(host) for host in hosts}
+    for report in ranks:
+        if report.library != library.release:
+            raise TunerError(
+                f"{report.hostname} loads MPICH {report.library}, not {library.release}; "
+                "give all nodes the same environment"
+            )
+        if not hosts:
+            continue
+        expected = hosts[report.rank // shape.ppn]
+        names = {_short(report.hostname), _short(report.slurm_name)}
+        leader = ranks[report.rank - report.rank % shape.ppn]
+        # An address or an alias matches no name that a node gives itself, and proves nothing.
+        if (names & listed and _short(expected) not in names) or report.hostname != leader.hostname:
+            raise TunerError(
+                f"rank {report.rank} started on {report.hostname} instead of {expected}; "
+                f"the launcher must fill the hosts in order, {shape.ppn} to each"
+            )
+
+
+def _short(host: str) -> str:
+    return host.partition(".")[0]

@@ -1,0 +1,116 @@
+"""Rank 0: takes requests from standard input, leads the ranks through them, and answers."""
+
+import json
+import os
+import sys
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+from benchmarks.worker import ANSWER_MARK
+from benchmarks.worker.rank import Rank, Timing
+
+_MAX_RANKS_TO_CONNECT = 64
+_SYNC_SHARE = 0.04  # of the time goes to the clocks, which drift by microseconds a second
+_REPEAT_FOR_S, _MAX_REPEATS = 0.002, 7
+_MAX_LATE_STARTS = 3
+_LATE_SHARE, _LATE_FLOOR_S = 0.25, 5e-6
+
+
+class Conductor:
+    def __init__(self, rank: Rank) -> None:
+        self._rank, self._team = rank, rank.team
+        self._capacity_bytes = 0
+        self._next_sync = 0.0
+        self._synchronise()
+        self._least_lead_s = self._lead_s = 0.6 * self._team.round_trip_s + 100e-6
+        # Transports connect on first use, which no candidate should pay for.
+        self._connected = self._team.size <= _MAX_RANKS_TO_CONNECT
+        if self._connected:
+            ranks = range(self._team.size)
+            messages = [(a, b) for a in ranks for b in ranks if a != b]
+            self._order("burst", messages=messages, size_bytes=0, start=0.0, quiet_s=0.0)
+
+    def introduce(self) -> list[Any]:
+        return sorted(self._order("introduce"), key=lambda report: report["rank"])
+
+    def ping(self, **request: Any) -> list[float]:
+        self._reserve(request["size_bytes"])
+        times_s = {i: t for report in self._order("ping", **request) for i, t in report.items()}
+        return [times_s[index] for index in sorted(times_s)]
+
+    def time(self, operation: str, first_use: bool, **request: Any) -> list[float] | None:
+        """The time of each call, or None if a result was wrong."""
+        self._reserve(request["size_bytes"])
+        # On a slow network, cold caches are lost in the latency and a warm-up doubles the cost.
+        warm_ups = int(first_use or not (self._team.is_slow and self._connected))
+        times_s: list[float] = []
+        late_starts, quiet_s = 0, 0.0
+        while sum(times_s) < _REPEAT_FOR_S and len(times_s) < _MAX_REPEATS:
+            last = self._start_together(operation, request, quiet_s)
+            if not last.is_right:
+                return None
+            quiet_s = 0.0 if self._team.is_slow else 1.2 * last.finished_s
+            late = last.started_s > max(_LATE_SHARE * last.finished_s, _LATE_FLOOR_S)
+            if warm_ups:
+                warm_ups -= 1
+            elif (late or last.ready_s > 0.03 * last.finished_s) and late_starts < _MAX_LATE_STARTS:
+                late_starts += 1
+            else:
+                times_s.append(last.finished_s)
+        return times_s
+
+    def _start_together(self, operation: str, request: dict[str, Any], quiet_s: float) -> Timing:
+        """One call: the worst of each rank's timing."""
+        if self._team.now() > self._next_sync:
+            self._synchronise()
+        start = self._team.now() + self._lead_s
+        reports = self._order(operation, start=start, quiet_s=quiet_s, **request)
+        ready, started, finished, right = zip(*reports, strict=True)
+        needed_s = self._lead_s + max(ready)
+        # One descheduled rank must not lengthen every later wait, so the lead grows by steps.
+        self._lead_s = max(
+            self._least_lead_s, 0.9 * self._lead_s, min(1.2 * needed_s, 2 * self._lead_s)
+        )
+        return Timing(max(ready), max(started), max(finished), all(right))
+
+    def _synchronise(self) -> None:
+        began = self._team.now()
+        self._order("synchronise")
+        self._next_sync = began + (self._team.now() - began) / _SYNC_SHARE
+
+    def _reserve(self, size_bytes: int) -> None:
+        if size_bytes > self._capacity_bytes:
+            self._order("reserve", size_bytes=size_bytes)
+            self._capacity_bytes = size_bytes
+
+    def _order(self, order: str, /, **arguments: Any) -> list[Any]:
+        return self._rank.obey(self._team.spread((order, arguments)))
+
+
+def _listen(requests: "SimpleQueue[Any]") -> None:
+    """Input that ends with no `null` means that the tuner died: end the job, even mid-call."""
+    for line in sys.stdin:
+        requests.put(request := json.loads(line))
+        if request is None:
+            return
+    os._exit(1)
+
+
+def _answer(value: object) -> None:
+    print(f"\n{ANSWER_MARK}{json.dumps(value)}", flush=True)
+
+
+def run() -> None:
+    rank = Rank()
+    if rank.team.rank:
+        while order := rank.team.spread():
+            rank.obey(order)
+        return
+    requests: SimpleQueue[Any] = SimpleQueue()
+    conductor = Conductor(rank)
+    _answer(conductor.introduce())
+    Thread(target=_listen, args=(requests,), daemon=True).start()
+    while request := requests.get():
+        _answer(getattr(conductor, request.pop("do"))(**request))
+    rank.team.spread(None)
