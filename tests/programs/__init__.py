@@ -1,0 +1,87 @@
+"""C programs that stand for a user's, and running them as local ranks on loopback."""
+
+import functools
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from benchmarks.compiler import shared_library
+from benchmarks.launchers import Mpiexec
+from tests.support import LOOPBACK
+
+HERE = Path(__file__).parent
+_TIMEOUT_S = 240
+# Untuned MPICH gets these reductions wrong in shared memory, so no export can be blamed for them.
+_WRONG_IN_SHARED_MEMORY = ("shifted-op", "interleaved-op")
+
+
+class ProgramFailed(AssertionError):
+    """`kind` is "wrong result", "hang" or "crash"; `step` is such as "world allreduce sum"."""
+
+    def __init__(self, kind, step, output):
+        super().__init__(f"{kind} in '{step}'\n{output}")
+        self.kind, self.step = kind, step
+
+
+@functools.cache
+def _build_folder():
+    return tempfile.TemporaryDirectory(prefix="test-programs-")
+
+
+@functools.cache
+def build_program(mpicc, source):
+    program = Path(tempfile.mkdtemp(dir=_build_folder().name), source.stem)
+    subprocess.run(
+        [mpicc, "-O2", "-Wall", "-Wextra", "-Werror", "-o", program, source],
+        check=True,
+        timeout=_TIMEOUT_S,
+    )
+    return program
+
+
+def launch(library, shape, environment, command, cwd=None):
+    """Local ranks that MPICH sees as `shape`'s nodes, and that nap when idle."""
+    nodes = {"MPIR_CVAR_NUM_CLIQUES": str(shape.nodes), "MPIR_CVAR_CLIQUES_BY_BLOCK": "1"}
+    if shape.ppn == 1:
+        nodes = {"MPIR_CVAR_NOLOCAL": "1"}
+    variables = os.environ | LOOPBACK | nodes | {n: str(v) for n, v in environment.items()}
+    idle = shared_library([HERE / "idle.c"])
+    variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {idle}"
+    variables["MPIEXEC_TIMEOUT"] = str(_TIMEOUT_S)  # Hydra ends its ranks; a kill might not
+    launcher = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
+    return subprocess.run(
+        [*launcher, *map(str, command)],
+        env=variables,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_TIMEOUT_S + 10,
+    )
+
+
+def run_awkward_calls(
+    library, shape, environment, commutative_only=False, steps=(), seconds_per_step=60
+):
+    """Raises ProgramFailed unless every result is right. Returns the finished process.
+
+    `environment` is added to this process's. `steps` narrows the run: see awkward_calls.c.
+    """
+    program = build_program(library.program("mpicc"), HERE / "awkward_calls.c")
+    left_out = ["non-commutative"] if commutative_only else []
+    if shape.ppn > 1:
+        left_out += [variant for variant in _WRONG_IN_SHARED_MEMORY if variant not in steps]
+    words = [*steps, *(f"-{variant}" for variant in left_out)]
+    with tempfile.TemporaryDirectory() as folder:  # for tree dumps and core files
+        result = launch(library, shape, environment, [program, seconds_per_step, *words], folder)
+    finished = re.search(rf"finished: [1-9]\d* steps on {shape.ranks} ranks", result.stdout)
+    if finished and not result.returncode:
+        return result
+    if wrong := re.search(r"^wrong: ([^,]+).*", result.stdout, re.MULTILINE):
+        raise ProgramFailed("wrong result", wrong[1], wrong[0])
+    last_step = ["start", *re.findall(r"^step: (.*)", result.stdout, re.MULTILINE)][-1]
+    kind = "hang" if "hang" in result.stdout.splitlines() else "crash"
+    raise ProgramFailed(kind, last_step, result.stdout[-600:] + result.stderr[:1500])
