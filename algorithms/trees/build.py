@@ -60,6 +60,8 @@ def _fallback_reason(key: TreeKey, places: list[Place]) -> str | None:
         return None
     if min(map(min, places)) < 0:
         return "a group or switch number is negative"
+    if key.tree_type in _AWARE and key.k <= 0:
+        return "k is not positive"
     if key.latencies and min(key.latencies) <= 0:
         return "a wave latency is not positive"
     if key.latencies and places.count(places[key.root]) == 1:
@@ -75,7 +77,7 @@ def _check(key: TreeKey, ranks: int) -> None:
     if not 0 <= key.root < ranks:
         raise TunerError(f"there is no rank {key.root}; choose a root from 0 to {ranks - 1}")
     least, most = 2 if key.tree_type.startswith("knomial") else 1, INT_MAX // ranks
-    if not least <= key.k <= most:
+    if key.k > most or (key.k < least and key.tree_type not in _AWARE):
         raise TunerError(
             f"MPICH cannot build a {key.tree_type} tree with k={key.k} on {ranks} ranks; "
             f"choose a k from {least} to {most}"
