@@ -197,6 +197,17 @@ class Profile(_Table):
         return self._path
 
     @property
+    def needs_srun(self) -> bool:
+        return bool(self.container) or not self.slurm.shared_folder
+
+    @model_validator(mode="after")
+    def _launchable(self) -> Self:
+        if self.slurm.mpi == "mpiexec" and self.needs_srun:
+            complaint = "cannot be mpiexec with a container or without a shared folder; remove it"
+            raise _KeyError("mpi", complaint)
+        return self
+
+    @property
     def warnings(self) -> list[str]:
         warning = self.gpu and self.gpu.partition.warning
         return [warning] if warning else []

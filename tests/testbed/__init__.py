@@ -19,7 +19,9 @@ def why_unavailable() -> str | None:
         return "the Slurm testbed needs root"
     for program in ("cc", "ip", "slurmd", "munged"):
         if not which(program):
-            return f"the Slurm testbed needs {program}: apt-get install gcc iproute2 slurm-wlm munge"
+            return (
+                f"the Slurm testbed needs {program}: apt-get install gcc iproute2 slurm-wlm munge"
+            )
     return None
 
 

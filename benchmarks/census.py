@@ -1,0 +1,46 @@
+"""Finding out, with a tiny job, whether a launcher and a library belong together."""
+
+import sys
+from collections.abc import Mapping, Sequence
+
+import orjson
+
+from benchmarks.commands import run_command
+from benchmarks.launchers import Launcher
+from benchmarks.library import Library
+from topology.hostlist import abridge
+from topology.placement import Shape
+
+CENSUS_COMMAND = (sys.executable, "-P", "-m", "benchmarks.worker.census")
+LAUNCH_TIMEOUT_S = 120  # the first launch may unpack a container
+
+
+def launch_fault(
+    launcher: Launcher,
+    library: Library,
+    shape: Shape,
+    hosts: Sequence[str],
+    environment: Mapping[str, str],
+) -> str | None:
+    """What keeps this launcher from forming one world of this library's ranks on these hosts."""
+    words = [*launcher.command(shape, hosts), *CENSUS_COMMAND]
+    job = run_command(words, environment, LAUNCH_TIMEOUT_S)
+    if job.failure:
+        return job.failure
+    lines = (line.partition("census ") for line in job.output.splitlines())
+    # Many worlds print at once, so their lines may be torn: count them before reading any.
+    worlds = [world for _, mark, world in lines if mark]
+    if len(worlds) != 1:
+        return f"it starts {len(worlds)} separate worlds instead of one of {shape.ranks} ranks"
+    ranks = orjson.loads(worlds[0])
+    if len(ranks) != shape.ranks:
+        return f"it starts {len(ranks)} ranks instead of {shape.ranks}"
+    for index, rank in enumerate(ranks):
+        if rank["library"] != str(library.path):
+            return f"{rank['host']} loads {rank['library']} instead of {library.path}"
+        if hosts and rank["host"] != hosts[index // shape.ppn]:
+            landed = abridge(dict.fromkeys(rank["host"] for rank in ranks))
+            return f"its ranks land on {landed} instead of {abridge(hosts[: shape.nodes])}"
+        if rank["ranks_on_node"] != shape.ppn:
+            return f"MPI sees {rank['ranks_on_node']} ranks on a node that has {shape.ppn}"
+    return None

@@ -1,0 +1,57 @@
+"""Running a short command to its end."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+_GRACE_S = 10
+_CAUSE_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    failure: str | None  # the cause, in one line
+
+
+def run_command(
+    words: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    timeout_s: float = 60,
+    stdin: str = "",
+) -> Finished:
+    try:
+        process = subprocess.Popen(
+            words,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="surrogateescape",
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Finished("", f"cannot run {words[0]}: {error.strerror}")
+    with process:
+        try:
+            output, errors = process.communicate(stdin, timeout_s)
+        except subprocess.TimeoutExpired:
+            return Finished("", f"no answer within {timeout_s:.0f} s")
+        finally:
+            _end(process)
+    if not process.returncode:
+        return Finished(output, None)
+    said = " ".join(" ".join(dict.fromkeys((errors or output).splitlines())).split())
+    return Finished(output, said[:_CAUSE_CHARS] or f"it ended with status {process.returncode}")
+
+
+def _end(process: subprocess.Popen[str]) -> None:
+    """Launchers end their ranks on SIGTERM, so SIGKILL comes last."""
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        if process.poll() is None:
+            os.killpg(process.pid, ending)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_S)

@@ -1,0 +1,54 @@
+"""Sites differ in which launcher starts a real MPI job, so each is tried."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from benchmarks.census import launch_fault
+from benchmarks.launchers import Launcher
+from benchmarks.library import Library
+from benchmarks.profile import Profile
+from benchmarks.slurm.allocation import Allocation
+from benchmarks.slurm.launchers import MpiexecInAllocation, srun_launcher
+from topology.errors import TunerError
+from topology.placement import Shape
+
+_MPI_TYPES = ("pmi2", "pmix", "none")
+
+
+def trial_shape(allocation: Allocation) -> Shape:
+    """The smallest job that talks both within and between nodes."""
+    return Shape(min(2, len(allocation.hosts)), 2)
+
+
+def choose_launcher(
+    library: Library, allocation: Allocation, profile: Profile, environment: Mapping[str, str]
+) -> Launcher:
+    """The profile's launcher, or else the first that forms one world."""
+    faults = []
+    for launcher in _candidates(library, allocation, profile, environment):
+        shape = trial_shape(allocation)
+        fault = launch_fault(launcher, library, shape, allocation.hosts, environment)
+        if not fault:
+            return launcher
+        faults.append(f"  {launcher}: {fault}")
+    if profile.slurm.mpi:
+        next_step = "remove slurm.mpi from the profile, so that the others are tried"
+    elif profile.container:
+        next_step = "mount this Python and that library in the container, at the same paths"
+    else:
+        next_step = "check that every node has this Python and that library, at the same paths"
+    raise TunerError(
+        "\n".join([f"no launcher starts a job of {library.path}; {next_step}", *faults])
+    )
+
+
+def _candidates(
+    library: Library, allocation: Allocation, profile: Profile, environment: Mapping[str, str]
+) -> Iterator[Launcher]:
+    wanted = profile.slurm.mpi
+    if wanted != "mpiexec":
+        srun = srun_launcher(allocation, profile, environment)
+        yield from (replace(srun, mpi=mpi) for mpi in ([wanted] if wanted else _MPI_TYPES))
+    if wanted in (None, "mpiexec") and not profile.needs_srun:
+        binding = "none" if profile.slurm.cpu_bind in ("none", "no") else "core"
+        yield MpiexecInAllocation(allocation, library.program("mpiexec"), binding)

@@ -1,0 +1,142 @@
+"""The two ways to start ranks inside an allocation: srun, and MPICH's mpiexec on top of srun."""
+
+import secrets
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from benchmarks.launchers import Mpiexec
+from benchmarks.profile import Profile
+from benchmarks.slurm.allocation import Allocation
+from benchmarks.slurm.container import container_flags
+from topology.errors import TunerError
+from topology.hostlist import abridge, compress
+from topology.placement import Shape
+
+# srun reads these as options. They describe the job's own tasks, or would take our output away.
+_INHERITED_OPTIONS = (
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_DISTRIBUTION",
+    "SLURM_EXPORT_ENV",
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_HOSTFILE",
+    "SLURM_LABELIO",
+    "SLURM_NPROCS",
+    "SLURM_NTASKS",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_STDERRMODE",
+    "SLURM_STDOUTMODE",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_UNBUFFEREDIO",
+    "SRUN_CPUS_PER_TASK",
+    "SRUN_ERROR",
+    "SRUN_EXPORT_ENV",
+    "SRUN_OUTPUT",
+)
+# Overlap, because an interactive shell or a step that is still ending holds the CPUs.
+_CLEAN_START = ("env", *(f"--unset={name}" for name in _INHERITED_OPTIONS), "SLURM_OVERLAP=1")
+_STRAGGLER_WAIT_S = 60
+
+
+@dataclass(frozen=True)
+class Srun:
+    allocation: Allocation
+    mpi: str | None = None  # None leaves the choice to the site's default
+    cpu_bind: str = "cores"
+    flags: tuple[str, ...] = ()
+    stage_prefix: str | None = None  # where copies of a launch's files go, if none are shared
+
+    def __str__(self) -> str:
+        return f"srun --mpi={self.mpi}" if self.mpi else "srun"
+
+    @property
+    def binding(self) -> str:
+        return f"srun --cpu-bind={self.cpu_bind}"
+
+    def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
+        hosts = _taken(self.allocation, shape, hosts)
+        if _in_slurms_order(self.allocation, hosts):
+            layout = ["--distribution=block", f"--ntasks-per-node={shape.ppn}"]
+        elif shape.ppn == 1:
+            layout = ["--distribution=arbitrary"]
+        else:  # Slurm 22.05 then tells MPI that no two ranks share a node
+            raise _out_of_order(self, self.allocation, hosts)
+        staging = [sys.executable, "-P", "-m", "benchmarks.slurm.stage", self.stage_prefix]
+        return [
+            *_CLEAN_START,
+            *(map(str, staging) if self.stage_prefix else ()),
+            "srun",
+            *([f"--mpi={self.mpi}"] if self.mpi else []),
+            f"--nodes={shape.nodes}",
+            f"--ntasks={shape.ranks}",
+            f"--nodelist={compress(hosts)}",
+            *layout,
+            *(["--overcommit"] if self.allocation.is_crowded(shape.ppn) else []),
+            f"--cpu-bind={self.cpu_bind}",
+            "--export=ALL",
+            "--input=0",
+            "--kill-on-bad-exit=1",
+            f"--wait={_STRAGGLER_WAIT_S}",
+            "--quiet",
+            *self.flags,
+        ]
+
+
+@dataclass(frozen=True)
+class MpiexecInAllocation:
+    allocation: Allocation
+    path: Path
+    binding: str = "core"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
+        hosts = _taken(self.allocation, shape, hosts)
+        if not _in_slurms_order(self.allocation, hosts):  # Hydra numbers its proxies as srun does
+            raise _out_of_order(self, self.allocation, hosts)
+        hydra = Mpiexec(self.path, self.binding, ("-launcher", "slurm"))
+        return [*_CLEAN_START, *hydra.command(shape, hosts)]
+
+
+def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping[str, str]) -> Srun:
+    """srun as the profile describes it, untried. It runs any program, in the container if any."""
+    slurm = profile.slurm
+    flags = container_flags(profile, allocation, environment)
+    mpi = None if slurm.mpi == "mpiexec" else slurm.mpi
+    if slurm.shared_folder:
+        return Srun(allocation, mpi, slurm.cpu_bind, flags)
+    prefix = f"/tmp/mpi-tuner-{allocation.job_id}-{secrets.token_hex(8)}"
+    return Srun(allocation, mpi, slurm.cpu_bind, (*flags, "--chdir=/tmp"), prefix)
+
+
+def _taken(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequence[str]:
+    taken = (hosts or allocation.hosts)[: shape.nodes]
+    ours = set(allocation.hosts)
+    if strangers := [host for host in taken if host not in ours]:
+        raise TunerError(
+            f"job {allocation.job_id} does not hold {abridge(strangers)}; "
+            f"choose hosts from {abridge(allocation.hosts)}"
+        )
+    if len(set(taken)) < shape.nodes:
+        raise TunerError(
+            f"{shape.nodes} nodes are needed, but there are only {len(set(taken))} "
+            f"({abridge(taken)}); allocate more, or lower --nodes"
+        )
+    return taken
+
+
+def _in_slurms_order(allocation: Allocation, hosts: Sequence[str]) -> bool:
+    position = {host: index for index, host in enumerate(allocation.hosts)}
+    return all(position[first] < position[second] for first, second in pairwise(hosts))
+
+
+def _out_of_order(launcher: object, allocation: Allocation, hosts: Sequence[str]) -> TunerError:
+    return TunerError(
+        f"{launcher} cannot fill the hosts in the order {abridge(hosts)}; "
+        f"list them in Slurm's order, {abridge(allocation.hosts)}"
+    )
