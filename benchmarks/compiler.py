@@ -49,7 +49,7 @@ def shared_library(
 
 
 def preloading(library: Path) -> dict[str, str]:
-    """The variables that preload a library after any inherited ones, whatever its path holds."""
+    """The variables that preload a library before any inherited ones, whatever its path holds."""
     additions = {"LD_PRELOAD": str(library)}
     if ":" in str(library):
         raise TunerError(
@@ -58,7 +58,7 @@ def preloading(library: Path) -> dict[str, str]:
     if " " in str(library):  # LD_PRELOAD is split at spaces, but the search path is not
         additions = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
     return {
-        name: ":".join(filter(None, [os.environ.get(name), addition]))
+        name: ":".join(filter(None, [addition, os.environ.get(name)]))
         for name, addition in additions.items()
     }
 

@@ -1,0 +1,125 @@
+"""Real MPICH on this machine, its traffic delayed as a topology's network would delay it.
+
+Everything runs slower by one factor, so that two cores keep up. `emulator.h` explains how.
+"""
+
+import os
+import struct
+import sys
+import tempfile
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from benchmarks.compiler import preloading, shared_library
+from benchmarks.traffic import Pair
+from topology.errors import TunerError
+from topology.model import Level, Network
+from topology.placement import Placement, Shape
+
+MAX_RANKS = 64
+
+# What this machine can deliver: waking a rank takes tens of microseconds, and a copy through
+# loopback runs at a few gigabytes a second, which all ranks must share.
+_SHORTEST_LATENCY_US = 300.0
+_HIGHEST_BYTES_PER_US = 125.0
+
+# `Settings` and the matrix that follows it, in emulator.h.
+_SETTINGS = struct.Struct(f"qd{2 * len(Level)}d{3 * MAX_RANKS}i")
+_BYTES_SENT = struct.Struct(f"{MAX_RANKS * MAX_RANKS}q")
+
+# The wrappers replace functions that the compiler would otherwise inline or rename.
+_FLAGS = (
+    f"-DMAX_RANKS={MAX_RANKS}",
+    "-fvisibility=hidden",
+    "-fno-builtin-memmove",
+    "-U_FORTIFY_SOURCE",
+    "-pthread",
+    "-ldl",
+    "-lm",
+)
+_LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+@dataclass(frozen=True)
+class Emulation:
+    slowdown: float  # divide times by this
+    environment: dict[str, str]  # to add to the launcher's
+    _table: IO[bytes]
+
+    def bytes_sent(self) -> dict[Pair, int]:
+        """What has gone between nodes so far, by pair of ranks, with the transport's own bytes.
+
+        Those are a header of about 32 for each message, and 16 back for all but short ones.
+        """
+        matrix = os.pread(self._table.fileno(), _BYTES_SENT.size, _SETTINGS.size)
+        counts = enumerate(_BYTES_SENT.unpack(matrix))
+        return {divmod(index, MAX_RANKS): count for index, count in counts if count}
+
+
+def check_limit(shape: Shape) -> None:
+    if sys.platform != "linux":
+        raise TunerError("the emulated network needs Linux; use --backend model")
+    if shape.ranks > MAX_RANKS:
+        raise TunerError(
+            f"the emulated network holds at most {MAX_RANKS} ranks, and {shape} has {shape.ranks}; "
+            "use --backend model, or real nodes with --hosts or in an allocation"
+        )
+
+
+def slowdown_for(network: Network) -> float:
+    """The least factor that makes the links between nodes slow enough to emulate."""
+    between_nodes = network.links[Level.SWITCH :]
+    latency_us = min((link.latency_us for link in between_nodes if link.latency_us), default=None)
+    for_latency = _SHORTEST_LATENCY_US / latency_us if latency_us else 1.0
+    for_bandwidth = network.links[Level.SWITCH].bandwidth_bytes_per_us / _HIGHEST_BYTES_PER_US
+    return max(1.0, for_latency, for_bandwidth)
+
+
+@contextmanager
+def emulate(placement: Placement, network: Network) -> Iterator[Emulation]:
+    """The network of one launch, which must start and end inside the block."""
+    check_limit(placement.shape)
+    folder = Path(__file__).parent
+    library = shared_library([folder / "emulator.h", *sorted(folder.glob("*.c"))], flags=_FLAGS)
+    slowdown = slowdown_for(network)
+    # The file has no name, so nothing is left of it however this process ends.
+    with tempfile.TemporaryFile(dir="/dev/shm") as table:
+        table.write(_settings(placement, network, slowdown) + bytes(_BYTES_SENT.size))
+        table.flush()
+        location = {"MPI_TUNER_EMULATOR_TABLE": f"/proc/{os.getpid()}/fd/{table.fileno()}"}
+        environment = _LOOPBACK | _nodes(placement.shape) | preloading(library) | location
+        yield Emulation(slowdown, environment, table)
+
+
+def _nodes(shape: Shape) -> dict[str, str]:
+    """Makes MPICH see this many nodes on one machine."""
+    return {
+        "MPIR_CVAR_NOLOCAL": str(int(shape.ppn == 1)),
+        "MPIR_CVAR_NUM_CLIQUES": str(1 if shape.ppn == 1 else shape.nodes),
+        "MPIR_CVAR_CLIQUES_BY_BLOCK": "1",
+    }
+
+
+def _settings(placement: Placement, network: Network, slowdown: float) -> bytes:
+    nodes = [placement.node_of(rank) for rank in range(placement.ranks)]
+    places = zip(
+        _renumbered([node.name for node in nodes]),
+        _renumbered([node.switch for node in nodes]),
+        _renumbered([node.group for node in nodes]),
+        strict=True,
+    )
+    links = [(x.latency_us * slowdown, x.bandwidth_bytes_per_us / slowdown) for x in network.links]
+    return _SETTINGS.pack(
+        placement.ranks,
+        network.send_overhead_us * slowdown,
+        *(value for link in links for value in link),
+        *(number for place in places for number in place),
+        *[0] * (3 * (MAX_RANKS - placement.ranks)),
+    )
+
+
+def _renumbered(keys: Sequence[Hashable]) -> list[int]:
+    return [keys.index(key) for key in keys]

@@ -1,0 +1,102 @@
+// MPICH waits by polling. Here a rank whose polls find nothing sleeps until there is something to
+// see, so that many ranks can share few cores.
+#include "emulator.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+// MPICH may need a few rounds to finish what it has, and polls once or twice without waiting.
+enum { POLLS_BEFORE_SLEEP = 6 };
+// A longer gap between two polls means that the rank did something else.
+static const double POLL_GAP_US = 100;
+// Naps catch what nobody announces. They grow with the quiet that came before them.
+static const double SHORT_NAP_US = 100, NETWORK_NAP_US = 4000, LONGEST_NAP_US = 50000;
+
+static __thread int idle_polls;
+static __thread double polled_at;
+
+static struct timespec timespec_of(double time) {
+    int64_t nanoseconds = time * 1e3 + 1;
+    return (struct timespec){nanoseconds / 1000000000, nanoseconds % 1000000000};
+}
+
+void sleep_until(double time) {
+    struct timespec end = timespec_of(time);
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL) == EINTR) continue;
+}
+
+void note_activity(void) {
+    idle_polls = 0;
+    table->sleepers[my_rank].active_at = now();
+}
+
+void wake_by(int rank, double time) {
+    Sleeper *sleeper = &table->sleepers[rank];
+    if (time >= sleeper->asleep_until) return;
+    sleeper->asleep_until = 0;
+    sleeper->doorbell++;
+    ring_after_unlock(rank);
+}
+
+void ask_to_look(int rank, double time) {
+    Sleeper *sleeper = &table->sleepers[rank];
+    if (!sleeper->look_at || time < sleeper->look_at) sleeper->look_at = time;
+    wake_by(rank, time);
+}
+
+static bool shares_its_node(void) {
+    return table->settings.ranks > 1 && level_between(0, 1) == NODE;
+}
+
+static double nap_length(const Sleeper *me) {
+    double shortest = has_unread_bytes() ? SHORT_NAP_US
+                      : shares_its_node() ? table->settings.level[NODE].latency
+                                          : NETWORK_NAP_US;
+    return fmin(fmax(shortest, now() - me->active_at), LONGEST_NAP_US);
+}
+
+static void sleep_while_idle(void) {
+    Sleeper *me = &table->sleepers[my_rank];
+    lock_table();
+    double nap_ends_at = now() + nap_length(me);
+    for (;;) {
+        double until = fmin(next_arrival(), me->look_at ? me->look_at : nap_ends_at);
+        if (until <= table->advanced_to) break;
+        me->asleep_until = until;
+        uint32_t rings = me->doorbell;
+        struct timespec end = timespec_of(until);
+        unlock_table();
+        syscall(SYS_futex, &me->doorbell, FUTEX_WAIT_BITSET, rings, &end, NULL,
+                FUTEX_BITSET_MATCH_ANY);
+        lock_table();
+        me->asleep_until = 0;
+    }
+    if (me->look_at <= table->advanced_to) me->look_at = 0;
+    unlock_table();
+}
+
+WRAPPER int epoll_wait(int set, struct epoll_event *events, int capacity, int timeout) {
+    if (table && !timeout) {
+        if (now() - polled_at > POLL_GAP_US) idle_polls = 0;
+        if (++idle_polls > POLLS_BEFORE_SLEEP) {
+            sleep_while_idle();
+            idle_polls = 0;
+        } else if (idle_polls == 1) {
+            lock_table();
+            next_arrival();
+            unlock_table();
+        }
+        polled_at = now();
+    }
+    return epoll_pwait(set, events, capacity, timeout, NULL);
+}
+
+// MPICH 5 yields after every poll, which hands a whole time slice to any other busy process.
+WRAPPER int sched_yield(void) {
+    return table && now() - polled_at < POLL_GAP_US ? 0 : REAL(sched_yield)();
+}
