@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections import deque
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
@@ -14,7 +15,7 @@ _MAX_RANKS_TO_CONNECT = 64
 _SYNC_SHARE = 0.04  # of the time goes to the clocks, which drift by microseconds a second
 _REPEAT_FOR_S, _MAX_REPEATS = 0.002, 7
 _MAX_LATE_STARTS = 3
-_LATE_SHARE, _LATE_FLOOR_S = 0.25, 5e-6
+_LATE_SHARE, _LATE_FLOOR_S = 0.03, 2e-6
 
 
 class Conductor:
@@ -23,7 +24,9 @@ class Conductor:
         self._capacity_bytes = 0
         self._next_sync = 0.0
         self._synchronise()
-        self._least_lead_s = self._lead_s = 0.6 * self._team.round_trip_s + 100e-6
+        # How long recent orders took to reach the last rank.
+        self._deliveries_s = deque([0.6 * self._team.round_trip_s + 100e-6] * 3, maxlen=3)
+        self._opened_cvars: set[str] = set()
         # Transports connect on first use, which no candidate should pay for.
         self._connected = self._team.size <= _MAX_RANKS_TO_CONNECT
         if self._connected:
@@ -42,6 +45,9 @@ class Conductor:
     def time(self, operation: str, first_use: bool, **request: Any) -> list[float] | None:
         """The time of each call, or None if a result was wrong."""
         self._reserve(request["size_bytes"])
+        if not self._opened_cvars.issuperset(cvars := request.get("cvars", ())):
+            self._order("switch", cvars=cvars)  # the first use of a CVAR is slow
+            self._opened_cvars.update(cvars)
         # On a slow network, cold caches are lost in the latency and a warm-up doubles the cost.
         warm_ups = int(first_use or not (self._team.is_slow and self._connected))
         times_s: list[float] = []
@@ -51,27 +57,29 @@ class Conductor:
             if not last.is_right:
                 return None
             quiet_s = 0.0 if self._team.is_slow else 1.2 * last.finished_s
-            late = last.started_s > max(_LATE_SHARE * last.finished_s, _LATE_FLOOR_S)
             if warm_ups:
                 warm_ups -= 1
-            elif (late or last.ready_s > 0.03 * last.finished_s) and late_starts < _MAX_LATE_STARTS:
+            elif self._started_late(last) and late_starts < _MAX_LATE_STARTS:
                 late_starts += 1
             else:
                 times_s.append(last.finished_s)
         return times_s
 
+    def _started_late(self, last: Timing) -> bool:
+        # Sleeping ranks share cores, and their turn-taking at the start is part of every call.
+        delay_s = last.ready_s if self._team.is_slow else last.started_s
+        return delay_s > max(_LATE_SHARE * last.finished_s, _LATE_FLOOR_S)
+
     def _start_together(self, operation: str, request: dict[str, Any], quiet_s: float) -> Timing:
         """One call: the worst of each rank's timing."""
         if self._team.now() > self._next_sync:
             self._synchronise()
-        start = self._team.now() + self._lead_s
+        # The median, so that one descheduled rank does not lengthen the later waits.
+        lead_s = 1.3 * sorted(self._deliveries_s)[1] + 50e-6
+        start = self._team.now() + lead_s
         reports = self._order(operation, start=start, quiet_s=quiet_s, **request)
         ready, started, finished, right = zip(*reports, strict=True)
-        needed_s = self._lead_s + max(ready)
-        # One descheduled rank must not lengthen every later wait, so the lead grows by steps.
-        self._lead_s = max(
-            self._least_lead_s, 0.9 * self._lead_s, min(1.2 * needed_s, 2 * self._lead_s)
-        )
+        self._deliveries_s.append(lead_s + max(ready))
         return Timing(max(ready), max(started), max(finished), all(right))
 
     def _synchronise(self) -> None:

@@ -46,10 +46,13 @@ class Rank:
     def reserve(self, size_bytes: int) -> None:
         self._buffers = Buffers(MPI.COMM_WORLD, size_bytes)
 
+    def switch(self, cvars: Mapping[str, int]) -> None:
+        self._cvars.switch_to(cvars)
+
     def collective(
         self, name: str, size_bytes: int, root: int, cvars: Mapping[str, int], **schedule: float
     ) -> Timing:
-        self._cvars.switch_to(cvars)
+        self.switch(cvars)
         timing = self._time(self._buffers.collective(name, size_bytes, root), **schedule)
         is_right = self._buffers.is_right(name, size_bytes, root)
         self._buffers.clear(size_bytes)
