@@ -42,6 +42,8 @@ class Network:
     send_overhead_us: float
     protocol_steps: tuple[ProtocolStep, ...] = ()
     reduce_bytes_per_us: float = 10_000.0
+    # A larger send between nodes ends only when its receipt has come back, as over TCP.
+    acknowledged_above_bytes: int | None = None
 
 
 @dataclass(frozen=True)
