@@ -71,9 +71,7 @@ def check_limit(shape: Shape) -> None:
 
 def slowdown_for(network: Network) -> float:
     """The least factor that makes the links between nodes slow enough to emulate."""
-    between_nodes = network.links[Level.SWITCH :]
-    latency_us = min((link.latency_us for link in between_nodes if link.latency_us), default=None)
-    for_latency = _SHORTEST_LATENCY_US / latency_us if latency_us else 1.0
+    for_latency = _SHORTEST_LATENCY_US / min(x.latency_us for x in network.links[Level.SWITCH :])
     for_bandwidth = network.links[Level.SWITCH].bandwidth_bytes_per_us / _HIGHEST_BYTES_PER_US
     return max(1.0, for_latency, for_bandwidth)
 

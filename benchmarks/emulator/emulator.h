@@ -22,7 +22,7 @@
     })
 
 enum { NODE, SWITCH, GROUP, GLOBAL, LEVELS };
-enum { PORTS = 1 << 16, SEGMENTS_PER_STREAM = 256 };
+enum { PORTS = 1 << 16, SEGMENTS_PER_STREAM = 256, REMEMBERED_WRITES = 8191 };
 
 // Written by __init__.py, already slowed down.
 typedef struct {
@@ -65,6 +65,12 @@ typedef struct {
     double active_at;    // when the rank, or its node's shared memory, last moved data
 } Sleeper;
 
+// A recent copy into shared memory.
+typedef struct {
+    uint64_t place;
+    double visible_at;
+} Write;
+
 typedef struct {
     Settings settings;
     int64_t bytes_sent[MAX_RANKS][MAX_RANKS]; // read by __init__.py
@@ -72,6 +78,7 @@ typedef struct {
     double advanced_to;
     Transmitter transmitters[MAX_RANKS];
     Sleeper sleepers[MAX_RANKS];
+    Write writes[REMEMBERED_WRITES];
     double memory_free_at[MAX_RANKS];                    // by node
     int32_t listener_at[PORTS], connection_from[PORTS]; // a rank or a connection, plus one
     int32_t connections, max_connections;
@@ -90,7 +97,7 @@ _Noreturn void fail(const char *what);
 
 // links.c: call these with the table locked.
 int level_between(int rank, int other_rank);
-void advance_links(void);
+void advance_links(double end);
 bool has_room_for(const Stream *stream, int64_t length);
 void transmit(Stream *stream, int64_t length, bool starts_message);
 bool collect_arrivals(Stream *stream);
@@ -101,8 +108,9 @@ enum { SEGMENT_BYTES = 256 << 10, MAX_SEND_BYTES = 32 * SEGMENT_BYTES };
 double next_arrival(void);
 bool has_unread_bytes(void);
 
-// idle.c: call the last two with the table locked.
+// idle.c: call the last three with the table locked.
 void note_activity(void);
 void sleep_until(double time);
 void wake_by(int rank, double time);
 void ask_to_look(int rank, double time);
+void alert_node(double changed_at);

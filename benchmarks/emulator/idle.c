@@ -17,8 +17,10 @@ static const double POLL_GAP_US = 100;
 // Naps catch what nobody announces. They grow with the quiet that came before them.
 static const double SHORT_NAP_US = 100, NETWORK_NAP_US = 4000, LONGEST_NAP_US = 50000;
 
+static const double LONGEST_HEAD_START_US = 60;
+
 static __thread int idle_polls;
-static __thread double polled_at;
+static __thread double polled_at, head_start = 20;
 
 static struct timespec timespec_of(double time) {
     int64_t nanoseconds = time * 1e3 + 1;
@@ -49,6 +51,14 @@ void ask_to_look(int rank, double time) {
     wake_by(rank, time);
 }
 
+void alert_node(double changed_at) {
+    for (int rank = 0; rank < table->settings.ranks; rank++) {
+        if (rank == my_rank || level_between(rank, my_rank) != NODE) continue;
+        table->sleepers[rank].active_at = changed_at;
+        ask_to_look(rank, changed_at + table->settings.level[NODE].latency);
+    }
+}
+
 static bool shares_its_node(void) {
     return table->settings.ranks > 1 && level_between(0, 1) == NODE;
 }
@@ -60,6 +70,19 @@ static double nap_length(const Sleeper *me) {
     return fmin(fmax(shortest, now() - me->active_at), LONGEST_NAP_US);
 }
 
+// Waking takes tens of microseconds, so the alarm is set early and any time left is spun away.
+// The head start settles where one wake in three is early.
+static void wait_for_doorbell(Sleeper *me, uint32_t rings, double until) {
+    if (until - head_start > now()) {
+        struct timespec alarm = timespec_of(until - head_start);
+        long result = syscall(SYS_futex, &me->doorbell, FUTEX_WAIT_BITSET, rings, &alarm, NULL,
+                              FUTEX_BITSET_MATCH_ANY);
+        if (!result || errno != ETIMEDOUT) return;
+        head_start = fmin(head_start + (now() < until ? -2 : 1), LONGEST_HEAD_START_US);
+    }
+    while (now() < until) continue;
+}
+
 static void sleep_while_idle(void) {
     Sleeper *me = &table->sleepers[my_rank];
     lock_table();
@@ -69,10 +92,8 @@ static void sleep_while_idle(void) {
         if (until <= table->advanced_to) break;
         me->asleep_until = until;
         uint32_t rings = me->doorbell;
-        struct timespec end = timespec_of(until);
         unlock_table();
-        syscall(SYS_futex, &me->doorbell, FUTEX_WAIT_BITSET, rings, &end, NULL,
-                FUTEX_BITSET_MATCH_ANY);
+        wait_for_doorbell(me, rings, until);
         lock_table();
         me->asleep_until = 0;
     }
@@ -80,19 +101,24 @@ static void sleep_while_idle(void) {
     unlock_table();
 }
 
-WRAPPER int epoll_wait(int set, struct epoll_event *events, int capacity, int timeout) {
-    if (table && !timeout) {
-        if (now() - polled_at > POLL_GAP_US) idle_polls = 0;
-        if (++idle_polls > POLLS_BEFORE_SLEEP) {
-            sleep_while_idle();
-            idle_polls = 0;
-        } else if (idle_polls == 1) {
-            lock_table();
-            next_arrival();
-            unlock_table();
-        }
-        polled_at = now();
+static void prepare_poll(void) {
+    bool was_away = now() - polled_at > POLL_GAP_US;
+    if (was_away) note_activity();
+    if (++idle_polls > POLLS_BEFORE_SLEEP) {
+        sleep_while_idle();
+        idle_polls = 1;
+    } else if (idle_polls == 1) {
+        lock_table();
+        next_arrival();
+        // A shared-memory collective may begin by setting a flag, which no wrapper sees.
+        if (was_away) alert_node(now());
+        unlock_table();
     }
+    polled_at = now();
+}
+
+WRAPPER int epoll_wait(int set, struct epoll_event *events, int capacity, int timeout) {
+    if (table && !timeout) prepare_poll();
     return epoll_pwait(set, events, capacity, timeout, NULL);
 }
 

@@ -108,8 +108,8 @@ static void finish_first_segment(int rank) {
     if (transmitter->first) load_first_segment(transmitter);
 }
 
-void advance_links(void) {
-    for (double end = now(); table->advanced_to < end;) {
+void advance_links(double end) {
+    while (table->advanced_to < end) {
         int changing = -1;
         double until = end;
         for (int rank = 0; rank < table->settings.ranks; rank++) {

@@ -111,9 +111,9 @@ static ssize_t try_again(void) {
     return -1;
 }
 
-static void book(Socket *socket, int64_t length) {
+static void book(Socket *socket, int64_t length, double sent_at) {
     Stream *stream = socket->out;
-    advance_links();
+    advance_links(sent_at);
     if (stream->greeted) {
         transmit(stream, length, !socket->mid_message);
         table->bytes_sent[my_rank][stream->target] += length;
@@ -130,6 +130,7 @@ WRAPPER ssize_t sendmsg(int descriptor, const struct msghdr *message, int flags)
     if (!socket) return REAL(sendmsg)(descriptor, message, flags);
     struct iovec parts[message->msg_iovlen + 1];
     struct msghdr piece = shortened(*message, MAX_SEND_BYTES, parts);
+    double sent_at = now();
     ssize_t sent = has_room_for(socket->out, length_of(&piece))
                        ? REAL(sendmsg)(descriptor, &piece, flags)
                        : try_again();
@@ -137,7 +138,7 @@ WRAPPER ssize_t sendmsg(int descriptor, const struct msghdr *message, int flags)
     lock_table();
     socket->out->sender_blocked = sent < length_of(message);
     if (sent > 0) {
-        book(socket, sent);
+        book(socket, sent, sent_at);
         socket->mid_message = socket->out->sender_blocked;
     }
     unlock_table();
@@ -192,7 +193,7 @@ WRAPPER ssize_t recv(int descriptor, void *bytes, size_t length, int flags) {
 // Makes readable what is due. The answer is 0 if there was any, or else when there next may be.
 double next_arrival(void) {
     double earliest = INFINITY;
-    advance_links();
+    advance_links(now());
     for (int descriptor = 0; descriptor < descriptor_limit; descriptor++) {
         Stream *stream = sockets[descriptor].in;
         if (!stream) continue;
