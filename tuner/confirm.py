@@ -1,0 +1,108 @@
+"""The search's leaders against the default, interleaved, in launches that it has not seen."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluator import Point
+from tuner.bench import Bench
+from tuner.search.problem import Cell, Ranking
+from tuner.stats import Speedup, median_us, speedups
+
+LEAST_GAIN = 1.03  # anything less is not worth a rule
+_TIE = 1.02
+_NEAR = 1.06
+_FINALISTS = 3
+_MIN_ROUNDS, _MAX_ROUNDS, _MAX_REPEATS = 2, 5, 9
+
+
+def finalists(ranking: Ranking) -> dict[Cell, list[Candidate]]:
+    """Each cell's leader, then those near it: first any that lead elsewhere and so save a rule."""
+    leaders = {estimates[0].candidate for estimates in ranking.values() if estimates}
+    chosen = {}
+    for cell, estimates in ranking.items():
+        rivals = list(takewhile(lambda estimate: not estimate.candidate.is_default, estimates))
+        near = [r.candidate for r in rivals[1:] if r.time_us <= _NEAR * rivals[0].time_us]
+        near.sort(key=lambda candidate: candidate not in leaders)
+        chosen[cell] = [*(rival.candidate for rival in rivals[:1]), *near][:_FINALISTS]
+    return chosen
+
+
+def confirm(
+    bench: Bench, points: Iterable[Point], stage: str, until_s: float
+) -> dict[Point, Speedup]:
+    """Takes the fewest rounds that allow a verdict even when the time is up."""
+    groups = _by_launch(bench, points)
+    exact = bench.evaluator.source == "predicted"
+    ratios: dict[Point, list[float]] = defaultdict(list)
+    round_s, repeats = 0.0, 1
+    for round_number in range(1 if exact else _MAX_ROUNDS):
+        began_s = bench.spent_s
+        if round_number >= _MIN_ROUNDS and began_s + round_s > until_s:
+            break
+        for index, group in enumerate(groups):
+            name = f"{stage}, round {round_number}, launch {index}"
+            bench.evaluator.close()
+            pairs = [point for rival in group for point in (_default_at(rival), rival)]
+            bench.measure(dict.fromkeys(pairs, repeats), name)
+            samples = bench.samples(name)
+            for rival in filter(samples.__contains__, group):
+                default_us = median_us(samples[_default_at(rival)])
+                ratios[rival].append(default_us / median_us(samples[rival]))
+        round_s = bench.spent_s - began_s
+        if not round_number:
+            rounds_affordable = (until_s - bench.spent_s) / max(round_s, 1e-9)
+            repeats = int(max(1, min(_MAX_REPEATS, rounds_affordable / (_MAX_ROUNDS - 1))))
+    bench.evaluator.close()
+    sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
+    return speedups(sound, exact=exact)
+
+
+def is_gain(speedup: Speedup) -> bool:
+    return speedup.low > 1 and speedup.ratio >= LEAST_GAIN
+
+
+def winners(
+    contenders: Mapping[Cell, Sequence[Candidate]],
+    confirmed: Mapping[Point, Speedup],
+    default: Candidate,
+) -> dict[Cell, Candidate]:
+    """The best confirmed gain in each cell. Among ties, the one that makes the fewest rules."""
+    cells = sorted(contenders)
+    tied = {cell: _tied(cell, contenders[cell], confirmed) or [default] for cell in cells}
+    chosen: dict[Cell, Candidate] = {}
+
+    def reach(candidate: Candidate, cell: Cell) -> tuple[bool, int, int]:
+        same_shape = [other for other in cells if other.shape == cell.shape]
+        index = same_shape.index(cell)
+        continues = index > 0 and chosen[same_shape[index - 1]] == candidate
+        ahead = takewhile(lambda other: candidate in tied[other], same_shape[index:])
+        return continues, len(list(ahead)), sum(candidate in tied[other] for other in cells)
+
+    for cell in cells:
+        chosen[cell] = max((reach(c, cell), -i, c) for i, c in enumerate(tied[cell]))[-1]
+    return chosen
+
+
+def _tied(
+    cell: Cell, candidates: Sequence[Candidate], confirmed: Mapping[Point, Speedup]
+) -> list[Candidate]:
+    found = {c: confirmed[cell.point(c)] for c in candidates if cell.point(c) in confirmed}
+    gains = {candidate: speedup.ratio for candidate, speedup in found.items() if is_gain(speedup)}
+    best_first = sorted(gains, key=gains.__getitem__, reverse=True)
+    return [c for c in best_first if gains[c] * _TIE >= gains[best_first[0]]]
+
+
+def _default_at(point: Point) -> Point:
+    return replace(point, candidate=Candidate(point.candidate.collective))
+
+
+def _by_launch(bench: Bench, points: Iterable[Point]) -> list[list[Point]]:
+    keys = {point: bench.evaluator.launch_key(point) for point in points}
+    any_for = {point.shape: key for point, key in keys.items() if key}
+    groups: dict[Hashable, list[Point]] = defaultdict(list)
+    for point, key in keys.items():
+        groups[key or any_for.get(point.shape, point.shape)].append(point)
+    return list(groups.values())

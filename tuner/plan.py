@@ -1,0 +1,52 @@
+"""What a run deploys: rules in files, pinned topology trees, and the selector's rules."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from algorithms.candidate import Candidate
+from topology.placement import Shape
+from tuning_json.table import Rule, find_rule
+
+Route = Literal["default", "file", "pin", "selector"]
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A topology tree forced through the environment, for every size and communicator."""
+
+    candidate: Candidate
+    variations: tuple[Rule, ...] = ()  # the same wave with other latencies, which the file gives
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Rules are for the node counts that were tuned; `tuner.rules.bridged` adds those between."""
+
+    rules: tuple[Rule, ...] = ()  # for a pinned collective, they serve jobs with no coordinates
+    pins: tuple[Pin, ...] = ()
+    selector_rules: tuple[Rule, ...] = ()
+
+    def choice(self, collective: str, shape: Shape, size_bytes: int) -> tuple[Route, Candidate]:
+        call = (collective, shape, size_bytes)
+        if rule := find_rule(self.selector_rules, *call):
+            return "selector", rule.candidate
+        for pin in self.pins:
+            if pin.candidate.collective == collective:
+                return "pin", (find_rule(pin.variations, *call) or pin).candidate
+        if rule := find_rule(self.rules, *call):
+            return "file", rule.candidate
+        return "default", Candidate(collective)
+
+    def without(self, collective: str) -> "Plan":
+        return Plan(
+            tuple(rule for rule in self.rules if rule.collective != collective),
+            tuple(pin for pin in self.pins if pin.candidate.collective != collective),
+            tuple(rule for rule in self.selector_rules if rule.collective != collective),
+        )
+
+    def __add__(self, other: "Plan") -> "Plan":
+        return Plan(
+            self.rules + other.rules,
+            self.pins + other.pins,
+            self.selector_rules + other.selector_rules,
+        )

@@ -1,0 +1,121 @@
+"""What a user asks of a search, checked before anything is launched."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from algorithms.catalog import COLLECTIVES, ELEMENT_BYTES
+from topology import hostlist
+from topology.errors import TunerError, suggest
+from topology.model import MAX_NODES
+from topology.placement import Shape
+from topology.units import format_size, parse_size
+
+BACKENDS = ("mpi", "emulated", "model")
+THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
+DEFAULT_SIZES = "8:1M"
+DEFAULT_BUDGET_S = 90.0  # for each collective and shape
+MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
+MAX_SIZES, MAX_SHAPES, MAX_PPN, MAX_RANKS = 64, 64, 1024, 2_000_000
+_GRID_STEP = 4
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where to measure. What is left out is found out."""
+
+    backend: str | None = None
+    hosts: tuple[str, ...] = ()
+    launcher: str | None = None
+    profile: Path | None = None
+    topology: Path | None = None
+    thread_level: str = "single"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What an export may contain beyond tuning files."""
+
+    pin: bool = True
+    assume_commutative: bool = False
+    selector: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    collectives: tuple[str, ...]
+    shapes: tuple[Shape, ...]
+    sizes: tuple[int, ...]
+    budget_s: float  # for the whole command, verification included
+    out: Path
+    seed: int = 0
+    machine: Machine = field(default_factory=Machine)
+    policy: Policy = field(default_factory=Policy)
+    base: Path | None = None
+    calls: Path | None = None
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in re.split("[,;]", text) if item.strip()]
+
+
+def parse_collectives(text: str, valid: Iterable[str] = COLLECTIVES) -> tuple[str, ...]:
+    names = [item.lower().removeprefix("mpi_") for item in _items(text)] or [text]
+    for name in names:
+        if name not in valid:
+            raise TunerError(f"--coll: cannot tune '{name}'; {suggest(name, valid)}")
+    return tuple(dict.fromkeys(names))
+
+
+def _parse_counts(text: str, flag: str, most: int) -> list[int]:
+    items = _items(text) or [text]
+    for item in items:
+        if not re.fullmatch("[0-9]{1,9}", item) or not 1 <= int(item) <= most:
+            raise TunerError(f"{flag}: '{item}' is not a whole number from 1 to {most:,}")
+    return sorted(set(map(int, items)))
+
+
+def parse_shapes(nodes: str, ppn: str) -> tuple[Shape, ...]:
+    node_counts = _parse_counts(nodes, "--nodes", MAX_NODES)
+    ppns = _parse_counts(ppn, "--ppn", MAX_PPN)
+    if len(node_counts) * len(ppns) > MAX_SHAPES:
+        raise TunerError(f"--nodes and --ppn may combine into at most {MAX_SHAPES} layouts")
+    if node_counts[-1] * ppns[-1] > MAX_RANKS:
+        raise TunerError(f"--nodes times --ppn may be at most {MAX_RANKS:,} ranks")
+    shapes = tuple(Shape(n, p) for p in ppns for n in node_counts if n * p > 1)
+    if not shapes:
+        raise TunerError("one rank has nothing to tune; raise --nodes or --ppn")
+    return shapes
+
+
+def parse_sizes(text: str, max_bytes: int = MAX_SIZE_BYTES) -> tuple[int, ...]:
+    """`8:1M` steps by factors of four; `8,1000,24k` is taken as it is. Both may be mixed."""
+    sizes: set[int] = set()
+    for item in _items(text) or [text]:
+        first, colon, last = item.partition(":")
+        size_bytes, last_bytes = parse_size(first), parse_size(last if colon else first)
+        if not 0 < size_bytes <= last_bytes <= max_bytes:
+            raise TunerError(
+                f"--sizes: '{item}' must run upwards, from 1 B to at most {format_size(max_bytes)}"
+            )
+        while size_bytes < last_bytes:
+            sizes.add(whole_elements(size_bytes))
+            size_bytes *= _GRID_STEP
+        sizes.add(whole_elements(last_bytes))
+    if len(sizes) > MAX_SIZES:
+        raise TunerError(f"--sizes may hold at most {MAX_SIZES} sizes; give a range such as 8:1M")
+    return tuple(sorted(sizes))
+
+
+def whole_elements(size_bytes: int) -> int:
+    return -(-size_bytes // ELEMENT_BYTES) * ELEMENT_BYTES
+
+
+def parse_hosts(text: str | None) -> tuple[str, ...]:
+    hosts = hostlist.expand(text) if text else []
+    if len(set(hosts)) < len(hosts):
+        raise TunerError("--hosts names a host twice; name each once, and use --ppn")
+    if odd := [host for host in hosts if not re.fullmatch(r"\w[\w.-]*", host)]:
+        raise TunerError(f"--hosts: '{odd[0]}' is not a host's name")
+    return tuple(hosts)

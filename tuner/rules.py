@@ -1,0 +1,79 @@
+"""From a winner in each cell to rules over ranges of sizes and node counts."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+
+from algorithms.candidate import Candidate
+from tuner.search.problem import Cell
+from tuning_json.table import Rule
+
+
+def between(smaller_bytes: int, larger_bytes: int) -> int:
+    return math.isqrt(smaller_bytes * larger_bytes)
+
+
+def rules_from(winners: Mapping[Cell, Candidate]) -> tuple[Rule, ...]:
+    """Neighbours meet halfway, and no rule reaches beyond the sizes measured."""
+    rules = []
+    for shape, group in groupby(sorted(winners), key=lambda cell: cell.shape):
+        cells = list(group)
+        sizes = [cell.size_bytes for cell in cells]
+        last_sizes = [*(between(*pair) for pair in pairwise(sizes)), sizes[-1]]
+        first = sizes[0]
+        for winner, run in groupby(zip(cells, last_sizes, strict=True), lambda c: winners[c[0]]):
+            last = list(run)[-1][1]
+            if not winner.is_default:
+                rules.append(Rule(winner, shape.nodes, shape.nodes, shape.ppn, first, last))
+            first = last + 1
+    return tuple(rules)
+
+
+def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, ...]:
+    """Adds, for the node counts between two tuned ones, what both of those share."""
+    by_count = defaultdict(list)
+    for rule in rules:
+        by_count[rule.min_nodes].append(rule)
+    bridges = (
+        Rule(
+            below.candidate,
+            fewer + 1,
+            more - 1,
+            below.ppn,
+            max(below.min_bytes, above.min_bytes),
+            min(below.max_bytes, above.max_bytes),
+        )
+        for fewer, more in pairwise(sorted(set(tuned_counts)))
+        for below in by_count[fewer]
+        for above in by_count[more]
+        if (below.candidate, below.ppn) == (above.candidate, above.ppn) and more > fewer + 1
+    )
+    return (*rules, *(bridge for bridge in bridges if bridge.min_bytes <= bridge.max_bytes))
+
+
+def outside(rule: Rule, min_bytes: int, max_bytes: int) -> list[Rule]:
+    """What is left of a rule without these sizes."""
+    parts = (
+        replace(rule, max_bytes=min(rule.max_bytes, min_bytes - 1)),
+        replace(rule, min_bytes=max(rule.min_bytes, max_bytes + 1)),
+    )
+    return [part for part in parts if part.min_bytes <= part.max_bytes]
+
+
+def overlaid(rules: Iterable[Rule], on_top: Sequence[Rule]) -> tuple[Rule, ...]:
+    """Both for the tuned node counts alone."""
+    remaining = list(rules)
+    for top in on_top:
+        place = (top.collective, top.min_nodes, top.ppn)
+        remaining = [
+            part
+            for rule in remaining
+            for part in (
+                outside(rule, top.min_bytes, top.max_bytes)
+                if (rule.collective, rule.min_nodes, rule.ppn) == place
+                else [rule]
+            )
+        ]
+    return (*remaining, *on_top)
