@@ -1,0 +1,38 @@
+"""Predicts a collective's time from its messages and the network."""
+
+from functools import lru_cache
+
+from algorithms.candidate import Candidate
+from algorithms.cost_estimate import Estimate
+from algorithms.cost_fabric import Fabric
+from algorithms.cost_replay import Replay
+from algorithms.schedules import Scheduler, TreeBuilder
+from algorithms.schedules.steps import Schedule
+from algorithms.trees import build_tree
+from topology.model import Network
+from topology.placement import Placement
+
+# A replay takes some microseconds for each message; beyond these, the estimate takes over.
+_MOST_REPLAYED_RANKS = 64
+_MOST_REPLAYED_MESSAGES = 2000
+
+
+class CostModel:
+    def __init__(
+        self, network: Network, placement: Placement, trees: TreeBuilder = build_tree
+    ) -> None:
+        fabric = Fabric(network, placement)
+        self._scheduler = Scheduler(placement, trees)
+        self._replay = Replay(fabric) if placement.ranks <= _MOST_REPLAYED_RANKS else None
+        self._estimate = Estimate(fabric)
+        self._time_us = lru_cache(maxsize=16_384)(self._compute_us)
+        self._call_us = float(fabric.overhead_us.min())
+
+    def predict_us(self, candidate: Candidate, size_bytes: int, root: int = 0) -> float:
+        """From a common start until the last rank has finished. Even an idle call takes time."""
+        return self._time_us(self._scheduler.schedule(candidate, size_bytes, root)) or self._call_us
+
+    def _compute_us(self, schedule: Schedule) -> float:
+        if self._replay and sum(s.message_count for s in schedule) <= _MOST_REPLAYED_MESSAGES:
+            return self._replay.time_us(schedule)
+        return self._estimate.time_us(schedule)

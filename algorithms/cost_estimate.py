@@ -1,0 +1,257 @@
+"""Estimates a schedule too long to replay: all ranks at once, round by round.
+
+Messages compete only with those of their own round, in the order in which their senders post
+them. That depends on no size, so it is worked out once. Pipelines and rings are extended from
+their steady state.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from algorithms.cost_fabric import Fabric, Floats
+from algorithms.schedules.steps import (
+    Comm,
+    Ints,
+    Manner,
+    Pattern,
+    Pipeline,
+    Ring,
+    Round,
+    Schedule,
+    Sweep,
+    Wait,
+)
+from topology.model import Level
+
+_Sizes = int | Ints
+
+
+@dataclass(frozen=True)
+class _Traffic:
+    """One round's messages on the fabric. Each sender's are adjacent, in its order."""
+
+    order: Ints  # where each stood in the pattern
+    sources: Ints
+    targets: Ints
+    latency_us: Floats
+    far_latency_us: Floats  # 0 within a node, where there are no protocol steps
+    overhead_us: Floats
+    first: Ints  # the index of its sender's first message
+    posted_us: Floats  # after its sender entered the round
+    fan_in: Ints  # how many messages its receiver takes in this round
+    alone_us_per_byte: Floats
+    queued_us_per_byte: Floats  # behind all that are posted no later
+    abreast_us_per_byte: Floats  # beside those posted in the same turn
+
+    def part(self, start: int, stop: int) -> "_Traffic":
+        arrays = {name: values[start:stop] for name, values in vars(self).items()}
+        return _Traffic(**arrays | {"first": self.first[start:stop] - start})
+
+
+@dataclass(frozen=True)
+class _TreeTraffic:
+    edges: _Traffic
+    depths: tuple[tuple[slice, Ints, Ints], ...]  # each one's edges, sources and targets
+    ranks: Ints
+    busiest_us_per_byte: float
+
+
+class Estimate:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._round_traffic = lru_cache(maxsize=1024)(self._route_round)
+        self._tree_traffic = lru_cache(maxsize=256)(self._route_tree)
+        self._ring_traffic = lru_cache(maxsize=16)(self._route_ring)
+
+    def time_us(self, schedule: Schedule) -> float:
+        clocks_us = np.zeros(self._fabric.ranks)
+        end_us = 0.0
+        for step in schedule:
+            if isinstance(step, Round):
+                self._round(step, clocks_us)
+            elif isinstance(step, Ring):
+                self._ring(step, clocks_us)
+            else:
+                end_us = max(end_us, self._pipeline(step, clocks_us))
+        return max(end_us, float(clocks_us.max()))
+
+    def _journeys(
+        self, traffic: _Traffic, sizes: _Sizes, manner: Manner
+    ) -> tuple[Floats, Floats, Floats]:
+        """From its sender's entry, when each message arrives and releases it; and its handshake."""
+        handshake_us = traffic.far_latency_us * sum(
+            step.extra_latencies * (sizes > step.above_bytes)
+            for step in self._fabric.network.protocol_steps
+        )
+        receipt_us = traffic.far_latency_us * (sizes > self._fabric.acknowledged_above_bytes)
+        waits = handshake_us + receipt_us > 0
+        flight_us = handshake_us + traffic.latency_us + traffic.alone_us_per_byte * sizes
+        usual_bytes = sizes if isinstance(sizes, int) else sizes.mean()
+        arrive_us = flight_us + np.maximum(
+            traffic.posted_us, traffic.queued_us_per_byte * usual_bytes
+        )
+        if manner.sends is Wait.IN_TURN:
+            flight_us += traffic.abreast_us_per_byte * usual_bytes
+            held_us = np.where(waits, flight_us + receipt_us, traffic.overhead_us)
+            before_us = held_us.cumsum() - held_us
+            arrive_us = np.maximum(arrive_us, before_us - before_us[traffic.first] + flight_us)
+        release_us = np.where(
+            waits, arrive_us + receipt_us, traffic.posted_us + traffic.overhead_us
+        )
+        return arrive_us, release_us, handshake_us
+
+    def _work_us(self, traffic: _Traffic, sizes: _Sizes, manner: Manner) -> Floats:
+        reduce_us = manner.reduces * sizes / self._fabric.network.reduce_bytes_per_us
+        return np.broadcast_to(reduce_us, traffic.fan_in.shape)
+
+    def _round(self, step: Round, clocks_us: Floats) -> None:
+        traffic = self._round_traffic(step.comm, step.pattern)
+        sizes: _Sizes = step.split.total_bytes
+        if step.split.blocks > 1:
+            sizes = step.comm.for_each(step.spans()[1])[traffic.order]
+        arrive_us, release_us, handshake_us = self._journeys(traffic, sizes, step.manner)
+        start_us = clocks_us[traffic.sources]
+        expected_us = clocks_us[traffic.targets] - traffic.latency_us
+        start_us = np.where(handshake_us > 0, np.maximum(start_us, expected_us), start_us)
+        if step.skips_empty:
+            start_us = np.where(sizes > 0, start_us, -np.inf)
+        np.maximum.at(clocks_us, traffic.sources, start_us + release_us)
+        np.add.at(clocks_us, traffic.targets, traffic.overhead_us)
+        np.maximum.at(clocks_us, traffic.targets, start_us + arrive_us)
+        if step.manner.reduces:
+            np.add.at(clocks_us, traffic.targets, self._work_us(traffic, sizes, step.manner))
+
+    def _pipeline(self, step: Pipeline, clocks_us: Floats) -> float:
+        """Gives the time at which the last send is released."""
+        ranks = self._tree_traffic(step.comm, step.sweeps[0][0]).ranks
+        start_us = clocks_us[ranks].max()
+        if len(step.sweeps) == 1:
+            end_us, period_us = self._sweep(step, 0, step.chunk_bytes, clocks_us)
+        else:  # up and down, so one chunk at a time
+            for index in range(len(step.sweeps)):
+                end_us, _ = self._sweep(step, index, step.chunk_bytes, clocks_us)
+            period_us = clocks_us[ranks].max() - start_us
+        if step.chunks == 1:
+            return end_us
+        short_us = period_us
+        if step.first_chunk_bytes < step.chunk_bytes:
+            scratch_us = np.zeros_like(clocks_us)
+            for index in range(len(step.sweeps)):
+                _, short_us = self._sweep(step, index, step.first_chunk_bytes, scratch_us)
+            if len(step.sweeps) > 1:
+                short_us = scratch_us.max()
+        rest_us = short_us + (step.chunks - 2) * period_us
+        clocks_us[ranks] += rest_us
+        return end_us + rest_us
+
+    def _sweep(
+        self, step: Pipeline, index: int, size_bytes: int, clocks_us: Floats
+    ) -> tuple[float, float]:
+        """Pass one chunk. Gives its last release, and how often such a chunk could follow."""
+        sweep, manner = step.sweeps[index]
+        tree = self._tree_traffic(step.comm, sweep)
+        edges = tree.edges
+        arrive_us, release_us, handshake_us = self._journeys(edges, size_bytes, manner)
+        work_us = self._work_us(edges, size_bytes, manner)
+        paced = manner.receives is not Wait.DETACHED
+        # How long its receiver is kept by each message, and by all of them.
+        kept_us = edges.overhead_us + work_us
+        if paced:
+            kept_us += (handshake_us > 0) * (handshake_us + edges.alone_us_per_byte * size_bytes)
+        busy_us = np.bincount(edges.targets, kept_us, len(clocks_us))
+        entry_us = clocks_us[tree.ranks].min()
+        ready_us = arrive_us + work_us
+        ready_us = np.maximum(ready_us, edges.latency_us + busy_us[edges.targets] - kept_us)
+        for part, sources, targets in tree.depths:
+            np.maximum.at(clocks_us, targets, clocks_us[sources] + ready_us[part])
+        link_us = tree.busiest_us_per_byte * size_bytes
+        last = tree.ranks[clocks_us[tree.ranks].argmax()]
+        clocks_us[last] = max(clocks_us[last], entry_us + link_us + edges.latency_us.max())
+        end_us = float((clocks_us[edges.sources] + release_us).max())
+        sending_us = edges.posted_us + edges.overhead_us
+        if manner.sends is Wait.IN_TURN:
+            sending_us = release_us
+        return end_us, max(
+            link_us, float((busy_us[edges.sources] + sending_us).max()), busy_us.max()
+        )
+
+    def _ring(self, step: Ring, clocks_us: Floats) -> None:
+        """As slow as one piece's way round, or as the slowest edge is for all the pieces."""
+        traffic = self._ring_traffic(step.comm)
+        manner = Manner(reduces=step.reduces)
+        sizes, counts = np.unique(step.pieces()[2], return_counts=True)
+        held_us = np.zeros_like(traffic.latency_us)
+        for size_bytes, count in zip(sizes.tolist(), counts.tolist(), strict=True):
+            if size_bytes or step.piece_bytes is None:
+                arrive_us, release_us, _ = self._journeys(traffic, size_bytes, manner)
+                work_us = self._work_us(traffic, size_bytes, manner)
+                link_us = (traffic.alone_us_per_byte + traffic.queued_us_per_byte) * size_bytes
+                turn_us = np.maximum(release_us + traffic.overhead_us + work_us, link_us)
+                held_us += count * turn_us
+        # Sizes rise, so these are the largest piece's costs. Alone on its way, it meets no queue.
+        hop_us = (arrive_us - traffic.queued_us_per_byte * size_bytes + work_us).mean()
+        lap_us = counts.sum() * hop_us if sizes[0] else (step.comm.size - 1 + counts[-1]) * hop_us
+        laps = (step.comm.size - 1) / step.comm.size
+        ranks = traffic.sources
+        clocks_us[ranks] = clocks_us[ranks].max() + laps * max(lap_us, held_us.max())
+
+    def _route_round(self, comm: Comm, pattern: Pattern) -> _Traffic:
+        return self._route(comm, (pattern,))
+
+    def _route_ring(self, comm: Comm) -> _Traffic:
+        members = np.arange(comm.size)
+        return self._route(comm, (Pattern.whole(members, members + 1),))
+
+    def _route_tree(self, comm: Comm, sweep: Sweep) -> _TreeTraffic:
+        edges = self._route(comm, sweep.patterns)
+        stops = np.cumsum([len(p.sources) * len(comm.firsts) for p in sweep.patterns]).tolist()
+        parts = map(slice, [0, *stops], stops)
+        depths = tuple((part, edges.sources[part], edges.targets[part]) for part in parts)
+        links = np.concatenate(
+            [links for _, links in self._fabric.hops(edges.sources, edges.targets)]
+        )
+        busiest = (np.bincount(links)[links] * self._fabric.us_per_byte[links]).max()
+        return _TreeTraffic(edges, depths, comm.world_ranks(np.arange(comm.size)), float(busiest))
+
+    def _route(self, comm: Comm, patterns: tuple[Pattern, ...]) -> _Traffic:
+        """Several rounds in one go, each by itself."""
+        fabric = self._fabric
+        sources = comm.world_ranks(np.concatenate([p.sources for p in patterns]))
+        targets = comm.world_ranks(np.concatenate([p.targets for p in patterns]))
+        lengths = [len(pattern.sources) for pattern in patterns]
+        rounds = comm.for_each(np.repeat(np.arange(len(patterns)), lengths))
+        senders = rounds * fabric.ranks + sources
+        order = np.argsort(senders, kind="stable")
+        sources, targets, rounds, senders = (a[order] for a in (sources, targets, rounds, senders))
+        first = np.searchsorted(senders, senders)
+        turns = np.arange(len(first)) - first
+        span = int(turns.max()) + 1
+        alone, queued, abreast = np.zeros((3, len(first)))
+        for crossing, links in fabric.hops(sources, targets):
+            us_per_byte = fabric.us_per_byte[links[0]]
+            queue = (rounds[crossing] * len(fabric.us_per_byte) + links) * span
+            slots, slot, counts = np.unique(
+                queue + turns[crossing], return_inverse=True, return_counts=True
+            )
+            through = counts.cumsum()
+            ahead = through - (through - counts)[np.searchsorted(slots, slots - slots % span)]
+            for cost, messages in ((alone, 1), (queued, ahead[slot]), (abreast, counts[slot])):
+                cost[crossing] = np.maximum(cost[crossing], messages * us_per_byte)
+        levels = fabric.levels(sources, targets)
+        latency_us, overhead_us = fabric.latency_us[levels], fabric.overhead_us[levels]
+        return _Traffic(
+            order=order,
+            sources=sources,
+            targets=targets,
+            latency_us=latency_us,
+            far_latency_us=latency_us * (levels > Level.NODE),
+            overhead_us=overhead_us,
+            first=first,
+            posted_us=turns * overhead_us,
+            fan_in=np.bincount(targets)[targets],
+            alone_us_per_byte=alone,
+            queued_us_per_byte=queued - alone,
+            abreast_us_per_byte=abreast - alone,
+        )

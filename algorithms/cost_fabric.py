@@ -1,0 +1,69 @@
+"""A placement's links, numbered, and what a message pays to cross them."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from algorithms.schedules.steps import Ints
+from topology.model import Level, Network
+from topology.placement import Placement
+
+Floats = NDArray[np.float64]
+
+
+class Fabric:
+    def __init__(self, network: Network, placement: Placement) -> None:
+        self.network = network
+        self.ranks = placement.ranks
+        self.latency_us = np.array([link.latency_us for link in network.links])
+        # No call takes longer than the whole journey; the overhead is measured between nodes.
+        self.overhead_us = np.minimum(network.send_overhead_us, self.latency_us)
+        nodes = placement.nodes
+        labels = range(len(nodes)), [n.switch for n in nodes], [n.group for n in nodes]
+        node, switch, group = (
+            np.repeat(np.unique(label, return_inverse=True)[1], placement.ppn) for label in labels
+        )
+        self._homes = node, switch, group
+        # By level and rank, the link that leads out and the one that leads in; memory is both.
+        self._out: list[Ints] = []
+        self._in: list[Ints] = []
+        costs: list[float] = []
+        for level, home in zip(Level, (node, *self._homes), strict=True):
+            units, directions = int(home.max()) + 1, 1 if level is Level.NODE else 2
+            self._out.append(home + len(costs))
+            self._in.append(home + len(costs) + (directions - 1) * units)
+            costs += [1 / network.links[level].bandwidth_bytes_per_us] * units * directions
+        self.us_per_byte = np.array(costs)
+
+    def levels(self, sources: Ints, targets: Ints) -> Ints:
+        node, switch, group = (home[sources] != home[targets] for home in self._homes)
+        levels: Ints = node.astype(np.int64) + switch + (switch & group)
+        return levels
+
+    def hops(self, sources: Ints, targets: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """For each kind of link, which messages cross one, and which link each of them crosses."""
+        levels = self.levels(sources, targets)
+        for level in Level:
+            crossing = np.flatnonzero(levels >= level if level else levels == level)
+            if len(crossing):
+                yield crossing, self._out[level][sources[crossing]]
+                if level:
+                    yield crossing, self._in[level][targets[crossing]]
+
+    def path(self, source: int, target: int) -> tuple[Level, list[int]]:
+        """One message's level and links, the sender's own first."""
+        pair = np.array([source]), np.array([target])
+        return Level(self.levels(*pair)[0]), [int(links[0]) for _, links in self.hops(*pair)]
+
+    @property
+    def acknowledged_above_bytes(self) -> float:
+        threshold = self.network.acknowledged_above_bytes
+        return math.inf if threshold is None else threshold
+
+    def protocol(self, size_bytes: int) -> tuple[float, bool]:
+        """Between nodes: the latencies that a handshake takes, and whether a receipt is awaited."""
+        steps = self.network.protocol_steps
+        handshake = sum(step.extra_latencies for step in steps if size_bytes > step.above_bytes)
+        return handshake, size_bytes > self.acknowledged_above_bytes

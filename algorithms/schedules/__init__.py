@@ -1,0 +1,42 @@
+"""The messages that each of MPICH's algorithms really sends."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from algorithms.candidate import Candidate
+from algorithms.catalog import ELEMENT_BYTES
+from algorithms.schedules.call import Call
+from algorithms.schedules.compositions import composed
+from algorithms.schedules.steps import Comm, Schedule
+from algorithms.schedules.sweeps import Sweeps, tree_sweeps
+from algorithms.trees import Tree, TreeKey, build_tree, tree_key
+from topology.placement import Placement
+
+TreeBuilder = Callable[[TreeKey, Placement, bool], Tree]
+
+
+class Scheduler:
+    """Gives one placement's schedules, building each tree once."""
+
+    def __init__(self, placement: Placement, trees: TreeBuilder = build_tree) -> None:
+        self._placement = placement
+        self._trees = trees
+        self._sweeps = lru_cache(maxsize=256)(self._build_sweeps)
+
+    def schedule(self, candidate: Candidate, size_bytes: int, root: int = 0) -> Schedule:
+        """Candidates that send the same messages in the same way give equal schedules."""
+        if candidate.collective != "bcast":
+            size_bytes = -(-size_bytes // ELEMENT_BYTES) * ELEMENT_BYTES
+        if not size_bytes:
+            return ()
+        root = 0 if candidate.collective == "allreduce" else root
+        call = Call(candidate, Comm(self._placement.ranks), size_bytes, root, self._sweeps_of)
+        return tuple(step for step in composed(call, self._placement.ppn) if step.message_count)
+
+    def _sweeps_of(self, candidate: Candidate, comm: Comm, root: int) -> Sweeps:
+        key = tree_key(candidate, root)
+        assert key, f"{candidate} names no tree type"
+        return self._sweeps(key, comm.stride > 1)
+
+    def _build_sweeps(self, key: TreeKey, leaders_only: bool) -> Sweeps:
+        return tree_sweeps(self._trees(key, self._placement, leaders_only).children, key.root)

@@ -1,0 +1,102 @@
+"""The messages of MPICH's allreduces."""
+
+from collections.abc import Iterable, Iterator
+
+from algorithms.candidate import DEFAULT
+from algorithms.catalog import ELEMENT_BYTES
+from algorithms.schedules.call import Algorithm, Call
+from algorithms.schedules.exchange import Exchange, Fold, exchange_among
+from algorithms.schedules.steps import Manner, Ring, Round, Split, Step, Wait
+
+# Where MPICH's built-in choice changes, and the pieces in which its ring gathers.
+_SHORT_BYTES = 8
+_NB_SHORT_BYTES = 2048
+_RING_PIECE_BYTES = 32_768
+
+_REDUCING = Manner(reduces=True)
+
+
+def _folded(call: Call, exchange: Exchange, rounds: Iterable[Step]) -> Iterator[Step]:
+    yield call.whole(exchange.fold_in, _REDUCING)
+    yield from rounds
+    yield call.whole(exchange.fold_in.reversed, Manner())
+
+
+def _exchange_whole(call: Call, k: int, fold: Fold) -> Iterator[Step]:
+    # Every way of folding is the same where nobody is left over.
+    exchange = exchange_among(call.comm.size, k, fold)
+    if exchange.power == call.comm.size:
+        exchange = exchange_among(call.comm.size, k, Fold.TO_NEXT)
+    return _folded(call, exchange, (call.whole(p, _REDUCING) for p in exchange.whole))
+
+
+def _scatter_and_gather(call: Call, k: int, split: Split) -> Iterator[Step]:
+    exchange = exchange_among(call.comm.size, k, Fold.TO_NEXT)
+    rounds = [Round(call.comm, pattern, split, _REDUCING) for pattern in exchange.scattering]
+    rounds += [Round(call.comm, pattern, split) for pattern in exchange.gathering]
+    return _folded(call, exchange, rounds)
+
+
+def _radix(call: Call) -> int:
+    return min(call.candidate.number("k"), call.comm.size)
+
+
+def _recursive_doubling(call: Call) -> Iterator[Step]:
+    return _exchange_whole(call, 2, Fold.TO_NEXT)
+
+
+def _recursive_multiplying(call: Call) -> Iterator[Step]:
+    return _exchange_whole(call, call.candidate.number("k"), Fold.WRAPPED)
+
+
+def _recexch(call: Call) -> Iterator[Step]:
+    return _exchange_whole(call, _radix(call), Fold.TO_NEXT)
+
+
+def _reduce_scatter_allgather(call: Call) -> Iterator[Step]:
+    if not call.can_halve:
+        return _recursive_doubling(call)
+    return _scatter_and_gather(call, 2, Split.evenly(call.size_bytes, call.power_of_two))
+
+
+def _k_reduce_scatter_allgather(call: Call) -> Iterator[Step]:
+    power = exchange_among(call.comm.size, _radix(call), Fold.TO_NEXT).power
+    return _scatter_and_gather(call, _radix(call), Split.rounded_down(call.size_bytes, power))
+
+
+def _ring(call: Call) -> Iterator[Step]:
+    split = Split.rounded_up(call.size_bytes, call.comm.size, ELEMENT_BYTES)
+    yield Ring(call.comm, split, shift=-1, reduces=True)
+    yield Ring(call.comm, split, piece_bytes=_RING_PIECE_BYTES)
+
+
+def _tree(call: Call) -> Iterator[Step]:
+    """A chunk goes all the way up and down before the next one starts."""
+    tree = call.tree()
+    up = tree.up, Manner(Wait.DETACHED, Wait.IN_TURN, reduces=True)
+    down = tree.down, Manner(Wait.DETACHED)
+    yield call.pipeline(call.comm, call.candidate.number("chunk_size"), up, down)
+
+
+def _built_in(call: Call) -> Iterator[Step]:
+    short = call.size_bytes <= _SHORT_BYTES
+    return _recursive_doubling(call) if short else _reduce_scatter_allgather(call)
+
+
+def _nb(call: Call) -> Iterator[Step]:
+    if call.size_bytes <= _NB_SHORT_BYTES or not call.can_halve:
+        return _recursive_doubling(call)
+    return _scatter_and_gather(call, 2, Split.rounded_down(call.size_bytes, call.power_of_two))
+
+
+ALGORITHMS: dict[str, Algorithm] = {
+    DEFAULT: _built_in,
+    "recursive_doubling": _recursive_doubling,
+    "recursive_multiplying": _recursive_multiplying,
+    "reduce_scatter_allgather": _reduce_scatter_allgather,
+    "recexch": _recexch,
+    "k_reduce_scatter_allgather": _k_reduce_scatter_allgather,
+    "ring": _ring,
+    "tree": _tree,
+    "nb": _nb,
+}

@@ -1,0 +1,95 @@
+"""Recursive exchange: in each phase, ranks that differ in one base-k digit trade data.
+
+Only a power of k can take part, so the others first hand their data to one that does.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from algorithms.schedules.steps import Ints, Pattern
+
+
+class Fold(Enum):
+    """Whom the ranks beyond a power of k hand their data to."""
+
+    TO_NEXT = "leading runs of k ranks, each to its last"
+    TO_PREVIOUS = "leading pairs, each to its first"
+    WRAPPED = "trailing ranks, to their remainder by the power"
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """Those that take part are numbered 0 to power - 1; `ranks` gives their real ranks."""
+
+    k: int
+    phases: int
+    ranks: Ints
+    fold_in: Pattern
+
+    @property
+    def power(self) -> int:
+        return len(self.ranks)
+
+    @cached_property
+    def whole(self) -> tuple[Pattern, ...]:
+        """Each phase, trading whole buffers."""
+        pairs = (self._pairs(phase) for phase in range(self.phases))
+        return tuple(Pattern.whole(self.ranks[a], self.ranks[b]) for a, b in pairs)
+
+    @cached_property
+    def scattering(self) -> tuple[Pattern, ...]:
+        """Each rank sends a partner the share that the partner keeps, to one after another.
+
+        Each meets its partners in rising order, so two meet in the turn of their digits' sum.
+        """
+        patterns = []
+        for phase in range(self.phases):
+            sources, targets = self._pairs(phase)
+            turns = self._digit(sources, phase) + self._digit(targets, phase)
+            for turn in range(1, 2 * self.k - 2):
+                a, b = sources[turns == turn], targets[turns == turn]
+                patterns.append(Pattern(self.ranks[a], self.ranks[b], *self.share(b, phase)))
+        return tuple(patterns)
+
+    @cached_property
+    def gathering(self) -> tuple[Pattern, ...]:
+        """The way back: each rank sends all its partners the share that it holds."""
+        pairs = ((phase, *self._pairs(phase)) for phase in reversed(range(self.phases)))
+        return tuple(Pattern(self.ranks[a], self.ranks[b], *self.share(a, p)) for p, a, b in pairs)
+
+    def share(self, members: Ints, phase: int) -> tuple[Ints, int]:
+        """The first block that each keeps after a phase of scattering, and how many it keeps."""
+        first, width = np.zeros_like(members), self.power
+        for place in range(phase + 1):
+            width //= self.k
+            first += self._digit(members, place) * width
+        return first, width
+
+    def _digit(self, members: Ints, place: int) -> Ints:
+        weight: int = self.k**place
+        return members // weight % self.k
+
+    def _pairs(self, phase: int) -> tuple[Ints, Ints]:
+        sources, digits = np.divmod(np.arange(self.power * self.k), self.k)
+        targets = sources + (digits - self._digit(sources, phase)) * self.k**phase
+        return sources[sources != targets], targets[sources != targets]
+
+
+@lru_cache(maxsize=64)
+def exchange_among(size: int, k: int, fold: Fold) -> Exchange:
+    phases = 0
+    while k ** (phases + 1) <= size:
+        phases += 1
+    members = np.arange(k**phases)
+    spare = size - len(members)
+    if fold is Fold.WRAPPED:
+        idle = np.arange(len(members), size)
+        return Exchange(k, phases, members, Pattern.whole(idle, idle % len(members)))
+    keeper = k - 1 if fold is Fold.TO_NEXT else 0
+    ranks = np.where(members < spare // (k - 1), members * k + keeper, members + spare)
+    idle = np.setdiff1d(np.arange(size), ranks)[::-1]
+    takers = ranks[np.searchsorted(ranks, idle)] if fold is Fold.TO_NEXT else idle - 1
+    return Exchange(k, phases, ranks, Pattern.whole(idle, takers))

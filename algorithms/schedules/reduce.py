@@ -1,0 +1,91 @@
+"""The messages of MPICH's reduces, blocking and not."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from algorithms.candidate import DEFAULT
+from algorithms.schedules.call import Algorithm, Call
+from algorithms.schedules.exchange import Exchange, Fold, exchange_among
+from algorithms.schedules.steps import Comm, Manner, Pattern, Round, Split, Step, Wait
+from algorithms.schedules.sweeps import Sweeps, binomial_sweeps, kary_sweeps
+
+SHORT_BYTES = 2048  # where MPICH's built-in choice changes
+
+
+def _binomial(call: Call) -> Iterator[Step]:
+    tree = binomial_sweeps(call.comm.size, nearest_first=True)
+    manner = Manner(Wait.DETACHED, Wait.IN_TURN, reduces=True)
+    yield call.pipeline(call.from_root, 0, (tree.up, manner))
+
+
+def _scatter_and_gather(call: Call, split: Split) -> Iterator[Step]:
+    if not call.can_halve:
+        yield from _binomial(call)
+        return
+    exchange = exchange_among(call.comm.size, 2, Fold.TO_PREVIOUS)
+    yield call.whole(exchange.fold_in, Manner(reduces=True))
+    yield from (Round(call.comm, p, split, Manner(reduces=True)) for p in exchange.scattering)
+    yield from (Round(call.comm, p, split) for p in _gather_patterns(exchange, call.root))
+
+
+@lru_cache(maxsize=64)
+def _gather_patterns(exchange: Exchange, root: int) -> tuple[Pattern, ...]:
+    patterns = []
+    ranks = exchange.ranks.copy()
+    if root not in ranks:  # it was folded away, and now takes the place of rank 0
+        patterns.append(Pattern.whole(np.array([0]), np.array([root])))
+        ranks[0] = root
+    goal = int(np.flatnonzero(ranks == root)[0])
+    for phase in reversed(range(exchange.phases)):
+        senders = np.arange(1 << phase) + ((goal >> phase ^ 1) << phase)
+        takers = senders ^ 1 << phase
+        patterns.append(Pattern(ranks[senders], ranks[takers], *exchange.share(senders, phase)))
+    return tuple(patterns)
+
+
+def _reduce_scatter_gather(call: Call) -> Iterator[Step]:
+    return _scatter_and_gather(call, Split.evenly(call.size_bytes, call.power_of_two))
+
+
+def _sched_reduce_scatter_gather(call: Call) -> Iterator[Step]:
+    return _scatter_and_gather(call, Split.rounded_down(call.size_bytes, call.power_of_two))
+
+
+def _chunked(call: Call, comm: Comm, tree: Sweeps) -> Iterator[Step]:
+    chunk_bytes = call.candidate.number("chunk_size")
+    # Children that share a buffer take turns, but chunks do not wait for one another.
+    overlaps = call.candidate.get("buffer_per_child") or 0 < chunk_bytes < call.size_bytes
+    manner = Manner(Wait.DETACHED, Wait.DETACHED if overlaps else Wait.IN_TURN, reduces=True)
+    yield call.pipeline(comm, chunk_bytes, (tree.up, manner))
+
+
+def _tsp_tree(call: Call) -> Iterator[Step]:
+    return _chunked(call, call.comm, call.tree())
+
+
+def _tsp_ring(call: Call) -> Iterator[Step]:
+    return _chunked(call, call.from_root, kary_sweeps(call.comm.size, 1))
+
+
+def _built_in(call: Call) -> Iterator[Step]:
+    return _binomial(call) if call.size_bytes <= SHORT_BYTES else _reduce_scatter_gather(call)
+
+
+def _nb(call: Call) -> Iterator[Step]:
+    short = call.size_bytes <= SHORT_BYTES
+    return _binomial(call) if short else _sched_reduce_scatter_gather(call)
+
+
+ALGORITHMS: dict[str, Algorithm] = {
+    DEFAULT: _built_in,
+    "binomial": _binomial,
+    "reduce_scatter_gather": _reduce_scatter_gather,
+    "nb": _nb,
+    "sched_binomial": _binomial,
+    "sched_reduce_scatter_gather": _sched_reduce_scatter_gather,
+    "tsp_tree": _tsp_tree,
+    "tsp_ring": _tsp_ring,
+}
+IREDUCE_ALGORITHMS = ALGORITHMS | {DEFAULT: _nb}
