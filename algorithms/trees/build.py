@@ -20,7 +20,7 @@ _AWARE = {"topology_aware": aware_edges, "topology_aware_k": aware_k_edges}
 def build_tree(key: TreeKey, placement: Placement, leaders_only: bool = False) -> Tree:
     """With `leaders_only`, the tree of the node leaders' communicator, whose rank i is node i."""
     places = _places(placement, leaders_only)
-    _check(key, len(places))
+    _check(key, places)
     in_order = rotated(range(len(places)), key.root)
     edges: Iterable[Edge]
     if key.tree_type in _PLAIN:
@@ -39,7 +39,7 @@ def build_tree(key: TreeKey, placement: Placement, leaders_only: bool = False) -
 def fallback_reason(key: TreeKey, placement: Placement, leaders_only: bool = False) -> str | None:
     """Why MPICH gives up on a topology tree, if it does: a wave turns k-ary, the others a chain."""
     places = _places(placement, leaders_only)
-    _check(key, len(places))
+    _check(key, places)
     return _fallback_reason(key, places)
 
 
@@ -62,15 +62,14 @@ def _fallback_reason(key: TreeKey, places: list[Place]) -> str | None:
         return "a group or switch number is negative"
     if key.tree_type in _AWARE and key.k <= 0:
         return "k is not positive"
-    if key.latencies and min(key.latencies) <= 0:
-        return "a wave latency is not positive"
     if key.latencies and places.count(places[key.root]) == 1:
         return "the root is alone on its switch"
     return None
 
 
-def _check(key: TreeKey, ranks: int) -> None:
+def _check(key: TreeKey, places: list[Place]) -> None:
     """Refuse what would crash MPICH."""
+    ranks = len(places)
     types = FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES
     if key.tree_type not in types:
         raise TunerError(f"'{key.tree_type}' is not a tree type; {suggest(key.tree_type, types)}")
@@ -82,5 +81,7 @@ def _check(key: TreeKey, ranks: int) -> None:
             f"MPICH cannot build a {key.tree_type} tree with k={key.k} on {ranks} ranks; "
             f"choose a k from {least} to {most}"
         )
-    if key.latencies and max(key.latencies) > INT_MAX:
-        raise TunerError(f"MPICH takes wave latencies up to {INT_MAX}; choose smaller ones")
+    if key.latencies and not all(1 <= latency <= INT_MAX for latency in key.latencies):
+        raise TunerError(f"MPICH's wave crashes unless each latency is from 1 to {INT_MAX}")
+    if key.latencies and min(map(min, places)) < 0:
+        raise TunerError("MPICH's wave crashes on a negative group or switch; number them from 0")

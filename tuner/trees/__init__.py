@@ -1,0 +1,1 @@
+"""Drawing trees, and reading the ones that MPICH dumps."""
