@@ -1,0 +1,114 @@
+"""A tree laid over its placement: what each edge crosses, and when each rank is reached."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from algorithms.trees import Tree
+from topology.model import Level, Network, Node
+from topology.placement import Placement
+from topology.units import format_time
+
+FOLD_ABOVE_RANKS = 64
+EDGE_NAMES = {
+    Level.NODE: "within a node",
+    Level.SWITCH: "within a switch",
+    Level.GROUP: "between switches",
+    Level.GLOBAL: "between groups",
+}
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One rank of a drawing, or in a folded drawing all the ranks of one switch."""
+
+    rank: int  # the first to be reached
+    node: Node
+    level: Level | None  # of the edge that reaches it; None at the root
+    ranks: int
+    edges_in: int
+    arrival_us: tuple[float, float] | None  # the first and the last
+
+    @property
+    def arrival(self) -> str:
+        times = dict.fromkeys(format_time(t) if t else "0" for t in self.arrival_us or ())
+        return " to ".join(times)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    tree: Tree  # over the indices of the spots
+    spots: tuple[Spot, ...]
+    folded: bool
+
+
+@dataclass(frozen=True)
+class PlacedTree:
+    """A tree with one rank for each node of a fuller placement is that of the node leaders."""
+
+    tree: Tree
+    placement: Placement
+    network: Network | None = None
+
+    def node_of(self, rank: int) -> Node:
+        return self.placement.nodes[rank * len(self.placement.nodes) // self.tree.ranks]
+
+    @cached_property
+    def levels(self) -> list[Level | None]:
+        """Of the edge into each rank."""
+        return [
+            None if sender < 0 else _level(self.node_of(sender), self.node_of(rank))
+            for rank, sender in enumerate(self.tree.parent)
+        ]
+
+    @cached_property
+    def edges_per_level(self) -> dict[Level, int]:
+        counts = Counter(self.levels)
+        return {level: counts[level] for level in Level}
+
+    @cached_property
+    def arrival_us(self) -> list[float] | None:
+        """Of a message so small that only latencies and the sender's overhead count."""
+        if not self.network:
+            return None
+        arrival, sent = [0.0] * self.tree.ranks, [0] * self.tree.ranks
+        for sender, child in self.tree.edges():
+            link = self.network.links[_level(self.node_of(sender), self.node_of(child))]
+            leaves_us = arrival[sender] + sent[sender] * self.network.send_overhead_us
+            arrival[child] = leaves_us + link.latency_us
+            sent[sender] += 1
+        return arrival
+
+    def drawing(self, fold: bool | None = None) -> Drawing:
+        """Large trees fold unless told. A switch hangs under the one that reaches it first."""
+        if not (self.tree.ranks > FOLD_ABOVE_RANKS if fold is None else fold):
+            spots = tuple(self._spot([rank]) for rank in range(self.tree.ranks))
+            return Drawing(self.tree, spots, folded=False)
+        in_order = [self.tree.root, *(child for _, child in self.tree.edges())]
+        if self.arrival_us:
+            in_order.sort(key=self.arrival_us.__getitem__)
+        members: dict[tuple[int, int], list[int]] = {}
+        for rank in in_order:
+            node = self.node_of(rank)
+            members.setdefault((node.group, node.switch), []).append(rank)
+        spot_of = {rank: index for index, ranks in enumerate(members.values()) for rank in ranks}
+        spots = tuple(map(self._spot, members.values()))
+        edges = ((spot_of[self.tree.parent[spot.rank]], spot_of[spot.rank]) for spot in spots[1:])
+        return Drawing(Tree.from_edges(len(spots), edges), spots, folded=True)
+
+    def _spot(self, ranks: list[int]) -> Spot:
+        first, times = ranks[0], self.arrival_us
+        edges_in = sum(self.levels[rank] in (Level.GROUP, Level.GLOBAL) for rank in ranks)
+        arrival_us = (times[first], times[ranks[-1]]) if times else None
+        return Spot(
+            first, self.node_of(first), self.levels[first], len(ranks), edges_in, arrival_us
+        )
+
+
+def _level(node: Node, other: Node) -> Level:
+    # A coordinates file may use one switch number in several groups.
+    return Level.GLOBAL if node.group != other.group else node.level_to(other)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")

@@ -1,0 +1,159 @@
+"""The topology with a tree drawn on it, as one narrow SVG that any page can hold inline."""
+
+import math
+import textwrap
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from algorithms.trees import Tree
+from topology.layout import has_names
+from topology.model import Level, Network
+from topology.placement import Placement
+from topology.units import format_time
+from tuner.trees.figure import EDGE_STYLES, boxes, describe
+from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot, counted
+
+_WIDTH = 360  # a phone's, so that text is never drawn smaller than its stated size
+_MARGIN = 6
+_LINE = 15
+_COLUMNS = 6
+_ROW = 64
+_RADIUS = 12
+_NAME_LETTERS = 9
+_INK = "#1a1a1a"
+
+_Point = complex  # x + yj
+
+
+def tree_svg(
+    tree: Tree,
+    placement: Placement,
+    network: Network | None = None,
+    title: str = "",
+    fold: bool | None = None,
+) -> str:
+    """It has no ids, styles or scripts, so several can share a page.
+
+    A network adds predicted arrival times. Large trees fold by switch unless `fold` says otherwise.
+    """
+    placed = PlacedTree(tree, placement, network)
+    drawing = placed.drawing(fold)
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
+    _add(svg, "title", text=title or f"A tree over {counted(tree.ranks, 'rank')}")
+    _add(svg, "rect", width="100%", height="100%", fill="white")
+    top = _draw_legend(svg, placed, drawing.folded, title)
+    centres, height = _draw_boxes(svg, drawing, top)
+    for sender, child in drawing.tree.edges():
+        level = drawing.spots[child].level
+        assert level is not None
+        _draw_edge(svg, centres[sender], centres[child], level)
+    for index, centre in centres.items():
+        _draw_spot(svg, drawing.spots[index], centre, drawing.folded)
+    svg.attrib |= {
+        "viewBox": f"0 0 {_WIDTH} {height}",
+        "style": "width:100%;max-width:540px;height:auto",
+        "font-family": "sans-serif",
+        "font-size": "11",
+        "fill": _INK,
+    }
+    return tostring(svg, encoding="unicode")
+
+
+def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+    element = SubElement(parent, tag)
+    element.text = text
+    for name, value in attributes.items():
+        shown = round(value, 1) if isinstance(value, float) else value
+        element.set(name.replace("_", "-"), str(shown))
+    return element
+
+
+def _draw_legend(svg: Element, placed: PlacedTree, folded: bool, title: str) -> int:
+    """Returns where it ends."""
+    caption = "Circles are ranks; the root is dark."
+    if folded:
+        caption = "Circles are switches, each with only the first edge that reaches it."
+    if placed.arrival_us:
+        caption += f" Times are the predicted {'last ' * folded}arrival of a small message."
+    y = 0
+    for weight, text, letters in (("bold", title, 46), ("normal", caption, 56)):
+        for line in textwrap.wrap(text, letters):
+            y += _LINE
+            _add(svg, "text", line, x=_MARGIN, y=y, font_weight=weight)
+    counts = [(level, count) for level, count in placed.edges_per_level.items() if count]
+    for index, (level, count) in enumerate(counts):
+        x = _MARGIN + index % 2 * _WIDTH // 2
+        y += 0 if index % 2 else _LINE
+        colour, width = EDGE_STYLES[level]
+        _add(svg, "path", d=f"M{x} {y - 4}h18", stroke=colour, stroke_width=width)
+        _add(svg, "text", f"{count:,} {EDGE_NAMES[level]}", x=x + 23, y=y)
+    return y + 2 * _MARGIN
+
+
+def _draw_boxes(svg: Element, drawing: Drawing, y: int) -> tuple[dict[int, _Point], int]:
+    """Returns each spot's centre, and where the boxes end."""
+    centres = {}
+    for group, switches in boxes(drawing).items():
+        top = y
+        outer = _draw_box(svg, f"group {group}", _MARGIN, y, "#eef1f4")
+        y += _LINE + _MARGIN
+        for switch, indices in switches.items():
+            rows = math.ceil(len(indices) / _COLUMNS)
+            columns = math.ceil(len(indices) / rows)
+            label_height = 0 if switch is None else _LINE
+            if switch is not None:
+                inner = _draw_box(svg, f"switch {switch}", 2 * _MARGIN, y, "white")
+                inner.set("height", str(label_height + rows * _ROW))
+            for slot, index in enumerate(indices):
+                row, column = divmod(slot, columns)
+                x = 2 * _MARGIN + (column + 0.5) * (_WIDTH - 4 * _MARGIN) / columns
+                centres[index] = complex(x, y + label_height + row * _ROW + 2 * _RADIUS - 2)
+            y += label_height + rows * _ROW + _MARGIN
+        outer.set("height", str(y - top))
+        y += _MARGIN
+    return centres, y
+
+
+def _draw_box(svg: Element, label: str, x: int, y: int, fill: str) -> Element:
+    box = _add(svg, "rect", x=x, y=y, width=_WIDTH - 2 * x, rx=5, fill=fill, stroke="#c4cad1")
+    _add(svg, "text", label, x=x + _MARGIN, y=y + _LINE - 1, fill="#555555")
+    return box
+
+
+def _draw_edge(svg: Element, start: _Point, end: _Point, level: Level) -> None:
+    """An arc, so that it clears the spots in between; along a row it bends up, clear of the text."""
+    chord = end - start
+    sideways = chord / abs(chord) * (-1j if chord.real > 0 else 1j)
+    bend = (start + end) / 2 + sideways * min(8 + abs(chord) / 4, 56)
+    heading = (end - bend) / abs(end - bend)
+    tip = end - heading * _RADIUS
+    base = tip - heading * 7
+    colour, width = EDGE_STYLES[level]
+    arc = f"M{_xy(start)}Q{_xy(bend)} {_xy(base)}"
+    _add(svg, "path", d=arc, fill="none", stroke=colour, stroke_width=width)
+    head = (tip, base + heading * 3.5j, base - heading * 3.5j)
+    _add(svg, "polygon", points=" ".join(map(_xy, head)), fill=colour)
+
+
+def _xy(point: _Point) -> str:
+    return f"{point.real:.1f},{point.imag:.1f}"
+
+
+def _draw_spot(svg: Element, spot: Spot, centre: _Point, folded: bool) -> None:
+    x, y = centre.real, centre.imag
+    group = _add(svg, "g", text_anchor="middle", font_size=10)
+    _add(group, "title", ", ".join(describe(spot, folded)))
+    fill, ink = (_INK, "white") if spot.level is None else ("white", _INK)
+    _add(group, "circle", cx=x, cy=y, r=_RADIUS, fill=fill, stroke=_INK)
+    _add(group, "text", str(spot.node.switch if folded else spot.rank), x=x, y=y + 3.5, fill=ink)
+    lines = []
+    if folded:
+        lines.append(counted(spot.ranks, "rank"))
+    elif has_names([spot.node]):
+        # Host names differ at their ends.
+        name = spot.node.name.partition(".")[0]
+        lines.append(name if len(name) <= _NAME_LETTERS else "…" + name[1 - _NAME_LETTERS :])
+    if spot.arrival_us and spot.arrival_us[1]:
+        lines.append(format_time(spot.arrival_us[1]))
+    halo = {"stroke": "white", "stroke_width": 3, "paint_order": "stroke"}
+    for number, line in enumerate(lines, start=1):
+        _add(group, "text", line, x=x, y=y + _RADIUS + 11 * number, **halo)
