@@ -1,0 +1,53 @@
+"""What another sample is worth: how much faster it is expected to make a cell's choice."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtr
+
+from tuner.search.belief import Posterior
+from tuner.search.similarity import Floats, Indices
+
+MAX_SAMPLES = 40
+_REPEATS = (1, 3, 9)
+# Timings and models have heavier tails than a Gaussian: now and then an error is this much wider.
+_WIDE_CHANCE, _WIDE = 0.1, 2.5
+# However sure the belief is, a point never timed may be a surprise, and a lone sample an outlier.
+_SURPRISE = 2e-4
+_OUTLIER_REACH = 0.3
+
+
+def expected_gains(posterior: Posterior) -> tuple[Floats, Indices]:
+    """Each candidate's gain in log time per sample, and how many samples it takes to get it.
+
+    A clear loser's gain is next to nothing after a sample or two, which is what ends its race.
+    """
+    counts, noise = posterior.evidence.counts, posterior.evidence.noise
+    gains, repeats = np.zeros(len(counts)), np.ones(len(counts), np.intp)
+    if len(posterior.alive) == 0:
+        return gains, repeats
+    leader, rivals = posterior.alive[0], posterior.alive[1:]
+    behind = posterior.mean - posterior.mean[leader]
+    doubt = np.where(counts == 0, posterior.gap_variance, posterior.variance)
+    margin = behind.copy()
+    margin[leader] = behind[rivals].min(initial=math.inf).clip(max=10)
+    options = np.array(
+        [_improvement(margin, doubt / np.sqrt(doubt + noise / n)) / n for n in _REPEATS]
+    )
+    worth = options.max(axis=0)
+    worth += _SURPRISE * np.where(counts == 0, 1 / (1 + behind), 0)
+    worth += _SURPRISE * np.where(counts == 1, np.exp(-behind / _OUTLIER_REACH), 0)
+    if counts[leader] == 0:
+        worth[leader] = 2 * worth[posterior.alive].max()  # every rival is judged against it
+    gains[posterior.alive] = np.where(counts < MAX_SAMPLES, worth, 0)[posterior.alive]
+    return gains, np.where(counts == 0, repeats, np.take(_REPEATS, options.argmax(axis=0)))
+
+
+def _improvement(margin: Floats, shift: Floats) -> Floats:
+    """The expected gain when an estimate `margin` behind moves by a deviation of `shift`."""
+
+    def gaussian(deviation: Floats) -> Floats:
+        z = margin / deviation
+        return np.asarray(deviation * (np.exp(-z * z / 2) / math.sqrt(2 * math.pi) - z * ndtr(-z)))
+
+    return (1 - _WIDE_CHANCE) * gaussian(shift) + _WIDE_CHANCE * gaussian(_WIDE * shift)
