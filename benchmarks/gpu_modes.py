@@ -48,7 +48,7 @@ def _spelt(words: Sequence[str]) -> str | None:
 
 
 def _agreed(hosts_by_modes: Mapping[str | None, list[str]], profile: Profile) -> str | None:
-    seen = "; ".join(
+    seen = ", ".join(
         f"{abridge(hosts)}: {modes or 'no mode'}" for modes, hosts in hosts_by_modes.items()
     )
     modes, *others = hosts_by_modes

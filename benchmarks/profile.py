@@ -3,6 +3,7 @@
 import datetime
 import os
 import re
+import shlex
 import subprocess
 import tomllib
 from collections.abc import Mapping
@@ -183,7 +184,7 @@ _TABLES: dict[str, type[_Table]] = {
 
 
 class Profile(_Table):
-    version: int = Field(VERSION, ge=1)
+    version: Annotated[int, Field(ge=1)] = VERSION
     slurm: Slurm = Slurm()
     container: Container | None = None
     shell: Shell = Shell()
@@ -271,15 +272,15 @@ def default_ppn(profile: Profile) -> int:
 def profile_environment(profile: Profile, inherited: Mapping[str, str]) -> dict[str, str]:
     """The environment after the profile's script has been sourced and its variables set."""
     script = profile.shell.source
-    return {**(_after_sourcing(script, inherited) if script else inherited), **profile.environment}
+    return {**(source_script(script, inherited) if script else inherited), **profile.environment}
 
 
-def _after_sourcing(script: Path, inherited: Mapping[str, str]) -> dict[str, str]:
-    if not os.path.isfile(script):  # noqa: PTH113 (Path's raises on an unreadable folder)
-        raise TunerError(f"{script} does not exist here; correct shell.source in the profile")
+def source_script(script: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The environment that bash is left with."""
+    sourcing = f"source {shlex.quote(str(script.absolute()))} >&2 && /usr/bin/env -0"
     try:
         shell = subprocess.run(
-            ["/bin/bash", "-c", 'source "$0" >&2 && /usr/bin/env -0', script],
+            ["/bin/bash", "-c", sourcing],
             env=inherited,
             capture_output=True,
             stdin=subprocess.DEVNULL,

@@ -1,0 +1,44 @@
+"""`tuner doctor`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from tuner.cli.output import json_option, print_json, wrap
+
+_INDENT = " " * 9
+
+
+@click.command("doctor", short_help="Check the library, the launcher and the cluster.")
+@click.option("--profile", type=Path, metavar="FILE", help="The cluster's profile.")
+@click.option(
+    "--out", type=Path, default="tuner-out", metavar="DIR", help="The run's folder to check."
+)
+@json_option
+def command(profile: Path | None, out: Path, as_json: bool) -> None:
+    """Check the library, the launcher and the cluster before a search.
+
+    Each problem comes with its fix, and makes the exit status 1. In a Slurm allocation every node
+    is checked.
+
+    \b
+    Examples:
+      tuner doctor
+      salloc -N2 tuner doctor --profile cluster.toml
+    """
+    from benchmarks.profile import Profile, load_profile
+    from tuner.doctor import examine
+
+    checks = []
+    for check in examine(load_profile(profile) if profile else Profile(), out):
+        checks.append(check)
+        if not as_json:
+            first, *details = f"{check.name}: {check.finding}".splitlines()
+            click.echo(wrap(check.status.ljust(len(_INDENT)) + first, _INDENT))
+            for line in [*details, *([f"fix: {check.fix}"] if check.fix else [])]:
+                click.echo(wrap(_INDENT + line, _INDENT + "  "))
+    healthy = all(check.status != "problem" for check in checks)
+    if as_json:
+        print_json({"ok": healthy, "checks": checks})
+    sys.exit(0 if healthy else 1)

@@ -1,0 +1,257 @@
+"""Everything that could waste an allocation, checked before a search."""
+
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.census import LAUNCH_TIMEOUT_S, launch_fault
+from benchmarks.commands import run_command
+from benchmarks.gpu_modes import read_gpu_modes
+from benchmarks.launchers import Launcher, Mpiexec
+from benchmarks.library import Library, load_library
+from benchmarks.profile import Profile, default_ppn, profile_environment
+from benchmarks.slurm import (
+    Allocation,
+    Srun,
+    choose_launcher,
+    current_allocation,
+    site,
+    srun_launcher,
+)
+from benchmarks.slurm.batch import BatchJob
+from benchmarks.slurm.choose import trial_shape
+from benchmarks.slurm.preflight import preflight
+from benchmarks.tuning_check import honours_tuning_file
+from topology.errors import TunerError
+from topology.hostlist import abridge
+from topology.placement import Shape
+from tuner.overrides import overrides_in
+
+Status = Literal["ok", "warning", "problem", "skipped"]
+_IN_AN_ALLOCATION = "on a cluster, run it in an allocation: salloc -N2 tuner doctor"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    finding: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """Where and how jobs start."""
+
+    profile: Profile
+    environment: Mapping[str, str]
+    allocation: Allocation | None
+
+    @property
+    def hosts(self) -> Sequence[str]:
+        return self.allocation.hosts if self.allocation else ()
+
+
+def examine(profile: Profile, folder: Path) -> Iterator[Check]:
+    """Yields each check as it ends, since some start a job."""
+    try:
+        environment = profile_environment(profile, os.environ)
+    except TunerError as error:
+        yield _problem("profile", error)
+        return
+    setting = _Setting(profile, environment, current_allocation(os.environ))
+    yield from (Check("profile", "warning", *text.split("; ", 1)) for text in profile.warnings)
+    yield _inherited_settings(environment)
+    # The run's folder is left uncreated; the nearest one above it stands for it.
+    existing = next(filter(os.path.isdir, (folder.absolute(), *folder.absolute().parents)))
+    folder_check = _guarded("run's folder", lambda: _folder(setting, existing))
+    yield folder_check
+    yield from _mpi_checks(setting, existing if folder_check.status != "problem" else None)
+    if setting.allocation:
+        yield _guarded("pinning", lambda: _pinning(setting))
+        yield _guarded("GPU modes", lambda: _gpu_modes(setting))
+        return
+    if profile.path:
+        yield _guarded("Slurm request", lambda: _request(profile, existing))
+    unchecked = "this is no Slurm allocation, so srun, other nodes and GPUs were not checked"
+    yield Check("allocation", "skipped", unchecked, _IN_AN_ALLOCATION)
+
+
+def _problem(name: str, error: TunerError) -> Check:
+    """Our messages read `cause; next step`, with any details on further lines."""
+    first, *details = str(error).splitlines()
+    cause, _, fix = first.rpartition("; ")
+    return Check(name, "problem", "\n".join([cause or fix, *details]), fix if cause else None)
+
+
+def _guarded(name: str, check: Callable[[], Check]) -> Check:
+    try:
+        return check()
+    except TunerError as error:
+        return _problem(name, error)
+
+
+def _mpi_checks(setting: _Setting, folder: Path | None) -> Iterator[Check]:
+    try:
+        library = load_library(setting.environment)
+    except TunerError as error:
+        yield _problem("library", error)
+        return
+    yield _library(library)
+    try:
+        launcher = _working_launcher(setting, library)
+    except TunerError as error:
+        yield _problem("launcher", error)
+        return
+    yield _launcher(launcher, library, setting.environment)
+    if setting.allocation:
+        yield _guarded("plain srun", lambda: _plain_srun(setting, library, launcher))
+    if folder:
+        yield _guarded("tuning file", lambda: _tuning_file(setting, library, launcher, folder))
+    else:
+        yield Check("tuning file", "skipped", "it needs a folder that the ranks can read")
+
+
+def _library(library: Library) -> Check:
+    found = f"MPICH {library.release} at {library.path}"
+    if not library.is_wheel:
+        return Check("library", "ok", found)
+    return Check(
+        "library",
+        "warning",
+        f"{found} is the PyPI wheel, which your programs probably do not use",
+        "to tune the site's MPICH, load its module and pip uninstall mpich, "
+        "or name its libmpi.so in MPI4PY_LIBMPI",
+    )
+
+
+def _working_launcher(setting: _Setting, library: Library) -> Launcher:
+    if setting.allocation:
+        return choose_launcher(library, setting.allocation, setting.profile, setting.environment)
+    launcher = Mpiexec(library.program("mpiexec"))
+    if fault := launch_fault(launcher, library, Shape(1, 2), (), setting.environment):
+        raise TunerError(
+            f"{launcher.path} does not start a job of {library.path} ({fault}); "
+            "put that library's own mpiexec first on PATH"
+        )
+    return launcher
+
+
+def _launcher(launcher: Launcher, library: Library, environment: Mapping[str, str]) -> Check:
+    if isinstance(launcher, Srun):
+        return Check("launcher", "ok", f"{launcher} forms one world of this library's ranks")
+    path = library.program("mpiexec")
+    banner = run_command([str(path), "--version"], environment).output
+    release = re.search(r"Version:\s*(\S+)", banner)
+    if release and release[1] != library.release:
+        finding = f"{path} forms one world, but is from MPICH {release[1]}, not {library.release}"
+        return Check("launcher", "warning", finding, "put the library's own mpiexec on PATH")
+    return Check("launcher", "ok", f"{path} forms one world of this library's ranks")
+
+
+def _srun(setting: _Setting) -> Srun:
+    assert setting.allocation
+    return srun_launcher(setting.allocation, setting.profile, setting.environment)
+
+
+def _plain_srun(setting: _Setting, library: Library, launcher: Launcher) -> Check:
+    plain = replace(_srun(setting), mpi=None)
+    shape = trial_shape(plain.allocation)
+    if fault := launch_fault(plain, library, shape, setting.hosts, setting.environment):
+        finding = f"srun without --mpi does not start an MPI job here: {fault}"
+        return Check("plain srun", "warning", finding, f"start your programs with {launcher}")
+    return Check("plain srun", "ok", "srun without --mpi forms one world")
+
+
+def _tuning_file(setting: _Setting, library: Library, launcher: Launcher, folder: Path) -> Check:
+    overrides = overrides_in(setting.environment)
+    clean = {name: value for name, value in setting.environment.items() if name not in overrides}
+    if honours_tuning_file(library, launcher, setting.hosts, clean, folder):
+        return Check("tuning file", "ok", "two ranks ran the algorithms that a file named")
+    return Check(
+        "tuning file",
+        "problem",
+        "the library ran other algorithms than a tuning file named",
+        "remove any preloaded collective library, or use an unmodified MPICH 4.3 or 5.0",
+    )
+
+
+def _inherited_settings(environment: Mapping[str, str]) -> Check:
+    found = {name: environment[name] for name in overrides_in(environment)}
+    if not found:
+        return Check("settings", "ok", "no inherited variable overrides a tuning file")
+    listed = ", ".join(f"{name}={shlex.quote(value)}" for name, value in found.items())
+    fix = f"unset {' '.join(found)}"
+    return Check("settings", "problem", f"a tuning file is overridden by {listed}", fix)
+
+
+def _folder(setting: _Setting, folder: Path) -> Check:
+    name = "run's folder"
+    try:
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-") as marker:
+            if not setting.allocation:
+                return Check(name, "ok", f"{folder} is writable")
+            if not setting.profile.slurm.shared_folder:
+                return Check(name, "ok", f"{folder} is writable; sbcast takes files to the nodes")
+            blind = _hosts_without(setting, marker.name)
+    except OSError as error:
+        finding = f"cannot write to {folder}: {error.strerror}"
+        return Check(name, "problem", finding, "choose another folder with --out")
+    if not blind:
+        return Check(name, "ok", f"every node can read {folder}")
+    fix = "choose a shared folder with --out, or set shared_folder = false under [slurm]"
+    if setting.profile.container:
+        fix = f"add it to container.mounts, or {fix}"
+    return Check(name, "problem", f"{abridge(blind)} cannot read {folder}", fix)
+
+
+def _hosts_without(setting: _Setting, file: str) -> list[str]:
+    script = 'if [ -r "$0" ]; then echo "$SLURMD_NODENAME"; fi'
+    srun = _srun(setting).command(Shape(len(setting.hosts)), setting.hosts)
+    job = run_command([*srun, "/bin/sh", "-c", script, file], setting.environment, LAUNCH_TIMEOUT_S)
+    if job.failure:
+        raise TunerError(f"srun failed ({job.failure}); check the profile and the allocation")
+    seeing = set(job.output.split())
+    return [host for host in setting.hosts if host not in seeing]
+
+
+def _pinning(setting: _Setting) -> Check:
+    assert setting.allocation
+    if crowding := setting.allocation.crowding_warning(default_ppn(setting.profile)):
+        return Check("pinning", "warning", *crowding.split("; ", 1))
+    if not re.search("affinity|cgroup", site.configuration().get("TaskPlugin", "")):
+        return Check(
+            "pinning",
+            "warning",
+            "this Slurm has no task plugin, so srun cannot pin ranks and timings vary more",
+            'set mpi = "mpiexec" under [slurm], or ask for TaskPlugin=task/affinity',
+        )
+    return Check("pinning", "ok", f"srun takes --cpu-bind={setting.profile.slurm.cpu_bind}")
+
+
+def _gpu_modes(setting: _Setting) -> Check:
+    modes = read_gpu_modes(_srun(setting), setting.hosts, setting.profile, setting.environment)
+    if not modes:
+        return Check("GPU modes", "skipped", "no node reports an AMD GPU's partition mode")
+    finding = f"every node is in {modes}"
+    if gpu := setting.profile.gpu:
+        layout = gpu.partition
+        devices = layout.ranks_by_device(layout.gpus_per_node)
+        finding += f": {layout.gpus_per_node} logical GPUs on {len(devices)} devices"
+        if len(devices[0]) > 1:
+            finding += f", of which ranks 0 to {devices[0][-1]} share the first"
+    return Check("GPU modes", "ok", finding)
+
+
+def _request(profile: Profile, folder: Path) -> Check:
+    least = BatchJob(profile, Shape(1, default_ppn(profile)), 0, folder, ("true",))
+    try:
+        notes = preflight(least)
+    except site.SlurmUnreachable as error:
+        return replace(_problem("Slurm request", error), status="skipped")
+    return Check("Slurm request", "ok", "; ".join(["Slurm would take a one-node job", *notes]))
