@@ -12,8 +12,9 @@
 
 // MPICH may need a few rounds to finish what it has, and polls once or twice without waiting.
 enum { POLLS_BEFORE_SLEEP = 6 };
-// A longer gap between two polls means that the rank did something else.
-static const double POLL_GAP_US = 100;
+// A longer gap between two polls means that the rank did something else, and a much longer one
+// that it did more than wait for a core.
+static const double POLL_GAP_US = 100, AWAY_FROM_MPI_US = 1000;
 // Naps catch what nobody announces. They grow with the quiet that came before them.
 static const double SHORT_NAP_US = 100, NETWORK_NAP_US = 4000, LONGEST_NAP_US = 50000;
 
@@ -102,8 +103,8 @@ static void sleep_while_idle(void) {
 }
 
 static void prepare_poll(void) {
-    bool was_away = now() - polled_at > POLL_GAP_US;
-    if (was_away) note_activity();
+    double gap = now() - polled_at;
+    if (gap > POLL_GAP_US) note_activity();
     if (++idle_polls > POLLS_BEFORE_SLEEP) {
         sleep_while_idle();
         idle_polls = 1;
@@ -111,7 +112,7 @@ static void prepare_poll(void) {
         lock_table();
         next_arrival();
         // A shared-memory collective may begin by setting a flag, which no wrapper sees.
-        if (was_away) alert_node(now());
+        if (gap > AWAY_FROM_MPI_US) alert_node(now());
         unlock_table();
     }
     polled_at = now();

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -188,6 +189,12 @@ WRAPPER ssize_t recv(int descriptor, void *bytes, size_t length, int flags) {
     if (!socket_at(descriptor)) return REAL(recv)(descriptor, bytes, length, flags);
     struct iovec part = {bytes, length};
     return recvmsg(descriptor, &(struct msghdr){.msg_iov = &part, .msg_iovlen = 1}, flags);
+}
+
+// What a libfabric built with _FORTIFY_SOURCE calls instead.
+WRAPPER ssize_t __recv_chk(int descriptor, void *bytes, size_t length, size_t room, int flags) {
+    if (length > room) abort();
+    return recv(descriptor, bytes, length, flags);
 }
 
 // Makes readable what is due. The answer is 0 if there was any, or else when there next may be.
