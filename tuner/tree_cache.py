@@ -15,6 +15,7 @@ import numpy as np
 import orjson
 from pydantic import TypeAdapter
 
+from algorithms.catalog import Needs
 from algorithms.layers import composition_of
 from algorithms.trees import Tree, TreeKey, build_tree, essential_key, tree_key
 from topology.errors import TunerError
@@ -90,7 +91,7 @@ class TreeCache:
             if not (key := tree_key(rule.candidate)):
                 continue
             composition = composition_of(rule.candidate)
-            leaders_only = composition is None or bool(composition.within_node)
+            leaders_only = composition is None or Needs.PARENT_COMM in composition.needs
             for shape in [*filter(rule.covers_shape, cached)] or [Shape(rule.min_nodes, rule.ppn)]:
                 placement = placement_of(shape)
                 self.get(key, placement, leaders_only)

@@ -92,7 +92,9 @@ class _Wave:
         known = slice(len(self.senders))
         _, diff_groups, diff_switches, same_switches = self.latencies
         in_group = np.where(self.switch[known] == place[1], same_switches, diff_switches)
-        return self.free_at[known] + np.where(self.group[known] == place[0], in_group, diff_groups)
+        latency = np.where(self.group[known] == place[0], in_group, diff_groups)
+        offers: NDArray[np.int64] = self.free_at[known] + latency
+        return offers
 
     def _publish(self, index: int, offers: dict[Place, NDArray[np.int64]]) -> None:
         """Bring everything up to date with one switch's first sender."""

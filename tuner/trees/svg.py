@@ -120,7 +120,7 @@ def _draw_box(svg: Element, label: str, x: int, y: int, fill: str) -> Element:
 
 
 def _draw_edge(svg: Element, start: _Point, end: _Point, level: Level) -> None:
-    """An arc, so that it clears the spots in between; along a row it bends up, clear of the text."""
+    """An arc clears the spots in between. Along a row it bends up, away from the text."""
     chord = end - start
     sideways = chord / abs(chord) * (-1j if chord.real > 0 else 1j)
     bend = (start + end) / 2 + sideways * min(8 + abs(chord) / 4, 56)
