@@ -1,0 +1,134 @@
+#include "files.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { TABLE_VERSION = 1 };
+static const char *const COLLECTIVE_NAMES[COLLECTIVES] = {
+    [BCAST] = "bcast", [ALLREDUCE] = "allreduce", [REDUCE] = "reduce", [IREDUCE] = "ireduce"};
+
+// The same sum as zlib's, which is not worth loading into every process of a job.
+static uint32_t crc32(uint32_t sum, const void *data, size_t bytes) {
+    sum = ~sum;
+    for (const unsigned char *byte = data; bytes--; byte++) {
+        sum ^= *byte;
+        for (int bit = 0; bit < 8; bit++) sum = sum >> 1 ^ (sum & 1 ? 0xedb88320 : 0);
+    }
+    return ~sum;
+}
+
+// A table is a stream of words. Its checksum leaves out the white space, line ends included.
+struct reader {
+    FILE *file;
+    char word[WORD_BYTES];
+    uint32_t checksum;
+    bool failed;
+};
+
+static const char *next_word(struct reader *reader) {
+    _Static_assert(WORD_BYTES == 128, "the format below holds this width");
+    if (reader->failed || fscanf(reader->file, "%127s", reader->word) != 1) {
+        reader->failed = true;
+        return "";
+    }
+    reader->checksum = crc32(crc32(reader->checksum, reader->word, strlen(reader->word)), " ", 1);
+    return reader->word;
+}
+
+static int64_t next_number(struct reader *reader, int64_t min, int64_t max) {
+    char *end;
+    errno = 0;
+    int64_t number = strtoll(next_word(reader), &end, 10);
+    reader->failed |= *end || errno || number < min || number > max;
+    return reader->failed ? 0 : number;
+}
+
+static void expect_word(struct reader *reader, const char *word) {
+    bool differs = strcmp(next_word(reader), word);
+    reader->failed |= differs;
+}
+
+static void read_expectation(struct reader *reader, struct table *table) {
+    reader->failed |= table->expectation_count == MAX_SETTINGS;
+    if (reader->failed) return;
+    struct expectation *expectation = &table->expectations[table->expectation_count++];
+    strcpy(expectation->cvar, next_word(reader));
+    strcpy(expectation->value, next_word(reader));
+}
+
+static void read_rule(struct reader *reader, int nodes, int ppn, struct table *table) {
+    const char *name = next_word(reader);
+    enum collective collective = 0;
+    while (collective < COLLECTIVES && strcmp(name, COLLECTIVE_NAMES[collective])) collective++;
+    reader->failed |= collective == COLLECTIVES;
+
+    struct rule rule = {0};
+    expect_word(reader, "nodes");
+    int min_nodes = next_number(reader, 0, INT_MAX), max_nodes = next_number(reader, 0, INT_MAX);
+    expect_word(reader, "ppn");
+    int rule_ppn = next_number(reader, 1, INT_MAX);
+    expect_word(reader, "bytes");
+    rule.min_bytes = next_number(reader, 0, INT64_MAX);
+    rule.max_bytes = next_number(reader, 0, INT64_MAX);
+    expect_word(reader, "writes");
+    rule.setting_count = next_number(reader, 0, MAX_SETTINGS);
+    for (int i = 0; i < rule.setting_count; i++) {
+        strcpy(rule.settings[i].cvar, next_word(reader));
+        rule.settings[i].value = next_number(reader, INT_MIN, INT_MAX);
+    }
+    if (reader->failed || rule_ppn != ppn || nodes < min_nodes || nodes > max_nodes) return;
+
+    int *count = &table->rule_counts[collective];
+    struct rule *rules = realloc(table->rules[collective], (*count + 1) * sizeof rule);
+    reader->failed = !rules;
+    if (!rules) return;
+    rules[(*count)++] = rule;
+    table->rules[collective] = rules;
+}
+
+static enum table_status read_words(struct reader *reader, int nodes, int ppn, struct table *table) {
+    expect_word(reader, "mpi-tuner-selector");
+    if (next_number(reader, 1, INT_MAX) != TABLE_VERSION && !reader->failed)
+        return TABLE_OF_OTHER_VERSION;
+    expect_word(reader, "mpich");
+    strcpy(table->release, next_word(reader));
+    expect_word(reader, "coordinates");
+    table->needs_coordinates = next_number(reader, 0, 1);
+
+    while (!reader->failed) {
+        table->checksum = reader->checksum;
+        const char *keyword = next_word(reader);
+        if (!strcmp(keyword, "start-up")) read_expectation(reader, table);
+        else if (!strcmp(keyword, "rule")) read_rule(reader, nodes, ppn, table);
+        else if (!strcmp(keyword, "checksum")) break;
+        else return TABLE_DAMAGED;
+    }
+    bool intact = next_number(reader, 0, UINT32_MAX) == table->checksum && !reader->failed;
+    next_word(reader);
+    return intact && reader->failed ? TABLE_READ : TABLE_DAMAGED;  // nothing may follow the sum
+}
+
+enum table_status read_table(const char *path, int nodes, int ppn, struct table *table) {
+    struct reader reader = {.file = path ? fopen(path, "re") : NULL};
+    if (!reader.file) return TABLE_MISSING;
+    enum table_status status = read_words(&reader, nodes, ppn, table);
+    fclose(reader.file);
+    return status;
+}
+
+struct coordinates read_coordinates(const char *path) {
+    struct coordinates found = {0};
+    FILE *file = path ? fopen(path, "re") : NULL;
+    if (!file) return found;
+    int row[4], fields = fscanf(file, "%*4096[^\n]");  // skips the title
+    while ((fields = fscanf(file, "%9d: %9d %9d %9d", row, row + 1, row + 2, row + 3)) == 4 &&
+           row[0] >= 0) {
+        found.checksum = crc32(found.checksum, row, sizeof row);
+        found.ranks++;
+    }
+    fclose(file);
+    return fields == EOF ? found : (struct coordinates){0};
+}

@@ -1,0 +1,100 @@
+// The MPI functions that the selector stands in front of. This library links to no MPI: it finds
+// the program's own at the first call, so it is harmless in a shell or beside another MPI.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "selector.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+static int is_ours(void *symbol) {
+    Dl_info found, own;
+    return dladdr(symbol, &found) && dladdr(is_ours, &own) && found.dli_fbase == own.dli_fbase;
+}
+
+void *find_next_symbol(const char *name) {
+    void *symbol = dlsym(RTLD_NEXT, name);
+    // Python loads mpi4py's libmpi outside the global scope, where RTLD_NEXT does not look.
+    for (struct link_map *map = _r_debug.r_map; map && !symbol; map = map->l_next) {
+        void *object = dlopen(map->l_name, RTLD_LAZY | RTLD_NOLOAD);
+        if (!object) continue;
+        symbol = dlsym(object, name);
+        if (symbol && is_ours(symbol)) symbol = NULL;
+        dlclose(object);
+    }
+    return symbol;
+}
+
+static void *next_function(void **cache, const char *name) {
+    void *function = __atomic_load_n(cache, __ATOMIC_RELAXED);
+    if (function) return function;
+    function = find_next_symbol(name);
+    if (!function) {
+        fprintf(stderr, "mpi-tuner selector: no loaded library has %s; unset LD_PRELOAD\n", name);
+        abort();
+    }
+    __atomic_store_n(cache, function, __ATOMIC_RELAXED);
+    return function;
+}
+
+#define NEXT(name)                                    \
+    ({                                                \
+        static void *cache;                           \
+        (typeof(&name))next_function(&cache, #name);  \
+    })
+
+#define INITIALISE(call)                  \
+    selector_before_init();               \
+    int error = call;                     \
+    if (!error) selector_after_init();    \
+    return error
+
+// Fortran's mpi_f08 starts and ends MPI by the PMPI names, and no rank may miss the start.
+#define LIFE_CYCLE(prefix)                                                                     \
+    EXPORT int prefix##_Init(int *argc, char ***argv) {                                        \
+        INITIALISE(NEXT(prefix##_Init)(argc, argv));                                           \
+    }                                                                                          \
+    EXPORT int prefix##_Init_thread(int *argc, char ***argv, int required, int *provided) {    \
+        INITIALISE(NEXT(prefix##_Init_thread)(argc, argv, required, provided));                \
+    }                                                                                          \
+    EXPORT int prefix##_Finalize(void) {                                                       \
+        selector_stop();                                                                       \
+        return NEXT(prefix##_Finalize)();                                                      \
+    }
+
+LIFE_CYCLE(MPI)
+LIFE_CYCLE(PMPI)
+
+// A non-blocking call builds its whole schedule before it returns, so it is restored like the rest.
+#define SELECT(collective, op, call)                                            \
+    const struct rule *rule = selector_find(collective, count, type, op, comm); \
+    if (!rule) return call;                                                     \
+    selector_apply(rule);                                                       \
+    int error = call;                                                           \
+    selector_restore(rule);                                                     \
+    return error
+
+#define COLLECTIVE_CALLS(suffix, count_type)                                                       \
+    EXPORT int MPI_Bcast##suffix(void *buffer, count_type count, handle type, int root,            \
+                                 handle comm) {                                                    \
+        SELECT(BCAST, 0, NEXT(MPI_Bcast##suffix)(buffer, count, type, root, comm));                \
+    }                                                                                              \
+    EXPORT int MPI_Allreduce##suffix(const void *in, void *out, count_type count, handle type,     \
+                                     handle op, handle comm) {                                     \
+        SELECT(ALLREDUCE, op, NEXT(MPI_Allreduce##suffix)(in, out, count, type, op, comm));        \
+    }                                                                                              \
+    EXPORT int MPI_Reduce##suffix(const void *in, void *out, count_type count, handle type,        \
+                                  handle op, int root, handle comm) {                              \
+        SELECT(REDUCE, op, NEXT(MPI_Reduce##suffix)(in, out, count, type, op, root, comm));        \
+    }                                                                                              \
+    EXPORT int MPI_Ireduce##suffix(const void *in, void *out, count_type count, handle type,       \
+                                   handle op, int root, handle comm, void *request) {              \
+        SELECT(IREDUCE, op,                                                                        \
+               NEXT(MPI_Ireduce##suffix)(in, out, count, type, op, root, comm, request));          \
+    }
+
+COLLECTIVE_CALLS(, int)
+COLLECTIVE_CALLS(_c, int64_t)

@@ -1,0 +1,35 @@
+// The program's own MPI library, reached by name at run time.
+#pragma once
+#include <mpi.h>
+#include <stdbool.h>
+
+#ifndef MPICH_VERSION
+#error "the selector must be built with MPICH's mpicc"
+#endif
+
+#define MPI_FUNCTIONS(X)                                                                           \
+    X(Allreduce) X(Comm_compare) X(Comm_create_keyval) X(Comm_free) X(Comm_get_attr) X(Comm_rank)  \
+    X(Comm_set_attr) X(Comm_size) X(Comm_split_type) X(Query_thread) X(Type_size_c)                \
+    X(T_cvar_get_index) X(T_cvar_get_info) X(T_cvar_handle_alloc) X(T_cvar_read) X(T_cvar_write)   \
+    X(T_init_thread)
+
+extern struct program_mpi {
+#define DECLARE(name) typeof(&PMPI_##name) name;
+    MPI_FUNCTIONS(DECLARE)
+#undef DECLARE
+} mpi;
+
+// Fills `mpi` if the program runs on MPICH of TUNED_RELEASE. Safe with any MPI, before MPI_Init.
+bool bind_tuned_mpich(void);
+
+// For a library whose handles are unknown, so that MPI cannot be asked for the rank.
+bool launcher_calls_us_first(void);
+
+// 0 if the launcher does not say.
+int ranks_from_launcher(void);
+
+// NULL unless the library has this CVAR, and it is one integer that can be written.
+MPI_T_cvar_handle open_integer_cvar(const char *name);
+
+// Integers are compared as decimal text.
+bool cvar_has_value(const char *name, const char *value);
