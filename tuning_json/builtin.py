@@ -7,6 +7,7 @@ from pathlib import Path
 
 from topology.errors import TunerError
 
+PAGE_BYTES = 4096  # larger pages are multiples of this
 _EMBEDDED_TREE = re.compile(rb'\{\s*"collective=[^\0]*')
 
 
@@ -37,7 +38,7 @@ class Trees:
         return text
 
     def with_layer(self, layer: Layer, text: str) -> "Trees":
-        return replace(self, **{layer.value: text})
+        return replace(self, **{layer.value: _ending_within_a_page(text)})
 
     def with_file(self, text: str) -> "Trees":
         """These trees with a user's file in place of the layer that it belongs to."""
@@ -62,10 +63,15 @@ def read_builtin(library_path: Path) -> Trees:
     except OSError as error:
         raise TunerError(f"cannot read {library_path}: {error.strerror}") from error
     texts = [found.decode(errors="replace") for found in _EMBEDDED_TREE.findall(image)]
-    by_layer = {layer_of(text).value: text for text in texts}
+    by_layer = {layer_of(text).value: _ending_within_a_page(text) for text in texts}
     if absent := [layer.value for layer in Layer if layer.value not in by_layer]:
         raise TunerError(
             f"{library_path} holds no built-in {' or '.join(absent)} selection tree; "
             "use an MPICH built with the ch4 device and its shared-memory module"
         )
     return Trees(**by_layer)
+
+
+def _ending_within_a_page(text: str) -> str:
+    """MPICH maps a file and reads it as a C string, which only the rest of a page terminates."""
+    return text if len(text.encode()) % PAGE_BYTES else text + "\n"

@@ -1,0 +1,195 @@
+"""Finds what makes MPICH abort, return wrong results, or silently ignore part of a tuning file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from algorithms.catalog import Needs, Version
+from tuning_json.builtin import PAGE_BYTES, Layer, layer_of
+from tuning_json.calls import ALL_COLLECTIVES, WITHOUT_INTER, Comm, Fact
+from tuning_json.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condition
+from tuning_json.findings import ABORTS_AT_START, Finding, error, warning
+from tuning_json.leaves import GUARDS, Guard, Leaf, LeafKind, leaf_kinds, leaf_prefix
+from tuning_json.lint_form import form_findings
+from tuning_json.regions import Region
+from tuning_json.selection_tree import Branch, Node, build, divide, leaf_entry
+from tuning_json.syntax import Entry, NotJsonError, parse, read_tuning_file
+from tuning_json.wording import describe
+
+__all__ = ["Finding", "lint", "lint_file"]
+
+_ABORTS = "MPICH aborts in the call"
+_BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
+_LARGEST_BUILT_IN_TYPE_BYTES = 32
+# With no data it does no harm on any communicator, and MPICH's own tree relies on that.
+_HARMLESS_WHEN_EMPTY = ("MPIR_Allreduce_intra_smp", GUARDS[Needs.PARENT_COMM])
+
+_Path = tuple[Entry, ...]
+
+
+def lint(text: str, version: Version, layer: Layer | None = None) -> list[Finding]:
+    """In the order of their lines. Without `layer`, the leaves show which one the text is for."""
+    return _lint(text, version, layer or layer_of(text), text.encode())
+
+
+def lint_file(path: Path, version: Version) -> tuple[Layer, list[Finding]]:
+    """MPICH reads the bytes as they are stored, so those are checked too."""
+    text = read_tuning_file(path)
+    layer = layer_of(text)
+    return layer, _lint(text, version, layer, path.read_bytes() if path.is_file() else b"")
+
+
+def _lint(text: str, version: Version, layer: Layer, stored: bytes) -> list[Finding]:
+    findings = list(_storage(stored))
+    try:
+        entries = parse(text.removeprefix(_BYTE_ORDER_MARK))
+    except NotJsonError as fault:
+        place = (Entry("", fault.line, None),)
+        problem = f"this is not JSON: {fault.cause}"
+        return [*findings, error(place, problem, ABORTS_AT_START, "correct the syntax")]
+    findings += form_findings(entries, layer, version)
+    findings += _Walk(layer, version).findings(build(entries, version))
+    return sorted(dict.fromkeys(findings), key=lambda finding: finding.line)
+
+
+def _storage(stored: bytes) -> Iterator[Finding]:
+    if stored.startswith(_BYTE_ORDER_MARK.encode()):
+        fix = "save it as UTF-8 without one"
+        yield error((), "the file starts with a byte-order mark", ABORTS_AT_START, fix)
+    if stored and len(stored) % PAGE_BYTES == 0:
+        problem = f"the file's length is a multiple of the page size, {PAGE_BYTES} bytes"
+        yield error((), problem, "MPICH reads past its end and can crash", "add a blank line")
+
+
+class _Walk:
+    """Follows every call through a tree at once."""
+
+    def __init__(self, layer: Layer, version: Version) -> None:
+        self._layer = layer
+        self._version = version
+        self._kinds = leaf_kinds(layer, version)
+        self._intra = condition("comm_type=intra", version)
+
+    def findings(self, tree: Node) -> Iterator[Finding]:
+        return self._node(tree, Region.everything(self._version), ())
+
+    def _node(self, node: Node, region: Region, path: _Path) -> Iterator[Finding]:
+        if isinstance(node, Leaf):
+            if path and node.name in self._kinds:
+                yield from self._leaf(self._kinds[node.name], region, path)
+            return
+        taken, rest = divide(node, region)
+        reached = {id(branch) for branch, _ in taken}
+        for branch in node:
+            if id(branch) not in reached and not self._passes_on(node):
+                yield from _never_taken(branch, region, _below(path, branch))
+        for branch, inside in taken:
+            here = _below(path, branch)
+            yield from _misread(branch, region, here)
+            yield from self._node(branch.then, inside, here)
+        if rest and node and node[-1].condition.may_end_a_level:
+            yield from self._unmatched(node, rest, path)
+
+    def _passes_on(self, level: tuple[Branch, ...]) -> bool:
+        """The only way to send a call from these layers to the next is a key that cannot match."""
+        return self._layer is not Layer.MPIR and [b.condition.key for b in level] == [
+            "comm_type=inter"
+        ]
+
+    def _unmatched(self, level: tuple[Branch, ...], rest: Region, path: _Path) -> Iterator[Finding]:
+        collectives = [name for name in ALL_COLLECTIVES if name in rest.values[Fact.COLLECTIVE]]
+        if len(collectives) > 1 and level[-1].condition.fact is Fact.COLLECTIVE:
+            yield from self._missing(collectives, path)
+        elif len(collectives) > 1:
+            fix = "put the collective= keys at the top"
+            yield error(path, "some communicators reach no collective", "MPICH aborts", fix)
+        elif self._layer is Layer.MPIR and (calls := self._possible(rest)):
+            problem = f"no key matches some calls ({describe(calls)}), and there is no way back"
+            fix = f"add the catch-all '{level[-1].condition.subject}=any' at the end"
+            yield error(path, problem, _ABORTS, fix)
+
+    def _missing(self, collectives: list[str], path: _Path) -> Iterator[Finding]:
+        offered = {kind.collective for kind in self._kinds.values()}
+        if not (names := [name for name in collectives if name in offered]):
+            return
+        problem = f"collectives are missing: {', '.join(names)}"
+        fix = "a file replaces MPICH's whole tree, so start from one that tuner export wrote"
+        if self._layer is Layer.MPIR:
+            yield error(path, problem, "MPICH aborts in the first call of each", fix)
+        else:
+            yield warning(path, problem, "they skip this layer and may be slower", fix)
+
+    def _possible(self, region: Region) -> Region | None:
+        """MPI defines some collectives on intra-communicators only."""
+        if set(region.values[Fact.COLLECTIVE]) <= set(WITHOUT_INTER):
+            return region.where(self._intra)
+        return region
+
+    def _leaf(self, kind: LeafKind, region: Region, path: _Path) -> Iterator[Finding]:
+        calls = self._possible(region)
+        leaf = leaf_entry(path[-1].children or ())
+        if not calls or not leaf or len(calls.values[Fact.COLLECTIVE]) > 1:
+            return
+        path = (*path, leaf)
+        if kind.collective not in calls.values[Fact.COLLECTIVE]:
+            fix = f"name an {leaf_prefix(self._layer)} leaf of this collective"
+            yield error(path, f"this leaf belongs to {kind.collective}", _ABORTS, fix)
+            return
+        scope = Guard(f"an {kind.scope}-communicator", f"comm_type={kind.scope}")
+        for guard in (*([] if kind.scope == "allcomm" else [scope]), *kind.guards):
+            test, holds = guard.test(self._version)
+            among = calls if guard is scope else calls.where(self._intra)
+            failing = among and among.where(test, not holds)
+            if failing and not _is_safe(kind, guard, failing):
+                place = "below" if holds else "in a catch-all after"
+                problem = f"{kind.name} needs {guard.needs}, but other calls reach it"
+                consequence = "those calls return wrong results or abort"
+                yield error(path, problem, consequence, f"put it {place} '{guard.key}'")
+
+
+def _is_safe(kind: LeafKind, guard: Guard, failing: Region) -> bool:
+    """Whether the tests of size on the way ensure what the guard would."""
+    sizes = failing.span(Fact.BYTES)
+    if guard == GUARDS[Needs.COUNT_AT_LEAST_POW2]:
+        count = max(failing.span(Fact.COUNT)[0], -(-sizes[0] // _LARGEST_BUILT_IN_TYPE_BYTES))
+        return count >= 1 << failing.span(Fact.RANKS)[-1].bit_length() - 1
+    return (kind.name, guard) == _HARMLESS_WHEN_EMPTY and sizes[-1] == 0
+
+
+def _never_taken(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
+    consequence = "MPICH silently ignores all that it holds"
+    if branch.condition.fact is None:
+        return  # a spare catch-all is good practice, and MPICH demands some
+    if not region.where(branch.condition):
+        problem = "this rule can never match, as the keys above it exclude it"
+        yield error(path, problem, consequence, "move it up, or remove it")
+        return
+    problem = "this rule can never match, as earlier keys take all its calls"
+    fix = "the first match wins: list thresholds in rising order"
+    if branch.condition.fact is Fact.COMM and Comm.NODE in branch.condition.values:
+        fix = "from MPICH 5.0 on, flat, node and node_roots all mean 'not parent'; keep one"
+    yield error(path, problem, consequence, fix)
+
+
+def _misread(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
+    subject = branch.condition.subject
+    collectives = region.values[Fact.COLLECTIVE]
+    if (
+        branch.condition.fact
+        and subject in DEFINED_FOR
+        and not set(collectives) & set(DEFINED_FOR[subject])
+    ):
+        usable = [name for name, where in DEFINED_FOR.items() if set(collectives) & set(where)]
+        fix = f"test only {', '.join(usable) or 'the communicator'} here"
+        yield error(path, f"{subject} is not defined for this collective", _ABORTS, fix)
+    written = THRESHOLD_KEY.fullmatch(path[-1].key)
+    if written and written[0].startswith("comm_size") and written[2] == "<":
+        limit = atoi(written[3])
+        if limit in branch.condition.values:
+            problem = "comm_size< comes after a condition on the call"
+            consequence = f"MPICH reads it as comm_size<={limit}"
+            yield warning(path, problem, consequence, f"write comm_size<={limit - 1}")
+
+
+def _below(path: _Path, branch: Branch) -> _Path:
+    assert branch.source
+    return (*path, branch.source)
