@@ -7,9 +7,9 @@ from topology.layout import check_node_count, layout_of, nodes_of, unnamed
 from topology.lines import content_lines
 from topology.model import Node, Topology
 
-RANK_LINE = re.compile(r"^[ \t]*+\d++[ \t]*+:", re.MULTILINE | re.ASCII)
+_RANK = re.compile(r"\s*+\d++\s*+:")
 _PLACE = re.compile(
-    r"(\d{1,9})\s*:\s*(-?\d{1,10})[\s,;]+(-?\d{1,10})[\s,;]+-?\d{1,10}[\s,;]*", re.ASCII
+    r"\s*(\d{1,9})\s*:\s*(\d{1,10})[\s,;]+(\d{1,10})[\s,;]+-?\d{1,10}[\s,;]*", re.ASCII
 )
 
 
@@ -17,12 +17,14 @@ def parse_coordinates(text: str) -> Topology:
     """The file does not say which ranks share a node, so each rank becomes one."""
     nodes: dict[int, Node] = {}
     notes = []
-    for index, (number, line) in enumerate(content_lines(text)):
-        if index == 0 and not RANK_LINE.match(line):
+    for number, line in content_lines(text):
+        if not nodes and not _RANK.match(line):
             continue
         match = _PLACE.fullmatch(line)
         if not match:
-            raise TunerError(f"line {number}: write each line as 'RANK: GROUP SWITCH -1'")
+            raise TunerError(
+                f"line {number}: write each line as 'RANK: GROUP SWITCH -1', counting from 0"
+            )
         if number == 1:
             notes.append("This file has no header line; MPICH itself would skip its first rank.")
         rank, group, switch = map(int, match.groups())

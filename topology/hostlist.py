@@ -9,10 +9,11 @@ from topology.model import MAX_NODES
 
 MAX_NAME_LENGTH = 255
 
-_ITEM = re.compile(r"(?:[^\s,\[]++|\[[^\]]*+\]?)++")
+_ITEM = re.compile(r"(?:[^\s,;\[]++|\[[^\]]*+\]?)++")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", re.ASCII)
 _NUMBERED = re.compile(r"(.*\D|)(\d{1,18})(\D*)", re.ASCII)
+_STRAY = re.compile("[\"'=]")
 _MAX_BRACKETS = 8
 
 
@@ -53,6 +54,8 @@ def _expand_item(item: str, room: int) -> list[str]:
     literal = "".join(parts[::2])
     if "[" in literal or "]" in literal:
         raise TunerError("has unmatched, nested or too many brackets; write it like r[1-2]n[1-4]")
+    if not literal.isprintable() or _STRAY.search(literal):
+        raise TunerError("holds a quote, an = or an invisible character; remove it")
     choices = []
     for ranges in parts[1::2]:
         choices.append(_numbers(ranges, room))

@@ -15,10 +15,8 @@ _ADDRESS = re.compile(r"[0-9.]+")
 
 def place(topology: Topology, hosts: Sequence[str]) -> tuple[Node, ...]:
     """The node of each host, in the hosts' order and under the host's own spelling."""
-    if has_names(topology.nodes):
-        nodes = _by_name(topology, hosts)
-    else:
-        nodes = _in_order(topology, hosts)
+    find = _by_name if has_names(topology.nodes) else _in_order
+    nodes = find(topology, hosts)
     return tuple(replace(nodes[host], name=host) for host in hosts)
 
 

@@ -1,12 +1,27 @@
 """A topology from a file of any format that we read, told by its content."""
 
+import re
 from pathlib import Path
 
-from topology.coordinates_reader import RANK_LINE, parse_coordinates
+from topology.coordinates_reader import parse_coordinates
+from topology.errors import TunerError
 from topology.files import read_text
-from topology.lines import errors_at
+from topology.kubernetes import parse_kubernetes
+from topology.lines import check_text_size, errors_at
 from topology.model import Topology
+from topology.slurm_conf import parse_slurm_conf
+from topology.slurm_yaml import parse_slurm_yaml
 from topology.toml_file import parse_toml
+
+# How some line of each format starts, with misspelt keys too. The first that matches decides.
+_SIGNS = (
+    (r"(?:(?:switch|block|ring|torus)name|blocksizes)[ \t]*+=", parse_slurm_conf),
+    (r"\w++=[\w.-]++[ \t]++(?:nodes|switches)=", parse_slurm_conf),
+    (r"[\"']?(?:version|groups)[\"']?[ \t]*+=", parse_toml),
+    (r"(?:[-\[{ \t\"]*+(?:topology|cluster_default)\"?|-[ \t]++\w++)[ \t]*+:", parse_slurm_yaml),
+    (r"\d++[ \t]*+:", parse_coordinates),
+    (r"[\w.]++[ \t]*+=|\[", parse_toml),
+)
 
 
 def load_topology(path: Path) -> Topology:
@@ -16,4 +31,18 @@ def load_topology(path: Path) -> Topology:
 def parse_topology(text: str, name: str) -> Topology:
     """`name` says in messages where the text came from."""
     with errors_at(name):
-        return parse_coordinates(text) if RANK_LINE.search(text) else parse_toml(text)
+        if re.match(r"\s*+\{", text):
+            return parse_kubernetes(text)
+        check_text_size(text)
+        if re.search(r"^apiVersion:", text, re.MULTILINE):
+            raise TunerError(
+                "this is Kubernetes YAML; give the output of kubectl get nodes -o json"
+            )
+        for sign, parse in _SIGNS:
+            if re.search(rf"^[ \t]*+(?:{sign})", text, re.MULTILINE | re.IGNORECASE):
+                return parse(text)
+        raise TunerError(
+            "no topology found; give a TOML topology, topology.conf, topology.yaml, an MPICH "
+            "coordinates file, or the output of scontrol show topology or of "
+            "kubectl get nodes -o json"
+        )

@@ -44,12 +44,13 @@ def format_network(network: Network) -> list[str]:
     lines.append(f'send_overhead = "{exact_time(network.send_overhead_us)}"')
     lines.append(f'reduction_rate = "{exact_rate(network.reduce_bytes_per_us)}"')
     if network.protocol_steps:
-        steps = (
-            f'  {{ above = "{format_size(s.above_bytes)}", extra_latencies = {s.extra_latencies} }},'
-            for s in network.protocol_steps
-        )
-        lines += ["protocol_steps = [", *steps, "]"]
+        lines += ["protocol_steps = [", *map(_format_step, network.protocol_steps), "]"]
     return lines
+
+
+def _format_step(step: ProtocolStep) -> str:
+    above = format_size(step.above_bytes)
+    return f'  {{ above = "{above}", extra_latencies = {step.extra_latencies} }},'
 
 
 def _is_needed(level: Level, topology: Topology) -> bool:
