@@ -5,7 +5,7 @@ A candidate names them with the optional parameters `composition` and `shm`.
 
 from dataclasses import dataclass
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Value
 from algorithms.catalog import Needs
 
 # `mpir` sends the within-node part to the point-to-point algorithms of the catalogue.
@@ -47,3 +47,12 @@ def composition_of(candidate: Candidate) -> Composition | None:
     """The candidate's composition, or None where it leaves that to MPICH."""
     key = (candidate.collective, candidate.get("composition"))
     return next((c for c in COMPOSITIONS if (c.collective, c.name) == key), None)
+
+
+def layer_params(candidate: Candidate) -> dict[str, Value]:
+    return {name: value for name, value in candidate.params if name in ("composition", "shm")}
+
+
+def without_layers(candidate: Candidate) -> Candidate:
+    params = tuple(param for param in candidate.params if param[0] not in layer_params(candidate))
+    return Candidate(candidate.collective, candidate.algorithm, params)

@@ -1,8 +1,9 @@
 """An evaluator with a memory and a clock: all that the search may spend and learn."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from topology.placement import Shape
 from tuner.store import Kind, Store
 
 EXPLORE = "explore"
+_MIN_ROUNDS, _MAX_ROUNDS, _MAX_REPEATS = 2, 5, 7
 
 
 @dataclass(frozen=True)
@@ -57,16 +59,44 @@ class Bench:
         return (point.shape, point.candidate) in self.failures
 
     def measure(
-        self, wanted: Mapping[Point, int], stage: str = EXPLORE, until_s: float = float("inf")
+        self, wanted: Mapping[Point, int], stage: str = EXPLORE, until_s: float = math.inf
     ) -> None:
         """Bring each point up to this many samples in all, interleaved, or stop at `until_s`."""
+        self._measure(self.evaluator, wanted, stage, until_s)
+
+    def measure_fresh(self, evaluator: Evaluator, wanted: Mapping[Point, int], stage: str) -> None:
+        """The same, in launches of their own."""
+        self.evaluator.close()
+        with closing(evaluator):
+            self._measure(evaluator, wanted, stage, math.inf)
+
+    def rounds(self, stage: str, until_s: float) -> Iterator[tuple[str, int]]:
+        """Names rounds of fresh launches, with the calls per point that the time allows.
+
+        The fewest that allow a verdict are taken even when the time is up, as are stored ones.
+        """
+        round_s, repeats = 0.0, 1
+        for number in range(1 if self.evaluator.source == "predicted" else _MAX_ROUNDS):
+            name, began_s = f"{stage}, round {number}", self.spent_s
+            is_stored = any(known.startswith(name) for known in self._samples)
+            if number >= _MIN_ROUNDS and not is_stored and began_s + round_s >= until_s:
+                return
+            yield name, 1 if is_stored else repeats
+            round_s = self.spent_s - began_s
+            if not is_stored and repeats == 1:
+                affordable = (until_s - self.spent_s) / max(round_s, 1e-9)
+                repeats = int(max(1, min(_MAX_REPEATS, affordable / (_MAX_ROUNDS - 1))))
+
+    def _measure(
+        self, evaluator: Evaluator, wanted: Mapping[Point, int], stage: str, until_s: float
+    ) -> None:
         have = self._samples[stage]
         missing = {p: n - len(have.get(p, ())) for p, n in wanted.items() if not self.has_failed(p)}
         turns = range(max(missing.values(), default=0))
         points = [point for turn in turns for point, count in missing.items() if turn < count]
         if not points or self.spent_s >= until_s:
             return
-        with closing(self.evaluator.measure(points)) as outcomes:
+        with closing(evaluator.measure(points)) as outcomes:
             for outcome in outcomes:
                 measurement = Measurement(stage, self.spent_s, outcome)
                 self.store.add(MEASUREMENT, measurement)

@@ -15,7 +15,6 @@ LEAST_GAIN = 1.03  # anything less is not worth a rule
 _TIE = 1.02
 _NEAR = 1.06
 _FINALISTS = 3
-_MIN_ROUNDS, _MAX_ROUNDS, _MAX_REPEATS = 2, 5, 9
 
 
 def finalists(ranking: Ranking) -> dict[Cell, list[Candidate]]:
@@ -33,31 +32,19 @@ def finalists(ranking: Ranking) -> dict[Cell, list[Candidate]]:
 def confirm(
     bench: Bench, points: Iterable[Point], stage: str, until_s: float
 ) -> dict[Point, Speedup]:
-    """Takes the fewest rounds that allow a verdict even when the time is up."""
     groups = _by_launch(bench, points)
-    exact = bench.evaluator.source == "predicted"
     ratios: dict[Point, list[float]] = defaultdict(list)
-    round_s, repeats = 0.0, 1
-    for round_number in range(1 if exact else _MAX_ROUNDS):
-        began_s = bench.spent_s
-        if round_number >= _MIN_ROUNDS and began_s + round_s > until_s:
-            break
+    for name, repeats in bench.rounds(stage, until_s):
         for index, group in enumerate(groups):
-            name = f"{stage}, round {round_number}, launch {index}"
-            bench.evaluator.close()
+            launch = f"{name}, launch {index}"
             pairs = [point for rival in group for point in (_default_at(rival), rival)]
-            bench.measure(dict.fromkeys(pairs, repeats), name)
-            samples = bench.samples(name)
+            bench.measure_fresh(bench.evaluator, dict.fromkeys(pairs, repeats), launch)
+            samples = bench.samples(launch)
             for rival in filter(samples.__contains__, group):
                 default_us = median_us(samples[_default_at(rival)])
                 ratios[rival].append(default_us / median_us(samples[rival]))
-        round_s = bench.spent_s - began_s
-        if not round_number:
-            rounds_affordable = (until_s - bench.spent_s) / max(round_s, 1e-9)
-            repeats = int(max(1, min(_MAX_REPEATS, rounds_affordable / (_MAX_ROUNDS - 1))))
-    bench.evaluator.close()
     sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
-    return speedups(sound, exact=exact)
+    return speedups(sound, exact=bench.evaluator.source == "predicted")
 
 
 def is_gain(speedup: Speedup) -> bool:

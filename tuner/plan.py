@@ -1,5 +1,6 @@
 """What a run deploys: rules in files, pinned topology trees, and the selector's rules."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,11 +38,17 @@ class Plan:
             return "file", rule.candidate
         return "default", Candidate(collective)
 
+    def only(self, collective: str) -> "Plan":
+        return self._filtered(lambda name: name == collective)
+
     def without(self, collective: str) -> "Plan":
+        return self._filtered(lambda name: name != collective)
+
+    def _filtered(self, keeps: Callable[[str], bool]) -> "Plan":
         return Plan(
-            tuple(rule for rule in self.rules if rule.collective != collective),
-            tuple(pin for pin in self.pins if pin.candidate.collective != collective),
-            tuple(rule for rule in self.selector_rules if rule.collective != collective),
+            tuple(rule for rule in self.rules if keeps(rule.collective)),
+            tuple(pin for pin in self.pins if keeps(pin.candidate.collective)),
+            tuple(rule for rule in self.selector_rules if keeps(rule.collective)),
         )
 
     def __add__(self, other: "Plan") -> "Plan":

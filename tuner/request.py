@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from algorithms.catalog import COLLECTIVES, ELEMENT_BYTES
+from benchmarks.profile import Profile, default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
 from topology.model import MAX_NODES
 from topology.placement import Shape
-from topology.units import format_size, parse_size
+from topology.units import format_size, parse_duration_s, parse_size
 
 BACKENDS = ("mpi", "emulated", "model")
 THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
-DEFAULT_SIZES = "8:1M"
 DEFAULT_BUDGET_S = 90.0  # for each collective and shape
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES, MAX_PPN, MAX_RANKS = 64, 64, 1024, 2_000_000
@@ -119,3 +120,60 @@ def parse_hosts(text: str | None) -> tuple[str, ...]:
     if odd := [host for host in hosts if not re.fullmatch(r"\w[\w.-]*", host)]:
         raise TunerError(f"--hosts: '{odd[0]}' is not a host's name")
     return tuple(hosts)
+
+
+def parse_request(
+    coll: str,
+    nodes: str,
+    ppn: str | None,
+    sizes: str,
+    budget: str | None,
+    seed: int,
+    out: Path,
+    no_pin: bool,
+    assume_commutative: bool,
+    selector: bool,
+    base: Path | None,
+    calls: Path | None,
+    **machine_options: Any,
+) -> Request:
+    """From the options of `tuner search`, as they were typed."""
+    machine = parse_machine(**machine_options)
+    collectives = parse_collectives(coll)
+    profile = load_profile(machine.profile) if machine.profile else Profile()
+    shapes = parse_shapes(nodes, ppn or str(default_ppn(profile)))
+    policy = Policy(not no_pin, assume_commutative, selector)
+    if selector and machine.thread_level == "multiple":
+        raise TunerError("the selector stays off under MPI_THREAD_MULTIPLE; drop --selector")
+    budget_s = parse_budget_s(budget, len(collectives) * len(shapes))
+    return Request(
+        collectives, shapes, parse_sizes(sizes), budget_s, out, seed, machine, policy, base, calls
+    )
+
+
+def parse_budget_s(text: str | None, searches: int) -> float:
+    budget_s = DEFAULT_BUDGET_S * searches if text is None else parse_duration_s(text)
+    if not budget_s:
+        raise TunerError("--budget must be more than 0")
+    return budget_s
+
+
+def parse_machine(
+    backend: str | None = None,
+    hosts: str | None = None,
+    launcher: str | None = None,
+    profile: Path | None = None,
+    topology: Path | None = None,
+    thread_level: str = "single",
+) -> Machine:
+    choices = (
+        ("backend", backend or "mpi", BACKENDS),
+        ("thread level", thread_level, THREAD_LEVELS),
+    )
+    for what, word, valid in choices:
+        if word not in valid:
+            raise TunerError(f"there is no {what} '{word}'; {suggest(word, valid)}")
+    if backend in ("emulated", "model") and (hosts or launcher):
+        raise TunerError(f"--backend {backend} runs on no hosts; drop --hosts and --launcher")
+    profile, topology = (path and path.absolute() for path in (profile, topology))
+    return Machine(backend, parse_hosts(hosts), launcher, profile, topology, thread_level)

@@ -60,20 +60,3 @@ def outside(rule: Rule, min_bytes: int, max_bytes: int) -> list[Rule]:
         replace(rule, min_bytes=max(rule.min_bytes, max_bytes + 1)),
     )
     return [part for part in parts if part.min_bytes <= part.max_bytes]
-
-
-def overlaid(rules: Iterable[Rule], on_top: Sequence[Rule]) -> tuple[Rule, ...]:
-    """Both for the tuned node counts alone."""
-    remaining = list(rules)
-    for top in on_top:
-        place = (top.collective, top.min_nodes, top.ppn)
-        remaining = [
-            part
-            for rule in remaining
-            for part in (
-                outside(rule, top.min_bytes, top.max_bytes)
-                if (rule.collective, rule.min_nodes, rule.ppn) == place
-                else [rule]
-            )
-        ]
-    return (*remaining, *on_top)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Sample, Source
+from benchmarks.evaluator import Point, Sample, Source
 from benchmarks.library import Library
 from topology.errors import TunerError
 from topology.model import Network, Node
@@ -85,6 +85,10 @@ class Row:
     default_us: float
     tuned_us: float
     speedup: Speedup
+
+    @property
+    def point(self) -> Point:
+        return Point(self.shape, Candidate(self.collective), self.size_bytes)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,11 @@ class Speedup:
     high: float
 
 
+def is_slower(speedup: Speedup) -> bool:
+    """Beyond noise, or by so much that noise is no excuse."""
+    return speedup.ratio < (0.99 if speedup.high < 1 else 0.95)
+
+
 def median_us(samples: Iterable[Sample]) -> float:
     return median(sample.time_us for sample in samples)
 

@@ -1,11 +1,15 @@
 """The `tuner` command. Its modules import their work late, so that --help answers at once."""
 
+import logging
+import signal
 import sys
 from importlib import import_module
 
 import click
 
 from topology.errors import TunerError
+from tuner.cli.output import note, warn
+from tuner.messages import log
 
 # Each is the attribute `command` of the module of its name.
 _COMMANDS = (
@@ -49,7 +53,24 @@ def cli() -> None:
     """
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (warn if record.levelno >= logging.WARNING else note)(record.getMessage())
+
+
+def _end(signal_number: int, frame: object) -> None:
+    """Unwinds, so that every launch is ended and the store is closed."""
+    signal.signal(signal_number, signal.SIG_IGN)
+    note("Interrupted. A search resumes when the same command is run again.")
+    sys.exit(128 + signal_number)
+
+
 def main() -> None:
+    log.addHandler(_Notes())
+    log.setLevel(logging.INFO)
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(ending, _end)
     try:
         cli(prog_name="tuner")
     except TunerError as error:

@@ -1,0 +1,82 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FILE = click.Path(path_type=Path, dir_okay=False)
+FOLDER = click.Path(path_type=Path, file_okay=False)
+
+run_argument = click.argument("folder", metavar="DIR", type=FOLDER)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+machine_options = together(
+    click.option(
+        "--topology", type=FILE, help="Groups, switches and nodes. [default: Slurm's, or measured]"
+    ),
+    click.option(
+        "--backend",
+        metavar="mpi|emulated|model",
+        help="[default: mpi with hosts, an allocation or one node; else emulated]",
+    ),
+    click.option("--hosts", metavar="LIST", help="Hosts to run on, such as n[01-16]."),
+    click.option(
+        "--launcher",
+        metavar="COMMAND",
+        help="Starts the ranks; {ranks}, {nodes}, {ppn} and {hosts} are filled in.",
+    ),
+    click.option("--profile", type=FILE, help="The cluster's profile."),
+)
+
+search_options = together(
+    click.option(
+        "--coll", required=True, metavar="LIST", help="Of allreduce, bcast, reduce and ireduce."
+    ),
+    click.option("--nodes", required=True, metavar="LIST", help="Node counts, such as 12,16."),
+    click.option(
+        "--ppn", metavar="LIST", help="Ranks per node. [default: 1, or the profile's GPUs]"
+    ),
+    click.option(
+        "--sizes",
+        default="8:1M",
+        show_default=True,
+        metavar="LIST",
+        help="Message sizes; a range steps by factors of 4.",
+    ),
+    machine_options,
+    click.option(
+        "--budget",
+        metavar="TIME",
+        help="For the whole command, such as 5m. [default: 90s a collective and layout]",
+    ),
+    click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds the search."),
+    click.option(
+        "--thread-level",
+        default="single",
+        show_default=True,
+        metavar="LEVEL",
+        help="The application's: single, funneled, serialized or multiple.",
+    ),
+    click.option("--calls", type=FILE, help="CSV of collective, bytes, count: weights the sizes."),
+    click.option("--base", type=FILE, help="A tuning file to improve on, in place of MPICH's own."),
+    click.option("--no-pin", is_flag=True, help="Never pin a topology tree for all sizes."),
+    click.option(
+        "--assume-commutative",
+        is_flag=True,
+        help="Allow an allreduce pin, which is safe only with built-in operations.",
+    ),
+    click.option(
+        "--selector", is_flag=True, help="Choose topology trees per size, by a preloaded library."
+    ),
+    click.option(
+        "--out", type=FOLDER, default="tuner-out", show_default=True, help="The run's folder."
+    ),
+)

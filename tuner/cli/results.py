@@ -1,0 +1,73 @@
+"""A run's results and progress in the terminal."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from topology.units import format_size, format_time
+from tuner.attempt import Progress
+from tuner.cli.output import note, print_json, print_table, wrap
+from tuner.run import Row, Run
+from tuner.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
+
+
+def print_run(run: Run, as_json: bool) -> None:
+    if as_json:
+        print_json(summary_of(run))
+        return
+    print_rows(run.result.rows, run.setup.source)
+    for remark in remarks(run):
+        click.echo(wrap(remark, "  "))
+    click.echo(f"Report: {run.folder / 'report.html'}\nDeploy: {deploy_line(run)}")
+
+
+def print_rows(rows: Sequence[Row], source: str) -> None:
+    has_noise = source != "predicted"
+    header = ["size", "default", "tuned", "speed-up", "95% range" if has_noise else "", "choice"]
+    for verdict in verdicts(rows):
+        lines = []
+        for row in verdict.rows:
+            speedup = row.speedup
+            route = f"{row.route}: " if row.route in ("pin", "selector") else ""
+            choice = route + label(row.choice)
+            lines.append(
+                [
+                    format_size(row.size_bytes),
+                    format_time(row.default_us),
+                    format_time(row.tuned_us),
+                    f"{speedup.ratio:.2f}x",
+                    f"{speedup.low:.2f}-{speedup.high:.2f}" if has_noise else "",
+                    choice,
+                ]
+            )
+        print_table(header, lines, ">>>>><")
+        click.echo(wrap(sentence(verdict, source), "  ") + "\n")
+
+
+@contextmanager
+def progress_display() -> Iterator[Progress]:
+    """A bar on a terminal, and a line for each phase in a log."""
+    if not sys.stderr.isatty():
+        shown = set()
+
+        def log_phase(label: str, share: float) -> None:
+            if label not in shown:
+                shown.add(label)
+                note(f"[{share:4.0%}] {label}")
+
+        yield Progress(log_phase)
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.TextColumn("{task.description:<26}"),
+        rich.BarColumn(),
+        rich.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    with rich.Progress(*columns, console=console, transient=True, refresh_per_second=2) as bar:
+        task = bar.add_task("probing", total=1.0)
+        yield Progress(lambda label, share: bar.update(task, description=label, completed=share))

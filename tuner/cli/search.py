@@ -1,0 +1,33 @@
+from typing import Any
+
+import click
+
+from tuner.cli.options import search_options
+from tuner.cli.output import json_option
+
+
+@click.command("search")
+@search_options
+@json_option
+def command(as_json: bool, **options: Any) -> None:
+    """Find the fastest algorithms, verify them, and export MPICH's files.
+
+    The same command resumes a search that was interrupted.
+
+    \b
+    Examples:
+      tuner search --coll allreduce --nodes 16
+      tuner search --coll bcast,reduce --nodes 8,16 --hosts 'n[01-16]'
+      tuner search --coll allreduce --nodes 1 --ppn 8
+      tuner search --coll bcast --nodes 1024 --backend model
+    """
+    from tuner.request import parse_request
+
+    request = parse_request(**options)
+
+    from tuner.cli.results import print_run, progress_display
+    from tuner.tune import tune
+
+    with progress_display() as progress:
+        run = tune(request, progress)
+    print_run(run, as_json)

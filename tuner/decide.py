@@ -1,0 +1,208 @@
+"""One collective, from its candidates to a confirmed plan."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from algorithms.candidate import Candidate
+from algorithms.catalog import HANDS_OVER_TO, algorithm_of, needs_coordinates
+from algorithms.layers import layer_params
+from algorithms.schedules import TreeBuilder
+from algorithms.space import Space
+from benchmarks.evaluator import Point
+from benchmarks.selector import required_cvars
+from topology.placement import Shape
+from tuner.bench import Bench
+from tuner.confirm import LEAST_GAIN, confirm, finalists, is_gain, winners
+from tuner.plan import Pin, Plan
+from tuner.rules import rules_from
+from tuner.run import Attempt, Decision, Setup
+from tuner.schedule import Schedule
+from tuner.search.explore import explore
+from tuner.search.problem import Cell, Problem, Ranking
+from tuner.stats import Speedup, geometric_mean, is_slower
+from tuner.tree_options import PINNABLE, Option, TreeOptions
+from tuner.weights import weigher
+
+Confirmed = Mapping[Point, Speedup]
+_FILE_LEADERS = 2  # of each cell join the topology trees' race
+_NOTEWORTHY_GAIN = 1.02
+
+
+@dataclass(frozen=True)
+class Decider:
+    setup: Setup
+    attempt: Attempt
+    collective: str
+    bench: Bench
+    schedule: Schedule
+    predict_us: Callable[[Point], float]
+    trees: TreeBuilder
+    others: Mapping[str, Plan]  # by collective; they share the files and the environment
+
+    @property
+    def _default(self) -> Candidate:
+        return Candidate(self.collective)
+
+    def decide(self) -> Decision:
+        policy = self.attempt.goal.policy
+        weigh = weigher(self.attempt.goal.weights, self.collective, self.setup.sizes)
+        may_pin = policy.pin and not policy.selector and self.collective in PINNABLE
+        in_files, with_trees = self._explore(weigh, measure_trees=may_pin or policy.selector)
+        options = TreeOptions(with_trees, weigh, self.predict_us)
+        pin = options.pin() if may_pin else None
+        selection = options.selection(
+            required_cvars(sum(self.others.values(), Plan()).selector_rules)
+        )
+
+        contenders = {
+            cell: list(dict.fromkeys(self._as_it_will_run(cell, c) for c in candidates))
+            for cell, candidates in finalists(in_files).items()
+        }
+        points = [cell.point(c) for cell, candidates in contenders.items() for c in candidates]
+        if contender := selection if policy.selector else pin:
+            points += [cell.point(candidate) for cell, candidate in contender.choices.items()]
+        points += self._other_roots(pin) if pin else []
+        with self.schedule.phase(self.collective, "confirm") as until_s:
+            stage = f"confirm {self.attempt.number} {self.collective}"
+            confirmed = confirm(self.bench, points, stage, until_s)
+
+        best = winners(contenders, confirmed, self._default)
+        plan, notes = Plan(rules_from({cell: self._as_written(c) for cell, c in best.items()})), []
+        if selection and policy.selector:
+            selected = {c: self._selected(c, selection, best, confirmed) for c in with_trees}
+            plan = replace(plan, selector_rules=rules_from(selected))
+        elif selection and selection.gain >= _NOTEWORTHY_GAIN:
+            notes.append(
+                f"--selector would add {selection.gain:.2f}x to the tuning files' gain "
+                "(predicted), by choosing topology trees per size."
+            )
+        if pin and (gain := self._pin_gain(pin, best, confirmed, weigh)) >= LEAST_GAIN:
+            if self.collective == "allreduce" and not policy.assume_commutative:
+                notes.append(
+                    f"--assume-commutative would add {gain:.2f}x ({self.setup.source}), "
+                    "by pinning a topology tree."
+                )
+            else:
+                plan = replace(plan, pins=(_as_pin(pin, self._default),))
+        return Decision(self.attempt.number, self.collective, plan, tuple(notes))
+
+    def _explore(
+        self, weigh: Callable[[Cell], float], measure_trees: bool
+    ) -> tuple[Ranking, Ranking]:
+        """The ranking of what files can choose, and that of its leaders and the topology trees."""
+        everything = self._candidates()
+        cells = tuple(Cell(s, size) for s in self.setup.shapes for size in self.setup.sizes)
+        seed = self.attempt.goal.seed
+        for_files = Problem(
+            baseline=self._default,
+            cells=cells,
+            candidates=lambda cell: [c for c in everything(cell) if not needs_coordinates(c)],
+            predict_us=self.predict_us,
+            weights={cell: weigh(cell) for cell in cells},
+        )
+        has_trees = any(needs_coordinates(c) for cell in cells for c in everything(cell))
+        if not (measure_trees and has_trees):
+            self.schedule.skip(self.collective, "topology trees")
+        with self.schedule.phase(self.collective, "explore") as until_s:
+            in_files = explore(for_files, self.bench, until_s, seed)
+
+        def with_trees(cell: Cell) -> list[Candidate]:
+            leaders = [self._default, *(e.candidate for e in in_files[cell][:_FILE_LEADERS])]
+            return [*dict.fromkeys(leaders), *filter(needs_coordinates, everything(cell))]
+
+        problem = replace(
+            for_files,
+            cells=tuple(sorted(in_files)),
+            candidates=with_trees,
+            weights={cell: weigh(cell) for cell in in_files},
+            bisect=False,
+        )
+        with self.schedule.phase(self.collective, "topology trees") as until_s:
+            return in_files, explore(problem, self.bench, until_s, seed)
+
+    def _candidates(self) -> Callable[[Cell], Sequence[Candidate]]:
+        mpich = self.setup.mpich
+        assert mpich
+
+        @cache
+        def space(shape: Shape) -> Space:
+            return Space(
+                self.collective,
+                mpich.library.version,
+                self.setup.placement(shape),
+                mpich.fitted_network,
+                trees=self.trees,
+                multi_threaded=mpich.machine.thread_level == "multiple",
+                offers=mpich.library.offers,
+            )
+
+        return cache(lambda cell: space(cell.shape).candidates(cell.size_bytes))
+
+    def _delegate_plan(self, candidate: Candidate) -> Plan | None:
+        """The plan of the tuned collective that this candidate hands over to, if there is one."""
+        algorithm = algorithm_of(candidate)
+        return self.others.get(algorithm.collective) if algorithm else None
+
+    def _as_it_will_run(self, cell: Cell, candidate: Candidate) -> Candidate:
+        """A call that is handed over to a tuned collective follows that one's rules."""
+        if not (plan := self._delegate_plan(candidate)):
+            return candidate
+        delegate = HANDS_OVER_TO[self.collective]
+        _, choice = Plan(plan.rules).choice(delegate, cell.shape, cell.size_bytes)
+        written = self._as_written(candidate)
+        if choice.is_default:
+            return written
+        return replace(written, algorithm=choice.algorithm).with_params(**dict(choice.params))
+
+    def _as_written(self, candidate: Candidate) -> Candidate:
+        if not self._delegate_plan(candidate):
+            return candidate
+        return Candidate.of(self.collective, "nb", **layer_params(candidate))
+
+    def _other_roots(self, pin: Option) -> list[Point]:
+        """Each root has a tree of its own, tried at the smallest, a middle and the largest size."""
+        if self.collective == "allreduce":
+            return []
+        sizes = self.setup.sizes
+        return [
+            Point(shape, pin.choices[Cell(shape, size_bytes)], size_bytes, root)
+            for shape in self.setup.shapes
+            for root in sorted({shape.ranks // 2, shape.ranks - 1})
+            for size_bytes in sorted({sizes[0], sizes[len(sizes) // 2], sizes[-1]})
+        ]
+
+    def _pin_gain(
+        self,
+        pin: Option,
+        best: Mapping[Cell, Candidate],
+        confirmed: Confirmed,
+        weigh: Callable[[Cell], float],
+    ) -> float:
+        """Over the files alone; nothing if it fails or is slower than the default anywhere."""
+        points = [cell.point(candidate) for cell, candidate in pin.choices.items()]
+        for point in points + self._other_roots(pin):
+            if point not in confirmed or is_slower(confirmed[point]):
+                return 0.0
+        gains = (_ratio(c, pin.choices, confirmed) / _ratio(c, best, confirmed) for c in best)
+        return geometric_mean(gains, map(weigh, best))
+
+    def _selected(
+        self, cell: Cell, selection: Option, best: Mapping[Cell, Candidate], confirmed: Confirmed
+    ) -> Candidate:
+        tree = selection.choices.get(cell, self._default)
+        speedup = confirmed.get(cell.point(tree), Speedup(0, 0, math.inf))
+        is_better = is_gain(speedup) and speedup.ratio > _ratio(cell, best, confirmed)
+        return tree if is_better else self._default
+
+
+def _ratio(cell: Cell, choices: Mapping[Cell, Candidate], confirmed: Confirmed) -> float:
+    return 1.0 if choices[cell].is_default else confirmed[cell.point(choices[cell])].ratio
+
+
+def _as_pin(option: Option, default: Candidate) -> Pin:
+    [(usual, _)] = Counter(option.choices.values()).most_common(1)
+    unusual = {cell: default if c == usual else c for cell, c in option.choices.items()}
+    return Pin(usual, rules_from(unusual))

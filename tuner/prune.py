@@ -1,0 +1,116 @@
+"""Taking out of a plan whatever its verification did not bear out."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluator import Point
+from topology.errors import TunerError
+from topology.units import format_size
+from tuner.plan import Plan, Route
+from tuner.rules import outside
+from tuner.run import Row
+from tuner.stats import geometric_mean, is_slower, speedups
+from tuner.verify import Trial
+from tuning_json.table import Rule
+
+Note = tuple[str, str]  # collective, text
+_CONFIDENCE = 0.9  # one-sided 95%, and each rule has passed a confirmation already
+
+
+def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
+    notes: list[Note] = []
+    for failure in trial.failures:
+        collective = failure.point.candidate.collective
+        plan = _without_top_layer(plan, collective)
+        notes.append((collective, f"Dropped rules that gave a {failure.kind}: {failure.reason}"))
+    failed = {collective for collective, _ in notes}
+    rows = [row for row in trial.rows if row.collective not in failed]
+
+    def rows_of(route: Route, covers: Callable[[Row], bool]) -> list[Row]:
+        return [row for row in rows if row.route == route and covers(row)]
+
+    def cover(rule: Rule) -> Callable[[Row], bool]:
+        return lambda row: rule.covers(row.collective, row.shape, row.size_bytes)
+
+    def kept(rules: Sequence[Rule], route: Route) -> tuple[Rule, ...]:
+        groups = {rule: rows_of(route, cover(rule)) for rule in rules}
+        parts = []
+        for rule, is_shown in zip(
+            groups, _gain_is_shown(trial, list(groups.values())), strict=True
+        ):
+            left, reason = _trimmed(rule, groups[rule]) if is_shown else ([], "showed no gain")
+            if left != [rule]:
+                span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
+                verb = "Narrowed" if left else "Dropped"
+                notes.append((rule.collective, f"{verb} the rule for {span}: it {reason}."))
+            parts += left
+        return tuple(parts)
+
+    pins = []
+    for pin in plan.pins:
+        collective = pin.candidate.collective
+        pinned = [row for row in rows if row.route == "pin" and row.collective == collective]
+        if any(is_slower(row.speedup) for row in pinned) or not _gain_is_shown(trial, [pinned])[0]:
+            notes.append((collective, "Dropped the pinned tree: it was not faster at every size."))
+        else:
+            pins.append(pin)
+    return Plan(kept(plan.rules, "file"), tuple(pins), kept(plan.selector_rules, "selector")), notes
+
+
+def _gain_is_shown(trial: Trial, groups: Sequence[Sequence[Row]]) -> list[bool]:
+    """Over each group's sizes, the clearly slower aside. A group with no rows was not on trial."""
+    ratios = {}
+    for index, rows in enumerate(groups):
+        by_size = [trial.rows[row] for row in rows if row.speedup.high >= 1]
+        ratios[index] = [geometric_mean(launch) for launch in zip(*by_size, strict=True)]
+    # Single sizes take part to lend their noise, where there are few rules.
+    found = speedups({**trial.rows, **ratios}, _CONFIDENCE)
+    return [not rows or (i in found and found[i].low > 1) for i, rows in enumerate(groups)]
+
+
+def _trimmed(rule: Rule, rows: Sequence[Row]) -> tuple[list[Rule], str]:
+    """Around each size that was slower, everything goes up to the next sizes that were not."""
+    good = [row.size_bytes for row in rows if row.speedup.ratio >= 1]
+    slower = [row.size_bytes for row in rows if row.speedup.ratio < 1]
+    parts = [rule]
+    for size_bytes in slower:
+        first = max((size + 1 for size in good if size < size_bytes), default=0)
+        last = min((size - 1 for size in good if size > size_bytes), default=sys.maxsize)
+        parts = [piece for part in parts for piece in outside(part, first, last)]
+    return parts, f"was slower at {', '.join(map(format_size, slower))}"
+
+
+def _without_top_layer(plan: Plan, collective: str) -> Plan:
+    """The collective's topology trees if it has any, or else its rules."""
+    files_only = replace(plan.without(collective), rules=plan.rules)
+    return plan.without(collective) if files_only == plan else files_only
+
+
+def verify_and_prune(
+    plan: Plan, points: Sequence[Point], put_on_trial: Callable[[Plan, Sequence[Point]], Trial]
+) -> tuple[Plan, list[Row], list[Note]]:
+    """Until all that is left has been borne out. A second trial takes only what has changed."""
+    rows: dict[Point, Row] = {}
+    notes: list[Note] = []
+    pending = points
+    while pending:
+        trial = put_on_trial(plan, pending)
+        rows |= {row.point: row for row in trial.rows}
+        pruned, reasons = prune(plan, trial)
+        failed = {failure.point.candidate.collective for failure in trial.failures}
+        if failed and pruned == plan:
+            raise TunerError(f"MPICH fails even with no rule: {trial.failures[0].reason}")
+        pending = [
+            point
+            for point in points
+            if point.candidate.collective in failed
+            or _choice(pruned, point) != _choice(plan, point)
+        ]
+        plan, notes = pruned, notes + reasons
+    return plan, [rows[point] for point in points], notes
+
+
+def _choice(plan: Plan, point: Point) -> tuple[Route, Candidate]:
+    return plan.choice(point.candidate.collective, point.shape, point.size_bytes)

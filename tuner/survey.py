@@ -1,0 +1,151 @@
+"""Getting to know a site before a search, and holding a folder to one environment."""
+
+import hashlib
+import os
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from benchmarks.gpu_modes import read_gpu_modes
+from topology import hostlist
+from topology.errors import TunerError
+from topology.files import read_text
+from topology.infer import infer_topology
+from topology.model import Node
+from topology.placement import Shape
+from topology.units import format_size
+from tuner.health import warn_about_slow_nodes
+from tuner.messages import log
+from tuner.probe import fit_network
+from tuner.request import Request
+from tuner.run import SETUP, MpichSetup, Setup
+from tuner.site import Site
+from tuner.store import Store
+from tuning_json.builtin import Trees, read_builtin
+from tuning_json.lint import lint
+
+_TRANSPORT_VARIABLES = (
+    "MPIR_CVAR_CH4_NETMOD",
+    "MPIR_CVAR_NOLOCAL",
+    "FI_PROVIDER",
+    "FI_TCP_IFACE",
+    "UCX_TLS",
+    "UCX_NET_DEVICES",
+)
+_BUFFERS_PER_RANK = 6  # three of the worker's, and MPICH's temporary ones
+
+
+def survey(site: Site, request: Request, store: Store) -> tuple[Site, Setup]:
+    """Probes once; a resumed run keeps what it found then."""
+    stored = store.last(SETUP)
+    builtin = read_builtin(site.library.path)
+    base = _with_base(builtin, request.base, site) if request.base else builtin
+    if not site.nodes:
+        is_known = stored and tuple(node.name for node in stored.nodes) == site.hosts
+        site = replace(site, nodes=stored.nodes if stored and is_known else _inferred(site))
+    environment = _environment(site, "built-in" if base == builtin else _digest(base))
+    setup = Setup(site.source, environment, request.shapes, request.sizes, site.nodes)
+    if stored:
+        check_same(stored, setup, request.out)
+        return site, stored
+    if site.allocation and site.library.is_wheel:
+        log.warning(
+            "the library being tuned is MPICH's wheel; if your programs use the site's MPICH, "
+            "uninstall the wheel or set MPI4PY_LIBMPI"
+        )
+    fitted = site.network
+    if site.source != "predicted":
+        largest = max(request.shapes, key=lambda shape: shape.ranks)
+        with closing(site.evaluator(request.out)) as evaluator:
+            session = evaluator.traffic(largest)
+            if site.hosts:
+                warn_about_slow_nodes(session, site.placement(largest))
+            fitted = fit_network(session, site.placement(largest), quick=True)
+    machine = replace(request.machine, backend=None)
+    mpich = MpichSetup(site.library, builtin, base, machine, site.network, fitted)
+    store.add(SETUP, setup := replace(setup, mpich=mpich))
+    return site, setup
+
+
+def check_memory(site: Site, request: Request) -> None:
+    """Takes this machine's memory for the nodes'."""
+    if site.source == "predicted":
+        return
+    ranks = max(shape.ppn if site.hosts else shape.ranks for shape in request.shapes)
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    most_mib = memory_bytes // (_BUFFERS_PER_RANK * ranks) >> 20
+    if max(request.sizes) > most_mib << 20:
+        raise TunerError(
+            f"--sizes: {ranks} ranks on one machine have memory for messages of at most "
+            f"{format_size(most_mib << 20)}"
+        )
+
+
+def check_same(stored: Setup, wanted: Setup, folder: Path) -> None:
+    before, now = _facts(stored), _facts(wanted)
+    differences = [
+        f"{label} was {before.get(label, 'not set')}, now {now.get(label, 'not set')}"
+        for label in before | now
+        if before.get(label) != now.get(label)
+    ]
+    if not differences and _pattern(stored.nodes) != _pattern(wanted.nodes):
+        hosts = hostlist.compress(node.name for node in stored.nodes)
+        differences = [f"the placement on switches was that of {hosts}"]
+    if differences:
+        raise TunerError(
+            f"{folder} holds a different run ({'; '.join(differences)}); choose another --out"
+        )
+
+
+def _facts(setup: Setup) -> dict[str, str]:
+    return setup.environment | {
+        "source": setup.source,
+        "nodes x ppn": ", ".join(map(str, setup.shapes)),
+        "sizes": ", ".join(map(format_size, setup.sizes)),
+    }
+
+
+def _pattern(nodes: tuple[Node, ...]) -> list[tuple[int, int]]:
+    """Other hosts that are spread over switches and groups in the same way count as the same."""
+    groups = {group: i for i, group in enumerate(sorted({node.group for node in nodes}))}
+    switches = {switch: i for i, switch in enumerate(sorted({node.switch for node in nodes}))}
+    return [(groups[node.group], switches[node.switch]) for node in nodes]
+
+
+def _environment(site: Site, baseline: str) -> dict[str, str]:
+    facts = {
+        "library": f"MPICH {site.library.release}, build {site.library.build}",
+        "baseline": baseline,
+        "thread level": site.thread_level,
+    }
+    if site.source != "measured":
+        return facts | {"network": _digest(site.network)}
+    settings = [f"{n}={site.environment[n]}" for n in _TRANSPORT_VARIABLES if n in site.environment]
+    facts["transport"] = " ".join(settings) or "the library's own choice"
+    facts["binding"] = site.launcher.binding
+    if modes := read_gpu_modes(site.launcher, site.hosts, site.profile, site.environment):
+        facts["GPU mode"] = modes
+    return facts
+
+
+def _digest(value: object) -> str:
+    return f"digest {hashlib.sha256(repr(value).encode()).hexdigest()[:12]}"
+
+
+def _with_base(builtin: Trees, path: Path, site: Site) -> Trees:
+    text = read_text(path)
+    if errors := [finding for finding in lint(text, site.library.version) if finding.is_error]:
+        raise TunerError(f"--base: {path}: {errors[0].problem}; see tuner check {path}")
+    return builtin.with_file(text)
+
+
+def _inferred(site: Site) -> tuple[Node, ...]:
+    with closing(site.evaluator()) as evaluator:
+        session = evaluator.traffic(Shape(len(site.hosts)))
+        topology = infer_topology(site.hosts, partial(session.ping_us, size_bytes=8))
+    log.info(
+        f"No --topology: latencies show {topology.switch_count} switches "
+        f"in {topology.group_count} groups."
+    )
+    return topology.nodes

@@ -1,0 +1,77 @@
+"""Putting MPICH's exported files on trial."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.evaluator import Evaluator, Point
+from topology.units import format_size
+from tuner.bench import Bench
+from tuner.export import export, trees_of
+from tuner.plan import Plan
+from tuner.prune import Note
+from tuner.run import Setup
+from tuner.script import ENV_SCRIPT
+from tuner.site import Site, scratch_folder
+from tuner.verify import Trial, compare
+from tuning_json.builtin import Trees
+from tuning_json.resolve import takes_effect
+from tuning_json.table import Rule
+
+
+def without_idle_rules(setup: Setup, plan: Plan) -> tuple[Plan, list[Note]]:
+    """Rules can hide each other where MPICH cannot tell their communicators apart."""
+    trees = trees_of(setup, Plan(plan.rules))
+    idle = [rule for rule in plan.rules if not rule_takes_effect(setup, trees, rule)]
+    notes = [
+        (
+            rule.collective,
+            f"Dropped the rule for {format_size(rule.min_bytes)} to {format_size(rule.max_bytes)} "
+            f"on {rule.min_nodes}x{rule.ppn}: MPICH would not follow it.",
+        )
+        for rule in idle
+    ]
+    return replace(plan, rules=tuple(rule for rule in plan.rules if rule not in idle)), notes
+
+
+def rule_takes_effect(setup: Setup, trees: Trees, rule: Rule) -> bool:
+    mpich = setup.mpich
+    assert mpich
+    shape = next(filter(rule.covers_shape, setup.shapes))
+    is_threaded = mpich.machine.thread_level == "multiple"
+    return any(
+        takes_effect(trees, mpich.library.version, rule.candidate, shape, size_bytes, is_threaded)
+        for size_bytes in (rule.max_bytes, rule.min_bytes)
+    )
+
+
+def put_on_trial(
+    site: Site,
+    setup: Setup,
+    folder: Path,
+    bench: Bench,
+    plan: Plan,
+    points: Sequence[Point],
+    stage: str,
+    until_s: float,
+) -> Trial:
+    """Launches the very files that an export of this plan consists of."""
+    with scratch_folder(folder) as scratch:
+        export(setup, plan, scratch)
+        tuned = site.evaluator(folder, scratch / ENV_SCRIPT)
+        return compare(bench, tuned, plan, points, stage, until_s)
+
+
+@contextmanager
+def baseline_evaluator(site: Site, setup: Setup, folder: Path) -> Iterator[Evaluator]:
+    """Under the user's --base if there is one, and otherwise with nothing set."""
+    assert setup.mpich
+    with scratch_folder(folder) as scratch:
+        has_base = setup.mpich.base != setup.mpich.builtin
+        if has_base:
+            export(setup, Plan(), scratch)
+        with closing(
+            site.evaluator(folder, scratch / ENV_SCRIPT if has_base else None)
+        ) as baseline:
+            yield baseline

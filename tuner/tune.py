@@ -1,0 +1,165 @@
+"""A whole search: survey, decide, verify, export."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from itertools import count
+from pathlib import Path
+
+from algorithms.catalog import HANDS_OVER_TO
+from benchmarks.evaluator import Point, Sample
+from benchmarks.model import ModelEvaluator
+from benchmarks.selector import build_selector
+from tuner.attempt import Progress, begin, is_finished
+from tuner.bench import Bench
+from tuner.calls import read_calls
+from tuner.decide import Decider
+from tuner.deliver import deliver, keep_earlier_export
+from tuner.messages import log
+from tuner.plan import Plan
+from tuner.prediction import predictor
+from tuner.prune import Note, verify_and_prune
+from tuner.request import Request
+from tuner.run import DECISION, PREDICTION, RESULT, Goal, Result, Row, Run, Setup
+from tuner.site import Site, open_site
+from tuner.store import Store
+from tuner.survey import check_memory, survey
+from tuner.tree_cache import TreeCache
+from tuner.trial import baseline_evaluator, put_on_trial, without_idle_rules
+from tuner.verify import Trial, points_to_verify, predicted_rows
+
+_SHARES = {"explore": 0.36, "topology trees": 0.12, "confirm": 0.2}  # of a collective's budget
+_VERIFY = ("export", "verify")
+_VERIFY_SHARE = 1 - sum(_SHARES.values())
+_FIRST_TRIAL_SHARE = 0.7  # the rest is for trying again what pruning changes
+
+
+def tune(request: Request, progress: Progress | None = None) -> Run:
+    began = time.monotonic()
+    calls = read_calls(request.calls, log.info) if request.calls else []
+    weights = tuple((call.collective, call.size_bytes, float(call.count)) for call in calls)
+    goal = Goal(request.collectives, request.policy, request.budget_s, request.seed, weights)
+    site = open_site(request.machine, request.shapes)
+    check_memory(site, request)
+    if request.policy.selector:
+        build_selector(site.library)  # so that a missing compiler shows before any measuring
+    with Store.write(request.out) as store:
+        site, setup = survey(site, request, store)
+        if is_finished(store, goal):
+            log.info(f"{request.out} holds this search, finished; nothing is measured again.")
+        else:
+            search = _Search(site, setup, goal, request.out, store)
+            result = search.run(progress or Progress(), used_s=time.monotonic() - began)
+            keep_earlier_export(request.out, store)
+            store.add(RESULT, result)
+        run = Run.open(request.out, store)
+        deliver(run)
+    return run
+
+
+class _Search:
+    def __init__(self, site: Site, setup: Setup, goal: Goal, folder: Path, store: Store) -> None:
+        self._site, self._setup, self._goal = site, setup, goal
+        self._folder, self._store = folder, store
+        self._trees = TreeCache(folder)
+        self._predict_us = predictor(setup, self._trees.get)
+        self._earlier = store.last(RESULT)
+
+    def run(self, progress: Progress, used_s: float) -> Result:
+        collectives = self._collectives_to_decide()
+        shares = {(c, step): share for c in collectives for step, share in _SHARES.items()}
+        shares[_VERIFY] = _VERIFY_SHARE * len(collectives)
+        is_model = self._setup.source == "predicted"
+        with (
+            nullcontext(ModelEvaluator(self._predict_us))
+            if is_model
+            else baseline_evaluator(self._site, self._setup, self._folder)
+        ) as evaluator:
+            bench = Bench(evaluator, self._store, on_progress=progress.on_time)
+            attempt, schedule, cut_short = begin(
+                bench, self._goal, shares, used_s, self._site.allocation, progress
+            )
+            plans, rows, notes = self._kept(collectives)
+            decided = {
+                d.collective: d for d in self._store.all(DECISION) if d.attempt == attempt.number
+            }
+            for collective in collectives:
+                if decision := decided.get(collective):
+                    for step in _SHARES:
+                        schedule.skip(collective, step)
+                else:
+                    decision = Decider(
+                        self._setup,
+                        attempt,
+                        collective,
+                        bench,
+                        schedule,
+                        self._predict_us,
+                        self._trees.get,
+                        plans,
+                    ).decide()
+                    self._store.add(DECISION, decision)
+                plans[collective] = decision.plan
+                notes += [(collective, note) for note in decision.notes]
+            plan, idle_notes = without_idle_rules(self._setup, sum(plans.values(), Plan()))
+            points = points_to_verify(self._setup, plan, collectives)
+            if is_model:
+                new_rows, pruning_notes = (
+                    predicted_rows(plan, points, self._predict_us),
+                    list[Note](),
+                )
+            else:
+                with schedule.phase(*_VERIFY) as until_s:
+                    trials = self._trials(bench, f"verify {attempt.number}", until_s)
+                    plan, new_rows, pruning_notes = verify_and_prune(plan, points, trials)
+                self._store_predictions(bench)
+        notes += idle_notes + pruning_notes
+        spent_s = bench.spent_s - attempt.began_s
+        return Result(
+            attempt, plan, (*rows, *new_rows), tuple(notes), not is_model, spent_s, cut_short
+        )
+
+    def _collectives_to_decide(self) -> list[str]:
+        """This command's, and those of earlier ones that it affects; delegates come first."""
+        wanted = list(self._goal.collectives)
+        if earlier := self._earlier:
+            # With ranks sharing nodes, the collectives share the within-node rules.
+            affects_all = earlier.attempt.goal.policy != self._goal.policy or any(
+                shape.ppn > 1 for shape in self._setup.shapes
+            )
+            wanted += [
+                row.collective
+                for row in earlier.rows
+                if affects_all
+                or HANDS_OVER_TO.get(row.collective) in self._goal.collectives
+                or row.collective in map(HANDS_OVER_TO.get, self._goal.collectives)
+            ]
+        return sorted(dict.fromkeys(wanted), key=lambda collective: collective in HANDS_OVER_TO)
+
+    def _kept(self, redone: Sequence[str]) -> tuple[dict[str, Plan], list[Row], list[Note]]:
+        """What earlier commands settled for other collectives."""
+        if not (earlier := self._earlier):
+            return {}, [], []
+        rows = [row for row in earlier.rows if row.collective not in redone]
+        plans = {row.collective: earlier.plan.only(row.collective) for row in rows}
+        return plans, rows, [note for note in earlier.notes if note[0] in plans]
+
+    def _trials(
+        self, bench: Bench, stage: str, until_s: float
+    ) -> Callable[[Plan, Sequence[Point]], Trial]:
+        numbers = count(1)
+
+        def trial(plan: Plan, points: Sequence[Point]) -> Trial:
+            end_s = bench.spent_s + _FIRST_TRIAL_SHARE * (until_s - bench.spent_s)
+            name = f"{stage}.{next(numbers)}"
+            return put_on_trial(
+                self._site, self._setup, self._folder, bench, plan, points, name, end_s
+            )
+
+        return trial
+
+    def _store_predictions(self, bench: Bench) -> None:
+        known = {sample.point for sample in self._store.all(PREDICTION)}
+        for point in bench.samples():
+            if point not in known:
+                self._store.add(PREDICTION, Sample(point, self._predict_us(point), "model"))

@@ -1,0 +1,77 @@
+"""Exported files against the untouched default, in fresh launches that take turns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluator import Evaluator, Failure, Point
+from tuner.bench import Bench
+from tuner.plan import Plan
+from tuner.request import whole_elements
+from tuner.rules import between
+from tuner.run import Row, Setup
+from tuner.stats import Speedup, geometric_mean, median_us, speedups
+
+
+@dataclass(frozen=True)
+class Trial:
+    rows: Mapping[Row, Sequence[float]]  # with the ratio that each pair of launches gave
+    failures: Sequence[Failure]  # under the files
+
+
+def points_to_verify(setup: Setup, plan: Plan, collectives: Iterable[str]) -> list[Point]:
+    """The searched sizes, one between each two, and one inside any rule that these miss."""
+    grid = {*setup.sizes, *(whole_elements(between(*pair)) for pair in pairwise(setup.sizes))}
+    points = []
+    for collective in collectives:
+        for shape in setup.shapes:
+            sizes = set(grid)
+            for rule in (*plan.rules, *plan.selector_rules):
+                applies = rule.collective == collective and rule.covers_shape(shape)
+                if applies and not any(rule.min_bytes <= s <= rule.max_bytes for s in sizes):
+                    sizes.add(whole_elements(between(rule.min_bytes, rule.max_bytes)))
+            points += [Point(shape, Candidate(collective), size) for size in sorted(sizes)]
+    return points
+
+
+def compare(
+    bench: Bench, tuned: Evaluator, plan: Plan, points: Sequence[Point], stage: str, until_s: float
+) -> Trial:
+    """`tuned` launches under the plan's files, and the bench's own evaluator without them."""
+    # A name of its own keeps a failure under the files from counting as the default's.
+    twins = {p: replace(p, candidate=p.candidate.with_params(export=stage)) for p in points}
+    arms = [(bench.evaluator, points), (tuned, list(twins.values()))]
+    default_us, tuned_us, ratios = (defaultdict[Point, list[float]](list) for _ in range(3))
+    for name, repeats in bench.rounds(stage, until_s):
+        for evaluator, arm in arms:
+            bench.measure_fresh(evaluator, dict.fromkeys(arm, repeats), name)
+        arms.reverse()  # so that a drifting machine favours neither
+        samples = bench.samples(name)
+        for point in (point for point in points if twins[point] in samples):
+            default_us[point].append(median_us(samples[point]))
+            tuned_us[point].append(median_us(samples[twins[point]]))
+            ratios[point].append(default_us[point][-1] / tuned_us[point][-1])
+    rows = {}
+    for point, speedup in speedups(ratios).items():
+        times_us = geometric_mean(default_us[point]), geometric_mean(tuned_us[point])
+        rows[_row(plan, point, *times_us, speedup)] = ratios[point]
+    failures = dict.fromkeys(bench.failures.get((p.shape, p.candidate)) for p in twins.values())
+    return Trial(rows, [failure for failure in failures if failure])
+
+
+def predicted_rows(
+    plan: Plan, points: Sequence[Point], predict_us: Callable[[Point], float]
+) -> list[Row]:
+    rows = []
+    for point in points:
+        _, choice = plan.choice(point.candidate.collective, point.shape, point.size_bytes)
+        default_us, tuned_us = predict_us(point), predict_us(replace(point, candidate=choice))
+        rows.append(_row(plan, point, default_us, tuned_us, Speedup(*[default_us / tuned_us] * 3)))
+    return rows
+
+
+def _row(plan: Plan, point: Point, default_us: float, tuned_us: float, speedup: Speedup) -> Row:
+    call = (point.candidate.collective, point.shape, point.size_bytes)
+    return Row(*call, *plan.choice(*call), default_us, tuned_us, speedup)
