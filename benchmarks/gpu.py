@@ -1,10 +1,12 @@
-"""What follows from the partition modes of an AMD GPU."""
+"""How many GPUs a node has: by an AMD GPU's partition modes, or in Slurm's words."""
 
+import re
 from dataclasses import dataclass
 
 from topology.errors import TunerError, suggest
 
 MEMORY_MODES = ("NPS1", "NPS2", "NPS4")
+_GPUS = re.compile(r"(?:gres[:/])?gpu(?::([^:]+?))??(?::(\d{1,9}))?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,16 @@ class GpuPartition:
         modes = _MODELS[self.model].compute_modes
         pairs = (f"{name}/{memory}" for name in modes for memory in modes[name].memory_modes)
         return f"the valid pairs are {', '.join(pairs)}"
+
+
+def gpus_in(gres: str) -> dict[str, int]:
+    """GPUs by type, from a request or an offer such as `gpu:mi300x:8(S:0-1),nic:4`."""
+    gpus: dict[str, int] = {}
+    for item in re.sub(r"\([^()]*\)", "", gres).split(","):
+        if match := _GPUS.fullmatch(item):
+            kind = match[1] or ""
+            gpus[kind] = gpus.get(kind, 0) + int(match[2] or 1)
+    return gpus
 
 
 def _nearest(word: str, *valid: str) -> str:

@@ -22,13 +22,15 @@ from pydantic import (
     model_validator,
 )
 
-from benchmarks.gpu import GpuPartition
+from benchmarks.gpu import GpuPartition, gpus_in
 from topology.errors import TunerError, suggest
 from topology.files import read_text
+from topology.hostlist import expand
 
 VERSION = 1
 MAX_PROFILE_BYTES = 1 << 20
 _SOURCE_TIMEOUT_S = 120
+_LONG_DOTTED_KEY = re.compile(r"^(?:[^.=#\n]*+\.){100}", re.MULTILINE)  # quadratic in tomllib
 _SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,7})(?::(\d{1,7}))?(?::(\d{1,7}))?", re.ASCII)
 
 
@@ -74,6 +76,14 @@ def _variable_name(name: str) -> str:
     if not (name.isascii() and name.isidentifier()):
         raise ValueError("is not a name for an environment variable")
     return name
+
+
+def _host_lists(lists: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        expand(",".join(lists))
+    except TunerError as error:
+        raise ValueError(f"is refused: {error}") from error
+    return lists
 
 
 def _listed(value: object) -> object:
@@ -127,7 +137,7 @@ class Slurm(_Table):
     account: Line | None = None
     qos: Line | None = None
     time: Annotated[Line, AfterValidator(_time)] | None = None
-    exclude: Lines = ()
+    exclude: Annotated[Lines, AfterValidator(_host_lists)] = ()
     constraint: Line | None = None
     reservation: Line | None = None
     gres: Line | None = None
@@ -137,6 +147,12 @@ class Slurm(_Table):
     cpu_bind: Line = "cores"
     mpi: Lower | None = None
     shared_folder: bool = True
+
+    @property
+    def gpus(self) -> dict[str, int]:
+        """The GPUs asked for on each node, by type."""
+        per_node = (f"gpu:{item}" for item in (self.gpus_per_node or "").split(",") if item)
+        return gpus_in(self.gres or "") | gpus_in(",".join(per_node))
 
 
 class Container(_Table):
@@ -216,10 +232,13 @@ class Profile(_Table):
 
 def load_profile(path: Path) -> Profile:
     text = read_text(path, MAX_PROFILE_BYTES)
+    too_deep = TunerError(f"{path} is nested too deeply to be a profile")
+    if _LONG_DOTTED_KEY.search(text):
+        raise too_deep
     try:
         table = tomllib.loads(text)
     except RecursionError as error:
-        raise TunerError(f"{path} is nested too deeply to be a profile") from error
+        raise too_deep from error
     except ValueError as error:
         raise TunerError(
             f'{path} is not TOML: {error}; write lines like partition = "compute" under [slurm]'
@@ -265,8 +284,10 @@ def _line_of(keys: list[str], text: str) -> int:
 
 
 def default_ppn(profile: Profile) -> int:
-    """One rank for each logical GPU of the profile's GPU model, or else one for the node."""
-    return profile.gpu.partition.gpus_per_node if profile.gpu else 1
+    """One rank for each logical GPU, or each GPU asked of Slurm, or else one for the node."""
+    if profile.gpu:
+        return profile.gpu.partition.gpus_per_node
+    return sum(profile.slurm.gpus.values()) or 1
 
 
 def profile_environment(profile: Profile, inherited: Mapping[str, str]) -> dict[str, str]:

@@ -128,8 +128,7 @@ def _check_nodes(job: BatchJob, owner: str, nodes: list[site.NodeOffer]) -> None
     require(nodes, " that are not excluded", "lower --nodes, or shorten slurm.exclude")
     nodes = [node for node in nodes if node.cpus >= shape.ppn]
     require(nodes, f" with {shape.ppn} CPUs", "lower --ppn")
-    per_node = (f"gpu:{item}" for item in (slurm.gpus_per_node or "").split(",") if item)
-    for kind, count in site.gpus_in(",".join([slurm.gres or "", *per_node])).items():
+    for kind, count in slurm.gpus.items():
         offers = sorted({_gres(*offer) for node in nodes for offer in node.gpus.items()})
         nodes = require(
             [node for node in nodes if node.gpu_count(kind) >= count],

@@ -6,10 +6,9 @@ import re
 from dataclasses import dataclass
 
 from benchmarks.commands import run_command
+from benchmarks.gpu import gpus_in
 from benchmarks.profile import parse_slurm_time_s
 from topology.errors import TunerError
-
-_GPUS = re.compile(r"(?:gres[:/])?gpu(?::([^:]+?))??(?::(\d{1,9}))?", re.ASCII)
 
 
 class SlurmUnreachable(TunerError):
@@ -90,16 +89,6 @@ def nodes_of(partition: Partition) -> list[NodeOffer]:
     words = ("--noheader", "--Node", f"--partition={partition.name}", "--format=%N|%c|%G")
     rows = (line.split("|") for line in _ask("sinfo", *words))
     return [NodeOffer(name, int(cpus.rstrip("+")), gpus_in(gres)) for name, cpus, gres in rows]
-
-
-def gpus_in(gres: str) -> dict[str, int]:
-    """GPUs by type, from a request or an offer such as `gpu:mi300x:8(S:0-1),nic:4`."""
-    gpus: dict[str, int] = {}
-    for item in re.sub(r"\([^()]*\)", "", gres).split(","):
-        if match := _GPUS.fullmatch(item):
-            kind = match[1] or ""
-            gpus[kind] = gpus.get(kind, 0) + int(match[2] or 1)
-    return gpus
 
 
 def _accounting(*words: str) -> list[list[str]]:

@@ -1,0 +1,20 @@
+"""Runs inside an allocation: `PROFILE NODES PPN HOST_INDEXES COMMAND...` becomes that launch."""
+
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.library import load_library
+from benchmarks.profile import load_profile, profile_environment
+from benchmarks.slurm.allocation import current_allocation
+from benchmarks.slurm.choose import choose_launcher
+from topology.placement import Shape
+
+path, nodes, ppn, indexes, *program = sys.argv[1:]
+profile = load_profile(Path(path))
+environment = profile_environment(profile, os.environ)
+allocation = current_allocation(environment)
+launcher = choose_launcher(load_library(environment), allocation, profile, environment)
+hosts = [allocation.hosts[int(index)] for index in indexes.split(",")]
+words = launcher.command(Shape(int(nodes), int(ppn)), hosts)
+os.execvpe(words[0], [*words, *program], environment)
