@@ -7,10 +7,10 @@ from itertools import count
 
 from algorithms.catalog import Version
 from topology.errors import TunerError
-from tuning_json.calls import ALL_COLLECTIVES, WITHOUT_INTER, Comm, Fact
+from tuning_json.calls import ALL_COLLECTIVES, NO_LIMIT, WITHOUT_INTER, Comm, Fact
 from tuning_json.conditions import Values
 from tuning_json.leaves import Leaf
-from tuning_json.regions import Region
+from tuning_json.regions import Region, fewest_ranks
 from tuning_json.selection_tree import Node, divide
 
 MAX_COMPARISONS = 200_000
@@ -37,7 +37,7 @@ def differences(before: Node, after: Node, version: Version) -> list[Difference]
         for one, other, region in _compare(before, after, calls, comparisons):
             regions[one, other].append(region)
         own = [
-            Difference(collective, region, *choices)
+            Difference(collective, _tightened(region), *choices)
             for choices, parts in regions.items()
             for region in _joined(parts)
         ]
@@ -99,6 +99,13 @@ def _joined(regions: list[Region]) -> list[Region]:
             ]
         if len(regions) == before:
             return regions
+
+
+def _tightened(region: Region) -> Region:
+    ranks = region.span(Fact.RANKS)
+    if ranks.stop == NO_LIMIT:
+        return region
+    return region.with_values(Fact.RANKS, range(fewest_ranks(region), ranks.stop)) or region
 
 
 def _united(parts: list[Values]) -> list[Values]:

@@ -1,6 +1,6 @@
 """A candidate as the leaves that stand in, at each layer, for the CVARs that force it."""
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Value
 from algorithms.catalog import ALGORITHMS, WAVE_DEFAULTS, Algorithm, algorithm_of
 from algorithms.layers import COMPOSITIONS, Composition, composition_of
 from tuning_json.builtin import Layer
@@ -13,7 +13,7 @@ ALGORITHM_NAMED = {algorithm.json_name: algorithm for algorithm in ALGORITHMS}
 COMPOSITION_NAMED = {composition.json_name: composition for composition in COMPOSITIONS}
 # MPICH loses the chunk size of ireduce's ring, which is its tree with one child to each rank.
 CHAIN_TREE = "MPIR_Ireduce_intra_tsp_tree"
-CHAIN_PARAMS = (("tree_type", "kary"), ("k", 1))
+CHAIN_PARAMS: dict[str, Value] = {"tree_type": "kary", "k": 1}
 
 
 def forced_leaves(candidate: Candidate) -> Forced:
@@ -37,7 +37,7 @@ def flat_composition(collective: str) -> Composition:
 
 def _algorithm_leaf(algorithm: Algorithm, candidate: Candidate) -> Leaf:
     if algorithm.json_name == IREDUCE_RING:
-        chain = candidate.with_params(**dict(CHAIN_PARAMS))
+        chain = candidate.with_params(**CHAIN_PARAMS)
         return _algorithm_leaf(ALGORITHM_NAMED[CHAIN_TREE], chain)
     given = dict(candidate.params)
     params = [(parameter.name, given[parameter.name]) for parameter in algorithm.parameters]

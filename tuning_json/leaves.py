@@ -8,7 +8,7 @@ from algorithms.candidate import Value
 from algorithms.catalog import ALGORITHMS, SUPPORTED_VERSIONS, WAVE_DEFAULTS, Needs, Version
 from algorithms.layers import COMPOSITIONS
 from tuning_json.builtin import Layer
-from tuning_json.calls import ALL_COLLECTIVES
+from tuning_json.calls import ALL_COLLECTIVES, Fact
 from tuning_json.conditions import condition
 from tuning_json.regions import Test
 
@@ -29,6 +29,9 @@ class Guard:
 
     def test(self, version: Version) -> Test:
         return condition(self.key, version), self.holds
+
+    def is_met(self, facts: dict[Fact, object], version: Version) -> bool:
+        return condition(self.key, version).holds(facts) == self.holds
 
 
 @dataclass(frozen=True)
@@ -154,11 +157,17 @@ _UNTUNED_COMPOSITIONS = {
     "alltoall": "alpha, beta",
     "barrier": "alpha +parent, beta",
     "scan": "alpha +consecutive, beta",
-} | dict.fromkeys(
-    "allgatherv alltoallv alltoallw exscan gather gatherv reduce_scatter reduce_scatter_block "
-    "scatter scatterv".split(),
-    "alpha",
-)
+    "allgatherv": "alpha",
+    "alltoallv": "alpha",
+    "alltoallw": "alpha",
+    "exscan": "alpha",
+    "gather": "alpha",
+    "gatherv": "alpha",
+    "reduce_scatter": "alpha",
+    "reduce_scatter_block": "alpha",
+    "scatter": "alpha",
+    "scatterv": "alpha",
+}
 IREDUCE_RING = "MPIR_Ireduce_intra_tsp_ring"
 
 

@@ -142,17 +142,24 @@ class _Walk:
             if failing and not _is_safe(kind, guard, failing):
                 place = "below" if holds else "in a catch-all after"
                 problem = f"{kind.name} needs {guard.needs}, but other calls reach it"
+                if guard == GUARDS[Needs.COUNT_AT_LEAST_POW2]:
+                    problem += f" from {_first_too_many_ranks(failing):,} ranks up"
                 consequence = "those calls return wrong results or abort"
                 yield error(path, problem, consequence, f"put it {place} '{guard.key}'")
 
 
 def _is_safe(kind: LeafKind, guard: Guard, failing: Region) -> bool:
     """Whether the tests of size on the way ensure what the guard would."""
-    sizes = failing.span(Fact.BYTES)
     if guard == GUARDS[Needs.COUNT_AT_LEAST_POW2]:
-        count = max(failing.span(Fact.COUNT)[0], -(-sizes[0] // _LARGEST_BUILT_IN_TYPE_BYTES))
-        return count >= 1 << failing.span(Fact.RANKS)[-1].bit_length() - 1
-    return (kind.name, guard) == _HARMLESS_WHEN_EMPTY and sizes[-1] == 0
+        return _first_too_many_ranks(failing) not in failing.span(Fact.RANKS)
+    return (kind.name, guard) == _HARMLESS_WHEN_EMPTY and failing.span(Fact.BYTES)[-1] == 0
+
+
+def _first_too_many_ranks(calls: Region) -> int:
+    """The fewest ranks whose power of two exceeds the smallest count among these calls."""
+    by_size = -(-calls.span(Fact.BYTES)[0] // _LARGEST_BUILT_IN_TYPE_BYTES)
+    count = max(calls.span(Fact.COUNT)[0], by_size)
+    return max(calls.span(Fact.RANKS)[0], 1 << count.bit_length())
 
 
 def _never_taken(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
@@ -160,6 +167,10 @@ def _never_taken(branch: Branch, region: Region, path: _Path) -> Iterator[Findin
     if branch.condition.fact is None:
         return  # a spare catch-all is good practice, and MPICH demands some
     if not region.where(branch.condition):
+        if branch.condition.key.endswith("=no") and branch.condition.fact is Fact.OPERATION:
+            problem = "the keys above leave no such operation"
+            yield warning(path, problem, "this branch is never taken", "remove it")
+            return
         problem = "this rule can never match, as the keys above it exclude it"
         yield error(path, problem, consequence, "move it up, or remove it")
         return

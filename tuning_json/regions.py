@@ -80,7 +80,8 @@ class Region:
         narrowed = {**self.values, fact: values}
         region = Region(self.version, narrowed)
         if fact in (Fact.COMM, Fact.RANKS, Fact.HALF_PPN):
-            narrowed[Fact.COMM] = frozenset(filter(region._can_be, _among(narrowed[Fact.COMM])))
+            comms = (comm for comm in _RANKS_OF if comm in narrowed[Fact.COMM])
+            narrowed[Fact.COMM] = frozenset(comm for comm in comms if region._can_be(comm))
         return region if narrowed[Fact.COMM] and region._is_consistent() else None
 
     def _can_be(self, comm: Comm) -> bool:
@@ -107,5 +108,7 @@ def possible_comms(ranks: range) -> list[Comm]:
     return [comm for comm, sizes in _RANKS_OF.items() if overlap(ranks, sizes)]
 
 
-def _among(comms: Values) -> list[Comm]:
-    return [comm for comm in _RANKS_OF if comm in comms]
+def fewest_ranks(region: Region) -> int:
+    comms = region.values[Fact.COMM]
+    least = min(sizes.start for comm, sizes in _RANKS_OF.items() if comm in comms)
+    return max(least, region.span(Fact.RANKS).start)

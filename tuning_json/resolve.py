@@ -77,9 +77,7 @@ class Selection:
             return Step(layer, call, path, leaf)
         forced = self.forced[layer, call.collective]
         guards = leaf_kinds(layer, self.version)[forced.name].guards if forced else ()
-        if all(
-            test.holds(facts) == holds for test, holds in (g.test(self.version) for g in guards)
-        ):
+        if all(guard.is_met(facts, self.version) for guard in guards):
             return Step(layer, call, path, forced and _with_latencies(forced, leaf), forced=True)
         if layer is Layer.MPIR:
             return Step(layer, call, path, leaf)
@@ -115,7 +113,7 @@ def resolve(
             f"on {shape}; run tuner explain on it"
         )
     given = dict(step.leaf.params)
-    is_ring = step.leaf.name == CHAIN_TREE and set(CHAIN_PARAMS) <= set(step.leaf.params)
+    is_ring = step.leaf.name == CHAIN_TREE and CHAIN_PARAMS.items() <= given.items()
     algorithm = ALGORITHM_NAMED[IREDUCE_RING if is_ring else step.leaf.name]
     params |= {p.name: given.get(p.name, p.values[0]) for p in algorithm.parameters}
     return Candidate.of(collective, algorithm.name, **params)

@@ -2,9 +2,14 @@
 
 from topology.units import format_size
 from tuning_json.calls import NO_LIMIT, SPLIT_BY_NODE, Comm, Fact, Operation
+from tuning_json.findings import shown
 from tuning_json.leaves import Leaf
 from tuning_json.regions import EVERY_VALUE, Region, possible_comms
 
+_COMM_GROUPS = {
+    SPLIT_BY_NODE: "several ranks per node",
+    SPLIT_BY_NODE - {Comm.ONE_NODE}: "several ranks per node on several nodes",
+}
 _YES_AND_NO = {
     Fact.POW2: ("power-of-two ranks", "ranks not a power of two"),
     Fact.THREADED: ("MPI_THREAD_MULTIPLE", "below MPI_THREAD_MULTIPLE"),
@@ -55,7 +60,11 @@ def describe_span(fact: Fact, span: range) -> str:
 def describe_leaf(leaf: Leaf | None) -> str:
     if not leaf:
         return "no match"
-    return " ".join([leaf.name, *(f"{name}={value}" for name, value in leaf.params)])
+    return " ".join([leaf.name, *(shown(f"{name}={value}") for name, value in leaf.params)])
+
+
+def leaf_as_json(leaf: Leaf | None) -> dict[str, object]:
+    return {"algorithm": leaf and leaf.name, "params": dict(leaf.params if leaf else ())}
 
 
 def _operation_name(operation: Operation) -> str:
@@ -64,13 +73,19 @@ def _operation_name(operation: Operation) -> str:
 
 def _communicators(region: Region) -> list[str]:
     comms = region.values[Fact.COMM]
-    others = [comm for comm in possible_comms(region.span(Fact.RANKS)) if comm not in comms]
-    if not others or others == [Comm.INTER]:
+    others = {comm for comm in possible_comms(region.span(Fact.RANKS)) if comm not in comms}
+    if others <= {Comm.INTER}:
         return []
-    own = [comm.value for comm in Comm if comm in comms]
-    if len(own) <= len(others):
-        return [" or ".join(own)]
-    return [f"not {' or '.join(others)}"]
+    own = _names({comm for comm in Comm if comm in comms})
+    excepted = _names(others - {Comm.INTER})
+    return [" or ".join(own) if len(own) <= len(excepted) else f"except {' or '.join(excepted)}"]
+
+
+def _names(comms: set[Comm]) -> list[str]:
+    for group, name in _COMM_GROUPS.items():
+        if group <= comms:
+            return [name, *_names(comms - group)]
+    return [comm.value for comm in Comm if comm in comms]
 
 
 def _ranks_per_node(halves: range) -> str:

@@ -1,0 +1,51 @@
+"""tuner check"""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from tuner.cli.output import json_option, print_json, wrap
+
+mpich_option = click.option(
+    "--mpich",
+    metavar="VERSION",
+    help="4.3 or 5.0, in place of the library that mpi4py loads. Needs no MPI.",
+)
+
+
+@click.command("check")
+@click.argument("file", type=click.Path(path_type=Path))
+@mpich_option
+@json_option
+def command(file: Path, mpich: str | None, as_json: bool) -> None:
+    """Find the traps in an MPICH tuning file, at any of the three layers.
+
+    Exits 1 for what aborts, gives wrong results or is silently ignored.
+
+    \b
+    Examples:
+      tuner check tuner-out/tuning.json
+      tuner check site.json --mpich 4.3 --json
+    """
+    from tuner.tuning_files import Target, format_version
+    from tuning_json.lint import lint_file
+
+    version = Target.find(mpich).version
+    layer, findings = lint_file(file, version)
+    errors = sum(finding.is_error for finding in findings)
+    counts = {"errors": errors, "warnings": len(findings) - errors}
+    if as_json:
+        heading = {"layer": layer, "mpich": format_version(version)}
+        print_json(heading | counts | {"findings": [asdict(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            click.echo(wrap(f"{finding.severity}: line {finding.line}: {finding.problem}", "    "))
+            place = " > ".join(finding.path) or "the whole file"
+            for part in (f"at: {place}", f"effect: {finding.consequence}", f"fix: {finding.fix}"):
+                click.echo(wrap(f"  {part}", "    "))
+            click.echo()
+        tally = ", ".join(f"{n} {word[:-1] if n == 1 else word}" for word, n in counts.items())
+        click.echo(wrap(f"{file}: {tally} ({layer} layer, MPICH {format_version(version)})", "  "))
+    sys.exit(1 if errors else 0)

@@ -1,0 +1,189 @@
+"""tuner explain"""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from topology.errors import TunerError, suggest
+from topology.placement import Shape
+from topology.units import format_size, format_time, parse_size
+from tuner.cli.check import mpich_option
+from tuner.cli.output import json_option, note, print_json, print_table, wrap
+
+if TYPE_CHECKING:
+    from tuner.explanation import Evidence, Explanation
+    from tuning_json.resolve import Step
+
+_COUNT = click.IntRange(1, (1 << 31) - 1)
+_ROUTES = {
+    "default": "The run leaves this call to the baseline.",
+    "file": "The exported files choose this.",
+    "pin": "A tree pinned in env.sh chooses this, for every size and communicator.",
+    "selector": "The preloaded selector chooses this.",
+}
+
+
+@click.command("explain")
+@click.argument("source", metavar="FILE|DIR")
+@click.option("--coll", required=True, metavar="NAME", help="The collective, such as allreduce.")
+@click.option("--ranks", required=True, type=_COUNT, metavar="N", help="The communicator's size.")
+@click.option("--bytes", "size", required=True, metavar="SIZE", help="One rank's message: 8, 64k.")
+@click.option("--ppn", type=_COUNT, default=1, metavar="N", help="Ranks on each node (1).")
+@click.option(
+    "--op",
+    type=click.Choice(["built-in", "commutative", "non-commutative"], case_sensitive=False),
+    default="built-in",
+    help="One of MPI's operations (the default), or either kind of user's.",
+)
+@click.option(
+    "--thread-level",
+    type=click.Choice(["single", "funneled", "serialized", "multiple"], case_sensitive=False),
+    default="single",
+    help="The program's (single).",
+)
+@click.option("--in-place", is_flag=True, help="The send buffer is MPI_IN_PLACE.")
+@mpich_option
+@json_option
+def command(
+    source: str,
+    coll: str,
+    ranks: int,
+    size: str,
+    ppn: int,
+    op: str,
+    thread_level: str,
+    in_place: bool,
+    mpich: str | None,
+    as_json: bool,
+) -> None:
+    """Show the path that one call takes, and the algorithm it runs.
+
+    Takes a tuning file of any layer, the name builtin, or a run's folder. Exits 1 if the call would
+    abort or return a wrong result.
+
+    \b
+    Examples:
+      tuner explain builtin --coll bcast --ranks 64 --ppn 8 --bytes 1M
+      tuner explain site.json --coll allreduce --ranks 16 --bytes 4k --op commutative
+      tuner explain tuner-out --coll allreduce --ranks 16 --bytes 64k
+    """
+    from tuner.explanation import explain_file, explain_run
+    from tuner.run import Run
+    from tuner.tuning_files import Target
+    from tuning_json.calls import ALL_COLLECTIVES, Call, Operation, world_of
+
+    collective = coll.strip().lower().removeprefix("mpi_")
+    if collective not in ALL_COLLECTIVES:
+        raise TunerError(f"--coll: no collective '{coll}'; {suggest(collective, ALL_COLLECTIVES)}")
+    if ranks % ppn:
+        raise TunerError(f"--ranks {ranks} does not fill nodes of --ppn {ppn}; give a multiple")
+    shape = Shape(ranks // ppn, ppn)
+    threaded = thread_level == "multiple"
+    call = Call(
+        collective, world_of(shape), shape, parse_size(size), Operation(op), threaded, in_place
+    )
+    if Path(source).is_dir():
+        if mpich:
+            raise TunerError("a run's folder knows its own MPICH; leave out --mpich")
+        explanation = explain_run(Run.open(Path(source)), call)
+    else:
+        explanation = explain_file(source, Target.find(mpich), call)
+        if mpich and ppn > 1:
+            note("Only this file's layer is followed. Without --mpich, all three are.")
+    if as_json:
+        print_json(_as_json(explanation))
+    else:
+        _print(explanation)
+    sys.exit(1 if explanation.faults else 0)
+
+
+def _keys(step: "Step") -> list[str]:
+    from tuning_json.findings import shown
+
+    return [shown(branch.source.spelling) for branch in step.path if branch.source]
+
+
+def _as_json(explanation: "Explanation") -> dict[str, object]:
+    from tuning_json.wording import leaf_as_json
+
+    steps = [
+        {
+            "layer": step.layer,
+            "collective": step.call.collective,
+            "communicator": step.call.comm.name.lower(),
+            "ranks": step.call.shape.ranks,
+            "path": _keys(step),
+            "forced": step.forced,
+            **leaf_as_json(step.leaf),
+        }
+        for step in explanation.steps
+    ]
+    return leaf_as_json(explanation.chosen.leaf) | {
+        "path": _keys(explanation.chosen),
+        "steps": steps,
+        "faults": explanation.faults,
+        "evidence": explanation.evidence and _evidence_as_json(explanation.evidence),
+    }
+
+
+def _evidence_as_json(evidence: "Evidence") -> dict[str, object]:
+    rule = evidence.rule
+    return asdict(evidence) | {
+        "rule": rule and asdict(rule) | {"candidate": str(rule.candidate)},
+        "rows": [asdict(row) | {"choice": str(row.choice)} for row in evidence.rows],
+    }
+
+
+def _print(explanation: "Explanation") -> None:
+    from tuning_json.wording import describe_leaf
+
+    for step in explanation.steps:
+        call = step.call
+        click.echo(
+            wrap(
+                f"{step.layer} ({explanation.origins[step.layer]}): {call.collective} on "
+                f"{call.shape.ranks} ranks, {call.comm}",
+                "    ",
+            )
+        )
+        if step.path:
+            click.echo(wrap("  " + " > ".join(_keys(step)), "    "))
+        how = "forced by CVARs: " if step.forced else ""
+        click.echo(wrap(f"  => {how}{describe_leaf(step.leaf)}", "     "))
+    click.echo("\n" + wrap(f"Chosen: {describe_leaf(explanation.chosen.leaf)}", "  "))
+    for fault in explanation.faults:
+        click.echo(wrap(f"error: {fault}", "  "))
+    if explanation.evidence:
+        _print_evidence(explanation.evidence)
+
+
+def _print_evidence(evidence: "Evidence") -> None:
+    sentences = [_ROUTES[evidence.route]]
+    if rule := evidence.rule:
+        nodes = " to ".join(map(str, sorted({rule.min_nodes, rule.max_nodes})))
+        sentences.append(
+            f"The rule covers {nodes} nodes with {rule.ppn} ranks each, from "
+            f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}."
+        )
+    if evidence.rows:
+        check = "verified in fresh launches" if evidence.verified else "not verified"
+        sentences.append(f"The nearest times ({evidence.source}, {check}):")
+    else:
+        sentences.append("The run has no times for such a call.")
+    click.echo("\n" + wrap(" ".join(sentences)))
+    rows = [
+        [
+            str(row.shape),
+            format_size(row.size_bytes),
+            format_time(row.default_us),
+            format_time(row.tuned_us),
+            f"{row.speedup.ratio:.2f}x ({row.speedup.low:.2f} to {row.speedup.high:.2f})",
+            row.choice.algorithm,
+        ]
+        for row in evidence.rows
+    ]
+    if rows:
+        print_table(["job", "size", "default", "tuned", "speed-up", "choice"], rows, "<>>><<")
