@@ -9,7 +9,7 @@
 #include "selector.h"
 
 // Each library has its own limit for its banner; MPICH's, the largest known, is 8 KiB.
-enum { BANNER_BYTES = 1 << 16, CVAR_TEXT_BYTES = 4096 };
+enum { BANNER_BYTES = 1 << 16 };
 
 struct program_mpi mpi;
 
@@ -38,43 +38,32 @@ static int first_number_in_environment(const char *const *names) {
 }
 
 bool launcher_calls_us_first(void) {
-    return !first_number_in_environment((const char *[]){"PMI_RANK", "PMIX_RANK", "SLURM_PROCID", 0});
+    static const char *const names[] = {"PMI_RANK", "PMIX_RANK", "SLURM_PROCID", NULL};
+    return first_number_in_environment(names) == 0;
 }
 
 int ranks_from_launcher(void) {
-    return first_number_in_environment((const char *[]){"PMI_SIZE", "SLURM_STEP_NUM_TASKS", 0});
-}
-
-struct cvar {
-    MPI_T_cvar_handle handle;
-    MPI_Datatype type;
-    int count;
-};
-
-static bool open_cvar(const char *name, struct cvar *cvar) {
-    int index, unused;
-    MPI_T_enum enumeration;
-    return !mpi.T_cvar_get_index(name, &index) &&
-           !mpi.T_cvar_get_info(index, NULL, NULL, &unused, &cvar->type, &enumeration, NULL, NULL,
-                                &unused, &unused) &&
-           !mpi.T_cvar_handle_alloc(index, NULL, &cvar->handle, &cvar->count);
+    static const char *const names[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS", NULL};
+    return first_number_in_environment(names);
 }
 
 MPI_T_cvar_handle open_integer_cvar(const char *name) {
-    struct cvar cvar;
-    int value;
-    bool usable = open_cvar(name, &cvar) && cvar.type == MPI_INT && cvar.count == 1 &&
-                  !mpi.T_cvar_read(cvar.handle, &value) && !mpi.T_cvar_write(cvar.handle, &value);
-    return usable ? cvar.handle : NULL;
+    int index, count, value, unused;
+    MPI_Datatype type;
+    MPI_T_enum enumeration;
+    MPI_T_cvar_handle cvar;
+    if (mpi.T_cvar_get_index(name, &index) ||
+        mpi.T_cvar_get_info(index, NULL, NULL, &unused, &type, &enumeration, NULL, NULL, &unused,
+                            &unused) ||
+        type != MPI_INT || mpi.T_cvar_handle_alloc(index, NULL, &cvar, &count) || count != 1)
+        return NULL;
+    return mpi.T_cvar_read(cvar, &value) || mpi.T_cvar_write(cvar, &value) ? NULL : cvar;
 }
 
 bool cvar_has_value(const char *name, const char *value) {
-    struct cvar cvar;
-    char text[CVAR_TEXT_BYTES] = "";
+    MPI_T_cvar_handle cvar = open_integer_cvar(name);
     int number;
-    if (!open_cvar(name, &cvar)) return false;
-    if (cvar.type == MPI_CHAR && cvar.count < CVAR_TEXT_BYTES) mpi.T_cvar_read(cvar.handle, text);
-    if (cvar.type == MPI_INT && cvar.count == 1 && !mpi.T_cvar_read(cvar.handle, &number))
-        snprintf(text, sizeof text, "%d", number);
-    return !strcmp(text, value);
+    if (cvar) return !mpi.T_cvar_read(cvar, &number) && number == atoi(value);
+    // For a text CVAR, MPI_T gives the default whatever MPICH has read from the environment.
+    return getenv(name) && !strcmp(getenv(name), value);
 }

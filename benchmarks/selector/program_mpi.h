@@ -31,5 +31,5 @@ int ranks_from_launcher(void);
 // NULL unless the library has this CVAR, and it is one integer that can be written.
 MPI_T_cvar_handle open_integer_cvar(const char *name);
 
-// Integers are compared as decimal text.
+// Takes an integer CVAR's value as decimal text.
 bool cvar_has_value(const char *name, const char *value);
