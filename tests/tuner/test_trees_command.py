@@ -66,6 +66,13 @@ def test_the_terminal_drawing_keeps_the_files_numbers():
     assert "example network" in result.stderr
 
 
+def test_coordinates_as_people_save_them_give_the_same_drawing(tmp_path):
+    clean = trees(*AWARE).stdout
+    saved = COORDS.replace("-1\n", "-1 # rack 9\r\n\r\n\N{NO-BREAK SPACE}").replace(" 0 ", "\t0;")
+    (tmp_path / "coords").write_text(saved.replace("\n0:", "\n 0 :"), encoding="utf-8-sig")
+    assert trees(*AWARE).stdout == clean
+
+
 def test_negative_coordinates_give_mpichs_chain(tmp_path):
     (tmp_path / "coords").write_text(COORDS.replace("68 7", "68 -1"))
     result = trees(*AWARE, "--json")

@@ -9,6 +9,7 @@ from topology.errors import TunerError
 from topology.example import example_dragonfly
 from topology.files import read_text
 from topology.layout import check_node_count
+from topology.lines import content_lines
 from topology.model import Topology
 from topology.placement import Placement
 from topology.sources import parse_topology
@@ -31,7 +32,7 @@ def load_coordinates(path: Path, ppn: int) -> Topology:
             f"{path} has no line like 'RANK: GROUP SWITCH -1'; give other formats to --topology"
         )
     topology = parse_topology(text, str(path))
-    rows = (re.findall(r"-?\d+", line) for line in text.split("\n") if RANK_LINE.match(line))
+    rows = (re.findall(r"-?\d+", line) for _, line in content_lines(text) if RANK_LINE.match(line))
     places = {int(row[0]): (int(row[1]), int(row[2])) for row in rows}
     for rank in range(len(topology.nodes)):
         if len(places) % ppn or places[rank] != places[rank - rank % ppn]:
