@@ -15,6 +15,7 @@ _RANGE = re.compile(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", re.ASCII)
 _NUMBERED = re.compile(r"(.*\D|)(\d{1,18})(\D*)", re.ASCII)
 _STRAY = re.compile("[\"'=]")
 _MAX_BRACKETS = 8
+_SHOWN_LENGTH = 60
 
 
 def expand(text: str) -> list[str]:
@@ -40,13 +41,13 @@ def compress(names: Iterable[str]) -> str:
     return ",".join(items)
 
 
-def abridge(names: Iterable[str]) -> str:
+def abridge(names: Iterable[str], width: int = _SHOWN_LENGTH) -> str:
     """A host list cut to fit in a message."""
-    return _cut(compress(names))
+    return _cut(compress(names), width)
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= 60 else f"{text[:57]}..."
+def _cut(text: str, width: int = _SHOWN_LENGTH) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
 def _expand_item(item: str, room: int) -> list[str]:

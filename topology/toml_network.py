@@ -10,7 +10,7 @@ from topology.toml_table import Table
 from topology.units import format_size, parse_size
 
 LEVEL_KEYS = ("same_node", "same_switch", "same_group", "across_groups")  # indexed by Level
-_KEYS = (*LEVEL_KEYS, "send_overhead", "reduction_rate", "protocol_steps")
+_KEYS = (*LEVEL_KEYS, "send_overhead", "reduction_rate", "protocol_steps", "acknowledged_above")
 
 
 def read_network(file: Table, topology: Topology) -> Topology:
@@ -33,6 +33,9 @@ def read_network(file: Table, topology: Topology) -> Topology:
     network = Network(tuple(links), table.read("send_overhead", _time_us), tuple(steps))
     if "reduction_rate" in table:
         network = replace(network, reduce_bytes_per_us=table.read("reduction_rate", _rate))
+    if "acknowledged_above" in table:
+        above_bytes = table.read("acknowledged_above", _size_bytes)
+        network = replace(network, acknowledged_above_bytes=above_bytes)
     return replace(topology, network=network, notes=notes)
 
 
@@ -43,6 +46,8 @@ def format_network(network: Network) -> list[str]:
         lines.append(f'{key} = {{ latency = "{latency}", bandwidth = "{bandwidth}" }}')
     lines.append(f'send_overhead = "{exact_time(network.send_overhead_us)}"')
     lines.append(f'reduction_rate = "{exact_rate(network.reduce_bytes_per_us)}"')
+    if network.acknowledged_above_bytes is not None:
+        lines.append(f'acknowledged_above = "{format_size(network.acknowledged_above_bytes)}"')
     if network.protocol_steps:
         lines += ["protocol_steps = [", *map(_format_step, network.protocol_steps), "]"]
     return lines

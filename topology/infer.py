@@ -1,0 +1,139 @@
+"""Switches and groups from measured latencies alone.
+
+A few nodes time their way to all others, and the gaps in those times give the levels. Then one
+node of each group, and one of each switch, finds its neighbours. A slow node looks far from
+everyone, so nodes that stand alone are placed last, by which switch is nearest to them.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+from topology.latency_survey import MIN_LEVEL_RATIO, Ping, Survey, level_cuts_us
+from topology.layout import layout_of, nodes_of
+from topology.model import Level, Node, Topology
+from topology.units import format_time
+
+_SCOUTS = 8
+_MOST_LONERS = 8  # more than this stand alone because they are alone
+_MOST_SUSPECTS = 3
+_STANDS_OUT_RATIO = 1.01
+_DELAY_PENALTY = 0.01  # of two places that fit alike, prefers the one that needs no slow node
+
+
+def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
+    """`ping_us` gives the latency of each pair of indices into `names`."""
+    if len(names) < 3:
+        return Topology(nodes_of([[names]]), notes=("Too few nodes to tell switches apart.",))
+    survey = Survey(ping_us)
+    everyone = range(len(names))
+    scouts = random.Random(0).sample(everyone, min(_SCOUTS, len(names)))
+    survey.measure((scout, node) for node in everyone for scout in scouts)
+    suspects = _slow_nodes(survey, most=min(_MOST_SUSPECTS, max(1, len(names) - 4)))
+    sound = [node for node in everyone if node not in suspects]
+    cuts_us = level_cuts_us(survey.without(suspects).values(), fewest_far=len(scouts) - 2)
+    groups = _split(survey, sound, cuts_us[1]) if len(cuts_us) == 2 else [sound]
+    switches = [
+        (group, members)
+        for group, nodes in enumerate(groups)
+        for members in (_split(survey, nodes, cuts_us[0]) if cuts_us else [nodes])
+    ]
+    placed = {
+        node: Node(names[node], group, switch)
+        for switch, (group, members) in enumerate(switches)
+        for node in members
+    }
+    loners = [members[0] for _, members in switches if len(members) == 1]
+    slow_notes = []
+    for node in (loners if len(loners) <= _MOST_LONERS else []) + suspects[::-1]:
+        placed[node], delay_us = _best_place(survey, placed, node, names[node], suspects)
+        if delay_us:
+            slow_notes.append(
+                f"{names[node]} answers {format_time(delay_us)} later than its peers: "
+                "it is slow, or alone on a farther switch."
+            )
+    topology = Topology(nodes_of(layout_of(placed[node] for node in everyone), names))
+    return replace(topology, notes=(_describe(topology, survey), *slow_notes))
+
+
+def _slow_nodes(survey: Survey, most: int) -> list[int]:
+    """In a tree every node has the same worst latency, so one with several worse ones is slow."""
+    slow: list[int] = []
+    while len(slow) < most:
+        times_us = survey.without(slow)
+        worst = max(times_us, key=times_us.__getitem__)
+        others_worst_us, node = min((max(survey.without([*slow, n]).values()), n) for n in worst)
+        if sum(time_us > others_worst_us * _STANDS_OUT_RATIO for time_us in times_us.values()) < 2:
+            break
+        slow.append(node)
+    return slow
+
+
+def _split(survey: Survey, nodes: list[int], cut_us: float) -> list[list[int]]:
+    """The sets whose members are nearer to each other than the cut."""
+    parts = []
+    while nodes:
+        first, *rest = nodes
+        row = zip(survey.row_us(first, rest), rest, strict=True)
+        near = [node for time_us, node in sorted(row) if time_us < cut_us]
+        rest = sorted({*rest} - {*near})
+        if near:  # a second opinion, in case the first node is slow
+            row = zip(survey.row_us(near[0], rest), rest, strict=True)
+            near += [node for time_us, node in row if time_us < cut_us]
+        parts.append([first, *near])
+        nodes = sorted({*rest} - {*near})
+    return parts
+
+
+def _best_place(
+    survey: Survey, placed: Mapping[int, Node], node: int, name: str, suspects: list[int]
+) -> tuple[Node, float]:
+    """The place that best explains a node's latencies, and the node's own delay if it is clear."""
+    others = {index: other for index, other in placed.items() if index not in (node, *suspects)}
+    by_level = defaultdict(list)
+    for (a, b), time_us in survey.without([node, *suspects]).items():
+        by_level[others[a].level_to(others[b])].append(time_us)
+    typical_us = {level: median(times) for level, times in by_level.items()}
+    if node in placed and any(placed[node].level_to(o) not in typical_us for o in others.values()):
+        return placed[node], 0.0  # it alone shows that level, so there is nothing to compare with
+
+    by_switch = defaultdict(list)
+    for other, time_us in zip(others.values(), survey.row_us(node, [*others]), strict=True):
+        by_switch[other.group, other.switch].append(time_us)
+    seen = {Node("", *at): (median(times), len(times)) for at, times in by_switch.items()}
+    groups = sorted({other.group for other in placed.values()})
+    new_switch = max(other.switch for other in placed.values()) + 1
+    places = [replace(switch, name=name) for switch in seen]
+    places += [Node(name, group, new_switch) for group in [*groups, groups[-1] + 1]]
+    fits = {
+        place: _fit([(typical_us[place.level_to(s)], *seen[s]) for s in seen])
+        for place in places
+        if all(place.level_to(switch) in typical_us for switch in seen)
+    }
+    best = min(fits, key=fits.__getitem__)
+    delay_us = fits[best][1]
+    if delay_us < typical_us[min(typical_us)] * (MIN_LEVEL_RATIO - 1):
+        return best, 0.0
+    if best.switch == new_switch and Level.GLOBAL not in typical_us:
+        # Equally far from every switch, and farther than they are from each other.
+        is_far = delay_us >= typical_us[Level.GROUP] * (MIN_LEVEL_RATIO - 1)
+        return (places[-1] if is_far else best), 0.0
+    return best, delay_us
+
+
+def _fit(rows: Sequence[tuple[float, float, int]]) -> tuple[float, float]:
+    """The relative misfit and the delay that make `seen = expected + delay` for each switch."""
+    weighted = [(seen - expected, count / seen**2) for expected, seen, count in rows]
+    delay_us = max(0.0, sum(late * w for late, w in weighted) / sum(w for _, w in weighted))
+    misfit = sum((late - delay_us) ** 2 * w for late, w in weighted)
+    return misfit + _DELAY_PENALTY * (delay_us / min(seen for _, seen, _ in rows)) ** 2, delay_us
+
+
+def _describe(topology: Topology, survey: Survey) -> str:
+    count = len(topology.nodes)
+    timed = f"{len(survey.latencies_us):,} of {count * (count - 1) // 2:,} pairs of nodes"
+    if topology.switch_count == 1:
+        return f"The network is flat: the latencies of {timed} show no levels."
+    return f"Switches and groups are inferred from the latencies of {timed}."

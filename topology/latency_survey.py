@@ -1,0 +1,67 @@
+"""Measured latencies between nodes, and the steps in them that mark a network's levels."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from statistics import median
+
+Pair = tuple[int, int]
+Ping = Callable[[Sequence[Pair]], list[float]]
+
+MIN_LEVEL_RATIO = 1.25  # between the typical latencies of two levels
+_MIN_GAP_RATIO = 1.12  # between the slowest pair of one level and the fastest of the next
+_AGREEMENT_RATIO = 1.08
+_MOST_TRIES = 5
+_STRAY_SHARE = 0.0005
+
+
+class Survey:
+    """Times each pair when it is first asked for, and remembers it."""
+
+    def __init__(self, ping_us: Ping) -> None:
+        self._ping_us = ping_us
+        self.latencies_us: dict[Pair, float] = {}
+
+    def measure(self, pairs: Iterable[Pair]) -> None:
+        """Noise only adds time, so a pair is repeated until its two best times agree."""
+        wanted = ((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
+        tries: dict[Pair, list[float]] = {p: [] for p in wanted if p not in self.latencies_us}
+        for _ in range(_MOST_TRIES):
+            if unsure := [pair for pair, times in tries.items() if not _is_settled(times)]:
+                for pair, time_us in zip(unsure, self._ping_us(unsure), strict=True):
+                    tries[pair] = sorted([*tries[pair], time_us])
+        self.latencies_us |= {pair: times[0] for pair, times in tries.items()}
+
+    def row_us(self, node: int, others: Sequence[int]) -> list[float]:
+        self.measure((node, other) for other in others)
+        return [self.latencies_us[min(node, other), max(node, other)] for other in others]
+
+    def without(self, nodes: Sequence[int]) -> dict[Pair, float]:
+        left_out = set(nodes)
+        return {pair: t for pair, t in self.latencies_us.items() if left_out.isdisjoint(pair)}
+
+
+def level_cuts_us(latencies_us: Iterable[float], fewest_far: int) -> list[float]:
+    """The latencies, at most two and in rising order, that lie in the clearest gaps.
+
+    A gap counts only with `fewest_far` pairs above it, and a few strays inside do not close it.
+    """
+    ordered = sorted(latencies_us)
+    reach = 1 + int(len(ordered) * _STRAY_SHARE)
+    gaps: list[int] = []
+    for low in range(len(ordered) - reach - max(reach, fewest_far) + 1):
+        if ordered[low + reach] >= ordered[low] * _MIN_GAP_RATIO:
+            above = range(low + 1, low + reach + 1)
+            gaps.append(max(above, key=lambda high: ordered[high] / ordered[high - 1]))
+    gaps = sorted(set(gaps))
+    while gaps:
+        typical = [median(ordered[a:b]) for a, b in pairwise([0, *gaps, len(ordered)])]
+        ratio, weakest = min((b / a, i) for i, (a, b) in enumerate(pairwise(typical)))
+        if ratio >= MIN_LEVEL_RATIO and len(gaps) <= 2:
+            break
+        del gaps[weakest]
+    return [math.sqrt(ordered[gap - 1] * ordered[gap]) for gap in gaps]
+
+
+def _is_settled(times_us: Sequence[float]) -> bool:
+    return len(times_us) > 1 and times_us[1] <= times_us[0] * _AGREEMENT_RATIO

@@ -1,0 +1,103 @@
+"""tuner topology show | import | probe"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.cli.options import FILE
+from tuner.cli.output import json_option, note
+
+_file_argument = click.argument("file", type=FILE)
+_output_option = click.option(
+    "-o", "--output", type=FILE, help="Write to this file instead of standard output."
+)
+
+
+@click.group("topology")
+def command() -> None:
+    """Show, convert or measure a cluster's groups, switches and nodes.
+
+    FILE is a TOML topology, Slurm's topology.conf or topology.yaml, an MPICH coordinates file, or
+    the output of `scontrol show topology` or `kubectl get nodes -o json`.
+
+    \b
+    Examples:
+      tuner topology show /etc/slurm/topology.conf
+      salloc -N16 tuner topology probe -o cluster.toml
+    """
+
+
+@command.command("show")
+@_file_argument
+@json_option
+def show_command(file: Path, as_json: bool) -> None:
+    """Show a topology as MPICH will see it.
+
+    \b
+    Examples:
+      tuner topology show cluster.toml
+      scontrol show topology | tuner topology show /dev/stdin --json
+    """
+    from topology.sources import load_topology
+    from tuner.topology_view import show_topology
+
+    topology = load_topology(file)
+    for text in topology.notes:
+        note(text)
+    show_topology(topology, as_json)
+
+
+@command.command("import")
+@_file_argument
+@_output_option
+def import_command(file: Path, output: Path | None) -> None:
+    """Convert a topology of any format to a TOML topology.
+
+    \b
+    Examples:
+      tuner topology import /etc/slurm/topology.conf -o cluster.toml
+      kubectl get nodes -o json | tuner topology import /dev/stdin
+    """
+    from topology.sources import load_topology
+    from tuner.topology_view import write_topology
+
+    topology = load_topology(file)
+    write_topology(topology, output)
+    if not topology.network:
+        note("It gives no latencies: add a [network] table, or run tuner topology probe.")
+
+
+@command.command("probe")
+@click.option("--hosts", metavar="LIST", help="Such as n[01-16]. [default: the allocation's]")
+@click.option(
+    "--launcher",
+    metavar="COMMAND",
+    help="Starts the ranks; {ranks}, {nodes}, {ppn} and {hosts} are filled in.",
+)
+@click.option("--profile", type=FILE, help="The cluster's profile.")
+@click.option(
+    "--topology", type=FILE, help="Groups, switches and nodes. [default: Slurm's, or inferred]"
+)
+@click.option("--infer", is_flag=True, help="Infer the switches even where Slurm knows them.")
+@click.option(
+    "--ppn",
+    type=click.IntRange(1, 1024),
+    default=1,
+    metavar="N",
+    help="Ranks per node; 2 or more also measure within a node. [default: 1]",
+)
+@_output_option
+def probe_command(infer: bool, ppn: int, output: Path | None, **machine_options: Any) -> None:
+    """Measure the network, and write it as a TOML topology.
+
+    \b
+    Examples:
+      salloc -N16 tuner topology probe -o cluster.toml
+      tuner topology probe --hosts 'n[01-16]' --infer
+    """
+    from tuner.request import parse_machine
+    from tuner.topology_probe import probe_topology
+    from tuner.topology_view import write_topology
+
+    write_topology(probe_topology(parse_machine("mpi", **machine_options), ppn, infer), output)
