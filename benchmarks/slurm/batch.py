@@ -85,7 +85,7 @@ class BatchJob:
             "#!/bin/bash",
             *directives,
             "",
-            f"# This job uses {self.cost}. Submitted again, it resumes.",
+            f"# This job uses {self.cost}.",
             "# The tuner applies the profile's script, variables and container itself.",
             "set -e",
             f"cd {shlex.quote(str(Path.cwd()))}",
