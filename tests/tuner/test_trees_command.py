@@ -73,11 +73,10 @@ def test_coordinates_as_people_save_them_give_the_same_drawing(tmp_path):
     assert trees(*AWARE).stdout == clean
 
 
-def test_negative_coordinates_give_mpichs_chain(tmp_path):
-    (tmp_path / "coords").write_text(COORDS.replace("68 7", "68 -1"))
-    result = trees(*AWARE, "--json")
-    assert json.loads(result.stdout)["parent"] == [-1, 0, 1, 2, 3]
-    assert "chain" in result.stderr
+def test_a_waves_fallback_is_announced():
+    result = trees("show", "--type", "topology_wave", "--coords", "coords", "--root", 3, "--json")
+    assert json.loads(result.stdout)["parent"] == [3, 4, 4, -1, 3]
+    assert "alone on its switch" in result.stderr
 
 
 @pytest.mark.parametrize("tree_type", ["kary", "topology_wave"])

@@ -4,18 +4,18 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from topology.coordinates_reader import RANK_LINE
+from topology.coordinates_reader import parse_coordinates
 from topology.errors import TunerError
 from topology.example import example_dragonfly
 from topology.files import read_text
 from topology.layout import check_node_count
-from topology.lines import content_lines
+from topology.lines import check_text_size, content_lines, errors_at
 from topology.model import Topology
 from topology.placement import Placement
-from topology.sources import parse_topology
 
 MAX_RANKS = 2_500_000
 _EXAMPLE_NODES = 16
+_NUMBERS = re.compile(r"\s*(\d+)\s*:\s*(\d+)\D+(\d+)")
 
 
 def example_topology(node_count: int | None) -> Topology:
@@ -25,15 +25,17 @@ def example_topology(node_count: int | None) -> Topology:
 
 
 def load_coordinates(path: Path, ppn: int) -> Topology:
-    """With the file's own numbers, which a topology replaces: MPICH acts on negative ones."""
+    """With the file's own group and switch numbers, where a topology would number them anew."""
     text = read_text(path)
-    if not RANK_LINE.search(text):
+    with errors_at(str(path)):
+        check_text_size(text)
+        topology = parse_coordinates(text)
+    if not topology.nodes:
         raise TunerError(
             f"{path} has no line like 'RANK: GROUP SWITCH -1'; give other formats to --topology"
         )
-    topology = parse_topology(text, str(path))
-    rows = (re.findall(r"-?\d+", line) for _, line in content_lines(text) if RANK_LINE.match(line))
-    places = {int(row[0]): (int(row[1]), int(row[2])) for row in rows}
+    rows = (_NUMBERS.match(line) for _, line in content_lines(text))
+    places = {int(row[1]): (int(row[2]), int(row[3])) for row in rows if row}
     for rank in range(len(topology.nodes)):
         if len(places) % ppn or places[rank] != places[rank - rank % ppn]:
             raise TunerError(f"{path} does not put ranks on nodes in blocks of {ppn}; check --ppn")
