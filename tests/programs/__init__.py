@@ -13,6 +13,8 @@ from tests.support import LOOPBACK
 
 HERE = Path(__file__).parent
 _TIMEOUT_S = 240
+# What the user of --assume-commutative promises not to do.
+_BROKEN_BY_AN_ALLREDUCE_PIN = ("non-commutative", "shifted-op")
 # Untuned MPICH gets these reductions wrong in shared memory, so no export can be blamed for them.
 _WRONG_IN_SHARED_MEMORY = ("shifted-op", "interleaved-op")
 
@@ -71,7 +73,7 @@ def run_awkward_calls(
     `environment` is added to this process's. `steps` narrows the run: see awkward_calls.c.
     """
     program = build_program(library.program("mpicc"), HERE / "awkward_calls.c")
-    left_out = ["non-commutative"] if commutative_only else []
+    left_out = list(_BROKEN_BY_AN_ALLREDUCE_PIN) if commutative_only else []
     if shape.ppn > 1:
         left_out += [variant for variant in _WRONG_IN_SHARED_MEMORY if variant not in steps]
     words = [*steps, *(f"-{variant}" for variant in left_out)]

@@ -1,0 +1,59 @@
+"""What the selector adds to a call that passes through. Exits 1 at 50 ns or more."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import orjson
+
+from algorithms.candidate import Candidate
+from benchmarks.compiler import preloading
+from benchmarks.launchers import Mpiexec
+from benchmarks.library import load_library
+from benchmarks.selector import TABLE_VARIABLE, build_selector, format_table
+from topology.files import write_whole
+from topology.placement import Shape
+from tuning_json.table import Rule
+
+TARGET_NS = 50
+SHAPE = Shape(1, 2)
+RULE_COUNT = 16
+_LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+def measure(folder: Path) -> subprocess.CompletedProcess[str]:
+    library = load_library()
+    program, table = folder / "selector_overhead", folder / "table"
+    source = Path(__file__).with_suffix(".c")
+    subprocess.run([library.program("mpicc"), "-O2", "-o", program, source], check=True)
+    ring = Candidate("allreduce", "ring")
+    # The worst case: the rule for the timed size comes last.
+    starts = [64 << step for step in reversed(range(RULE_COUNT))]
+    rules = [Rule(ring, 1, SHAPE.nodes, SHAPE.ppn, start, 2 * start - 1) for start in starts]
+    write_whole(table, format_table(rules, library))
+    selector = preloading(build_selector(library)) | {TABLE_VARIABLE: str(table)}
+    return subprocess.run(
+        [*Mpiexec(library.program("mpiexec")).command(SHAPE, []), program],
+        env=os.environ | _LOOPBACK | selector,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        result = measure(Path(folder))
+    if result.returncode or result.stderr:  # a selector that is off would flatter the figures
+        sys.exit(result.stdout + result.stderr)
+    rows = [orjson.loads(line) for line in result.stdout.splitlines()]
+    print(f"measured: MPI_Allreduce that passes through a table of {RULE_COUNT} rules")
+    for row in rows:
+        print(f"{row['call']:<22} {row['direct_ns']:6.1f} ns direct {row['added_ns']:+6.1f} ns")
+    return int(max(row["added_ns"] for row in rows) >= TARGET_NS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
