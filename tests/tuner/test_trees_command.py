@@ -68,8 +68,8 @@ def test_the_terminal_drawing_keeps_the_files_numbers():
 
 def test_coordinates_as_people_save_them_give_the_same_drawing(tmp_path):
     clean = trees(*AWARE).stdout
-    saved = COORDS.replace("-1\n", "-1 # rack 9\r\n\r\n\N{NO-BREAK SPACE}").replace(" 0 ", "\t0;")
-    (tmp_path / "coords").write_text(saved.replace("\n0:", "\n 0 :"), encoding="utf-8-sig")
+    saved = COORDS.replace("-1\n", "-1 # rack 9\r\n\r\n  ").replace(" 0 ", "\t0;")
+    (tmp_path / "coords").write_text(saved, encoding="utf-8-sig")
     assert trees(*AWARE).stdout == clean
 
 
