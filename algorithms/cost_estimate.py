@@ -26,6 +26,7 @@ from algorithms.schedules.steps import (
 from topology.model import Level
 
 _Sizes = int | Ints
+_KEPT_RANKS = 3_000_000  # bounds the memory of the routes kept, which grow with the ranks
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,17 @@ class _Traffic:
     overhead_us: Floats
     first: Ints  # the index of its sender's first message
     posted_us: Floats  # after its sender entered the round
-    fan_in: Ints  # how many messages its receiver takes in this round
     alone_us_per_byte: Floats
     queued_us_per_byte: Floats  # behind all that are posted no later
     abreast_us_per_byte: Floats  # beside those posted in the same turn
-
-    def part(self, start: int, stop: int) -> "_Traffic":
-        arrays = {name: values[start:stop] for name, values in vars(self).items()}
-        return _Traffic(**arrays | {"first": self.first[start:stop] - start})
 
 
 @dataclass(frozen=True)
 class _TreeTraffic:
     edges: _Traffic
-    depths: tuple[tuple[slice, Ints, Ints], ...]  # each one's edges, sources and targets
+    rounds: tuple[tuple[slice, Ints, Ints], ...]  # each one's edges, sources and targets
+    by_receiver: Ints  # the edges in the order in which they are received
+    last_received: Ints  # in that order, the place of the same receiver's last edge
     ranks: Ints
     busiest_us_per_byte: float
 
@@ -61,8 +59,9 @@ class _TreeTraffic:
 class Estimate:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._round_traffic = lru_cache(maxsize=1024)(self._route_round)
-        self._tree_traffic = lru_cache(maxsize=256)(self._route_tree)
+        kept = max(4, _KEPT_RANKS // fabric.ranks)
+        self._round_traffic = lru_cache(maxsize=min(kept, 1024))(self._route_round)
+        self._tree_traffic = lru_cache(maxsize=min(kept, 256))(self._route_tree)
         self._ring_traffic = lru_cache(maxsize=16)(self._route_ring)
 
     def time_us(self, schedule: Schedule) -> float:
@@ -75,7 +74,7 @@ class Estimate:
                 self._ring(step, clocks_us)
             else:
                 end_us = max(end_us, self._pipeline(step, clocks_us))
-        return max(end_us, float(clocks_us.max()))
+        return float(max(end_us, clocks_us.max()))
 
     def _journeys(
         self, traffic: _Traffic, sizes: _Sizes, manner: Manner
@@ -104,7 +103,7 @@ class Estimate:
 
     def _work_us(self, traffic: _Traffic, sizes: _Sizes, manner: Manner) -> Floats:
         reduce_us = manner.reduces * sizes / self._fabric.network.reduce_bytes_per_us
-        return np.broadcast_to(reduce_us, traffic.fan_in.shape)
+        return np.broadcast_to(reduce_us, traffic.sources.shape)
 
     def _round(self, step: Round, clocks_us: Floats) -> None:
         traffic = self._round_traffic(step.comm, step.pattern)
@@ -163,8 +162,9 @@ class Estimate:
         busy_us = np.bincount(edges.targets, kept_us, len(clocks_us))
         entry_us = clocks_us[tree.ranks].min()
         ready_us = arrive_us + work_us
-        ready_us = np.maximum(ready_us, edges.latency_us + busy_us[edges.targets] - kept_us)
-        for part, sources, targets in tree.depths:
+        so_far_us = kept_us[tree.by_receiver].cumsum()
+        ready_us[tree.by_receiver] += so_far_us[tree.last_received] - so_far_us
+        for part, sources, targets in tree.rounds:
             np.maximum.at(clocks_us, targets, clocks_us[sources] + ready_us[part])
         link_us = tree.busiest_us_per_byte * size_bytes
         last = tree.ranks[clocks_us[tree.ranks].argmax()]
@@ -192,36 +192,46 @@ class Estimate:
                 held_us += count * turn_us
         # Sizes rise, so these are the largest piece's costs. Alone on its way, it meets no queue.
         hop_us = (arrive_us - traffic.queued_us_per_byte * size_bytes + work_us).mean()
-        lap_us = counts.sum() * hop_us if sizes[0] else (step.comm.size - 1 + counts[-1]) * hop_us
+        lap_us = counts.sum() * hop_us
         laps = (step.comm.size - 1) / step.comm.size
         ranks = traffic.sources
         clocks_us[ranks] = clocks_us[ranks].max() + laps * max(lap_us, held_us.max())
 
     def _route_round(self, comm: Comm, pattern: Pattern) -> _Traffic:
-        return self._route(comm, (pattern,))
+        sources, targets = comm.world_ranks(pattern.sources), comm.world_ranks(pattern.targets)
+        return self._route(sources, targets, np.zeros_like(sources))
 
     def _route_ring(self, comm: Comm) -> _Traffic:
         members = np.arange(comm.size)
-        return self._route(comm, (Pattern.whole(members, members + 1),))
+        return self._route_round(comm, Pattern.whole(members, members + 1))
 
     def _route_tree(self, comm: Comm, sweep: Sweep) -> _TreeTraffic:
-        edges = self._route(comm, sweep.patterns)
-        stops = np.cumsum([len(p.sources) * len(comm.firsts) for p in sweep.patterns]).tolist()
+        """Edges count as one round where their senders are equally many hops from a start."""
+        hops = np.zeros(comm.size, dtype=np.int64)
+        for pattern in sweep.patterns:
+            np.maximum.at(hops, pattern.targets, hops[pattern.sources] + 1)
+        members = np.concatenate([pattern.sources for pattern in sweep.patterns])
+        sources = comm.world_ranks(members)
+        targets = comm.world_ranks(np.concatenate([p.targets for p in sweep.patterns]))
+        rounds = comm.for_each(hops[members])
+        edges = self._route(sources, targets, rounds)
+        stops = np.bincount(rounds).cumsum().tolist()
         parts = map(slice, [0, *stops], stops)
-        depths = tuple((part, edges.sources[part], edges.targets[part]) for part in parts)
-        links = np.concatenate(
-            [links for _, links in self._fabric.hops(edges.sources, edges.targets)]
+        by_receiver = np.lexsort((edges.order, edges.targets))
+        receivers = edges.targets[by_receiver]
+        links = np.concatenate([links for _, links in self._fabric.hops(sources, targets)])
+        return _TreeTraffic(
+            edges=edges,
+            rounds=tuple((part, edges.sources[part], edges.targets[part]) for part in parts),
+            by_receiver=by_receiver,
+            last_received=np.searchsorted(receivers, receivers, side="right") - 1,
+            ranks=comm.world_ranks(np.arange(comm.size)),
+            busiest_us_per_byte=(np.bincount(links)[links] * self._fabric.us_per_byte[links]).max(),
         )
-        busiest = (np.bincount(links)[links] * self._fabric.us_per_byte[links]).max()
-        return _TreeTraffic(edges, depths, comm.world_ranks(np.arange(comm.size)), float(busiest))
 
-    def _route(self, comm: Comm, patterns: tuple[Pattern, ...]) -> _Traffic:
+    def _route(self, sources: Ints, targets: Ints, rounds: Ints) -> _Traffic:
         """Several rounds in one go, each by itself."""
         fabric = self._fabric
-        sources = comm.world_ranks(np.concatenate([p.sources for p in patterns]))
-        targets = comm.world_ranks(np.concatenate([p.targets for p in patterns]))
-        lengths = [len(pattern.sources) for pattern in patterns]
-        rounds = comm.for_each(np.repeat(np.arange(len(patterns)), lengths))
         senders = rounds * fabric.ranks + sources
         order = np.argsort(senders, kind="stable")
         sources, targets, rounds, senders = (a[order] for a in (sources, targets, rounds, senders))
@@ -250,7 +260,6 @@ class Estimate:
             overhead_us=overhead_us,
             first=first,
             posted_us=turns * overhead_us,
-            fan_in=np.bincount(targets)[targets],
             alone_us_per_byte=alone,
             queued_us_per_byte=queued - alone,
             abreast_us_per_byte=abreast - alone,

@@ -17,7 +17,7 @@ class Fabric:
     def __init__(self, network: Network, placement: Placement) -> None:
         self.network = network
         self.ranks = placement.ranks
-        self.latency_us = np.array([link.latency_us for link in network.links])
+        self.latency_us = np.array([link.latency_us for link in network.links], dtype=float)
         # No call takes longer than the whole journey; the overhead is measured between nodes.
         self.overhead_us = np.minimum(network.send_overhead_us, self.latency_us)
         nodes = placement.nodes

@@ -3,6 +3,7 @@
 It times a fixed, small number of pairs and bursts, however large the job is.
 """
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -21,6 +22,7 @@ _LADDER_BYTES = tuple(_TINY_BYTES << doubling for doubling in range(18))  # up t
 _RECEIPT_BYTES = _LADDER_BYTES[:10]  # up to 4 KiB, which any transport sends eagerly
 _STEP_LATENCIES = 0.5  # a smaller jump is taken for noise
 _MOST_STEPS = 2
+_MOST_TRIES = 4
 _MOST_STREAMS = 256
 _STREAMS_PER_NODE = 4
 _TRAIN_LENGTH = 48
@@ -38,11 +40,12 @@ def fit_network(traffic: Traffic, placement: Placement, quick: bool) -> Network:
         return Network(every_link, _overhead_us(traffic, crossings[Level.NODE][0]))
     # The longest latency stands out best from noise, and the shortest hides the least overhead.
     near, far = between_nodes[0], between_nodes[-1]
+    steps = _protocol_steps(traffic, far, quick)
     return Network(
         links=every_link,
         send_overhead_us=_overhead_us(traffic, near),
-        protocol_steps=_protocol_steps(traffic, far, quick),
-        acknowledged_above_bytes=_acknowledged_above_bytes(traffic, far),
+        protocol_steps=steps,
+        acknowledged_above_bytes=_acknowledged_above_bytes(traffic, far, links[max(links)], steps),
     )
 
 
@@ -123,15 +126,26 @@ def _protocol_steps(traffic: Traffic, pair: Pair, quick: bool) -> tuple[Protocol
     return tuple(s for s in fit(sorted(bounds))[1] if s.extra_latencies >= _STEP_LATENCIES)
 
 
-def _acknowledged_above_bytes(traffic: Traffic, pair: Pair) -> int | None:
+def _acknowledged_above_bytes(
+    traffic: Traffic, pair: Pair, link: Link, steps: Sequence[ProtocolStep]
+) -> int | None:
     """A burst lasts until its sender is done too, so it shows the receipt that a ping hides."""
-    latency_us = traffic.ping_us([pair], _TINY_BYTES)[0]
-    tiny_us = traffic.burst_us([pair], _TINY_BYTES)
+
+    def burst_latencies(size_bytes: int, plausible: float) -> float:
+        """Noise only adds, so a burst that took longer than is plausible is tried again."""
+        wire_us = size_bytes / link.bandwidth_bytes_per_us
+        best = math.inf
+        for _ in range(_MOST_TRIES):
+            best = min(best, (traffic.burst_us([pair], size_bytes) - wire_us) / link.latency_us)
+            if best < plausible:
+                break
+        return best
+
+    tiny = burst_latencies(_TINY_BYTES, plausible=1.2)
 
     def waits(size_bytes: int) -> bool:
-        growth_us = traffic.ping_us([pair], size_bytes)[0] - latency_us
-        extra_us = traffic.burst_us([pair], size_bytes) - tiny_us - growth_us
-        return extra_us > _STEP_LATENCIES * latency_us
+        unaided = tiny + sum(s.extra_latencies for s in steps if size_bytes > s.above_bytes)
+        return burst_latencies(size_bytes, plausible=unaided + 1.2) > unaided + _STEP_LATENCIES
 
     if not waits(_RECEIPT_BYTES[-1]):
         return None

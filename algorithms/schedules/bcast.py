@@ -19,7 +19,8 @@ _BLOCKING = Manner(sends=Wait.IN_TURN)
 _NON_BLOCKING = Manner(sends=Wait.DETACHED)
 
 
-def _binomial(call: Call, manner: Manner = _BLOCKING) -> Iterator[Step]:
+def _binomial(call: Call, blocking: bool = True) -> Iterator[Step]:
+    manner = _BLOCKING if blocking else _NON_BLOCKING
     yield call.pipeline(call.from_root, 0, (binomial_sweeps(call.comm.size).down, manner))
 
 
@@ -38,37 +39,34 @@ def _pipelined_tree(call: Call) -> Iterator[Step]:
     yield call.pipeline(call.comm, chunk_bytes, (call.tree().down, manner))
 
 
-def _scatter(call: Call) -> Iterator[Step]:
-    for pattern in _scatter_patterns(call.comm.size):
-        yield Round(call.from_root, pattern, _blocks(call), skips_empty=True)
+def _scatter(call: Call, blocking: bool) -> Iterator[Step]:
+    manner = Manner() if blocking else _NON_BLOCKING
+    for pattern in _scatter_patterns(call.comm.size, blocking):
+        yield Round(call.from_root, pattern, _blocks(call), manner, skips_empty=True)
 
 
-def _scatter_doubling(call: Call) -> Iterator[Step]:
-    yield from _scatter(call)
+def _scatter_doubling(call: Call, blocking: bool = True) -> Iterator[Step]:
+    yield from _scatter(call, blocking)
     for pattern in _doubling_patterns(call.comm.size):
         yield Round(call.from_root, pattern, _blocks(call))
 
 
-def _scatter_ring(call: Call) -> Iterator[Step]:
-    yield from _scatter(call)
+def _scatter_ring(call: Call, blocking: bool = True) -> Iterator[Step]:
+    yield from _scatter(call, blocking)
     yield Ring(call.from_root, _blocks(call))
 
 
-def _built_in(call: Call) -> Iterator[Step]:
-    return _by_size(call, call.size_bytes, _BLOCKING)
+def _built_in(call: Call, blocking: bool = True) -> Iterator[Step]:
+    size_bytes = call.size_bytes + (not blocking)  # Ibcast's thresholds exclude their bound
+    if call.comm.size < FEW_RANKS or size_bytes <= SHORT_BYTES:
+        return _binomial(call, blocking)
+    if call.comm.size == call.power_of_two and size_bytes <= LONG_BYTES:
+        return _scatter_doubling(call, blocking)
+    return _scatter_ring(call, blocking)
 
 
 def _nb(call: Call) -> Iterator[Step]:
-    # Ibcast's thresholds exclude their bound.
-    return _by_size(call, call.size_bytes + 1, _NON_BLOCKING)
-
-
-def _by_size(call: Call, size_bytes: int, manner: Manner) -> Iterator[Step]:
-    if call.comm.size < FEW_RANKS or size_bytes <= SHORT_BYTES:
-        return _binomial(call, manner)
-    if call.comm.size == call.power_of_two and size_bytes <= LONG_BYTES:
-        return _scatter_doubling(call)
-    return _scatter_ring(call)
+    return _built_in(call, blocking=False)
 
 
 def _blocks(call: Call) -> Split:
@@ -76,10 +74,15 @@ def _blocks(call: Call) -> Split:
 
 
 @lru_cache(maxsize=32)
-def _scatter_patterns(size: int) -> tuple[Pattern, ...]:
-    widths = (1 << bit for bit in reversed(range((size - 1).bit_length())))
-    rounds = ((width, np.arange(width, size, 2 * width)) for width in widths)
-    return tuple(Pattern(targets - width, targets, targets, width) for width, targets in rounds)
+def _scatter_patterns(size: int, blocking: bool) -> tuple[Pattern, ...]:
+    patterns = []
+    for width in (1 << bit for bit in reversed(range((size - 1).bit_length()))):
+        sources = np.arange(0, size - width, 2 * width)
+        # Ibcast sends a rank's first child everything up to the end of the buffer.
+        overshoots = (sources & -sources == 2 * width) & (not blocking)
+        targets = sources + width
+        patterns.append(Pattern(sources, targets, targets, np.where(overshoots, size, width)))
+    return tuple(patterns)
 
 
 @lru_cache(maxsize=32)

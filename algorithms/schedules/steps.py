@@ -89,9 +89,9 @@ class Split:
 
     def bounds(self) -> Ints:
         index = np.arange(self.blocks + 1)
-        bounds = index * self.each_bytes + np.minimum(index, self.longer) * ELEMENT_BYTES
+        bounds: Ints = index * self.each_bytes + np.minimum(index, self.longer) * ELEMENT_BYTES
         bounds[-1] = self.total_bytes
-        return np.minimum(bounds, self.total_bytes)
+        return np.minimum(bounds, self.total_bytes, out=bounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,7 @@ class Pattern:
     sources: Ints
     targets: Ints
     first_blocks: Ints
-    width: int = 1  # blocks in each message
+    width: int | Ints = 1  # blocks in each message
 
     @classmethod
     def whole(cls, sources: Ints, targets: Ints) -> "Pattern":

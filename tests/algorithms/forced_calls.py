@@ -1,0 +1,29 @@
+"""An MPI program: makes each call with its CVARs, and pauses after each for a line of input."""
+
+import json
+import sys
+
+from mpi4py import MPI
+
+from benchmarks.worker.operations import Buffers
+from benchmarks.worker.tool_interface import ControlVariables, library_path
+
+world = MPI.COMM_WORLD
+cvars = ControlVariables(library_path(MPI.__file__))
+
+
+def pause():
+    world.Barrier()
+    if world.rank == 0:
+        print(flush=True)
+        sys.stdin.readline()
+    world.Barrier()
+
+
+world.alltoall(range(world.size))  # opens every connection
+pause()
+for collective, size_bytes, root, settings in json.loads(sys.argv[1]):
+    cvars.switch_to(settings)
+    Buffers(world, size_bytes).collective(collective, size_bytes, root)()
+    cvars.switch_to({})
+    pause()
