@@ -19,7 +19,7 @@ from topology.errors import TunerError
 from topology.model import Level, Network
 from topology.placement import Placement, Shape
 
-MAX_RANKS = 64
+MAX_RANKS = 32  # with more, two cores fall behind and the times are the scheduler's
 
 # What this machine can deliver: waking a rank takes tens of microseconds, and a copy through
 # loopback runs at a few gigabytes a second, which all ranks must share.
