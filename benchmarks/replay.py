@@ -79,7 +79,9 @@ def read_timings(path: Path) -> dict[Point, list[float]]:
         for number, line in enumerate(read_text(path).split("\n"), start=1)
         if line.strip(" \t,;") and not line.lstrip().startswith("#")
     ]
-    start = next((i for i, (_, line) in enumerate(lines[:2]) if "algorithm" in line.lower()), 0)
+    # A title may stand above the header.
+    named = [sum(column in line.lower() for column in COLUMNS) for _, line in lines[:2]]
+    start = named.index(max(named)) if named else 0
     if len(lines) < start + 2:
         raise TunerError(f"{path} holds no timings; it needs the columns {', '.join(COLUMNS)}")
     delimiter = max(",;\t", key=lines[start][1].count)

@@ -9,6 +9,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -61,7 +62,12 @@ class Posterior:
     mean: Floats
     variance: Floats
     gap_variance: Floats  # of the difference from the leader
+    novelty: Floats  # from 0 to 1: how unlike all that were timed in this cell
     alive: Indices  # those that have not failed, fastest first
+
+    @cached_property
+    def timed(self) -> dict[Candidate, int]:
+        return {self.candidates[i]: i for i in np.flatnonzero(self.evidence.counts).tolist()}
 
     def ranking(self) -> list[Estimate]:
         return [
@@ -125,14 +131,14 @@ class Belief:
         places = cell_places(list(self._slots))
         overall = _pooled_noise(slots, _PRIOR_NOISE**2)
         evidence = [_evidence(slot, overall) for slot in slots]
-        totals = np.array([slot.counts.sum() for slot in slots])
+        timed = np.array([np.count_nonzero(slot.counts) for slot in slots])
         posteriors = {}
         for index, (cell, slot) in enumerate(self._slots.items()):
             nearest = np.argsort(np.abs(places - places[index]).sum(axis=1), kind="stable")
-            window = [index, *(i for i in nearest[1:] if totals[i])][:_WINDOW_CELLS]
+            window = [index, *(i for i in nearest[1:] if timed[i])][:_WINDOW_CELLS]
             # Once all of a cell is timed, news from its neighbours is not worth a new fit.
-            news = totals[window].sum() if (slot.counts == 0).any() else totals[index]
-            basis = (news, slot.failed.sum())
+            news = 0 if slot.counts.all() else timed[window].sum()
+            basis = (news, slot.counts.sum(), slot.failed.sum())
             if slot.posterior is None or slot.fitted_on != basis:
                 slot.posterior = self._fit(
                     [slots[i] for i in window], [evidence[i] for i in window], places[window]
@@ -194,8 +200,9 @@ class Belief:
         with_leader = _covariance(own.variances, reaches, self._effects(first, asked), first, asked)
         gap = variance + variance[leader] - 2 * (with_leader[0] - explained[:, leader] @ explained)
         own.variances = _relearn(own.variances, reaches, effects, seen, white, residuals)
+        novelty = 1 - self._correlations[own.ids[timed[0]]][:, own.ids].max(axis=0, initial=0)
         return Posterior(
-            own.candidates, evidence[0], mean, variance.clip(1e-10), gap.clip(1e-10), alive
+            own.candidates, evidence[0], mean, variance.clip(1e-10), gap.clip(1e-10), novelty, alive
         )
 
     def _effects(self, rows: "_Points", columns: "_Points") -> list[Floats]:

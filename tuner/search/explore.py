@@ -131,8 +131,8 @@ class _Exploration:
         price = _WORTH_OF_A_PASS * sum(self._weights.values()) / pass_s
         offers = [
             offer
-            for cell, posterior in posteriors.items()
-            for offer in self._offers(cell, posterior, costs_s[cell], price)
+            for cell in posteriors
+            for offer in self._offers(cell, posteriors, costs_s[cell], price)
         ]
         # Rounds double in length at first, while little is known, least of all the prices.
         elapsed_s = self._bench.spent_s - self._start_s
@@ -154,9 +154,10 @@ class _Exploration:
         return self._prices.sample_s(np.exp(posterior.mean + posterior.gap_variance / 2), untimed)
 
     def _offers(
-        self, cell: Cell, posterior: Posterior, costs_s: Floats, price: float
+        self, cell: Cell, posteriors: Mapping[Cell, Posterior], costs_s: Floats, price: float
     ) -> list[Offer]:
-        gains, repeats = expected_gains(posterior)
+        posterior = posteriors[cell]
+        gains, repeats = expected_gains(cell, posteriors)
         cheap_baseline = costs_s[0] < _BASELINE_SHARE * self._left_s
         untimed = gains[0] and not posterior.evidence.counts[0]
         if posterior.candidates[0] == self._problem.baseline and untimed and cheap_baseline:

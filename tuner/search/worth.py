@@ -1,11 +1,13 @@
 """What another sample is worth: how much faster it is expected to make a cell's choice."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import ndtr
 
 from tuner.search.belief import Posterior
+from tuner.search.problem import Cell
 from tuner.search.similarity import Floats, Indices
 
 MAX_SAMPLES = 40
@@ -15,13 +17,16 @@ _WIDE_CHANCE, _WIDE = 0.1, 2.5
 # However sure the belief is, a point never timed may be a surprise, and a lone sample an outlier.
 _SURPRISE = 2e-4
 _OUTLIER_REACH = 0.3
+_OVERTAKING_GAIN = 0.02
+_LINE_ERROR = 0.1  # how far times stray from a straight line in size
 
 
-def expected_gains(posterior: Posterior) -> tuple[Floats, Indices]:
+def expected_gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Floats, Indices]:
     """Each candidate's gain in log time per sample, and how many samples it takes to get it.
 
     A clear loser's gain is next to nothing after a sample or two, which is what ends its race.
     """
+    posterior = posteriors[cell]
     counts, noise = posterior.evidence.counts, posterior.evidence.noise
     gains, repeats = np.zeros(len(counts)), np.ones(len(counts), np.intp)
     if len(posterior.alive) == 0:
@@ -37,10 +42,39 @@ def expected_gains(posterior: Posterior) -> tuple[Floats, Indices]:
     worth = options.max(axis=0)
     worth += _SURPRISE * np.where(counts == 0, 1 / (1 + behind), 0)
     worth += _SURPRISE * np.where(counts == 1, np.exp(-behind / _OUTLIER_REACH), 0)
+    worth += _OVERTAKING_GAIN * posterior.novelty * _overtaking_chances(cell, posteriors)
     if counts[leader] == 0:
         worth[leader] = 2 * worth[posterior.alive].max()  # every rival is judged against it
     gains[posterior.alive] = np.where(counts < MAX_SAMPLES, worth, 0)[posterior.alive]
     return gains, np.where(counts == 0, repeats, np.take(_REPEATS, options.argmax(axis=0)))
+
+
+def _overtaking_chances(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> Floats:
+    """For those untimed here, the chance that the line through two smaller sizes beats the leader.
+
+    An algorithm built for bandwidth is far behind at every size until, all at once, it wins.
+    """
+    here = posteriors[cell]
+    chances = np.zeros(len(here.mean))
+    smaller = sorted(c for c in posteriors if c.shape == cell.shape and c < cell)[-2:]
+    if len(smaller) < 2 or not here.timed:
+        return chances
+    low, high = (posteriors[c] for c in smaller)
+    rows = [
+        (index, low.timed[candidate], high.timed[candidate])
+        for index, candidate in enumerate(here.candidates)
+        if not here.evidence.counts[index] and candidate in low.timed and candidate in high.timed
+    ]
+    untimed, at_low, at_high = np.array(rows, np.intp).reshape(-1, 3).T
+    low_us, high_us = np.exp(low.mean[at_low]), np.exp(high.mean[at_high])
+    low_bytes, high_bytes = (c.size_bytes for c in smaller)
+    steps = (cell.size_bytes - high_bytes) / (high_bytes - low_bytes)
+    line_us = high_us + steps * (high_us - low_us).clip(0)
+    rise_variance = low_us**2 * low.variance[at_low] + high_us**2 * high.variance[at_high]
+    error_us = np.sqrt(steps**2 * rise_variance + (_LINE_ERROR * line_us) ** 2)
+    leader_us = math.exp(here.mean[here.alive[0]])
+    chances[untimed] = ndtr((leader_us - line_us) / error_us) * (high_us < leader_us)
+    return chances
 
 
 def _improvement(margin: Floats, shift: Floats) -> Floats:

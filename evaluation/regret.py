@@ -1,0 +1,220 @@
+"""Regret against cost, replayed from the measured samples of evaluation/sweep.py.
+
+    python evaluation/regret.py FOLDER --plot docs/regret.png
+
+Regret is the geometric mean over sizes of the chosen candidate's median over the sweep's best.
+Our search pays for its launches and its thinking. Random search and plain TPE are favoured: they
+pay for one launch, think for free, and repeat no candidate until all are timed.
+"""
+
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, pairwise
+from pathlib import Path
+
+import click
+import numpy as np
+import orjson
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from sweep import SWEEP, Sweep
+
+from algorithms.candidate import Candidate
+from algorithms.cost import CostModel
+from algorithms.cvars import startup_cvars
+from benchmarks.evaluator import Point, Sample
+from benchmarks.replay import Overheads, ReplayEvaluator, medians_us
+from tuner.bench import MEASUREMENT, Bench, Measurement
+from tuner.search.explore import explore
+from tuner.search.problem import Cell, Problem
+from tuner.search.proposals import Proposer
+from tuner.store import Store
+
+TARGET = 1.03
+SWEEP_SAMPLES = 30
+BUDGETS_S = (4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128)
+OURS, RANDOM, TPE = "mpi-tuner", "random search", "plain TPE"
+_TPE_RANDOM_TRIALS = 10  # optuna's default
+
+Curves = Mapping[str, Sequence[float]]  # by method, the mean regret at each budget
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One collective's sweep."""
+
+    sweep: Sweep
+    timings: Mapping[Point, list[float]]
+    overheads: Overheads
+
+    @property
+    def space(self) -> dict[Cell, list[Candidate]]:
+        space = defaultdict(list)
+        for point in self.timings:
+            space[Cell(point.shape, point.size_bytes)].append(point.candidate)
+        return space
+
+    @property
+    def pass_s(self) -> float:
+        """What one sample of everything takes, launches aside."""
+        return sum(t * 1e-6 + self.overheads.sample_s for t in medians_us(self.timings).values())
+
+    def regret(self, chosen: Mapping[Cell, Candidate]) -> float:
+        medians = medians_us(self.timings)
+        return statistics.geometric_mean(
+            medians[cell.point(chosen[cell])] / min(medians[cell.point(c)] for c in candidates)
+            for cell, candidates in self.space.items()
+        )
+
+
+def read_recordings(folder: Path) -> dict[str, Recording]:
+    store = Store.read(folder)
+    if not (sweep := store.last(SWEEP)):
+        raise click.UsageError(f"{folder} holds no sweep")
+    measurements = store.all(MEASUREMENT)
+    timings: dict[str, dict[Point, list[float]]] = defaultdict(dict)
+    for sample in (m.outcome for m in measurements if isinstance(m.outcome, Sample)):
+        of_collective = timings[sample.point.candidate.collective]
+        of_collective.setdefault(sample.point, []).append(sample.time_us)
+    overheads = _overheads(measurements)
+    return {name: Recording(sweep, recorded, overheads) for name, recorded in timings.items()}
+
+
+def _overheads(measurements: Sequence[Measurement]) -> Overheads:
+    launching_s, sampling_s = [], []
+    for before, after in pairwise(measurements):
+        if isinstance(before.outcome, Sample) and isinstance(after.outcome, Sample):
+            same = before.outcome.launch == after.outcome.launch
+            extra_s = after.at_s - before.at_s - after.outcome.time_us * 1e-6
+            (sampling_s if same else launching_s).append(extra_s)
+    return Overheads(
+        statistics.median(launching_s),
+        statistics.median(sampling_s),
+        lambda point: tuple(startup_cvars(point.candidate).items()) or None,
+    )
+
+
+def our_regret(recording: Recording, seed: int, budget_s: float, with_model: bool) -> float:
+    evaluator = ReplayEvaluator(recording.timings, seed, recording.overheads)
+    bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s + time.process_time())
+    space = recording.space
+    baseline = next(p.candidate for p in recording.timings if p.candidate.is_default)
+    problem = Problem(baseline, tuple(space), space.__getitem__, bisect=False)
+    if with_model:
+        model = CostModel(recording.sweep.network, recording.sweep.placement)
+        problem = replace(problem, predict_us=lambda p: model.predict_us(p.candidate, p.size_bytes))
+    ranking = explore(problem, bench, budget_s, seed)
+    return recording.regret({cell: ranked[0].candidate for cell, ranked in ranking.items()})
+
+
+def rival_regrets(recording: Recording, seed: int, method: str) -> list[float]:
+    """The sizes take turns, one sample each, and the fastest median so far is the choice."""
+    overheads = replace(recording.overheads, launch_key=lambda point: None)
+    evaluator = ReplayEvaluator(recording.timings, seed, overheads)
+    space, draw = recording.space, random.Random(seed)
+    proposers = {c: Proposer(space[c], draw.getrandbits(32), _TPE_RANDOM_TRIALS) for c in space}
+    seen: dict[Cell, dict[Candidate, list[float]]] = {cell: {} for cell in space}
+
+    def medians(cell: Cell) -> dict[Candidate, float]:
+        return {candidate: statistics.median(times) for candidate, times in seen[cell].items()}
+
+    def choice(cell: Cell) -> Candidate:
+        times = medians(cell)
+        return min(times, key=times.__getitem__, default=space[cell][0])
+
+    regrets, turns = [], cycle(space)
+    for budget_s in BUDGETS_S:
+        while evaluator.spent_s < budget_s:
+            cell = next(turns)
+            untimed = [candidate for candidate in space[cell] if candidate not in seen[cell]]
+            draw.shuffle(untimed)
+            if method == TPE and untimed:
+                candidate = proposers[cell].propose(medians(cell), untimed)
+            else:
+                candidate = draw.choice(untimed or space[cell])
+            for outcome in evaluator.measure([cell.point(candidate)]):
+                if isinstance(outcome, Sample):
+                    seen[cell].setdefault(candidate, []).append(outcome.time_us)
+        regrets.append(recording.regret({cell: choice(cell) for cell in space}))
+    return regrets
+
+
+def mean_curves(recording: Recording, seeds: int) -> Curves:
+    methods: dict[str, Callable[[int], list[float]]] = {
+        OURS: lambda seed: [our_regret(recording, seed, b, True) for b in BUDGETS_S],
+        "without its model": lambda seed: [
+            our_regret(recording, seed, b, False) for b in BUDGETS_S
+        ],
+        TPE: lambda seed: rival_regrets(recording, seed, TPE),
+        RANDOM: lambda seed: rival_regrets(recording, seed, RANDOM),
+    }
+    return {
+        name: np.mean([run(seed) for seed in range(seeds)], axis=0).tolist()
+        for name, run in methods.items()
+    }
+
+
+def reached_s(regrets: Sequence[float]) -> int | None:
+    """The least budget from which regret stays within the target."""
+    return next((b for i, b in enumerate(BUDGETS_S) if max(regrets[i:]) <= TARGET), None)
+
+
+def figures(recording: Recording, curves: Curves) -> dict[str, object]:
+    reached = {name: reached_s(regrets) for name, regrets in curves.items()}
+    ours_s = reached[OURS]
+    rival_s = min(reached[name] or BUDGETS_S[-1] for name in (RANDOM, TPE))
+    return {
+        "points": len(recording.timings),
+        "recorded_samples": sum(map(len, recording.timings.values())),
+        "launch_s": round(recording.overheads.launch_s, 2),
+        "sweep_of_30_samples_s": round(SWEEP_SAMPLES * recording.pass_s),
+        "within_3_percent_from_s": reached,
+        "share_of_that_sweep": ours_s and round(ours_s / SWEEP_SAMPLES / recording.pass_s, 4),
+        "times_sooner_at_least": ours_s and round(rival_s / ours_s, 1),
+        "regret_by_budget_s": {
+            str(budget_s): round(regret, 4)
+            for budget_s, regret in zip(BUDGETS_S, curves[OURS], strict=True)
+        },
+    }
+
+
+def plot(results: Mapping[str, Curves], title: str, path: Path) -> None:
+    figure = Figure(figsize=(max(7, 3.6 * len(results)), 3.8), layout="constrained")
+    panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
+    for axes, (collective, curves) in zip(panels, results.items(), strict=True):
+        for (name, regrets), style in zip(curves.items(), ("o-", "o:", "s-", "^-"), strict=True):
+            axes.plot(BUDGETS_S, 100 * (np.array(regrets) - 1), style, markersize=4, label=name)
+        axes.axhline(100 * (TARGET - 1), color="grey", linewidth=1, linestyle="--")
+        axes.set_xscale("log", base=2)
+        axes.set_yscale("symlog", linthresh=3)
+        axes.set_yticks([0, 1, 3, 10, 30, 100])
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            axis.set_minor_formatter(NullFormatter())
+        axes.set(title=collective, xlabel="cost (seconds)", ylim=(0, 200))
+    panels[0].set_ylabel("slower than the sweep's best (%)")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.suptitle(title)
+    figure.savefig(path, dpi=110)
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--seeds", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--plot", "plot_path", type=click.Path(path_type=Path))
+def main(folder: Path, seeds: int, plot_path: Path | None) -> None:
+    recordings = read_recordings(folder)
+    results = {name: mean_curves(recording, seeds) for name, recording in recordings.items()}
+    report = {name: figures(recordings[name], curves) for name, curves in results.items()}
+    source = "replayed from measured samples"
+    click.echo(orjson.dumps({"source": source, **report}, option=orjson.OPT_INDENT_2))
+    if plot_path:
+        plot(results, f"Regret against cost, {source}; mean of {seeds} seeds", plot_path)
+
+
+if __name__ == "__main__":
+    main()

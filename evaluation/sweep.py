@@ -1,0 +1,98 @@
+"""Record a full sweep of the file-expressible space, for evaluation/regret.py to replay.
+
+Run it inside an allocation:  salloc -N16 python evaluation/sweep.py FOLDER --coll bcast
+
+Everything is timed once, and the contenders again, each time in fresh launches. The same command
+resumes a sweep that ran out of time.
+"""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from algorithms.catalog import COLLECTIVES, Version
+from algorithms.space import Space
+from benchmarks.evaluator import Point, Sample
+from topology.model import Network
+from topology.placement import Placement, Shape
+from tuner.bench import Bench
+from tuner.probe import fit_network
+from tuner.request import Machine
+from tuner.site import open_site
+from tuner.store import Kind, Store
+
+SIZES_BYTES = (8, 1000, 24_000, 200_000, 1_048_576)
+# How close to a size's best a candidate must be, and how many samples it then gets.
+PASSES = ((float("inf"), 1), (1.3, 3), (1.1, 7))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    placement: Placement
+    network: Network  # from the short probe that a search makes
+    version: Version
+
+
+SWEEP = Kind("sweep", Sweep)
+
+
+def contenders(
+    points: Sequence[Point], samples: Mapping[Point, list[Sample]], within: float
+) -> list[Point]:
+    """The default, the untimed, and those whose fastest sample is near their size's best median."""
+    times = {p: [sample.time_us for sample in samples[p]] for p in points if p in samples}
+    best_us: dict[int, float] = {}
+    for point, times_us in sorted(times.items(), key=lambda item: statistics.median(item[1])):
+        best_us.setdefault(point.size_bytes, statistics.median(times_us))
+    return [
+        p
+        for p in points
+        if p.candidate.is_default
+        or p not in times
+        or min(times[p]) < within * best_us[p.size_bytes]
+    ]
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--coll", type=click.Choice(COLLECTIVES), required=True)
+@click.option("--seconds", default=3600.0, help="Stop after this long.")
+@click.option("--topology", type=click.Path(path_type=Path), help="Where Slurm's will not do.")
+def main(folder: Path, coll: str, seconds: float, topology: Path | None) -> None:
+    site = open_site(Machine(backend="mpi", topology=topology), ())
+    if not site.nodes:
+        raise click.UsageError("the nodes' switches are unknown; give --topology")
+    placement = site.placement(Shape(len(site.nodes)))
+    with Store.write(folder) as store, closing(site.evaluator(folder)) as evaluator:
+        if not (sweep := store.last(SWEEP)):
+            network = fit_network(evaluator.traffic(placement.shape), placement, quick=True)
+            store.add(SWEEP, sweep := Sweep(placement, network, site.library.version))
+            evaluator.close()
+        if sweep.placement != placement:
+            raise click.UsageError(f"{folder} holds a sweep of other nodes")
+        space = Space(
+            coll,
+            sweep.version,
+            placement,
+            sweep.network,
+            topology_trees=False,
+            offers=site.library.offers,
+        )
+        points = [Point(placement.shape, c, n) for n in SIZES_BYTES for c in space.candidates(n)]
+        bench = Bench(evaluator, store)
+        until_s = bench.spent_s + seconds
+        for within, count in PASSES:
+            wanted = contenders(points, bench.samples(), within)
+            bench.measure(dict.fromkeys(wanted, count), until_s=until_s)
+            evaluator.close()
+        state = "complete" if bench.spent_s < until_s else "cut short"
+        timed = sum(point in bench.samples() for point in points)
+        click.echo(f"{coll}: {state}, {timed} of {len(points)} points {site.source}")
+
+
+if __name__ == "__main__":
+    main()
