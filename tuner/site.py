@@ -14,7 +14,7 @@ from benchmarks.evaluator import Source
 from benchmarks.launchers import CustomLauncher, Launcher, Mpiexec
 from benchmarks.library import Library, load_library
 from benchmarks.mpi import Launch, MpiEvaluator
-from benchmarks.profile import Profile, after_sourcing, load_profile, profile_environment
+from benchmarks.profile import Profile, load_profile, profile_environment, source_script
 from benchmarks.slurm.allocation import Allocation, current_allocation, topology_text
 from benchmarks.slurm.choose import choose_launcher
 from topology.coordinates import format_coordinates
@@ -64,7 +64,7 @@ class Site:
                     environment |= emulation.environment
                     slowdown = emulation.slowdown
                 if script:
-                    environment = after_sourcing(script, environment)
+                    environment = source_script(script, environment)
                 environment |= {PREFIX + name: str(value) for name, value in cvars.items()}
                 if cvars or COORDINATES_VARIABLE in environment:
                     scratch = stack.enter_context(scratch_folder(folder))
