@@ -1,1 +1,21 @@
-"""Finds the fastest MPICH collective algorithms for a cluster."""
+"""Finds the fastest MPICH collective algorithms for a cluster.
+
+These names are the public API. All other modules, in every package, are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from topology.errors import TunerError
+
+if TYPE_CHECKING:
+    from tuner.api import export_tuning, load_topology, run_search
+
+__all__ = ["TunerError", "export_tuning", "load_topology", "run_search"]
+
+
+def __getattr__(name: str) -> object:
+    """Late, so that the command line starts quickly."""
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(import_module("tuner.api"), name)

@@ -24,7 +24,9 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
     for failure in trial.failures:
         collective = failure.point.candidate.collective
         plan = _without_top_layer(plan, collective)
-        notes.append((collective, f"Dropped rules that gave a {failure.kind}: {failure.reason}"))
+        notes.append(
+            (collective, f"a launch under the files failed ({failure.kind}): {failure.reason}")
+        )
     failed = {collective for collective, _ in notes}
     rows = [row for row in trial.rows if row.collective not in failed]
 
@@ -43,8 +45,8 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
             left, reason = _trimmed(rule, groups[rule]) if is_shown else ([], "showed no gain")
             if left != [rule]:
                 span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
-                verb = "Narrowed" if left else "Dropped"
-                notes.append((rule.collective, f"{verb} the rule for {span}: it {reason}."))
+                where = f"{span} on {rule.min_nodes}x{rule.ppn}"
+                notes.append((rule.collective, f"the rule for {where} {reason}."))
             parts += left
         return tuple(parts)
 
@@ -53,7 +55,7 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
         collective = pin.candidate.collective
         pinned = [row for row in rows if row.route == "pin" and row.collective == collective]
         if any(is_slower(row.speedup) for row in pinned) or not _gain_is_shown(trial, [pinned])[0]:
-            notes.append((collective, "Dropped the pinned tree: it was not faster at every size."))
+            notes.append((collective, "the pinned tree was not faster at every size."))
         else:
             pins.append(pin)
     return Plan(kept(plan.rules, "file"), tuple(pins), kept(plan.selector_rules, "selector")), notes
@@ -114,3 +116,7 @@ def verify_and_prune(
 
 def _choice(plan: Plan, point: Point) -> tuple[Route, Candidate]:
     return plan.choice(point.candidate.collective, point.shape, point.size_bytes)
+
+
+def as_dropped(findings: Sequence[Note]) -> list[Note]:
+    return [(collective, f"dropped, since {text}") for collective, text in findings]

@@ -36,20 +36,20 @@ class Schedule:
         self._ahead = dict(shares)
         for done in bench.store.all(PHASE_DONE):
             if done.attempt == attempt:
-                self.skip(done.subject, done.step)
+                self._ahead.pop((done.subject, done.step), None)
 
     def skip(self, subject: str, step: str) -> None:
-        self._ahead.pop((subject, step), None)
+        if self._ahead.pop((subject, step), None):
+            self._bench.store.add(PHASE_DONE, PhaseDone(self._attempt, subject, step))
 
     @contextmanager
     def phase(self, subject: str, step: str) -> Iterator[float]:
         """Yields the time at which it should end: at once, if it was skipped or done before."""
-        self._on_phase(f"{subject}: {step}")
         if (subject, step) not in self._ahead:
             yield 0.0
             return
+        self._on_phase(f"{subject}: {step}")
         now_s = self._bench.spent_s
         share = self._ahead[subject, step] / sum(self._ahead.values())
         yield now_s + share * (self._end_s - now_s)
         self.skip(subject, step)
-        self._bench.store.add(PHASE_DONE, PhaseDone(self._attempt, subject, step))

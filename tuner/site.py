@@ -87,8 +87,13 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
         yield Path(name).absolute()
 
 
-def open_site(machine: Machine, shapes: Sequence[Shape], topology: Topology | None = None) -> Site:
-    """With no shapes, the site holds all the hosts that there are."""
+def open_site(
+    machine: Machine,
+    shapes: Sequence[Shape],
+    topology: Topology | None = None,
+    imagined: Topology | None = None,
+) -> Site:
+    """With no shapes, it holds all hosts. `imagined` is the topology only where there are none."""
     profile = load_profile(machine.profile) if machine.profile else Profile()
     for warning in profile.warnings:
         log.warning(warning)
@@ -107,7 +112,7 @@ def open_site(machine: Machine, shapes: Sequence[Shape], topology: Topology | No
         nodes = locate_hosts(hosts, topology, allocation) if len(hosts) > 1 else _lone_node(hosts)
     else:
         hosts, allocation = (), None
-        topology = _imagined_topology(backend, shapes, topology)
+        topology = _imagined_topology(backend, shapes, topology or imagined)
         nodes = topology.nodes[:node_count]
     library = load_library(environment)
     launcher: Launcher

@@ -41,9 +41,7 @@ def survey(site: Site, request: Request, store: Store) -> tuple[Site, Setup]:
     stored = store.last(SETUP)
     builtin = read_builtin(site.library.path)
     base = _with_base(builtin, request.base, site) if request.base else builtin
-    if not site.nodes:
-        is_known = stored and tuple(node.name for node in stored.nodes) == site.hosts
-        site = replace(site, nodes=stored.nodes if stored and is_known else _inferred(site))
+    site = located(site, stored, request.out)
     environment = _environment(site, "built-in" if base == builtin else _digest(base))
     setup = Setup(site.source, environment, request.shapes, request.sizes, site.nodes)
     if stored:
@@ -66,6 +64,22 @@ def survey(site: Site, request: Request, store: Store) -> tuple[Site, Setup]:
     mpich = MpichSetup(site.library, builtin, base, machine, site.network, fitted)
     store.add(SETUP, setup := replace(setup, mpich=mpich))
     return site, setup
+
+
+def located(site: Site, earlier: Setup | None, folder: Path) -> Site:
+    """Where no topology places the hosts, an earlier run's does, or else their latencies."""
+    if site.nodes:
+        return site
+    if earlier and tuple(node.name for node in earlier.nodes) == site.hosts:
+        return replace(site, nodes=earlier.nodes)
+    with closing(site.evaluator(folder)) as evaluator:
+        session = evaluator.traffic(Shape(len(site.hosts)))
+        topology = infer_topology(site.hosts, partial(session.ping_us, size_bytes=8))
+    log.info(
+        f"No --topology: latencies show {topology.switch_count} switches "
+        f"in {topology.group_count} groups."
+    )
+    return replace(site, nodes=topology.nodes)
 
 
 def check_memory(site: Site, request: Request) -> None:
@@ -138,14 +152,3 @@ def _with_base(builtin: Trees, path: Path, site: Site) -> Trees:
     if errors := [finding for finding in lint(text, site.library.version) if finding.is_error]:
         raise TunerError(f"--base: {path}: {errors[0].problem}; see tuner check {path}")
     return builtin.with_file(text)
-
-
-def _inferred(site: Site) -> tuple[Node, ...]:
-    with closing(site.evaluator()) as evaluator:
-        session = evaluator.traffic(Shape(len(site.hosts)))
-        topology = infer_topology(site.hosts, partial(session.ping_us, size_bytes=8))
-    log.info(
-        f"No --topology: latencies show {topology.switch_count} switches "
-        f"in {topology.group_count} groups."
-    )
-    return topology.nodes

@@ -1,8 +1,9 @@
 """Putting MPICH's exported files on trial."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from benchmarks.evaluator import Evaluator, Point
@@ -19,6 +20,8 @@ from tuning_json.builtin import Trees
 from tuning_json.resolve import takes_effect
 from tuning_json.table import Rule
 
+_TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
+
 
 def without_idle_rules(setup: Setup, plan: Plan) -> tuple[Plan, list[Note]]:
     """Rules can hide each other where MPICH cannot tell their communicators apart."""
@@ -27,8 +30,8 @@ def without_idle_rules(setup: Setup, plan: Plan) -> tuple[Plan, list[Note]]:
     notes = [
         (
             rule.collective,
-            f"Dropped the rule for {format_size(rule.min_bytes)} to {format_size(rule.max_bytes)} "
-            f"on {rule.min_nodes}x{rule.ppn}: MPICH would not follow it.",
+            f"the rule for {format_size(rule.min_bytes)} to {format_size(rule.max_bytes)} "
+            f"on {rule.min_nodes}x{rule.ppn} does not take effect.",
         )
         for rule in idle
     ]
@@ -46,21 +49,20 @@ def rule_takes_effect(setup: Setup, trees: Trees, rule: Rule) -> bool:
     )
 
 
-def put_on_trial(
-    site: Site,
-    setup: Setup,
-    folder: Path,
-    bench: Bench,
-    plan: Plan,
-    points: Sequence[Point],
-    stage: str,
-    until_s: float,
-) -> Trial:
-    """Launches the very files that an export of this plan consists of."""
-    with scratch_folder(folder) as scratch:
-        export(setup, plan, scratch)
-        tuned = site.evaluator(folder, scratch / ENV_SCRIPT)
-        return compare(bench, tuned, plan, points, stage, until_s)
+def trials(
+    site: Site, setup: Setup, folder: Path, bench: Bench, stage: str, until_s: float
+) -> Callable[[Plan, Sequence[Point]], Trial]:
+    """Each trial launches the very files that an export of its plan consists of."""
+    numbers = count(1)
+
+    def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
+        end_s = bench.spent_s + _TRIAL_SHARE * (until_s - bench.spent_s)
+        with scratch_folder(folder) as scratch:
+            export(setup, plan, scratch)
+            tuned = site.evaluator(folder, scratch / ENV_SCRIPT)
+            return compare(bench, tuned, plan, points, f"{stage}.{next(numbers)}", end_s)
+
+    return put_on_trial
 
 
 @contextmanager

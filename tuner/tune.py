@@ -1,15 +1,15 @@
 """A whole search: survey, decide, verify, export."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from itertools import count
 from pathlib import Path
 
 from algorithms.catalog import HANDS_OVER_TO
-from benchmarks.evaluator import Point, Sample
+from benchmarks.evaluator import Sample
 from benchmarks.model import ModelEvaluator
 from benchmarks.selector import build_selector
+from topology.model import Topology
 from tuner.attempt import Progress, begin, is_finished
 from tuner.bench import Bench
 from tuner.calls import read_calls
@@ -18,28 +18,30 @@ from tuner.deliver import deliver, keep_earlier_export
 from tuner.messages import log
 from tuner.plan import Plan
 from tuner.prediction import predictor
-from tuner.prune import Note, verify_and_prune
+from tuner.prune import Note, as_dropped, verify_and_prune
 from tuner.request import Request
-from tuner.run import DECISION, PREDICTION, RESULT, Goal, Result, Row, Run, Setup
+from tuner.run import DECISION, PREDICTION, RESULT, Attempt, Decision, Goal, Result, Row, Run, Setup
+from tuner.schedule import Schedule
 from tuner.site import Site, open_site
 from tuner.store import Store
 from tuner.survey import check_memory, survey
 from tuner.tree_cache import TreeCache
-from tuner.trial import baseline_evaluator, put_on_trial, without_idle_rules
-from tuner.verify import Trial, points_to_verify, predicted_rows
+from tuner.trial import baseline_evaluator, trials, without_idle_rules
+from tuner.verify import points_to_verify, predicted_rows
 
 _SHARES = {"explore": 0.36, "topology trees": 0.12, "confirm": 0.2}  # of a collective's budget
 _VERIFY = ("export", "verify")
 _VERIFY_SHARE = 1 - sum(_SHARES.values())
-_FIRST_TRIAL_SHARE = 0.7  # the rest is for trying again what pruning changes
 
 
-def tune(request: Request, progress: Progress | None = None) -> Run:
+def tune(
+    request: Request, progress: Progress | None = None, topology: Topology | None = None
+) -> Run:
     began = time.monotonic()
     calls = read_calls(request.calls, log.info) if request.calls else []
     weights = tuple((call.collective, call.size_bytes, float(call.count)) for call in calls)
     goal = Goal(request.collectives, request.policy, request.budget_s, request.seed, weights)
-    site = open_site(request.machine, request.shapes)
+    site = open_site(request.machine, request.shapes, topology)
     check_memory(site, request)
     if request.policy.selector:
         build_selector(site.library)  # so that a missing compiler shows before any measuring
@@ -66,58 +68,55 @@ class _Search:
         self._earlier = store.last(RESULT)
 
     def run(self, progress: Progress, used_s: float) -> Result:
+        site, setup = self._site, self._setup
         collectives = self._collectives_to_decide()
         shares = {(c, step): share for c in collectives for step, share in _SHARES.items()}
         shares[_VERIFY] = _VERIFY_SHARE * len(collectives)
-        is_model = self._setup.source == "predicted"
-        with (
-            nullcontext(ModelEvaluator(self._predict_us))
-            if is_model
-            else baseline_evaluator(self._site, self._setup, self._folder)
-        ) as evaluator:
+        is_model = setup.source == "predicted"
+        model = nullcontext(ModelEvaluator(self._predict_us))
+        with model if is_model else baseline_evaluator(site, setup, self._folder) as evaluator:
             bench = Bench(evaluator, self._store, on_progress=progress.on_time)
             attempt, schedule, cut_short = begin(
-                bench, self._goal, shares, used_s, self._site.allocation, progress
+                bench, self._goal, shares, used_s, site.allocation, progress
             )
-            plans, rows, notes = self._kept(collectives)
-            decided = {
-                d.collective: d for d in self._store.all(DECISION) if d.attempt == attempt.number
-            }
+            plans, kept_rows, notes = self._kept(collectives)
             for collective in collectives:
-                if decision := decided.get(collective):
-                    for step in _SHARES:
-                        schedule.skip(collective, step)
-                else:
-                    decision = Decider(
-                        self._setup,
-                        attempt,
-                        collective,
-                        bench,
-                        schedule,
-                        self._predict_us,
-                        self._trees.get,
-                        plans,
-                    ).decide()
-                    self._store.add(DECISION, decision)
+                decision = self._decide(collective, attempt, bench, schedule, plans)
                 plans[collective] = decision.plan
                 notes += [(collective, note) for note in decision.notes]
-            plan, idle_notes = without_idle_rules(self._setup, sum(plans.values(), Plan()))
-            points = points_to_verify(self._setup, plan, collectives)
+            plan, dropped = without_idle_rules(setup, sum(plans.values(), Plan()))
+            points = points_to_verify(setup, plan, collectives)
             if is_model:
-                new_rows, pruning_notes = (
-                    predicted_rows(plan, points, self._predict_us),
-                    list[Note](),
-                )
+                rows = predicted_rows(plan, points, self._predict_us)
             else:
                 with schedule.phase(*_VERIFY) as until_s:
-                    trials = self._trials(bench, f"verify {attempt.number}", until_s)
-                    plan, new_rows, pruning_notes = verify_and_prune(plan, points, trials)
+                    stage = f"verify {attempt.number}"
+                    on_trial = trials(site, setup, self._folder, bench, stage, until_s)
+                    plan, rows, pruned = verify_and_prune(plan, points, on_trial)
+                dropped += pruned
                 self._store_predictions(bench)
-        notes += idle_notes + pruning_notes
+        notes += as_dropped(dropped)
         spent_s = bench.spent_s - attempt.began_s
-        return Result(
-            attempt, plan, (*rows, *new_rows), tuple(notes), not is_model, spent_s, cut_short
-        )
+        all_rows = (*kept_rows, *rows)
+        return Result(attempt, plan, all_rows, tuple(notes), not is_model, spent_s, cut_short)
+
+    def _decide(
+        self,
+        collective: str,
+        attempt: Attempt,
+        bench: Bench,
+        schedule: Schedule,
+        others: Mapping[str, Plan],
+    ) -> Decision:
+        for decision in self._store.all(DECISION):
+            if (decision.attempt, decision.collective) == (attempt.number, collective):
+                return decision
+        trees = self._trees.get
+        decision = Decider(
+            self._setup, attempt, collective, bench, schedule, self._predict_us, trees, others
+        ).decide()
+        self._store.add(DECISION, decision)
+        return decision
 
     def _collectives_to_decide(self) -> list[str]:
         """This command's, and those of earlier ones that it affects; delegates come first."""
@@ -143,20 +142,6 @@ class _Search:
         rows = [row for row in earlier.rows if row.collective not in redone]
         plans = {row.collective: earlier.plan.only(row.collective) for row in rows}
         return plans, rows, [note for note in earlier.notes if note[0] in plans]
-
-    def _trials(
-        self, bench: Bench, stage: str, until_s: float
-    ) -> Callable[[Plan, Sequence[Point]], Trial]:
-        numbers = count(1)
-
-        def trial(plan: Plan, points: Sequence[Point]) -> Trial:
-            end_s = bench.spent_s + _FIRST_TRIAL_SHARE * (until_s - bench.spent_s)
-            name = f"{stage}.{next(numbers)}"
-            return put_on_trial(
-                self._site, self._setup, self._folder, bench, plan, points, name, end_s
-            )
-
-        return trial
 
     def _store_predictions(self, bench: Bench) -> None:
         known = {sample.point for sample in self._store.all(PREDICTION)}

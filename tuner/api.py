@@ -1,0 +1,86 @@
+"""The functions that the `tuner` package exports."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from topology.files import write_whole
+from topology.model import Topology
+from topology.sources import load_topology as _load_topology
+from tuner.export import trees_of
+from tuner.request import parse_request
+from tuner.run import Run
+from tuner.summary import summary_of
+from tuner.tune import tune
+
+File = str | os.PathLike[str]
+Items = str | int | Iterable[str | int]
+
+
+def load_topology(path: File) -> Topology:
+    """From any format that `tuner topology show` reads."""
+    return _load_topology(Path(path))
+
+
+def run_search(
+    coll: str | Iterable[str],
+    nodes: Items,
+    *,
+    out: File = "tuner-out",
+    ppn: Items | None = None,
+    sizes: Items = "8:1M",
+    topology: Topology | File | None = None,
+    backend: str | None = None,
+    hosts: str | Iterable[str] | None = None,
+    launcher: str | None = None,
+    profile: File | None = None,
+    budget: str | float | None = None,
+    seed: int = 0,
+    thread_level: str = "single",
+    calls: File | None = None,
+    base: File | None = None,
+    pin: bool = True,
+    assume_commutative: bool = False,
+    selector: bool = False,
+) -> dict[str, Any]:
+    """Does what `tuner search` does, and returns what it writes to summary.json."""
+    loaded = topology if isinstance(topology, Topology) else None
+    request = parse_request(
+        coll=_listed(coll),
+        nodes=_listed(nodes),
+        ppn=None if ppn is None else _listed(ppn),
+        sizes=_listed(sizes),
+        budget=None if budget is None else str(budget),
+        seed=seed,
+        out=Path(out),
+        no_pin=not pin,
+        assume_commutative=assume_commutative,
+        selector=selector,
+        base=_path(base),
+        calls=_path(calls),
+        backend=backend,
+        hosts=None if hosts is None else _listed(hosts),
+        launcher=launcher,
+        profile=_path(profile),
+        topology=None if isinstance(topology, Topology) else _path(topology),
+        thread_level=thread_level,
+    )
+    return summary_of(tune(request, topology=loaded))
+
+
+def export_tuning(folder: File, output: File | None = None) -> str:
+    """A run's tuning file, rebuilt from its store, and written to `output` if that is given."""
+    run = Run.open(Path(folder))
+    text = trees_of(run.setup, run.result.plan).mpir
+    if output:
+        write_whole(Path(output), text)
+    return text
+
+
+def _listed(items: Items) -> str:
+    return str(items) if isinstance(items, str | int) else ",".join(map(str, items))
+
+
+def _path(file: File | None) -> Path | None:
+    return None if file is None else Path(file)

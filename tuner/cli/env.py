@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import click
+
+from tuner.cli.options import FILE, run_argument
+
+
+@click.command("env")
+@run_argument
+@click.option("--hosts", metavar="LIST", help="The job's hosts. [default: the allocation's]")
+@click.option(
+    "--ppn",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Ranks per node. [default: the job's, or as tuned]",
+)
+@click.option("--topology", type=FILE, help="Where the hosts sit. [default: Slurm's, or as tuned]")
+def command(folder: Path, hosts: str | None, ppn: int | None, topology: Path | None) -> None:
+    """Print the shell lines that apply a run's tuning to this job.
+
+    \b
+    Examples:
+      eval "$(tuner env tuner-out)"
+      eval "$(tuner env tuner-out --hosts 'n[17-32]')"
+    """
+    from tuner.job_env import job_lines
+    from tuner.request import parse_hosts
+    from tuner.run import Run
+
+    click.echo(job_lines(Run.open(folder), parse_hosts(hosts), ppn, topology), nl=False)

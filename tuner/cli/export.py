@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from tuner.cli.options import FILE, run_argument
+from tuner.cli.output import warn
+
+
+@click.command("export")
+@run_argument
+@click.option("-o", "--output", type=FILE, help="Write here. [default: standard output]")
+def command(folder: Path, output: Path | None) -> None:
+    """Rebuild a run's tuning file from its store, without MPI.
+
+    \b
+    Examples:
+      tuner export tuner-out -o /etc/mpich/tuning.json
+      tuner export tuner-out | less
+    """
+    from topology.files import write_whole
+    from tuner.export import trees_of
+    from tuner.run import Run
+
+    run = Run.open(folder)
+    base, plan = run.mpich.base, run.result.plan
+    trees = trees_of(run.setup, plan)
+    if plan.pins or plan.selector_rules or (trees.ch4, trees.posix) != (base.ch4, base.posix):
+        warn(f"this file is only a part of what was verified; tuner env {folder} sets the rest")
+    if output:
+        write_whole(output, trees.mpir)
+    else:
+        click.echo(trees.mpir, nl=False)

@@ -1,0 +1,103 @@
+"""Verifying a finished run again, as its files now lie and on the nodes at hand."""
+
+import secrets
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks.evaluator import Source
+from topology.errors import TunerError
+from topology.files import read_text
+from topology.model import Topology
+from tuner.attempt import Progress
+from tuner.bench import Bench
+from tuner.deliver import deliver, keep_earlier_export
+from tuner.export import files_of
+from tuner.messages import log
+from tuner.prune import Note, as_dropped, prune, verify_and_prune
+from tuner.request import DEFAULT_BUDGET_S, Machine
+from tuner.run import RESULT, Row, Run
+from tuner.script import ENV_SCRIPT, LAYER_FILES
+from tuner.site import Site, open_site
+from tuner.store import Store
+from tuner.survey import located
+from tuner.trial import baseline_evaluator, trials
+from tuner.verify import compare, points_to_verify
+from tuning_json.lint import lint_file
+
+_VERIFY_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Verification:
+    source: Source
+    rows: list[Row]
+    findings: list[Note]
+
+
+def reverify(
+    folder: Path, machine: Machine, budget_s: float | None, drop: bool, progress: Progress
+) -> Verification:
+    """With `drop`, the files are exported again from the store, less what is not borne out."""
+    run = Run.open(folder)
+    setup, plan = run.setup, run.result.plan
+    site = _site_for(run, machine)
+    collectives = list(dict.fromkeys(row.collective for row in run.result.rows))
+    points = points_to_verify(setup, plan, collectives)
+    searches = len(collectives) * len(setup.shapes)
+    progress.budget_s = budget_s or _VERIFY_SHARE * DEFAULT_BUDGET_S * searches
+    progress.on_phase("verify")
+    stage = f"verify again {secrets.token_hex(4)}"
+    with Store.write(folder) as store, baseline_evaluator(site, setup, run.folder) as baseline:
+        # Samples from another place or day are no part of the run's own record.
+        bench = Bench(baseline, Store(), on_progress=progress.on_time)
+        if not drop:
+            if faults := _faults_in_files(run):
+                return Verification(site.source, [], faults)
+            tuned = site.evaluator(run.folder, run.folder / ENV_SCRIPT)
+            trial = compare(bench, tuned, plan, points, stage, progress.budget_s)
+            return Verification(site.source, list(trial.rows), prune(plan, trial)[1])
+        if site.source != setup.source:
+            raise TunerError(f"--drop needs {setup.source} times, as the run has")
+        on_trial = trials(site, setup, run.folder, bench, stage, progress.budget_s)
+        plan, rows, notes = verify_and_prune(plan, points, on_trial)
+        keep_earlier_export(run.folder, store)
+        all_notes = (*run.result.notes, *as_dropped(notes))
+        store.add(RESULT, replace(run.result, plan=plan, rows=tuple(rows), notes=all_notes))
+        deliver(Run.open(folder, store))
+        return Verification(site.source, rows, notes)
+
+
+def _site_for(run: Run, given: Machine) -> Site:
+    """As the run was made, except where the command or a new allocation says otherwise."""
+    stored, setup = run.mpich.machine, run.setup
+    if given.backend == "model":
+        raise TunerError("the model verifies nothing; choose --backend mpi or emulated")
+    is_elsewhere = bool(given.backend or given.hosts or given.launcher)
+    backend = {"measured": "mpi", "emulated": "emulated"}.get(setup.source)
+    machine = Machine(
+        given.backend or (None if is_elsewhere else backend),
+        given.hosts or (() if given.backend == "emulated" else stored.hosts),
+        given.launcher or stored.launcher,
+        given.profile or stored.profile,
+        given.topology or (stored.topology if setup.source == "measured" else None),
+        stored.thread_level,
+    )
+    imagined = Topology(setup.nodes, run.mpich.described_network)
+    site = located(open_site(machine, setup.shapes, imagined=imagined), setup, run.folder)
+    if site.library.build != run.mpich.library.build:
+        log.warning(f"the run tuned another build of MPICH than {site.library.path}")
+    return site
+
+
+def _faults_in_files(run: Run) -> list[Note]:
+    """What would keep a launch from trying the folder's rules at all."""
+    expected = files_of(run.setup, run.result.plan, run.folder)
+    if missing := [name for name in expected if not (run.folder / name).exists()]:
+        raise TunerError(f"{run.folder} lacks {missing[0]}; tuner env {run.folder} restores it")
+    faults = []
+    for name in (name for name in expected if read_text(run.folder / name) != expected[name]):
+        log.warning(f"{name} is not as the store would export it; trying it as it is")
+        if name in LAYER_FILES.values():
+            _, findings = lint_file(run.folder / name, run.mpich.library.version)
+            faults += [(name, finding.problem) for finding in findings if finding.is_error]
+    return faults
