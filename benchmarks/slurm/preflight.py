@@ -33,6 +33,12 @@ def preflight(job: BatchJob) -> list[str]:
             faults.append(fault)
     if len(faults) == len(partitions):  # a job runs in any listed partition that takes it
         raise faults[0]
+    if (
+        slurm.mpi not in (None, "mpiexec")
+        and (types := site.mpi_types())
+        and slurm.mpi not in types
+    ):
+        raise TunerError(f"srun has no --mpi={slurm.mpi}; {suggest(slurm.mpi or '', types)}")
     if job.profile.container:
         require_pyxis(os.environ)
     if failure := sbatch(job, "--test-only").failure:

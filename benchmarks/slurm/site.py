@@ -91,6 +91,12 @@ def nodes_of(partition: Partition) -> list[NodeOffer]:
     return [NodeOffer(name, int(cpus.rstrip("+")), gpus_in(gres)) for name, cpus, gres in rows]
 
 
+def mpi_types() -> list[str]:
+    """Empty before Slurm 22.05, which lists them on standard error."""
+    listing = run_command(["srun", "--mpi=list"]).output
+    return re.findall(r"^\t(\w+)$", listing, re.MULTILINE) + re.findall(r"pmix_v\d+", listing)
+
+
 def _accounting(*words: str) -> list[list[str]]:
     return [line.split("|") for line in _ask("sacctmgr", "--noheader", "--parsable2", *words)]
 

@@ -71,11 +71,12 @@ coproc JOB { exec "$@"; }
 pid=$JOB_PID input=${JOB[1]}
 for word in one two; do echo $word >&$input; read -r -t 60 answer <&${JOB[0]}; echo "$answer"; done
 eval "$ENDING"
-wait $pid
-for _ in $(seq 100); do
+for _ in $(seq 200); do
   [[ $(squeue -h -s -j $SLURM_JOB_ID) ]] || { echo no step is left; break; }
   sleep 0.2
 done
+exec {input}>&- # a signalled mpiexec ends its ranks, but may itself be stuck reading this
+wait
 """
 
 
