@@ -54,6 +54,8 @@ def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
                 f"{names[node]} answers {format_time(delay_us)} later than its peers: "
                 "it is slow, or alone on a farther switch."
             )
+        elif node in suspects:
+            suspects.remove(node)
     topology = Topology(nodes_of(layout_of(placed[node] for node in everyone), names))
     return replace(topology, notes=(_describe(topology, survey), *slow_notes))
 
@@ -62,10 +64,10 @@ def _slow_nodes(survey: Survey, most: int) -> list[int]:
     """In a tree every node has the same worst latency, so one with several worse ones is slow."""
     slow: list[int] = []
     while len(slow) < most:
-        times_us = survey.without(slow)
-        worst = max(times_us, key=times_us.__getitem__)
-        others_worst_us, node = min((max(survey.without([*slow, n]).values()), n) for n in worst)
-        if sum(time_us > others_worst_us * _STANDS_OUT_RATIO for time_us in times_us.values()) < 2:
+        _, ends = survey.worst(slow)
+        others_worst_us, node = min((survey.worst([*slow, end])[0], end) for end in ends)
+        times_us = survey.without(slow).values()
+        if sum(time_us > others_worst_us * _STANDS_OUT_RATIO for time_us in times_us) < 2:
             break
         slow.append(node)
     return slow

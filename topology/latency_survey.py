@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from heapq import nlargest
 from itertools import pairwise
 from statistics import median
 
@@ -12,6 +13,7 @@ MIN_LEVEL_RATIO = 1.25  # between the typical latencies of two levels
 _MIN_GAP_RATIO = 1.12  # between the slowest pair of one level and the fastest of the next
 _AGREEMENT_RATIO = 1.08
 _MOST_TRIES = 5
+_DOUBTED_PAIRS = 4
 _STRAY_SHARE = 0.0005
 
 
@@ -35,6 +37,14 @@ class Survey:
     def row_us(self, node: int, others: Sequence[int]) -> list[float]:
         self.measure((node, other) for other in others)
         return [self.latencies_us[min(node, other), max(node, other)] for other in others]
+
+    def worst(self, left_out: Sequence[int]) -> tuple[float, Pair]:
+        """The farthest pair. The farthest few are timed twice more: noise ends up among them."""
+        times_us = self.without(left_out)
+        doubted = nlargest(_DOUBTED_PAIRS, times_us, key=times_us.__getitem__) * 2
+        for pair, time_us in zip(doubted, self._ping_us(doubted), strict=True):
+            self.latencies_us[pair] = times_us[pair] = min(times_us[pair], time_us)
+        return max((time_us, pair) for pair, time_us in times_us.items())
 
     def without(self, nodes: Sequence[int]) -> dict[Pair, float]:
         left_out = set(nodes)
