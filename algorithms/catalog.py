@@ -52,6 +52,7 @@ class Algorithm:
     needs: tuple[Needs, ...] = ()
     wave_in_leaf: bool = False  # a pinned wave takes its latencies from this algorithm's leaf
     since: Version = SUPPORTED_VERSIONS[0]
+    unsafe_in: tuple[Version, ...] = ()  # these have it, but no guard makes a rule for it safe
 
     @property
     def json_name(self) -> str:
@@ -115,7 +116,8 @@ ALGORITHMS = (
     Algorithm("allreduce", "recexch", _EXCHANGE),
     Algorithm("allreduce", "k_reduce_scatter_allgather", _EXCHANGE, _COMMUTATIVE),
     Algorithm("allreduce", "ring", needs=_COMMUTATIVE),
-    Algorithm("allreduce", "smp", needs=_BY_NODE),
+    # The allreduce inside 4.3's MPI_Init reaches this leaf before the nodes' trees exist.
+    Algorithm("allreduce", "smp", needs=_BY_NODE, unsafe_in=((4, 3),)),
     Algorithm("allreduce", "tree", _reduction_tree("ALLREDUCE"), wave_in_leaf=True),
     Algorithm("allreduce", "nb"),
     Algorithm("reduce", "binomial"),

@@ -10,6 +10,7 @@ from typing import Any
 
 from algorithms.candidate import Candidate, Value
 from algorithms.cvars import startup_cvars, switchable_cvars
+from benchmarks.emulator import Emulation
 from benchmarks.evaluator import Failure, Outcome, Point, Sample, Source
 from benchmarks.job import Job, JobLost
 from benchmarks.library import WORKER_COMMAND, Library
@@ -28,7 +29,7 @@ class Launch:
     command: Sequence[str]  # the launcher's words
     environment: Mapping[str, str]
     hosts: Sequence[str] = ()  # where the ranks must turn up; none for this machine
-    slowdown: float = 1.0
+    emulation: Emulation | None = None
 
 
 @dataclass(frozen=True)
@@ -180,16 +181,25 @@ class MpiEvaluator:
             return running
         self.close()
         launch = self._cleanup.enter_context(self._start(shape, startup))
-        command = [*launch.command, *WORKER_COMMAND, "serve", self._thread_level]
+        emulation = launch.emulation
+        cores = "shared" if emulation else "own"
+        command = [*launch.command, *WORKER_COMMAND, "serve", self._thread_level, cores]
         job = Job(command, launch.environment)
         self._cleanup.callback(job.stop)
         try:
-            session = Session(job, launch.slowdown, shape, self._patience_s)
+            session = Session(
+                job, emulation.slowdown if emulation else 1.0, shape, self._patience_s
+            )
         except JobLost as error:
             raise TunerError(
                 f"{launch.command[0]} did not start the ranks: {error}; run tuner doctor"
             ) from error
         _check_world(session.ranks, shape, launch.hosts, self._library)
+        if emulation and shape.nodes > 1 and not emulation.bytes_sent():
+            raise TunerError(
+                "this MPICH's traffic bypasses the emulator, which needs libfabric's tcp provider; "
+                "use MPICH's wheel, real hosts or --backend model"
+            )
         self._session, self._startup = session, startup
         return session
 

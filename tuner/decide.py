@@ -139,7 +139,11 @@ class Decider:
                 offers=mpich.library.offers,
             )
 
-        return cache(lambda cell: space(cell.shape).candidates(cell.size_bytes))
+        def is_safe(candidate: Candidate) -> bool:
+            algorithm = algorithm_of(candidate)
+            return not algorithm or mpich.library.version not in algorithm.unsafe_in
+
+        return cache(lambda c: list(filter(is_safe, space(c.shape).candidates(c.size_bytes))))
 
     def _delegate_plan(self, candidate: Candidate) -> Plan | None:
         """The plan of the tuned collective that this candidate hands over to, if there is one."""

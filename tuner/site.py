@@ -57,12 +57,11 @@ class Site:
         @contextmanager
         def start(shape: Shape, cvars: Mapping[str, Value]) -> Iterator[Launch]:
             with ExitStack() as stack:
-                environment, slowdown = {**self.environment, **_STEADY_STATE}, 1.0
+                environment, emulation = {**self.environment, **_STEADY_STATE}, None
                 if self.source == "emulated":
                     network = emulator.emulate(self.placement(shape), self.network)
                     emulation = stack.enter_context(network)
                     environment |= emulation.environment
-                    slowdown = emulation.slowdown
                 if script:
                     environment = source_script(script, environment)
                 environment |= {PREFIX + name: str(value) for name, value in cvars.items()}
@@ -72,7 +71,7 @@ class Site:
                     write_whole(coordinates, format_coordinates(self.placement(shape)))
                     environment[COORDINATES_VARIABLE] = str(coordinates)
                 hosts = self.hosts[: shape.nodes]
-                yield Launch(self.launcher.command(shape, hosts), environment, hosts, slowdown)
+                yield Launch(self.launcher.command(shape, hosts), environment, hosts, emulation)
 
         return MpiEvaluator(self.library, start, self.source, self.thread_level)
 

@@ -33,11 +33,12 @@ class Verdict:
 
     @property
     def gain(self) -> float:
-        return geometric_mean(row.speedup.ratio for row in self.rows)
+        """Where the default stays, any difference is noise, so those sizes count as 1."""
+        return geometric_mean(1 if r.route == "default" else r.speedup.ratio for r in self.rows)
 
     @property
     def worst(self) -> Row:
-        return min(self.rows, key=lambda row: row.speedup.ratio)
+        return min(self.rows, key=lambda row: (row.route == "default", row.speedup.ratio))
 
     @property
     def is_tuned(self) -> bool:
@@ -56,7 +57,7 @@ def sentence(verdict: Verdict, source: str) -> str:
     worst = verdict.worst
     return (
         f"{subject}: {verdict.gain:.2f}x faster than the default ({source}); "
-        f"worst size {format_size(worst.size_bytes)}, {worst.speedup.ratio:.2f}x."
+        f"worst tuned size {format_size(worst.size_bytes)}, {worst.speedup.ratio:.2f}x."
     )
 
 

@@ -67,8 +67,9 @@ class TreeOptions:
         for candidate in filter(is_selectable, self._trees):
             settings = startup_cvars(candidate)
             if all(startup.get(name, value) == value for name, value in settings.items()):
-                # The file's tree leaves override a wave's latencies, and hold only one set.
-                families[*settings.items(), *wave_latencies(candidate).items()].append(candidate)
+                # A reduction's wave takes its latencies from the file's tree leaves: one set.
+                fixed = {} if candidate.collective == "bcast" else wave_latencies(candidate)
+                families[*settings.items(), *fixed.items()].append(candidate)
         return _best([self._selection_of(family) for family in families.values()])
 
     def _pin_of(self, family: Sequence[Candidate]) -> Option:

@@ -1,4 +1,4 @@
-"""`describe` prints what the library has; `serve THREAD_LEVEL` times what it is asked to."""
+"""`describe` prints what the library has; `serve THREAD_LEVEL own|shared` times on request."""
 
 import json
 import os
@@ -21,15 +21,15 @@ def describe() -> None:
     print(json.dumps({"path": path, "banner": banner, "cvars": cvars}))
 
 
-def serve(thread_level: str) -> None:
+def serve(thread_level: str, cores: str) -> None:
     mpi4py.rc(thread_level=thread_level, errors="fatal")
     from benchmarks.worker.conductor import run
 
-    run()
+    run(shares_cores=cores == "shared")
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "describe":
         describe()
     else:
-        serve(sys.argv[2])
+        serve(*sys.argv[2:])

@@ -109,8 +109,8 @@ def _answer(value: object) -> None:
     print(f"\n{ANSWER_MARK}{json.dumps(value)}", flush=True)
 
 
-def run() -> None:
-    rank = Rank()
+def run(shares_cores: bool) -> None:
+    rank = Rank(shares_cores)
     if rank.team.rank:
         while order := rank.team.spread():
             rank.obey(order)

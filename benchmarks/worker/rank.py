@@ -22,8 +22,8 @@ class Timing(NamedTuple):
 
 
 class Rank:
-    def __init__(self) -> None:
-        self.team = Team(MPI.COMM_WORLD)
+    def __init__(self, shares_cores: bool) -> None:
+        self.team = Team(MPI.COMM_WORLD, shares_cores)
         self._cvars = ControlVariables(library_path(MPI.__file__))
         self._buffers = Buffers(MPI.COMM_WORLD, 0)
 

@@ -14,8 +14,9 @@ _SLOW_ROUND_TRIP_S = 400e-6
 
 
 class Team:
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: MPI.Intracomm, shares_cores: bool) -> None:
         self.comm = comm
+        self._shares_cores = shares_cores
         self.rank, self.size = comm.rank, comm.size
         self.round_trip_s = 0.0  # the longest in the job
         self._offset_s = 0.0
@@ -25,7 +26,7 @@ class Team:
 
     @property
     def is_slow(self) -> bool:
-        return self.round_trip_s > _SLOW_ROUND_TRIP_S
+        return self._shares_cores or self.round_trip_s > _SLOW_ROUND_TRIP_S
 
     def now(self) -> float:
         """Rank 0's clock."""
