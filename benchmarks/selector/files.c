@@ -89,7 +89,8 @@ static void read_rule(struct reader *reader, int nodes, int ppn, struct table *t
     table->rules[collective] = rules;
 }
 
-static enum table_status read_words(struct reader *reader, int nodes, int ppn, struct table *table) {
+static enum table_status read_words(struct reader *reader, int nodes, int ppn,
+                                    struct table *table) {
     expect_word(reader, "mpi-tuner-selector");
     if (next_number(reader, 1, INT_MAX) != TABLE_VERSION && !reader->failed)
         return TABLE_OF_OTHER_VERSION;

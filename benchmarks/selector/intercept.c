@@ -28,23 +28,28 @@ void *find_next_symbol(const char *name) {
     return symbol;
 }
 
-static void *next_function(void **cache, const char *name) {
+static char absent;
+
+static void *find_once(void **cache, const char *name) {
     void *function = __atomic_load_n(cache, __ATOMIC_RELAXED);
-    if (function) return function;
-    function = find_next_symbol(name);
     if (!function) {
-        fprintf(stderr, "mpi-tuner selector: no loaded library has %s; unset LD_PRELOAD\n", name);
-        abort();
+        function = find_next_symbol(name) ?: &absent;
+        __atomic_store_n(cache, function, __ATOMIC_RELAXED);
     }
-    __atomic_store_n(cache, function, __ATOMIC_RELAXED);
-    return function;
+    return function == &absent ? NULL : function;
 }
 
-#define NEXT(name)                                    \
-    ({                                                \
-        static void *cache;                           \
-        (typeof(&name))next_function(&cache, #name);  \
+static void *give_up(const char *name) {
+    fprintf(stderr, "mpi-tuner selector: no loaded library has %s; unset LD_PRELOAD\n", name);
+    abort();
+}
+
+#define NEXT_OR_NULL(name)                       \
+    ({                                           \
+        static void *cache;                      \
+        (typeof(&name))find_once(&cache, #name); \
     })
+#define NEXT(name) (NEXT_OR_NULL(name) ?: (typeof(&name))give_up(#name))
 
 #define INITIALISE(call)                  \
     selector_before_init();               \
@@ -77,24 +82,30 @@ LIFE_CYCLE(PMPI)
     selector_restore(rule);                                                     \
     return error
 
-#define COLLECTIVE_CALLS(suffix, count_type)                                                       \
-    EXPORT int MPI_Bcast##suffix(void *buffer, count_type count, handle type, int root,            \
-                                 handle comm) {                                                    \
-        SELECT(BCAST, 0, NEXT(MPI_Bcast##suffix)(buffer, count, type, root, comm));                \
-    }                                                                                              \
-    EXPORT int MPI_Allreduce##suffix(const void *in, void *out, count_type count, handle type,     \
-                                     handle op, handle comm) {                                     \
-        SELECT(ALLREDUCE, op, NEXT(MPI_Allreduce##suffix)(in, out, count, type, op, comm));        \
-    }                                                                                              \
-    EXPORT int MPI_Reduce##suffix(const void *in, void *out, count_type count, handle type,        \
-                                  handle op, int root, handle comm) {                              \
-        SELECT(REDUCE, op, NEXT(MPI_Reduce##suffix)(in, out, count, type, op, root, comm));        \
-    }                                                                                              \
-    EXPORT int MPI_Ireduce##suffix(const void *in, void *out, count_type count, handle type,       \
-                                   handle op, int root, handle comm, void *request) {              \
-        SELECT(IREDUCE, op,                                                                        \
-               NEXT(MPI_Ireduce##suffix)(in, out, count, type, op, root, comm, request));          \
+// mpi4py calls a large-count form whenever it can see one, which may be ours alone under an older
+// MPI. Such a call goes to the plain form.
+#define BOTH_FORMS(name, collective, op, PARAMETERS, arguments)                      \
+    EXPORT int name PARAMETERS(int) { SELECT(collective, op, NEXT(name) arguments); } \
+    EXPORT int name##_c PARAMETERS(int64_t) {                                        \
+        typeof(&name##_c) next = NEXT_OR_NULL(name##_c);                             \
+        if (!next && count == (int)count) return name arguments;                     \
+        if (!next) give_up(#name "_c");                                              \
+        SELECT(collective, op, next arguments);                                      \
     }
 
-COLLECTIVE_CALLS(, int)
-COLLECTIVE_CALLS(_c, int64_t)
+#define BCAST_PARAMETERS(Count) (void *buffer, Count count, handle type, int root, handle comm)
+BOTH_FORMS(MPI_Bcast, BCAST, 0, BCAST_PARAMETERS, (buffer, count, type, root, comm))
+
+#define ALLREDUCE_PARAMETERS(Count) \
+    (const void *in, void *out, Count count, handle type, handle op, handle comm)
+BOTH_FORMS(MPI_Allreduce, ALLREDUCE, op, ALLREDUCE_PARAMETERS, (in, out, count, type, op, comm))
+
+#define REDUCE_PARAMETERS(Count) \
+    (const void *in, void *out, Count count, handle type, handle op, int root, handle comm)
+BOTH_FORMS(MPI_Reduce, REDUCE, op, REDUCE_PARAMETERS, (in, out, count, type, op, root, comm))
+
+#define IREDUCE_PARAMETERS(Count)                                                           \
+    (const void *in, void *out, Count count, handle type, handle op, int root, handle comm, \
+     void *request)
+BOTH_FORMS(MPI_Ireduce, IREDUCE, op, IREDUCE_PARAMETERS,
+           (in, out, count, type, op, root, comm, request))

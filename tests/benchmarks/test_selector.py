@@ -10,6 +10,7 @@ import pytest
 
 from algorithms.catalog import TOPOLOGY_TREE_TYPES, WAVE
 from algorithms.cvars import PREFIX
+from benchmarks.compiler import shared_library
 from benchmarks.selector import (
     TABLE_VARIABLE,
     build_selector,
@@ -205,15 +206,23 @@ def test_the_standard_abi_with_its_pointer_handles_is_left_alone(library, aware)
     assert_off(probe(library, aware, calls, program=program), "not the MPICH")
 
 
-def test_a_process_without_mpi_is_untouched(aware):
-    environment = os.environ | {name: str(value) for name, value in aware.items()}
-    result = subprocess.run(
-        ["cat", "/proc/self/maps"],
-        env=environment | {"LD_BIND_NOW": "1"},
-        capture_output=True,
-        text=True,
-        timeout=60,
+def run_preloaded(library, *command):
+    environment = os.environ | {"LD_PRELOAD": str(build_selector(library)), "LD_BIND_NOW": "1"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+
+
+def test_a_large_count_call_reaches_an_mpi_that_has_none(library):
+    script = (
+        "import sys; from ctypes import *; CDLL(sys.argv[1], RTLD_LOCAL); wide = c_void_p(1 << 40);"
+        "CDLL(None).MPI_Bcast_c(wide, c_int64(7), wide, 3, wide)"
     )
+    older_mpi = shared_library([HERE / "older_mpi.c"])
+    result = run_preloaded(library, sys.executable, "-c", script, older_mpi)
+    assert result.stdout == f"{1 << 40:#x} 7 {1 << 40:#x} 3 {1 << 40:#x}\n"
+
+
+def test_a_process_without_mpi_is_untouched(library):
+    result = run_preloaded(library, "cat", "/proc/self/maps")
     assert (result.returncode, result.stderr) == (0, "")
     assert "libselector" in result.stdout
     assert "libmpi" not in result.stdout

@@ -5,12 +5,13 @@
 #include <sys/epoll.h>
 #include <time.h>
 
-enum { POLLS_PER_NAP = 4, NAP_NS = 200000 };
+enum { POLLS_PER_NAP = 4 };
+static const struct timespec NAP = {.tv_nsec = 200000};
 
 int epoll_wait(int set, struct epoll_event *events, int capacity, int timeout) {
     static __thread unsigned empty_polls;
     int count = epoll_pwait(set, events, capacity, timeout, NULL);
     if (count == 0 && ++empty_polls % POLLS_PER_NAP == 0)
-        ppoll(&(struct pollfd){.fd = set, .events = POLLIN}, 1, &(struct timespec){0, NAP_NS}, NULL);
+        ppoll(&(struct pollfd){.fd = set, .events = POLLIN}, 1, &NAP, NULL);
     return count;
 }

@@ -2,7 +2,7 @@
 //
 //     probe init|single|serialized|multiple|session|session-after [CALL:BYTES:COMM:OP]...
 //
-// Run it with MPIR_CVAR_COLL_TREE_DUMP=1 in an empty folder. Each rank prints the call and its dump.
+// Run it with MPIR_CVAR_COLL_TREE_DUMP=1 in an empty folder. Each rank prints its own dump.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

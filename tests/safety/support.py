@@ -81,7 +81,8 @@ def catalogue_rules(library, shape, rotation):
     draw = random.Random(f"{shape} {rotation}").choice
     rules = []
     for collective in COLLECTIVES:
-        algorithms = algorithms_for(collective, library.version)
+        offered = algorithms_for(collective, library.version)
+        algorithms = [a for a in offered if library.version not in a.unsafe_in]
         for index, band in enumerate(BANDS):
             algorithm = algorithms[(index + rotation) % len(algorithms)]
             params = {p.name: draw(p.values) for p in algorithm.parameters}
