@@ -109,13 +109,12 @@ class MpiEvaluator:
         start: Starter,
         source: Source,
         thread_level: str = "single",
-        patience_s: float = 15.0,
     ) -> None:
         self.source = source
         self._library = library
         self._start = start
         self._thread_level = thread_level
-        self._patience_s = patience_s
+        self.patience_s = 15.0  # on top of what a call may be expected to take
         self._session: Session | None = None
         self._startup: Mapping[str, Value] = {}
         self._cleanup = ExitStack()

@@ -34,7 +34,7 @@ def evaluator_on(library: Library, placement: Placement) -> closing[MpiEvaluator
     def start(shape: Shape, _: Mapping[str, Value]) -> Iterator[Launch]:
         command = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
         with emulate(placement, EXAMPLE_NETWORK) as emulation:
-            yield Launch(command, os.environ | emulation.environment, slowdown=emulation.slowdown)
+            yield Launch(command, os.environ | emulation.environment, emulation=emulation)
 
     return closing(MpiEvaluator(library, start, "emulated"))
 

@@ -1,11 +1,16 @@
 """Reading users' files and replacing our own."""
 
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from topology.errors import TunerError
 
 MAX_FILE_BYTES = 256 << 20
+_SCRATCH_PREFIX = ".scratch-"
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -37,3 +42,19 @@ def write_whole(path: Path, text: str) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise TunerError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def scratch_folder(parent: Path | None) -> Iterator[Path]:
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=parent)
+    except OSError as error:
+        raise TunerError(f"cannot write in {parent}: {error.strerror}") from error
+    with scratch as name:
+        yield Path(name).absolute()
+
+
+def clear_scratch_folders(parent: Path) -> None:
+    """Those that a killed process left."""
+    for leftover in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        shutil.rmtree(leftover, ignore_errors=True)

@@ -9,7 +9,7 @@ from algorithms.catalog import WAVE, algorithm_of
 from benchmarks.selector import build_selector, format_table
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
-from topology.files import write_whole
+from topology.files import scratch_folder, write_whole
 from tuner.plan import Plan
 from tuner.rules import bridged
 from tuner.run import Setup
@@ -22,7 +22,6 @@ from tuner.script import (
     UNPINNED,
     format_script,
 )
-from tuner.site import scratch_folder
 from tuner.tree_options import wave_latencies
 from tuning_json.builtin import Layer, Trees
 from tuning_json.lint import lint

@@ -1,7 +1,6 @@
 """Where a run measures: a library, and real hosts, the emulator or nothing but the model."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from benchmarks.slurm.choose import choose_launcher
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
-from topology.files import write_whole
+from topology.files import scratch_folder, write_whole
 from topology.locate import place
 from topology.model import Network, Node, Topology
 from topology.placement import Placement, Shape
@@ -74,16 +73,6 @@ class Site:
                 yield Launch(self.launcher.command(shape, hosts), environment, hosts, emulation)
 
         return MpiEvaluator(self.library, start, self.source, self.thread_level)
-
-
-@contextmanager
-def scratch_folder(parent: Path | None) -> Iterator[Path]:
-    try:
-        scratch = tempfile.TemporaryDirectory(prefix=".scratch-", dir=parent)
-    except OSError as error:
-        raise TunerError(f"cannot write in {parent}: {error.strerror}") from error
-    with scratch as name:
-        yield Path(name).absolute()
 
 
 def open_site(

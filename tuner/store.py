@@ -14,10 +14,12 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from topology.errors import TunerError
+from topology.files import clear_scratch_folders
 
 FILE_NAME = "store.jsonl"
 FORMAT = "mpi-tuner store"
 VERSION = 1
+_HEADER = {"format": FORMAT, "version": VERSION}
 
 T = TypeVar("T")
 
@@ -66,13 +68,14 @@ class Store:
             raise TunerError(f"cannot write {path}: {error.strerror}") from error
         with stream:
             _lock(stream.fileno(), folder)
+            clear_scratch_folders(folder)
             store = cls(path)
             stream.seek(0)
             whole_bytes = store._load(stream.read())
             stream.truncate(whole_bytes)
             store._descriptor = stream.fileno()
             if not whole_bytes:
-                store._append({"format": FORMAT, "version": VERSION})
+                store._append(_HEADER)
             try:
                 yield store
             finally:
@@ -100,6 +103,8 @@ class Store:
     def _load(self, content: bytes) -> int:
         """Returns the length of the whole lines: a writer that was killed may leave a torn one."""
         *lines, torn = content.split(b"\n")
+        if not lines and not orjson.dumps(_HEADER).startswith(torn):
+            self._check_header({})
         for number, line in enumerate(lines, start=1):
             try:
                 record = dict(orjson.loads(line))

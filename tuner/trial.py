@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.evaluator import Evaluator, Point
+from topology.files import scratch_folder
 from topology.units import format_size
 from tuner.bench import Bench
 from tuner.export import export, trees_of
@@ -14,7 +15,7 @@ from tuner.plan import Plan
 from tuner.prune import Note
 from tuner.run import Setup
 from tuner.script import ENV_SCRIPT
-from tuner.site import Site, scratch_folder
+from tuner.site import Site
 from tuner.verify import Trial, compare
 from tuning_json.builtin import Trees
 from tuning_json.resolve import takes_effect
