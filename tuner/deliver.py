@@ -9,6 +9,7 @@ from topology.errors import TunerError
 from topology.files import write_whole
 from tuner.export import EXPORTED_NAMES, export
 from tuner.messages import log
+from tuner.report import write_report
 from tuner.run import RESULT, Run
 from tuner.store import Store
 from tuner.summary import summary_of
@@ -27,6 +28,7 @@ def deliver(run: Run) -> None:
 def describe(run: Run) -> None:
     summary = orjson.dumps(summary_of(run), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
     write_whole(run.folder / "summary.json", summary.decode())
+    write_report(run)
 
 
 def keep_earlier_export(folder: Path, store: Store) -> None:

@@ -1,0 +1,27 @@
+"""The shell lines that apply a run, and those that take it back."""
+
+import shlex
+
+from tuner.export import files_of
+from tuner.run import Run
+from tuner.script import ENV_SCRIPT
+
+
+def script_of(run: Run) -> str:
+    if not run.setup.mpich:
+        return ""
+    return files_of(run.setup, run.result.plan, run.folder)[ENV_SCRIPT]
+
+
+def undo_lines(script: str) -> list[str]:
+    """A variable that the script adds to keeps its other entries."""
+    names, removals = [], []
+    for word in shlex.split(script, comments=True):
+        name, is_assignment, value = word.partition("=")
+        entry = value.removesuffix(f"${{{name}:+:${name}}}")
+        if entry != value:
+            others = f"printenv {name} | tr : '\\n' | grep -vxF {shlex.quote(entry)} | paste -sd: -"
+            removals.append(f'export {name}="$({others})"')
+        elif is_assignment:
+            names.append(name)
+    return [*(f"unset {name}" for name in names), *removals]

@@ -1,0 +1,69 @@
+"""The chosen trees, drawn on the topology."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from algorithms.candidate import Candidate
+from algorithms.catalog import Needs
+from algorithms.layers import composition_of
+from algorithms.trees import TreeKey, tree_key
+from topology.placement import Shape
+from tuner.run import Row, Run
+from tuner.stats import geometric_mean
+from tuner.tree_cache import TreeCache
+from tuner.trees.svg import tree_svg
+
+_MOST_TREES = 6
+_MOST_SWITCHES = 256  # in all drawings together; a page with more is too long to read
+
+
+@dataclass(frozen=True)
+class ChosenTree:
+    key: TreeKey
+    shape: Shape
+    leaders_only: bool
+
+
+@dataclass(frozen=True)
+class TreeDrawing:
+    tree: ChosenTree
+    sizes: dict[str, list[int]]  # at which it was chosen, by collective
+    svg: Markup
+
+
+def chosen_trees(run: Run) -> dict[ChosenTree, list[Row]]:
+    """With the rows that use each; the tree that gains most comes first."""
+    users: dict[ChosenTree, list[Row]] = defaultdict(list)
+    for row in run.result.rows if run.setup.mpich else ():
+        if key := tree_key(row.choice):
+            users[ChosenTree(key, row.shape, _is_among_leaders(row.choice))].append(row)
+    return dict(sorted(users.items(), key=lambda item: -_total_gain(item[1])))
+
+
+def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing]:
+    cache, room = TreeCache(run.folder), _MOST_SWITCHES
+    drawings: list[TreeDrawing] = []
+    for chosen, rows in trees.items():
+        placement = run.setup.placement(chosen.shape)
+        switches = len({node.switch for node in placement.nodes})
+        if switches > room or len(drawings) == _MOST_TREES:
+            continue
+        room -= switches
+        sizes: dict[str, list[int]] = defaultdict(list)
+        for row in rows:
+            sizes[row.collective].append(row.size_bytes)
+        tree = cache.get(chosen.key, placement, chosen.leaders_only)
+        svg = tree_svg(tree, placement, run.mpich.fitted_network, str(chosen.key))
+        drawings.append(TreeDrawing(chosen, sizes, Markup(svg)))
+    return drawings
+
+
+def _is_among_leaders(candidate: Candidate) -> bool:
+    composition = composition_of(candidate)
+    return composition is None or Needs.PARENT_COMM in composition.needs
+
+
+def _total_gain(rows: list[Row]) -> float:
+    return len(rows) * (geometric_mean(row.speedup.ratio for row in rows) - 1)

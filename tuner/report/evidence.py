@@ -1,0 +1,146 @@
+"""What the samples show beyond the result: runners-up, the search's progress, the model's fit."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from statistics import median
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluator import Point, Sample
+from tuner.bench import EXPLORE, MEASUREMENT
+from tuner.run import PREDICTION, Row, Run
+from tuner.stats import Speedup, geometric_mean, speedups
+from tuner.summary import failures_of
+
+_PROGRESS_STEPS = 100
+
+_Cell = Point  # the default's, standing for one collective, shape and size
+
+
+@dataclass(frozen=True)
+class TimedSample:
+    stage: str
+    at_s: float
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    candidate: Candidate
+    ratio: float  # to the default of its own stage
+    interval: Speedup | None  # only from fresh launches
+
+
+@dataclass(frozen=True)
+class ModelPair:
+    collective: str
+    predicted_us: float
+    observed_us: float
+
+    @property
+    def error_factor(self) -> float:
+        return max(self.predicted_us / self.observed_us, self.observed_us / self.predicted_us)
+
+
+def samples_of(run: Run) -> list[TimedSample]:
+    return [
+        TimedSample(measurement.stage, measurement.at_s, measurement.outcome)
+        for measurement in run.store.all(MEASUREMENT)
+        if isinstance(measurement.outcome, Sample)
+    ]
+
+
+def is_export(candidate: Candidate) -> bool:
+    """Verification times the exported files under the default's name, with this mark."""
+    return candidate.get("export") is not None
+
+
+def medians_by_stage(samples: Sequence[TimedSample]) -> dict[str, dict[Point, float]]:
+    times_us: dict[str, dict[Point, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for timed in samples:
+        times_us[timed.stage][timed.sample.point].append(timed.sample.time_us)
+    return {
+        stage: {point: median(values) for point, values in points.items()}
+        for stage, points in times_us.items()
+    }
+
+
+def runners_up(run: Run, medians_us: Mapping[str, Mapping[Point, float]]) -> dict[Row, RunnerUp]:
+    """At each size, the best that was not chosen: from fresh launches if any were given to one."""
+    rows = {row.point: row for row in run.result.rows}
+    failed = {(failure.point.shape, failure.point.candidate) for failure in failures_of(run)}
+    explored: dict[Point, float] = {}
+    fresh: dict[Point, list[float]] = defaultdict(list)
+    for stage, times_us in medians_us.items():
+        for point, time_us in times_us.items():
+            cell = _cell(point)
+            if cell not in times_us or cell not in rows or point == cell:
+                continue
+            if is_export(point.candidate) or (point.shape, point.candidate) in failed:
+                continue
+            if stage == EXPLORE:
+                explored[point] = times_us[cell] / time_us
+            else:
+                fresh[point].append(times_us[cell] / time_us)
+    intervals = speedups(fresh) if run.setup.source != "predicted" else {}
+    ratios = explored | {point: geometric_mean(values) for point, values in fresh.items()}
+    worst_first = sorted(ratios, key=lambda point: (point in intervals, ratios[point]))
+    return {
+        row: RunnerUp(point.candidate, ratios[point], intervals.get(point))
+        for point in worst_first
+        if point.candidate != (row := rows[_cell(point)]).choice
+    }
+
+
+def progress(run: Run, samples: Sequence[TimedSample]) -> dict[str, list[tuple[float, float]]]:
+    """By collective: the time spent, and the mean gain of each size's leader at that moment."""
+    explored: dict[str, list[TimedSample]] = defaultdict(list)
+    sizes = set(run.setup.sizes)
+    for timed in samples:
+        point = timed.sample.point
+        if timed.stage == EXPLORE and point.size_bytes in sizes:
+            explored[point.candidate.collective].append(timed)
+    cell_count = len(sizes) * len(run.setup.shapes)
+    return {name: _progress_of(timeline, cell_count) for name, timeline in explored.items()}
+
+
+def _progress_of(timeline: Sequence[TimedSample], cell_count: int) -> list[tuple[float, float]]:
+    times_us: dict[_Cell, dict[Point, list[float]]] = defaultdict(lambda: defaultdict(list))
+    gains: dict[_Cell, float] = {}
+    curve = [(timeline[0].at_s, 1.0)]
+    step = len(timeline) // _PROGRESS_STEPS + 1
+    for first in range(0, len(timeline), step):
+        batch = timeline[first : first + step]
+        cells = [_cell(timed.sample.point) for timed in batch]
+        for cell, timed in zip(cells, batch, strict=True):
+            times_us[cell][timed.sample.point].append(timed.sample.time_us)
+        for cell in set(cells):
+            if default_us := times_us[cell].get(cell):
+                gains[cell] = median(default_us) / min(map(median, times_us[cell].values()))
+        untried = [1.0] * (cell_count - len(gains))
+        curve.append((batch[-1].at_s, geometric_mean([*gains.values(), *untried])))
+    return curve
+
+
+def fresh_launch_spans_s(samples: Sequence[TimedSample]) -> list[tuple[float, float]]:
+    """When the time went on confirming and verifying."""
+    spans, began_s = [], 0.0
+    for is_exploring, group in groupby(samples, key=lambda timed: timed.stage == EXPLORE):
+        *_, last = group
+        if not is_exploring:
+            spans.append((began_s, last.at_s))
+        began_s = last.at_s
+    return spans
+
+
+def model_pairs(run: Run, explored_us: Mapping[Point, float]) -> list[ModelPair]:
+    return [
+        ModelPair(sample.point.candidate.collective, sample.time_us, explored_us[sample.point])
+        for sample in run.store.all(PREDICTION)
+        if sample.point in explored_us
+    ]
+
+
+def _cell(point: Point) -> _Cell:
+    return replace(point, candidate=Candidate(point.candidate.collective))
