@@ -32,7 +32,9 @@ def read_gpu_modes(
     words = [*launcher.command(shape, hosts), "/bin/sh", "-c", _READ_MODES]
     job = run_command(words, environment, LAUNCH_TIMEOUT_S)
     answers = re.findall(r"gpu-modes (\S+) ?(.*)", job.output)
-    if job.failure or len(answers) != shape.nodes:
+    if not profile.gpu and not any(found.strip() for _, found in answers):
+        return None  # a launcher's own faults are better told by the first real launch
+    if job.failure or len(answers) < shape.nodes:
         cause = job.failure or f"{len(answers)} of {shape.nodes} nodes answered"
         raise TunerError(f"cannot read the nodes' GPU modes ({cause}); run tuner doctor")
     hosts_by_modes = defaultdict(list)

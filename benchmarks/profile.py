@@ -30,7 +30,8 @@ from topology.hostlist import expand
 VERSION = 1
 MAX_PROFILE_BYTES = 1 << 20
 _SOURCE_TIMEOUT_S = 120
-_LONG_DOTTED_KEY = re.compile(r"^(?:[^.=#\n]*+\.){100}", re.MULTILINE)  # quadratic in tomllib
+# tomllib's cost is quadratic in the parts of a key.
+_LONG_DOTTED_KEY = re.compile(r"(?:^|[{,])(?:[^.=#{,\n]*+\.){100}", re.MULTILINE)
 _SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,7})(?::(\d{1,7}))?(?::(\d{1,7}))?", re.ASCII)
 
 

@@ -15,16 +15,11 @@ from benchmarks.gpu_modes import read_gpu_modes
 from benchmarks.launchers import Launcher, Mpiexec
 from benchmarks.library import Library, load_library
 from benchmarks.profile import Profile, default_ppn, profile_environment
-from benchmarks.slurm import (
-    Allocation,
-    Srun,
-    choose_launcher,
-    current_allocation,
-    site,
-    srun_launcher,
-)
+from benchmarks.slurm import site
+from benchmarks.slurm.allocation import Allocation, current_allocation
 from benchmarks.slurm.batch import BatchJob
-from benchmarks.slurm.choose import trial_shape
+from benchmarks.slurm.choose import choose_launcher, trial_shape
+from benchmarks.slurm.launchers import Srun, srun_launcher
 from benchmarks.slurm.preflight import preflight
 from benchmarks.tuning_check import honours_tuning_file
 from topology.errors import TunerError

@@ -63,6 +63,7 @@ def test_typed_forms_give_the_same_profile(load, text):
         ('[gpu]\nmodel = "MI30X"', "did you mean 'mi300x'?"),
         pytest.param("a = " + "[" * 200_000, "nested too deeply", id="deep"),
         pytest.param("a" + ".a" * 200_000 + " = 1", "nested too deeply", id="dotted"),
+        pytest.param("x = {a" + ".a" * 200_000 + " = 1}", "nested too deeply", id="inline"),
         pytest.param("#" * (2 << 20), "larger than the limit", id="large"),
     ],
 )

@@ -61,7 +61,7 @@ from mpi4py import MPI
 world = MPI.COMM_WORLD
 while line := world.bcast(sys.stdin.readline() if world.rank == 0 else None):
     if line == "die\\n" and world.rank == 3:
-        os._exit(3)
+        os.kill(os.getpid(), 9)
     world.barrier()
     if world.rank == 0:
         print(line.strip(), os.environ["GREETING"], flush=True)
