@@ -137,6 +137,30 @@ def test_costly_launches_are_shared():
     assert costly.launches <= 12 < free.launches
 
 
+def test_launches_that_end_with_their_call_are_filled():
+    class OneShot(Machine):
+        def launch_key(self, point):
+            return point.candidate
+
+        def measure(self, points):
+            self.running = "nothing"
+            return super().measure(points)
+
+    machine = OneShot(launch_s=2.0)
+    assert regret(explore(PROBLEM, machine.bench(), 50, seed=0)) < 1.02
+    assert len(machine.asked) > 2.5 * machine.launches
+
+
+def test_a_model_too_slow_to_finish_hides_no_size():
+    machine = Machine()
+
+    def slow_us(point):
+        machine.now_s += 0.15
+        return true_us(point)
+
+    assert regret(explore(replace(PROBLEM, predict_us=slow_us), machine.bench(), 20, seed=0)) < 1.01
+
+
 def test_weights_draw_the_samples():
     def share_of_first(weight):
         machine = Machine(noise=0.1)
@@ -206,6 +230,7 @@ def test_predictions_that_cannot_win_are_skipped_without_changing_the_answer():
 
 def test_prices_are_learnt_from_the_clock():
     prices = Prices()
+    prices.learn(Receipt(1, 1, 1e-5, 0, 0.03))  # a launch that was running already
     for launches, samples, sampled_s in [(1, 1, 1e-5), (0, 4, 5e-5), (0, 9, 4e-3), (1, 20, 1e-3)]:
         elapsed_s = 2.5 * launches + 0.025 * samples + 500 * sampled_s
         prices.learn(Receipt(launches, samples, sampled_s, 0, elapsed_s))

@@ -35,6 +35,7 @@ def best_batch(
     for offer in offers:
         by_launch[offer.cell.shape, offer.launch_key].append(offer)
     if running and (running[0], None) in launches:
+        del launches[running[0], None]
         launches[running] = None
     best: tuple[float, Launch, list[Offer]] | None = None
     for launch in launches:
@@ -51,6 +52,8 @@ def best_batch(
     if best is None:
         return None
     _, launch, chosen = best
+    if launch != running:
+        length_s = max(length_s, launch_s)
     ends = accumulate(offer.cost_s for offer in chosen)
     return launch, chosen[: max(1, sum(end_s <= length_s for end_s in ends))]
 

@@ -55,6 +55,8 @@ class _Exploration:
         self._keys: dict[Cell, list[Hashable]] = {}
         self._proposers: dict[Cell, Proposer] = {}
         self._running: Launch | None = None
+        self._launch_names: set[str] = set()
+        self._launches_last = True  # until one is seen to end with its call
         self._rounds = 0
         self._add(sorted({*problem.cells, *self._earlier_midpoints()}))
 
@@ -102,7 +104,7 @@ class _Exploration:
             cell: sorted(problem.candidates(cell), key=lambda c: c != problem.baseline)
             for cell in cells
         }
-        for cell in ends_first(sorted(cells, key=lambda cell: cell.size_bytes)):
+        for cell in ends_first(cells):
             self._priors.predict(cell, candidates[cell])
         for cell, rivals in candidates.items():
             self._belief.add(cell, rivals, self._priors.times_us(cell, rivals))
@@ -211,15 +213,18 @@ class _Exploration:
         counted = {point: samples[: asked[point]] for point, samples in new.items() if samples}
         sampled_s = {p: sum(s.time_us for s in samples) * 1e-6 for p, samples in counted.items()}
         failed = len(bench.failures) > failures
+        started = {s.launch for samples in new.values() for s in samples} - self._launch_names
+        self._launch_names |= started
         if not failed:  # a hang's timeout is no price
+            self._launches_last &= not (started and launch == self._running)
             receipt = Receipt(
-                launches=int(launch != self._running),
+                launches=len(started),
                 samples=sum(map(len, counted.values())),
                 sampled_s=sum(sampled_s.values()),
                 first_sampled_s=sum(s for point, s in sampled_s.items() if not had[point]),
                 elapsed_s=bench.spent_s - from_s,
             )
             self._prices.learn(receipt)
-        self._running = launch
+        self._running = launch if self._launches_last and not failed else None
         self._belief.absorb({offer.cell for offer in batch})
         return failed or bool(counted)

@@ -17,10 +17,7 @@ _INFERRED_LOG_ERROR = 0.25
 
 def rank_predictions(problem: Problem, bench: Bench) -> Ranking:
     known_us: dict[tuple[Shape, Candidate], dict[int, float]] = defaultdict(dict)
-    ranking: Ranking = {}
-    for shape in dict.fromkeys(cell.shape for cell in problem.cells):
-        for cell in ends_first(sorted({c for c in problem.cells if c.shape == shape})):
-            ranking[cell] = _rank(problem, bench, cell, known_us)
+    ranking = {cell: _rank(problem, bench, cell, known_us) for cell in ends_first(problem.cells)}
     for _ in range(len(ranking) if problem.bisect else 0):
         for cell in midpoints(ranking)[:1]:
             ranking[cell] = _rank(problem, bench, cell, known_us)

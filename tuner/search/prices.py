@@ -37,11 +37,13 @@ class Prices:
         if receipt.elapsed_s <= 0:
             return
         self._receipts.append(receipt)
+        # The first call may have found its launch running, so it counts only until there is another.
+        receipts = self._receipts[any(r.launches for r in self._receipts[1:]) :]
         # Relative errors, so that the short calls, which show the overheads, count too.
         rows = np.array(
             [
                 np.array([r.launches, r.samples, r.sampled_s, r.first_sampled_s]) / r.elapsed_s
-                for r in self._receipts
+                for r in receipts
             ]
         )
         # Until the calls tell them apart, a sample takes its own time.

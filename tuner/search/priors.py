@@ -1,8 +1,7 @@
 """Each candidate's time before it is measured: the cost model's, as far as there is time to ask."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,20 +11,22 @@ from topology.placement import Shape
 from tuner.search.problem import Cell
 from tuner.search.similarity import Floats
 
-T = TypeVar("T")
 # With no model, all that matters is that larger messages cost more.
 _ROUGH_LATENCY_US, _ROUGH_BYTES_PER_US = 30.0, 3000.0
 
 
-def ends_first(items: Sequence[T]) -> Iterator[T]:
-    """The first, the last, and then the middle of each gap that is left."""
-    yield from (*items[:1], *items[1:][-1:])
-    gaps = [(0, len(items) - 1)]
+def ends_first(cells: Iterable[Cell]) -> list[Cell]:
+    """The smallest size, the largest, and then the middle of each gap that is left."""
+    in_order = sorted(set(cells))
+    sizes = sorted({cell.size_bytes for cell in in_order})
+    turns = sizes[:1] + sizes[-1:]
+    gaps = [(0, len(sizes) - 1)]
     for low, high in gaps:
         if high - low > 1:
             middle = (low + high) // 2
-            yield items[middle]
+            turns.append(sizes[middle])
             gaps += [(low, middle), (middle, high)]
+    return sorted(in_order, key=lambda cell: turns.index(cell.size_bytes))
 
 
 def interpolate_us(known_us: Mapping[int, float], size_bytes: int) -> float:
@@ -52,9 +53,12 @@ class Priors:
                 self._known_us[cell.shape, candidate][cell.size_bytes] = time_us
 
     def times_us(self, cell: Cell, candidates: Sequence[Candidate]) -> Floats:
-        """A candidate that the model was never asked about starts among the better ones."""
+        """A candidate with no prediction at or around this size starts among the better ones."""
+        size = cell.size_bytes
         known = [self._known_us.get((cell.shape, candidate)) for candidate in candidates]
-        times = np.array([interpolate_us(k, cell.size_bytes) if k else np.nan for k in known])
-        if any(known):
+        times = np.array(
+            [interpolate_us(k, size) if k and min(k) <= size <= max(k) else np.nan for k in known]
+        )
+        if not np.isnan(times).all():
             return np.where(np.isnan(times), np.nanquantile(times, 0.25), times)
-        return np.full(len(times), _ROUGH_LATENCY_US + cell.size_bytes / _ROUGH_BYTES_PER_US)
+        return np.full(len(times), _ROUGH_LATENCY_US + size / _ROUGH_BYTES_PER_US)
