@@ -74,7 +74,7 @@ def _fields(line: str) -> tuple[str, dict[str, str]]:
         raise TunerError(f"a line cannot start with '{parts[0]:.40}'; {suggest(kind[:40], _KEYS)}")
     fields: dict[str, str] = {}
     for key, spelt in zip(map(str.lower, parts[::2]), parts[1::2], strict=True):
-        value = spelt.strip(" \t,;")
+        value = spelt.strip().strip(",;").strip()
         if key in fields:
             raise TunerError(f"{key} is given twice; keep one")
         if key != kind and key not in _KEYS[kind]:

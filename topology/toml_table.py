@@ -10,7 +10,10 @@ from topology.errors import TunerError, suggest
 T = TypeVar("T")
 
 _MAX_MARKUP_BYTES = 1 << 20
-_STRING_OR_COMMENT = re.compile(r"""#.*|(?<=")[^"\n]*+(?="[ \t]*+[,\]}\n])|'[^'\n]*+'""")
+_STRING_OR_COMMENT = re.compile(
+    r'#.*|"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?"
+)
 _DEEP_KEY = re.compile(r"^(?:[^.\n]*+\.){100}", re.MULTILINE)
 
 
@@ -31,7 +34,7 @@ class Table:
     @classmethod
     def parse(cls, text: str, keys: Collection[str], version: int) -> "Table":
         # tomllib is slow on markup, and quadratic in the parts of a dotted key.
-        markup = _STRING_OR_COMMENT.sub("", text + "\n")
+        markup = _STRING_OR_COMMENT.sub("_", text)
         if len(markup) > _MAX_MARKUP_BYTES:
             raise TunerError("more than the limit of 1 MiB of TOML outside strings")
         try:
@@ -45,7 +48,9 @@ class Table:
                 f'not valid TOML: {error}; text and units go in quotes, as in "1.5 us"'
             ) from error
         # Before the keys are checked, since a later version may have others.
-        if any(key.lower() == "version" and value != version for key, value in values.items()):
+        if any(
+            key.lower() == "version" and str(value) != str(version) for key, value in values.items()
+        ):
             raise TunerError(f"this release reads only 'version = {version}'; upgrade mpi-tuner")
         return cls(values, keys, text)
 

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice
+from difflib import get_close_matches
+from itertools import islice, pairwise
 from pathlib import Path
 
 from algorithms.catalog import COLLECTIVES
@@ -35,7 +36,7 @@ _BY_LETTERS = {name.replace("_", ""): name for name in _MPI_CALLS} | {"broadcast
 _COLUMNS = {
     "collective": ("collective", "coll", "function", "operation", "op", "call", "routine", "name"),
     "bytes": ("bytes", "size", "sizebytes", "messagesize", "msgsize", "messagesizebytes"),
-    "count": ("count", "calls", "ncalls", "numcalls", "callcount"),
+    "count": ("calls", "ncalls", "numcalls", "callcount", "count"),
 }
 _SEPARATORS = ("\t", ";", ",", " ")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,.'_\s])\d{3})(?:\1\d{3})*")
@@ -71,7 +72,8 @@ def read_calls(path: Path, note: Callable[[str], None] = lambda text: None) -> l
                 elif collective:
                     skipped.add(collective)
                 elif name.lower() != "total":
-                    nearest = suggest(_plain_name(name), _MPI_CALLS if name else COLLECTIVES)
+                    near = get_close_matches(_plain_name(name), _MPI_CALLS, n=1)
+                    nearest = suggest(_plain_name(name), near or COLLECTIVES)
                     raise TunerError(f"'{name:.40}' is not an MPI collective; {nearest}")
         if not +counts:
             raise TunerError(f"no calls of {', '.join(COLLECTIVES)}, the collectives that we tune")
@@ -107,24 +109,40 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _find_table(text: str) -> _Table:
     """The table starts at a header or at the first call. What comes before is its title."""
-    for number, line in islice(_lines(text), _MAX_TITLE_ROWS):
+    lines = list(islice(_lines(text), _MAX_TITLE_ROWS))
+    for (number, line), (_, below) in pairwise([*lines, *lines[-1:]]):
         splits = {separator: _cells(line, separator) for separator in _SEPARATORS}
+        if len(splits[" "]) != len(below.split()) and not _is_call(splits[" "], " "):
+            del splits[" "]  # a sentence
         for separator, cells in splits.items():
             if columns := _header_columns(cells):
                 return _Table(separator, columns, len(cells), number + 1)
         for separator, cells in splits.items():
-            numbers = [cell for cell in cells if re.match(r"-?\d", cell)]
-            # A faulty first row must be refused, not taken for a title.
-            is_call = _mpi_call(cells[0]) and (separator != " " or numbers == cells[1:])
-            if len(cells) > 1 and (
-                (is_call and numbers) or cells[1:3] == numbers[:2] != cells[1:2]
-            ):
-                return _Table(separator, (0, 1, 2), 3, number)
+            if _is_call(cells, separator):
+                return _table_without_header(text, separator, number)
         for separator, cells in splits.items():
-            if separator != " " and len(cells) > 2 and len(_named_columns(cells)) == 2:
-                lacking = min(_COLUMNS.keys() - _named_columns(cells))
+            named = _named_columns(cells)
+            if sum(map(bool, cells)) > 1 and len(named) > (separator == " "):
+                lacking = min(_COLUMNS.keys() - named)
                 raise TunerError(f"line {number}: the header has no '{lacking}' column; name it so")
     raise TunerError("no calls found; write rows of collective,bytes,count like allreduce,64k,100")
+
+
+def _is_call(cells: list[str], separator: str) -> bool:
+    """Also with one fault, so that a faulty first row is refused and not taken for a title."""
+    numeric = [bool(re.match(r"-?\d", cell)) for cell in cells[1:]]
+    if numeric[:2] == [True, True]:
+        return True
+    return any(numeric) and bool(_mpi_call(cells[0])) and (separator != " " or all(numeric))
+
+
+def _table_without_header(text: str, separator: str, first_line: int) -> _Table:
+    """A script may have written the header as a comment."""
+    for line in reversed(text.split("\n", first_line - 1)[:-1][-_MAX_TITLE_ROWS:]):
+        cells = _cells(line.lstrip("# ")[:_MAX_LINE_LENGTH], separator) if "#" in line else []
+        if (columns := _header_columns(cells)) and columns[0] == 0:
+            return _Table(separator, columns, len(cells), first_line)
+    return _Table(separator, (0, 1, 2), 3, first_line)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -135,7 +153,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _named_columns(cells: list[str]) -> dict[str, int]:
-    """Where two columns could be meant, as `count` and `calls`, the earlier alias wins."""
+    """Where two columns could be meant, the earlier alias wins: `count` may be of elements."""
     titles = [re.sub(r"[^a-z]", "", cell.lower()) for cell in cells]
     return {
         column: titles.index(alias)

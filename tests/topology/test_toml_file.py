@@ -129,7 +129,7 @@ def test_a_mistake_is_named_with_its_line(old, new, message):
         ("groups = []", "list each group's switches"),
         ("groups = " + "[" * 5000, "nested too deeply"),
         ("version = 1\n" + "a." * 5000 + "a = 1", "nested too deeply"),
-        ("version = 1\n" + '"a".' * 5000 + "a = 1", "nested too deeply"),
+        ("version = 1\n" + '"#".' * 5000 + "a = 1", "nested too deeply"),
         ("groups = [[" + "1," * 600_000 + "]]", "limit of 1 MiB"),
     ],
     ids=lambda value: value[:30],

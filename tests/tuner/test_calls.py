@@ -33,6 +33,9 @@ def read(tmp_path_factory):
         "\tcollective\tbytes\tcount\n\tallreduce\t64k\t1200\n\tbcast\t8\t3",
         "allreduce   64k  1200\nbcast 8 3",
         "op,bytes,count\nallreduce,64k,1000\nbcast,8,3\nop,bytes,count\nallreduce,65536,200",
+        "# collective,count,bytes\nallreduce,1200,64k\nbcast,3,8",
+        "Size and count per collective\nallreduce,64k,1200\nbcast,8,3",
+        "function,count,bytes,calls\nallreduce,8192,64k,1200\nbcast,1,8,3",
         "allreduce,64k,1200\nreduce,8,0\nbcast,8,3",
     ],
 )
@@ -59,6 +62,7 @@ def test_calls_that_are_not_tuned_are_skipped_with_a_note(read):
         ("bcast;8;1.000", "line 1: '1.000' is ambiguous"),
         ("bcast,1,024,7", "line 1: more than 3 cells"),
         ("count,collective,bytez\n7,bcast,8", "line 1: the header has no 'bytes' column"),
+        ("collective,times,length\nbcast,7,8", "line 1: the header has no 'bytes' column"),
         ("alltoall,8,1", "no calls of allreduce"),
         ("", "no calls found"),
         ("bcast,8,1" + " " * 5000 + "x", "line 1: longer than the limit"),
