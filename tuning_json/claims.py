@@ -113,7 +113,7 @@ def _communicator_keys(rule: Rule, inner: Comm | None, version: Version) -> _Key
             keys = [("comm_hierarchy=flat", True), ("comm_avg_ppn<=1", False)]
         else:
             keys = [(f"comm_hierarchy={'node_roots' if leaders else 'node'}", True)]
-    # A single rank has nothing to send, and some algorithms abort there.
+    # A lone leader has nothing to send, and ireduce's trees abort there.
     return keys + _between("comm_size", max(low, 2), high)
 
 

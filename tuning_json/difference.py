@@ -10,10 +10,10 @@ from topology.errors import TunerError
 from tuning_json.calls import ALL_COLLECTIVES, NO_LIMIT, WITHOUT_INTER, Comm, Fact
 from tuning_json.conditions import Values
 from tuning_json.leaves import Leaf
-from tuning_json.regions import Region, fewest_ranks
+from tuning_json.regions import Region, fewest_ranks, possible_comms
 from tuning_json.selection_tree import Node, divide
 
-MAX_COMPARISONS = 200_000
+MAX_COMPARISONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def differences(before: Node, after: Node, version: Version) -> list[Difference]
         own = [
             Difference(collective, _tightened(region), *choices)
             for choices, parts in regions.items()
-            for region in _joined(parts)
+            for region in _joined([_widened(part) for part in _joined(parts)])
         ]
         found += sorted(own, key=lambda d: [d.region.span(f)[0] for f in (Fact.RANKS, Fact.BYTES)])
     return found
@@ -101,7 +101,15 @@ def _joined(regions: list[Region]) -> list[Region]:
             return regions
 
 
+def _widened(region: Region) -> Region:
+    """With the communicators that cannot have so many ranks, so that they keep no ranges apart."""
+    impossible = frozenset(Comm).difference(possible_comms(region.span(Fact.RANKS)))
+    comms = impossible.union(region.values[Fact.COMM])
+    return Region(region.version, {**region.values, Fact.COMM: comms})
+
+
 def _tightened(region: Region) -> Region:
+    region = region.with_values(Fact.RANKS, region.span(Fact.RANKS)) or region
     ranks = region.span(Fact.RANKS)
     if ranks.stop == NO_LIMIT:
         return region

@@ -168,6 +168,7 @@ _UNTUNED_COMPOSITIONS = {
     "scatter": "alpha",
     "scatterv": "alpha",
 }
+GPU_LIBRARY = "MPIR_Allreduce_intra_ccl"
 IREDUCE_RING = "MPIR_Ireduce_intra_tsp_ring"
 
 
@@ -197,7 +198,7 @@ def _algorithms() -> Iterator[LeafKind]:
     for heading, listing in _UNTUNED.items():
         collective, scope = heading.split()
         yield from _listed(f"MPIR_{collective.capitalize()}_{scope}_", collective, scope, listing)
-    yield LeafKind("MPIR_Allreduce_intra_ccl", "allreduce", minimums={"ccl": 0}, since=(5, 0))
+    yield LeafKind(GPU_LIBRARY, "allreduce", minimums={"ccl": 0}, since=(5, 0))
     for algorithm in ALGORITHMS:
         if algorithm.name == "nb":
             continue

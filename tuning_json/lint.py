@@ -1,22 +1,33 @@
 """Finds what makes MPICH abort, return wrong results, or silently ignore part of a tuning file."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from algorithms.catalog import Needs, Version
 from tuning_json.builtin import PAGE_BYTES, Layer, layer_of
-from tuning_json.calls import ALL_COLLECTIVES, WITHOUT_INTER, Comm, Fact
+from tuning_json.calls import ALL_COLLECTIVES, WITHOUT_INTER, Comm, Fact, Operation
 from tuning_json.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condition
 from tuning_json.findings import ABORTS_AT_START, Finding, error, warning
-from tuning_json.leaves import GUARDS, Guard, Leaf, LeafKind, leaf_kinds, leaf_prefix
+from tuning_json.leaves import (
+    GPU_LIBRARY,
+    GUARDS,
+    Guard,
+    Leaf,
+    LeafKind,
+    handover,
+    leaf_kinds,
+    leaf_prefix,
+)
 from tuning_json.lint_form import form_findings
 from tuning_json.regions import Region
-from tuning_json.selection_tree import Branch, Node, build, divide, leaf_entry
+from tuning_json.selection_tree import Branch, Node, build, divide, leaf_entry, outcomes
 from tuning_json.syntax import Entry, NotJsonError, parse, read_tuning_file
 from tuning_json.wording import describe
 
 __all__ = ["Finding", "lint", "lint_file"]
 
+MAX_ERRORS = 100
 _ABORTS = "MPICH aborts in the call"
 _BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
 _LARGEST_BUILT_IN_TYPE_BYTES = 32
@@ -46,9 +57,16 @@ def _lint(text: str, version: Version, layer: Layer, stored: bytes) -> list[Find
         place = (Entry("", fault.line, None),)
         problem = f"this is not JSON: {fault.cause}"
         return [*findings, error(place, problem, ABORTS_AT_START, "correct the syntax")]
-    findings += form_findings(entries, layer, version)
-    findings += _Walk(layer, version).findings(build(entries, version))
-    return sorted(dict.fromkeys(findings), key=lambda finding: finding.line)
+    walk = _Walk(build(entries, version), layer, version)
+    errors = 0
+    for finding in chain(form_findings(entries, layer, version), walk.findings()):
+        findings.append(finding)
+        errors += finding.is_error
+        if errors == MAX_ERRORS:
+            problem = f"the check stopped after {MAX_ERRORS} errors"
+            findings.append(warning((), problem, "more may follow", "fix these and check again"))
+            break
+    return sorted(findings, key=lambda finding: finding.line)
 
 
 def _storage(stored: bytes) -> Iterator[Finding]:
@@ -63,25 +81,28 @@ def _storage(stored: bytes) -> Iterator[Finding]:
 class _Walk:
     """Follows every call through a tree at once."""
 
-    def __init__(self, layer: Layer, version: Version) -> None:
+    def __init__(self, tree: Node, layer: Layer, version: Version) -> None:
+        self._tree = tree
         self._layer = layer
         self._version = version
         self._kinds = leaf_kinds(layer, version)
         self._intra = condition("comm_type=intra", version)
 
-    def findings(self, tree: Node) -> Iterator[Finding]:
-        return self._node(tree, Region.everything(self._version), ())
+    def findings(self) -> Iterator[Finding]:
+        return self._node(self._tree, Region.everything(self._version), ())
 
     def _node(self, node: Node, region: Region, path: _Path) -> Iterator[Finding]:
         if isinstance(node, Leaf):
             if path and node.name in self._kinds:
-                yield from self._leaf(self._kinds[node.name], region, path)
+                yield from self._leaf(node, region, path)
             return
         taken, rest = divide(node, region)
         reached = {id(branch) for branch, _ in taken}
         for branch in node:
             if id(branch) not in reached and not self._passes_on(node):
                 yield from _never_taken(branch, region, _below(path, branch))
+            if branch.condition.fact is None:
+                break  # keys after a catch-all are a fault of form
         for branch, inside in taken:
             here = _below(path, branch)
             yield from _misread(branch, region, here)
@@ -97,7 +118,7 @@ class _Walk:
 
     def _unmatched(self, level: tuple[Branch, ...], rest: Region, path: _Path) -> Iterator[Finding]:
         collectives = [name for name in ALL_COLLECTIVES if name in rest.values[Fact.COLLECTIVE]]
-        if len(collectives) > 1 and level[-1].condition.fact is Fact.COLLECTIVE:
+        if level[-1].condition.fact is Fact.COLLECTIVE:
             yield from self._missing(collectives, path)
         elif len(collectives) > 1:
             fix = "put the collective= keys at the top"
@@ -124,16 +145,35 @@ class _Walk:
             return region.where(self._intra)
         return region
 
-    def _leaf(self, kind: LeafKind, region: Region, path: _Path) -> Iterator[Finding]:
-        calls = self._possible(region)
-        leaf = leaf_entry(path[-1].children or ())
-        if not calls or not leaf or len(calls.values[Fact.COLLECTIVE]) > 1:
+    def _leaf(self, leaf: Leaf, region: Region, path: _Path) -> Iterator[Finding]:
+        kind, calls = self._kinds[leaf.name], self._possible(region)
+        entry = leaf_entry(path[-1].children or ())
+        if not calls or not entry or len(calls.values[Fact.COLLECTIVE]) > 1:
             return
-        path = (*path, leaf)
+        path = (*path, entry)
         if kind.collective not in calls.values[Fact.COLLECTIVE]:
             fix = f"name an {leaf_prefix(self._layer)} leaf of this collective"
             yield error(path, f"this leaf belongs to {kind.collective}", _ABORTS, fix)
             return
+        yield from _narrow_tree(leaf, calls, path)
+        if leaf.name == GPU_LIBRARY:
+            problem = "ccl sends what the GPU library cannot take back to this same leaf"
+            fix = "force it with MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=ccl instead"
+            yield error(path, problem, "a call on host memory overflows the stack", fix)
+        if leaf.name == handover("reduce") and self._hands_a_lone_leader_to_a_tree(calls):
+            problem = "on one node, this hands a single rank to ireduce's tree"
+            yield error(path, problem, _ABORTS, "put it in a catch-all after 'comm_size<=1'")
+        yield from self._preconditions(kind, calls, path)
+
+    def _hands_a_lone_leader_to_a_tree(self, calls: Region) -> bool:
+        leaders = frozenset(calls.values[Fact.COMM]) & {Comm.LEADERS}
+        lone = calls.with_values(Fact.COMM, leaders)
+        lone = lone and lone.where(condition("comm_size<=1", self._version))
+        handed = lone and lone.with_values(Fact.COLLECTIVE, frozenset({"ireduce"}))
+        reached = outcomes(self._tree, handed) if handed else ()
+        return any(leaf and "_tsp_" in leaf.name for leaf, _ in reached)
+
+    def _preconditions(self, kind: LeafKind, calls: Region, path: _Path) -> Iterator[Finding]:
         scope = Guard(f"an {kind.scope}-communicator", f"comm_type={kind.scope}")
         for guard in (*([] if kind.scope == "allcomm" else [scope]), *kind.guards):
             test, holds = guard.test(self._version)
@@ -146,6 +186,16 @@ class _Walk:
                     problem += f" from {_first_too_many_ranks(failing):,} ranks up"
                 consequence = "those calls return wrong results or abort"
                 yield error(path, problem, consequence, f"put it {place} '{guard.key}'")
+
+
+def _narrow_tree(leaf: Leaf, calls: Region, path: _Path) -> Iterator[Finding]:
+    """Allreduce's trees become knomial for a non-commutative operation, whatever their type."""
+    params = dict(leaf.params)
+    ordered = Operation.NON_COMMUTATIVE in calls.values[Fact.OPERATION]
+    knomial = params.get("tree_type", "kary") != "kary"
+    if params.get("k") == 1 and (knomial or (ordered and leaf.name == "MPIR_Allreduce_intra_tree")):
+        fix = "raise k, or keep to kary and to is_commutative=yes"
+        yield error(path, "k=1 is too small for a knomial tree", _ABORTS, fix)
 
 
 def _is_safe(kind: LeafKind, guard: Guard, failing: Region) -> bool:

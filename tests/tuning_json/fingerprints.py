@@ -33,6 +33,7 @@ def run_probes(library, shape, trees, probes, folder, thread_level="single", **c
         lines.append(" ".join(map(str, words)))
     (folder / "script").write_text("\n".join(lines))
     cvars["POSIX_NUM_COLLS_THRESHOLD"] = 0  # release_gather from the first call on
+    cvars |= {"ALLREDUCE_TREE_TYPE": "kary", "IREDUCE_TREE_TYPE": "kary"}  # read only at the start
     for layer in Layer if trees else ():
         (folder / layer).write_text(trees.text(layer))
         cvars[layer.cvar] = folder / layer
@@ -44,5 +45,5 @@ def run_probes(library, shape, trees, probes, folder, thread_level="single", **c
 def fingerprints(library, shape, trees, probes, folder, thread_level="single", **cvars):
     result = run_probes(library, shape, trees, probes, folder, thread_level, **cvars)
     found = re.findall(r"fingerprint (\w+)", result.stdout)
-    assert (result.returncode, len(found)) == (0, len(probes)), result.stderr[:2000]
+    assert (result.returncode, len(found)) == (0, len(probes)), result.stderr[:300]
     return dict(zip(probes, found, strict=True))

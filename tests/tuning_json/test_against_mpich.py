@@ -20,7 +20,6 @@ from tests.tuning_json.trees import (
     with_branches,
 )
 from topology.placement import Shape
-from tuning_json.builtin import Layer
 from tuning_json.calls import Call, Comm, Operation
 from tuning_json.findings import ABORTS_AT_START
 from tuning_json.lint import lint
@@ -141,7 +140,10 @@ VIEWS = {
     ],
     Shape(1, 4): [
         ("allreduce", "world", Comm.ONE_NODE, Shape(1, 4), {"composition": "beta"}),
-        ("reduce", "world", Comm.ONE_NODE, Shape(1, 4), {"composition": "beta", "shm": "mpir"}),
+    ],
+    # Two leaders add up alike in any tree, so only the choice within the nodes shows.
+    Shape(2, 4): [
+        ("reduce", "world", Comm.BLOCKS, Shape(2, 4), {"composition": "beta", "shm": "mpir"}),
     ],
 }
 
@@ -160,9 +162,9 @@ def test_random_trees_lead_where_we_say(each_library, world, seed, tmp_path):
         collective: random_tree(random, lambda n=name: every_key_in_turn(random, n), 2, COMM_KEYS)
         for collective, name in TREES.items()
     }
-    handing_over = {"comm_size<=1": leaf("MPIR_Reduce_intra_binomial")}
-    handing_over["any"] = leaf("MPIR_Reduce_allcomm_nb")
-    trees = with_branches(builtin(each_library), reduce=handing_over, **branches)
+    if world == Shape(2, 4):
+        branches["reduce"] = leaf("MPIR_Reduce_allcomm_nb")
+    trees = with_branches(builtin(each_library), **branches)
     threaded = seed == 2
     sizes = [12, 16, *range(256, 256 + 4 * (len(COMM_KEYS) + len(CALL_KEYS) + 4), 4)]
     expected, unexpected = {}, {}
@@ -171,7 +173,8 @@ def test_random_trees_lead_where_we_say(each_library, world, seed, tmp_path):
         above = Candidate.of(collective, **layers)
         call = Call(collective, comm, shape, size, operation, threaded)
         steps = Selection.of(trees, version, above).follow(call)
-        k = dict([step for step in steps if step.layer is Layer.MPIR][-1].leaf.params)["k"]
+        reached = [step.leaf for step in steps if step.leaf and step.leaf.name in TREES.values()]
+        k = dict(reached[0].params)["k"]
         probe = Probe(collective, size, name, operation, above)
         expected[probe] = replace(probe, forced=tree(collective, k, **layers))
         unexpected[probe] = replace(probe, forced=tree(collective, 1 if k > 1 else 2, **layers))
@@ -186,12 +189,15 @@ def test_random_trees_lead_where_we_say(each_library, world, seed, tmp_path):
 def test_a_grafted_bcast_tree_is_the_one_dumped(each_library, shape, ranks, tmp_path):
     version = each_library.version
     candidate = Candidate.of("bcast", "tree", tree_type="knomial_1", k=4, is_non_blocking=1)
+    if shape.ppn > 1:
+        candidate = candidate.with_params(composition="alpha", shm="release_gather")
     rule = Rule(candidate, shape.nodes, shape.nodes, shape.ppn, 1000, 2000)
     trees = graft(builtin(each_library), [rule], version)
     assert takes_effect(trees, version, candidate, shape, 1000)
     for size in (996, 1000):
         assert not list(tmp_path.glob("colltree*"))
-        fingerprints(each_library, shape, trees, [Probe("bcast", size)], tmp_path, COLL_TREE_DUMP=1)
+        probes = [Probe("bcast", size)]  # multi-threaded, as release_gather dumps its trees too
+        fingerprints(each_library, shape, trees, probes, tmp_path, "multiple", COLL_TREE_DUMP=1)
     assert len(list(tmp_path.glob("colltree*"))) == ranks
     root = json.loads((tmp_path / "colltree0.json").read_text())
     assert sorted(root["children"]) == list(range(1, ranks))
@@ -201,10 +207,11 @@ def nested(levels, inner):
     return {"any": nested(levels - 1, inner)} if levels else inner
 
 
-def lone_rank_survives(library, trees, collective, folder):
-    return not run_probes(library, Shape(1), trees, [Probe(collective, 256)], folder).returncode
+def starts(library, trees, folder):
+    return not run_probes(library, Shape(1), trees, [], folder).returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "branch",
     [
@@ -214,7 +221,7 @@ def lone_rank_survives(library, trees, collective, folder):
         {"COMM_SIZE<=4": DOUBLING, "any": DOUBLING},
         {"is_commutative=yes": {}, "any": DOUBLING},
         DOUBLING | {"k=2": {}},
-        leaf("MPIR_Allreduce_intra_ccl", ccl="auto"),
+        leaf("MPIR_Allreduce_intra_Ring"),
         *(nested(levels, DOUBLING) for levels in (28, 29)),
         *(nested(levels, kary(TREES["allreduce"], 2)) for levels in (27, 28)),
     ],
@@ -223,7 +230,7 @@ def test_lint_knows_which_files_abort_mpi_init(each_library, branch, tmp_path):
     trees = with_branches(builtin(each_library), allreduce=branch)
     findings = lint(trees.mpir, each_library.version)
     fatal = any(finding.consequence == ABORTS_AT_START for finding in findings)
-    assert lone_rank_survives(each_library, trees, "bcast", tmp_path) != fatal
+    assert starts(each_library, trees, tmp_path) != fatal
 
 
 @pytest.mark.parametrize(
@@ -239,14 +246,18 @@ def test_lint_reads_json_as_mpich_does(each_library, edit, fatal, tmp_path):
     base = builtin(each_library)
     trees = replace(base, mpir=edit(base.mpir))
     assert any(finding.is_error for finding in lint(trees.mpir, each_library.version)) == fatal
-    assert lone_rank_survives(each_library, trees, "bcast", tmp_path) != fatal
+    assert starts(each_library, trees, tmp_path) != fatal
 
 
-def test_ireduce_trees_abort_on_a_single_rank(each_library, tmp_path):
-    branch = {"is_commutative=yes": kary(TREES["ireduce"], 2)}
-    branch["is_commutative=no"] = leaf("MPIR_Ireduce_intra_sched_binomial")
-    trees = with_branches(builtin(each_library), ireduce=branch)
-    assert not lone_rank_survives(each_library, trees, "ireduce", tmp_path)
-    errors = [f.problem for f in lint(trees.mpir, each_library.version) if f.is_error]
-    assert len(errors) == 1
-    assert "more than one rank" in errors[0]
+def test_lint_knows_that_ireduce_trees_abort_on_a_lone_leader(each_library, tmp_path):
+    trees = with_branches(
+        builtin(each_library),
+        reduce=leaf("MPIR_Reduce_allcomm_nb"),
+        ireduce={
+            "is_commutative=yes": kary(TREES["ireduce"], 2),
+            "is_commutative=no": leaf("MPIR_Ireduce_intra_sched_binomial"),
+        },
+    )
+    assert run_probes(each_library, Shape(1, 2), trees, [Probe("reduce", 256)], tmp_path).returncode
+    (problem,) = (f.problem for f in lint(trees.mpir, each_library.version) if f.is_error)
+    assert "single rank" in problem
