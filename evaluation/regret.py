@@ -3,8 +3,9 @@
     python evaluation/regret.py FOLDER --plot docs/regret.png
 
 Regret is the geometric mean over sizes of the chosen candidate's median over the sweep's best.
-Our search pays for its launches and its thinking. Random search and plain TPE are favoured: they
-pay for one launch, think for free, and repeat no candidate until all are timed.
+Our search pays for its launches, predictions and thinking, though not for the probe.
+Random search and plain TPE are favoured: they pay for one launch, think for free, and repeat no
+candidate until all are timed.
 """
 
 import random
@@ -13,6 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle, pairwise
 from pathlib import Path
 
@@ -36,7 +38,7 @@ from tuner.store import Store
 
 TARGET = 1.03
 SWEEP_SAMPLES = 30
-BUDGETS_S = (4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128)
+BUDGETS_S = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 OURS, RANDOM, TPE = "mpi-tuner", "random search", "plain TPE"
 _TPE_RANDOM_TRIALS = 10  # optuna's default
 
@@ -57,6 +59,17 @@ class Recording:
         for point in self.timings:
             space[Cell(point.shape, point.size_bytes)].append(point.candidate)
         return space
+
+    @cached_property
+    def predictions(self) -> dict[Point, tuple[float, float]]:
+        """Each point's predicted microseconds, and the seconds that predicting it took."""
+        model = CostModel(self.sweep.network, self.sweep.placement)
+        predictions = {}
+        for point in self.timings:
+            began_s = time.process_time()
+            time_us = model.predict_us(point.candidate, point.size_bytes)
+            predictions[point] = time_us, time.process_time() - began_s
+        return predictions
 
     @property
     def pass_s(self) -> float:
@@ -98,15 +111,19 @@ def _overheads(measurements: Sequence[Measurement]) -> Overheads:
     )
 
 
-def our_regret(recording: Recording, seed: int, budget_s: float, with_model: bool) -> float:
+def our_regret(recording: Recording, seed: int, budget_s: float) -> float:
     evaluator = ReplayEvaluator(recording.timings, seed, recording.overheads)
-    bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s + time.process_time())
+    predictions = recording.predictions
+
+    def predict_us(point: Point) -> float:
+        time_us, took_s = predictions[point]
+        evaluator.spent_s += took_s
+        return time_us
+
     space = recording.space
     baseline = next(p.candidate for p in recording.timings if p.candidate.is_default)
-    problem = Problem(baseline, tuple(space), space.__getitem__, bisect=False)
-    if with_model:
-        model = CostModel(recording.sweep.network, recording.sweep.placement)
-        problem = replace(problem, predict_us=lambda p: model.predict_us(p.candidate, p.size_bytes))
+    problem = Problem(baseline, tuple(space), space.__getitem__, predict_us, bisect=False)
+    bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s + time.process_time())
     ranking = explore(problem, bench, budget_s, seed)
     return recording.regret({cell: ranked[0].candidate for cell, ranked in ranking.items()})
 
@@ -145,10 +162,7 @@ def rival_regrets(recording: Recording, seed: int, method: str) -> list[float]:
 
 def mean_curves(recording: Recording, seeds: int) -> Curves:
     methods: dict[str, Callable[[int], list[float]]] = {
-        OURS: lambda seed: [our_regret(recording, seed, b, True) for b in BUDGETS_S],
-        "without its model": lambda seed: [
-            our_regret(recording, seed, b, False) for b in BUDGETS_S
-        ],
+        OURS: lambda seed: [our_regret(recording, seed, budget_s) for budget_s in BUDGETS_S],
         TPE: lambda seed: rival_regrets(recording, seed, TPE),
         RANDOM: lambda seed: rival_regrets(recording, seed, RANDOM),
     }
@@ -186,7 +200,7 @@ def plot(results: Mapping[str, Curves], title: str, path: Path) -> None:
     figure = Figure(figsize=(max(7, 3.6 * len(results)), 3.8), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
     for axes, (collective, curves) in zip(panels, results.items(), strict=True):
-        for (name, regrets), style in zip(curves.items(), ("o-", "o:", "s-", "^-"), strict=True):
+        for (name, regrets), style in zip(curves.items(), ("o-", "s-", "^-"), strict=True):
             axes.plot(BUDGETS_S, 100 * (np.array(regrets) - 1), style, markersize=4, label=name)
         axes.axhline(100 * (TARGET - 1), color="grey", linewidth=1, linestyle="--")
         axes.set_xscale("log", base=2)
@@ -197,7 +211,7 @@ def plot(results: Mapping[str, Curves], title: str, path: Path) -> None:
             axis.set_minor_formatter(NullFormatter())
         axes.set(title=collective, xlabel="cost (seconds)", ylim=(0, 200))
     panels[0].set_ylabel("slower than the sweep's best (%)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(title)
     figure.savefig(path, dpi=110)
 

@@ -37,7 +37,7 @@ class Prices:
         if receipt.elapsed_s <= 0:
             return
         self._receipts.append(receipt)
-        # The first call may have found its launch running, so it counts only until there is another.
+        # The first call may have found its launch running, so a later launch replaces it.
         receipts = self._receipts[any(r.launches for r in self._receipts[1:]) :]
         # Relative errors, so that the short calls, which show the overheads, count too.
         rows = np.array(
