@@ -186,9 +186,7 @@ class MpiEvaluator:
         job = Job(command, launch.environment)
         self._cleanup.callback(job.stop)
         try:
-            session = Session(
-                job, emulation.slowdown if emulation else 1.0, shape, self._patience_s
-            )
+            session = Session(job, emulation.slowdown if emulation else 1.0, shape, self.patience_s)
         except JobLost as error:
             raise TunerError(
                 f"{launch.command[0]} did not start the ranks: {error}; run tuner doctor"
