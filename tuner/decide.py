@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import HANDS_OVER_TO, algorithm_of, needs_coordinates
+from algorithms.catalog import algorithm_of, needs_coordinates
 from algorithms.layers import layer_params
 from algorithms.schedules import TreeBuilder
 from algorithms.space import Space
@@ -46,6 +46,10 @@ class Decider:
     def _default(self) -> Candidate:
         return Candidate(self.collective)
 
+    @property
+    def _rest(self) -> Plan:
+        return sum(self.others.values(), Plan())
+
     def decide(self) -> Decision:
         policy = self.attempt.goal.policy
         weigh = weigher(self.attempt.goal.weights, self.collective, self.setup.sizes)
@@ -53,9 +57,7 @@ class Decider:
         in_files, with_trees = self._explore(weigh, measure_trees=may_pin or policy.selector)
         options = TreeOptions(with_trees, weigh, self.predict_us)
         pin = options.pin() if may_pin else None
-        selection = options.selection(
-            required_cvars(sum(self.others.values(), Plan()).selector_rules)
-        )
+        selection = options.selection(required_cvars(self._rest.selector_rules))
 
         contenders = {
             cell: list(dict.fromkeys(self._as_it_will_run(cell, c) for c in candidates))
@@ -145,26 +147,15 @@ class Decider:
 
         return cache(lambda c: list(filter(is_safe, space(c.shape).candidates(c.size_bytes))))
 
-    def _delegate_plan(self, candidate: Candidate) -> Plan | None:
-        """The plan of the tuned collective that this candidate hands over to, if there is one."""
+    def _as_written(self, candidate: Candidate) -> Candidate:
+        """A hand-over to a collective that is tuned too cannot choose that one's algorithm."""
         algorithm = algorithm_of(candidate)
-        return self.others.get(algorithm.collective) if algorithm else None
+        if algorithm and algorithm.collective in self.others:
+            return Candidate.of(self.collective, "nb", **layer_params(candidate))
+        return candidate
 
     def _as_it_will_run(self, cell: Cell, candidate: Candidate) -> Candidate:
-        """A call that is handed over to a tuned collective follows that one's rules."""
-        if not (plan := self._delegate_plan(candidate)):
-            return candidate
-        delegate = HANDS_OVER_TO[self.collective]
-        _, choice = Plan(plan.rules).choice(delegate, cell.shape, cell.size_bytes)
-        written = self._as_written(candidate)
-        if choice.is_default:
-            return written
-        return replace(written, algorithm=choice.algorithm).with_params(**dict(choice.params))
-
-    def _as_written(self, candidate: Candidate) -> Candidate:
-        if not self._delegate_plan(candidate):
-            return candidate
-        return Candidate.of(self.collective, "nb", **layer_params(candidate))
+        return self._rest.followed(self._as_written(candidate), cell.shape, cell.size_bytes)
 
     def _other_roots(self, pin: Option) -> list[Point]:
         """Each root has a tree of its own, tried at the smallest, a middle and the largest size."""

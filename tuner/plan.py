@@ -1,10 +1,11 @@
 """What a run deploys: rules in files, pinned topology trees, and the selector's rules."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from algorithms.candidate import Candidate
+from algorithms.catalog import HANDS_OVER_TO
 from topology.placement import Shape
 from tuning_json.table import Rule, find_rule
 
@@ -35,8 +36,17 @@ class Plan:
             if pin.candidate.collective == collective:
                 return "pin", (find_rule(pin.variations, *call) or pin).candidate
         if rule := find_rule(self.rules, *call):
-            return "file", rule.candidate
+            return "file", self.followed(rule.candidate, shape, size_bytes)
         return "default", Candidate(collective)
+
+    def followed(self, candidate: Candidate, shape: Shape, size_bytes: int) -> Candidate:
+        """A call that `nb` hands over to a tuned collective follows that one's rules."""
+        delegate = HANDS_OVER_TO.get(candidate.collective, "")
+        rule = find_rule(self.rules, delegate, shape, size_bytes)
+        if not rule or candidate.algorithm != "nb":
+            return candidate
+        handed_over = replace(candidate, algorithm=rule.candidate.algorithm)
+        return handed_over.with_params(**dict(rule.candidate.params))
 
     def only(self, collective: str) -> "Plan":
         return self._filtered(lambda name: name == collective)

@@ -56,7 +56,7 @@ def sentence(verdict: Verdict, source: str) -> str:
         return f"{subject}: nothing beat the default ({source}), so it stays."
     worst = verdict.worst
     return (
-        f"{subject}: {verdict.gain:.2f}x faster than the default ({source}); "
+        f"{subject}: speed-up {verdict.gain:.2f}x ({source}); "
         f"worst tuned size {format_size(worst.size_bytes)}, {worst.speedup.ratio:.2f}x."
     )
 

@@ -23,7 +23,7 @@ class Trial:
 
 def points_to_verify(setup: Setup, plan: Plan, collectives: Iterable[str]) -> list[Point]:
     """The searched sizes, one between each two, and one inside any rule that these miss."""
-    grid = {*setup.sizes, *(whole_elements(between(*pair)) for pair in pairwise(setup.sizes))}
+    grid = {*setup.sizes, *(_rounded(between(*pair)) for pair in pairwise(setup.sizes))}
     points = []
     for collective in collectives:
         for shape in setup.shapes:
@@ -34,6 +34,12 @@ def points_to_verify(setup: Setup, plan: Plan, collectives: Iterable[str]) -> li
                     sizes.add(whole_elements(between(rule.min_bytes, rule.max_bytes)))
             points += [Point(shape, Candidate(collective), size) for size in sorted(sizes)]
     return points
+
+
+def _rounded(size_bytes: int) -> int:
+    """To four binary digits, which read well."""
+    dropped = max(0, size_bytes.bit_length() - 4)
+    return whole_elements(size_bytes >> dropped << dropped)
 
 
 def compare(

@@ -3,8 +3,13 @@
 import shutil
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import click
+
+_NARROWEST_COLUMN = 24
+# Paths and flags are never split, so that they can be copied.
+_WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -16,11 +21,11 @@ def print_json(value: object) -> None:
 
 
 def wrap(text: str, indent: str = "") -> str:
-    """Paths and flags are never split, so that they can be copied."""
-    width = min(100, shutil.get_terminal_size().columns)
-    return textwrap.fill(
-        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
+    return textwrap.fill(text, _width(), subsequent_indent=indent, **_WHOLE_WORDS)
+
+
+def _width() -> int:
+    return min(120, shutil.get_terminal_size().columns)
 
 
 def note(text: str) -> None:
@@ -32,8 +37,11 @@ def warn(text: str) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
-    """`align` has a `<` or `>` for each column."""
+    """`align` has a `<` or `>` for each column. A long last cell continues below itself."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        cells = (f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True))
-        click.echo("  ".join(cells).rstrip())
+        *cells, last = (f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True))
+        lead = "".join(f"{cell}  " for cell in cells)
+        room = max(_NARROWEST_COLUMN, _width() - len(lead))
+        lines = textwrap.wrap(last, room, subsequent_indent="  ", **_WHOLE_WORDS)
+        click.echo((lead + f"\n{' ' * len(lead)}".join(lines)).rstrip())
