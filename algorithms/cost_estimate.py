@@ -26,7 +26,9 @@ from algorithms.schedules.steps import (
 from topology.model import Level
 
 _Sizes = int | Ints
-_KEPT_RANKS = 3_000_000  # bounds the memory of the routes kept, which grow with the ranks
+# Routes take about 80 bytes for each message, so only so many are kept.
+_KEPT_ROUND_MESSAGES = 6_000_000
+_KEPT_TREE_EDGES = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,10 @@ class _TreeTraffic:
 class Estimate:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        kept = max(4, _KEPT_RANKS // fabric.ranks)
-        self._round_traffic = lru_cache(maxsize=min(kept, 1024))(self._route_round)
-        self._tree_traffic = lru_cache(maxsize=min(kept, 256))(self._route_tree)
+        self._rounds: dict[tuple[Comm, Pattern], _Traffic] = {}
+        self._room = _KEPT_ROUND_MESSAGES
+        kept_trees = min(256, max(4, _KEPT_TREE_EDGES // fabric.ranks))
+        self._tree_traffic = lru_cache(maxsize=kept_trees)(self._route_tree)
         self._ring_traffic = lru_cache(maxsize=16)(self._route_ring)
 
     def time_us(self, schedule: Schedule) -> float:
@@ -161,11 +164,13 @@ class Estimate:
             kept_us += (handshake_us > 0) * (handshake_us + edges.alone_us_per_byte * size_bytes)
         busy_us = np.bincount(edges.targets, kept_us, len(clocks_us))
         entry_us = clocks_us[tree.ranks].min()
+        # A receiver that has waited for one message still has its later ones to deal with.
         ready_us = arrive_us + work_us
         so_far_us = kept_us[tree.by_receiver].cumsum()
         ready_us[tree.by_receiver] += so_far_us[tree.last_received] - so_far_us
         for part, sources, targets in tree.rounds:
             np.maximum.at(clocks_us, targets, clocks_us[sources] + ready_us[part])
+        # Rounds may overlap, but the busiest link must still carry all of them.
         link_us = tree.busiest_us_per_byte * size_bytes
         last = tree.ranks[clocks_us[tree.ranks].argmax()]
         clocks_us[last] = max(clocks_us[last], entry_us + link_us + edges.latency_us.max())
@@ -173,9 +178,8 @@ class Estimate:
         sending_us = edges.posted_us + edges.overhead_us
         if manner.sends is Wait.IN_TURN:
             sending_us = release_us
-        return end_us, max(
-            link_us, float((busy_us[edges.sources] + sending_us).max()), busy_us.max()
-        )
+        rank_us = max((busy_us[edges.sources] + sending_us).max(), busy_us.max())
+        return end_us, max(link_us, rank_us)
 
     def _ring(self, step: Ring, clocks_us: Floats) -> None:
         """As slow as one piece's way round, or as the slowest edge is for all the pieces."""
@@ -196,6 +200,16 @@ class Estimate:
         laps = (step.comm.size - 1) / step.comm.size
         ranks = traffic.sources
         clocks_us[ranks] = clocks_us[ranks].max() + laps * max(lap_us, held_us.max())
+
+    def _round_traffic(self, comm: Comm, pattern: Pattern) -> _Traffic:
+        """Each size asks for the same rounds in turn, so evicting the oldest would keep none."""
+        if traffic := self._rounds.get((comm, pattern)):
+            return traffic
+        traffic = self._route_round(comm, pattern)
+        if len(traffic.sources) <= self._room:
+            self._room -= len(traffic.sources)
+            self._rounds[comm, pattern] = traffic
+        return traffic
 
     def _route_round(self, comm: Comm, pattern: Pattern) -> _Traffic:
         sources, targets = comm.world_ranks(pattern.sources), comm.world_ranks(pattern.targets)

@@ -41,7 +41,7 @@ class _Transfer:
 
 
 _Turn = tuple[list[_Transfer], list[_Transfer], Manner]  # one rank's sends and receives of a round
-_Action = Callable[[_Transfer, float], None]
+_Action = Callable[[_Transfer, float], object]
 
 
 class Replay:
@@ -176,10 +176,7 @@ class _Run:
             action = self._cross_last if index == slices - 1 else self._cross
             self._at(start_us + busy_us * index / slices, action, transfer)
 
-    def _cross(self, transfer: _Transfer, now_us: float) -> None:
-        self._book(transfer, now_us)
-
-    def _book(self, transfer: _Transfer, now_us: float) -> float:
+    def _cross(self, transfer: _Transfer, now_us: float) -> float:
         """Queue one slice on the rest of the path. It is through when the slowest link is."""
         free_at_us, size_bytes = self._free_at_us, transfer.size_bytes / _slices(transfer)
         through_us = now_us + size_bytes * transfer.route.first_us_per_byte
@@ -191,7 +188,7 @@ class _Run:
         return through_us
 
     def _cross_last(self, transfer: _Transfer, now_us: float) -> None:
-        transfer.arrived_us = self._book(transfer, now_us) + transfer.route.latency_us
+        transfer.arrived_us = self._cross(transfer, now_us) + transfer.route.latency_us
         if transfer.acknowledged:
             self._at(transfer.arrived_us, self._acknowledge, transfer)
         elif transfer.handshake_latencies:

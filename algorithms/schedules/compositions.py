@@ -19,6 +19,8 @@ _ALGORITHMS = {
 }
 # What the algorithms that split by node run inside, and run instead where nothing is split.
 _INNER = {"smp": DEFAULT, "sched_smp": "nb"}
+# The built-in choice splits Ibcast and Ireduce by node, but not Iallreduce.
+_NON_BLOCKING_BY_NODE = (("bcast", "nb"), ("reduce", "nb"), ("ireduce", DEFAULT))
 _FLAT = {"bcast": "gamma", "allreduce": "beta", "reduce": "gamma", "ireduce": "gamma"}
 _RELEASE_GATHER = "release_gather"
 _CELL_BYTES, _CELLS = 8192, 4  # release_gather's shared buffer
@@ -35,11 +37,8 @@ def composed(call: Call, ppn: int) -> Iterator[Step]:
         return _ByNode(call, ppn, _RELEASE_GATHER if shared else DEFAULT).steps(name)
     if candidate.algorithm == "smp" and candidate.collective == "bcast":
         return _smp_bcast(call, ppn)
-    inner = _INNER.get(candidate.algorithm)
-    if (candidate.algorithm == "nb" and candidate.collective != "allreduce") or (
-        candidate.algorithm == DEFAULT and candidate.collective == "ireduce"
-    ):
-        inner = "nb"
+    is_non_blocking = (candidate.collective, candidate.algorithm) in _NON_BLOCKING_BY_NODE
+    inner = "nb" if is_non_blocking else _INNER.get(candidate.algorithm)
     if inner is None:
         return _flat(call)
     by_node = _ByNode(_running(call, inner), ppn, inner)
