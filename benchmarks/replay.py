@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluator import Failure, Outcome, Point, Sample, Source
@@ -76,7 +77,7 @@ def read_timings(path: Path) -> dict[Point, list[float]]:
     """A CSV with one row per repetition, under a header that names `COLUMNS` in any order."""
     lines = [
         (number, line)
-        for number, line in enumerate(read_text(path).split("\n"), start=1)
+        for number, line in enumerate(normalize("NFC", read_text(path)).split("\n"), start=1)
         if line.strip(" \t,;") and not line.lstrip().startswith("#")
     ]
     # A title may stand above the header.
@@ -109,8 +110,9 @@ def _places(header: Sequence[str]) -> list[int]:
         if names.count(column) > 1:
             raise ValueError(f"the column '{column}' appears twice")
         if column not in names:
-            stray = next((name for name in names if name not in COLUMNS), "")
-            raise ValueError(f"no column '{column}'; for '{stray[:40]}', {suggest(stray, COLUMNS)}")
+            stray = next((name for name in names if name and name not in COLUMNS), None)
+            hint = f"for '{stray[:40]}', {suggest(stray, COLUMNS)}" if stray else "add it"
+            raise ValueError(f"no column '{column}'; {hint}")
     return [names.index(column) for column in COLUMNS]
 
 

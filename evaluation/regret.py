@@ -98,7 +98,8 @@ def read_recordings(folder: Path) -> dict[str, Recording]:
 
 
 def _overheads(measurements: Sequence[Measurement]) -> Overheads:
-    launching_s, sampling_s = [], []
+    launching_s: list[float] = []
+    sampling_s: list[float] = []
     for before, after in pairwise(measurements):
         if isinstance(before.outcome, Sample) and isinstance(after.outcome, Sample):
             same = before.outcome.launch == after.outcome.launch
