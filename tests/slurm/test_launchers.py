@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -21,7 +22,9 @@ def launch(folder, profile, nodes, ppn, indexes, *program):
 
 
 def placed(output):
-    ranks = json.loads(output.partition("census ")[2].splitlines()[0])
+    line = re.search("^census (.*)", output, re.MULTILINE)
+    assert line, output
+    ranks = json.loads(line[1])
     return [(rank["host"], rank["ranks_on_node"]) for rank in ranks]
 
 
