@@ -19,7 +19,6 @@ static const char *const NAMES[COLLECTIVES] = {"bcast", "reduce", "allreduce"};
 
 enum { ROOT = 0, PINGS = 10, WARM_UPS = 2, MAX_LATE_STARTS_PER_REPEAT = 5 };
 static const double SLEEP_BEYOND_US = 100;  // a shorter wait spins, since a sleep overshoots
-static const double LATE_SHARE = 0.1;       // of the call's time, by which a rank may start late
 
 // All coordination is point-to-point, so that the tuning under test cannot affect it.
 struct report {
@@ -117,8 +116,9 @@ static struct report time_call(enum collective collective, const int *input, int
     for (int i = 0; i < count; i++) output[i] = collective == BCAST && rank == ROOT ? input[i] : -1;
     worst_of((struct report){0});  // the root names the start only once every buffer is ready
     double start_us = share(now_us() + lead_us);
-    wait_until(start_us);
+    // Late is hearing of the start after it. Waiting for a shared core counts as the call's time.
     struct report report = {.late_us = now_us() - start_us};
+    wait_until(start_us);
     if (collective == BCAST)
         MPI_Bcast(output, count, MPI_INT, ROOT, MPI_COMM_WORLD);
     else if (collective == REDUCE)
@@ -162,7 +162,7 @@ static bool time_size(enum collective collective, int bytes, int repeats, double
         struct report report = time_call(collective, input, output, count, lead_us);
         right = right && !report.wrong;
         if (rank != ROOT || call < WARM_UPS) continue;
-        if (report.late_us <= LATE_SHARE * report.elapsed_us) {
+        if (report.late_us <= 0) {
             times_us[kept++] = report.elapsed_us;
         } else {
             late_starts++;

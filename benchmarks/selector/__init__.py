@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Value
-from algorithms.catalog import WAVE, needs_coordinates
+from algorithms.catalog import HANDS_OVER_TO, WAVE, needs_coordinates
 from algorithms.cvars import PREFIX, startup_cvars, switchable_cvars
 from benchmarks.compiler import shared_library
 from benchmarks.library import Library
@@ -77,8 +77,10 @@ def _format_rule(rule: Rule, library: Library) -> str:
             f"{rule.collective} with {rule.candidate} can deadlock; choose another tree type"
         )
     writes = switchable_cvars(_same_on_every_rank(rule.candidate))
+    # On one node, reduce also runs among the leaders, and ireduce's trees abort on a single rank.
+    min_nodes = max(rule.min_nodes, 2) if rule.collective in HANDS_OVER_TO else rule.min_nodes
     heading = (
-        f"rule {rule.collective} nodes {rule.min_nodes} {rule.max_nodes} ppn {rule.ppn} "
+        f"rule {rule.collective} nodes {min_nodes} {rule.max_nodes} ppn {rule.ppn} "
         f"bytes {rule.min_bytes} {rule.max_bytes} writes {len(writes)}"
     )
     settings = (f"    {PREFIX}{name} {library.encode(name, v)}" for name, v in writes.items())

@@ -48,6 +48,23 @@ static struct table table;
 static int congruence_key;
 static int saved_values[MAX_SETTINGS];
 
+enum { RECENT_COMMS = 256 };
+static struct recent_comm {
+    MPI_Comm comm;
+    bool is_congruent;
+} recent_comms[RECENT_COMMS];
+
+static struct recent_comm *slot_of(MPI_Comm comm) {
+    return &recent_comms[(unsigned)comm % RECENT_COMMS];
+}
+
+// MPICH gives a freed communicator's handle to the next one.
+static int forget_comm(MPI_Comm comm, int key, void *answer, void *extra) {
+    (void)key, (void)answer, (void)extra;
+    *slot_of(comm) = (struct recent_comm){0};
+    return MPI_SUCCESS;
+}
+
 static void warn(enum reason reason) {
     fprintf(stderr, "mpi-tuner selector is off: %s\n", REASONS[reason]);
 }
@@ -146,7 +163,7 @@ void selector_after_init(void) {
 
     if (reason && rank == 0) warn(reason);
     if (reason || !has_rules() || ranks == 1) return;
-    mpi.Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &congruence_key, NULL);
+    mpi.Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget_comm, &congruence_key, NULL);
     state = ON;
 }
 
@@ -162,17 +179,22 @@ static bool is_built_in(MPI_Op op) {
            op == MPI_MINLOC || op == MPI_MAXLOC;
 }
 
-// Comparing groups takes long, so the answer is kept on the communicator and goes when it is freed.
+// Comparing groups takes long, so the answer is kept on the communicator. Even fetching that costs
+// more than the rest of a call that passes through, so recent answers are at hand too.
 static bool is_congruent_with_world(MPI_Comm comm) {
     if (comm == MPI_COMM_WORLD) return true;
-    if (comm == MPI_COMM_NULL) return false;
+    struct recent_comm *recent = slot_of(comm);
+    if (recent->comm == comm) return recent->is_congruent;
     void *answer;
     int known, relation;
-    if (mpi.Comm_get_attr(comm, congruence_key, &answer, &known)) return false;
-    if (known) return answer;
-    mpi.Comm_compare(comm, MPI_COMM_WORLD, &relation);
-    answer = relation == MPI_CONGRUENT ? &table : NULL;
-    mpi.Comm_set_attr(comm, congruence_key, answer);
+    if (comm == MPI_COMM_NULL || mpi.Comm_get_attr(comm, congruence_key, &answer, &known))
+        return false;
+    if (!known) {
+        mpi.Comm_compare(comm, MPI_COMM_WORLD, &relation);
+        answer = relation == MPI_CONGRUENT ? &table : NULL;
+        mpi.Comm_set_attr(comm, congruence_key, answer);
+    }
+    *recent = (struct recent_comm){comm, answer};
     return answer;
 }
 
@@ -182,6 +204,7 @@ const struct rule *selector_find(enum collective collective, int64_t count, hand
     if (collective != BCAST && !is_built_in((MPI_Op)op)) return NULL;
     // A bad argument is left for the call itself to report, on its own communicator.
     if (count <= 0 || (MPI_Datatype)type == MPI_DATATYPE_NULL) return NULL;
+    if (!is_congruent_with_world((MPI_Comm)comm)) return NULL;
 
     // Counts and datatypes may differ between the ranks of a broadcast; their product may not.
     MPI_Count type_bytes;
@@ -191,8 +214,7 @@ const struct rule *selector_find(enum collective collective, int64_t count, hand
 
     const struct rule *rule = table.rules[collective];
     for (int left = table.rule_counts[collective]; left; left--, rule++)
-        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes)
-            return is_congruent_with_world((MPI_Comm)comm) ? rule : NULL;
+        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes) return rule;
     return NULL;
 }
 

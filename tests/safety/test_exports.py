@@ -23,7 +23,7 @@ def test_grafted_rules(library, tmp_path):
 @pytest.mark.slow
 def test_every_algorithm_in_every_band_of_sizes(each_library, tmp_path):
     for rotation in range(rotation_count(each_library)):
-        run_rotation(each_library, rotation, tmp_path, ["-dup"])
+        run_rotation(each_library, rotation, tmp_path, ["-dup", "-user-op", "-wide", "-triple"])
 
 
 @pytest.mark.slow
