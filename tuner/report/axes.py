@@ -4,24 +4,31 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 
 from markupsafe import Markup
-from matplotlib import rc_context
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from topology.units import format_size
 
 _MOST_TICKS = 6
 
 
+def own_style() -> AbstractContextManager[None]:
+    """Whatever the user's matplotlibrc says. Text stays text, and equal runs give equal pages."""
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "mpi-tuner", "text.parse_math": False}
+    return style.context(["default", settings])
+
+
 def new_axes(x_label: str, y_label: str) -> Axes:
     # Fixed margins: laying a figure out would cost more than drawing it.
     axes = Figure(figsize=(5.4, 3.1)).add_axes((0.15, 0.15, 0.81, 0.83))
-    axes.set_xlabel(x_label, parse_math=False)
-    axes.set_ylabel(y_label, parse_math=False)
+    axes.set_xlabel(x_label)
+    axes.set_ylabel(y_label)
     axes.xaxis.set_label_coords(0.5, -0.11)
     axes.yaxis.set_label_coords(-0.145, 0.5)
     axes.spines[["top", "right"]].set_visible(False)
@@ -35,9 +42,9 @@ def inline_svg(axes: Axes) -> Markup:
     figure = axes.figure
     assert isinstance(figure, Figure)
     no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "mpi-tuner"}):
-        figure.savefig(stream, format="svg", metadata=no_metadata)
+    figure.savefig(stream, format="svg", metadata=no_metadata)
     svg = stream.getvalue()
+    # The page sets the font, and a plot's style sheet and ids would reach its neighbours.
     svg = re.sub(r'<style.*?</style>|(?<=<g) id="[^"]*"|(?<=\n) +', "", svg[svg.index("<svg") :])
     return Markup(re.sub(r'style="font[^"]*?(text-anchor: \w+)?"', r'style="\1"', svg))
 
@@ -59,14 +66,21 @@ def log_scale(
     margin = max(1.05, (ordered[-1] / ordered[0]) ** 0.06)
     low, high = ordered[0] / margin, ordered[-1] * margin
     axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
-    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    ticks: list[float] = []
-    for steps in ([1], [1, 3], [1, 2, 5], [1, 1.5, 2, 3, 5, 7], [n / 10 for n in range(10, 100)]):
-        ticks = [t for decade in decades for s in steps if low <= (t := s * 10.0**decade) <= high]
+    _set_ticks(axes.xaxis if which == "x" else axes.yaxis, _round_ticks(low, high), name)
+
+
+def _round_ticks(low: float, high: float) -> list[float]:
+    locators = (
+        LogLocator(numticks=_MOST_TICKS + 2),
+        LogLocator(subs=(1, 3), numticks=_MOST_TICKS + 2),
+        LogLocator(subs=(1, 2, 5), numticks=_MOST_TICKS + 2),
+        MaxNLocator(_MOST_TICKS, steps=[1, 2, 5, 10]),
+    )
+    for locator in locators:
+        ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
         if len(ticks) > 3:
             break
-    step = math.ceil(len(ticks) / (_MOST_TICKS + 1))
-    _set_ticks(axes.xaxis if which == "x" else axes.yaxis, ticks[::step], name)
+    return ticks
 
 
 def _set_ticks(axis: Axis, ticks: Sequence[float], name: Callable[[float], str]) -> None:

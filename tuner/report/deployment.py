@@ -2,15 +2,16 @@
 
 import shlex
 
+from topology.files import read_text
 from tuner.export import files_of
 from tuner.run import Run
 from tuner.script import ENV_SCRIPT
 
 
 def script_of(run: Run) -> str:
-    if not run.setup.mpich:
-        return ""
-    return files_of(run.setup, run.result.plan, run.folder)[ENV_SCRIPT]
+    if run.setup.mpich:
+        return files_of(run.setup, run.result.plan, run.folder)[ENV_SCRIPT]
+    return read_text(run.folder / ENV_SCRIPT) if (run.folder / ENV_SCRIPT).exists() else ""
 
 
 def undo_lines(script: str) -> list[str]:

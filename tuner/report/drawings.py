@@ -16,7 +16,7 @@ from tuner.tree_cache import TreeCache
 from tuner.trees.svg import tree_svg
 
 _MOST_TREES = 6
-_MOST_SWITCHES = 256  # in all drawings together; a page with more is too long to read
+_MOST_SWITCHES = 1300  # in all drawings together, which then take about 700 kB
 
 
 @dataclass(frozen=True)

@@ -48,15 +48,16 @@ def _draw_against_default(
     default, tuned = [y(row, 1) for row in rows], [y(row, row.speedup.ratio) for row in rows]
     ends = [y(row, row.speedup.low) for row in rows], [y(row, row.speedup.high) for row in rows]
     axes.fill_between(sizes, *ends, color=TUNED, alpha=0.18, linewidth=0)
-    axes.plot(sizes, default, "s--" if as_times else "--", color=DEFAULT, ms=3, linewidth=1.3)
-    axes.plot(sizes, tuned, "o-", color=TUNED, ms=3.5, linewidth=1.8, zorder=3)
+    axes.plot(sizes, default, "--" if rows[1:] else "_", color=DEFAULT, ms=30, linewidth=1.4)
+    changed = [row.route != "default" for row in rows]
+    axes.plot(sizes, tuned, "o-", color=TUNED, ms=4.5, linewidth=1.8, markevery=changed, zorder=3)
     rivals = [(max(1, r.size_bytes), r, runners_up[r]) for r in rows if r in runners_up]
     dots = [y(row, rival.ratio) for _, row, rival in rivals]
-    axes.plot([size for size, *_ in rivals], dots, "D", color=RUNNER_UP, ms=4.5, mfc="white")
+    axes.plot([size for size, *_ in rivals], dots, "D", color=RUNNER_UP, ms=4, mfc="white")
     for size, row, rival in rivals:
         if interval := rival.interval:
             whisker = y(row, interval.low), y(row, interval.high)
-            axes.plot((size, size), whisker, color=RUNNER_UP, linewidth=0.9, zorder=1.5)
+            axes.plot((size, size), whisker, color=RUNNER_UP, linewidth=0.8, alpha=0.5, zorder=1.5)
     size_scale(axes, sizes)
     return [*default, *dots, *(y(row, end) for row in rows for end in _shown_ends(row.speedup))]
 

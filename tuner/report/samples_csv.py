@@ -2,14 +2,13 @@
 
 import csv
 import io
+import re
 
+from benchmarks.replay import COLUMNS
 from tuner.report.evidence import is_export, samples_of
 from tuner.run import Run
 
-_COLUMNS = (
-    *("collective", "nodes", "ppn", "bytes", "root", "algorithm", "params"),
-    *("time_us", "source", "stage", "launch", "spent_s"),
-)
+_COLUMNS = (*COLUMNS, "root", "source", "stage", "launch", "spent_s")
 
 
 def format_samples(run: Run) -> str:
@@ -19,10 +18,9 @@ def format_samples(run: Run) -> str:
     for timed in samples_of(run):
         sample, point = timed.sample, timed.sample.point
         name = "exported" if is_export(point.candidate) else str(point.candidate)
-        algorithm, _, params = name.partition(" ")
         cells = (
-            *(point.candidate.collective, point.shape.nodes, point.shape.ppn, point.size_bytes),
-            *(point.root, algorithm, params, sample.time_us, run.setup.source),
+            *(point.candidate.collective, name, point.shape.nodes, point.shape.ppn),
+            *(point.size_bytes, sample.time_us, point.root, run.setup.source),
             *(timed.stage, sample.launch, round(timed.at_s, 3)),
         )
         writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
@@ -30,5 +28,5 @@ def format_samples(run: Run) -> str:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet runs what starts like a formula, even in quotes."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """Even in quotes, a spreadsheet runs `=A1` and takes the launch `12e45678` for a number."""
+    return f"'{text}" if re.match(r"\s*[-=+@]|\d+(e\d+)?$", text) else text
