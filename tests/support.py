@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,40 @@ def tuner(*words, env=None, cwd=None, timeout=300):
         stdin=subprocess.DEVNULL,
         timeout=timeout,
     )
+
+
+def descendants(pid):
+    children = [
+        int(child)
+        for listing in Path(f"/proc/{pid}/task").glob("*/children")
+        for child in _read_while_alive(listing).split()
+    ]
+    return [process for child in children for process in (child, *descendants(child))]
+
+
+def ranks_under(pid):
+    def is_rank(process):
+        words = _read_while_alive(Path(f"/proc/{process}/cmdline")).split("\0")
+        return words[1:5] == ["-P", "-m", "benchmarks.worker", "serve"]
+
+    return list(filter(is_rank, descendants(pid)))
+
+
+def is_running(pid):
+    state = _read_while_alive(Path(f"/proc/{pid}/stat")).rpartition(") ")[2]
+    return state[:1] not in ("", "Z")
+
+
+def _read_while_alive(path):
+    try:
+        return path.read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def wait_for(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value

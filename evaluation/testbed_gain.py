@@ -1,0 +1,129 @@
+"""Tunes the Slurm testbed, then has a separate C program time the export in a later allocation.
+
+    python -m evaluation.testbed_gain --coll bcast -- --no-pin --budget 2m
+    python -m evaluation.testbed_gain --ragged --rivals --submit --coll bcast
+
+It needs root and Slurm. What follows `--` goes to `tuner search`.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from algorithms.candidate import Candidate
+from algorithms.catalog import WAVE, algorithm_of
+from algorithms.cvars import PREFIX, forcing_cvars
+from benchmarks.library import load_library
+from tests.testbed import Testbed, running_testbed
+from tuner.stats import geometric_mean
+from tuner.summary import label
+
+SIZES = (8, 1000, 24000, 200000, 1048576)
+_TIMEOUT_S = 900
+
+
+def plainest(collective: str, name: str, **params: int | str) -> Candidate:
+    algorithm = algorithm_of(Candidate(collective, name))
+    assert algorithm
+    plain = {parameter.name: parameter.values[0] for parameter in algorithm.parameters}
+    return Candidate.of(collective, name, **(plain | params))
+
+
+def rivals(collective: str) -> list[Candidate]:
+    """What an engineer who knows MPICH might try, topology trees included."""
+    tree = {"reduce": "tsp_tree"}.get(collective, "tree")
+    shapes = [("kary", 2), ("kary", 4), ("kary", 16), ("knomial_1", 4)]
+    shapes += [("topology_aware", 2), ("topology_aware", 4), (WAVE, 2)]
+    found = [plainest(collective, tree, tree_type=kind, k=k) for kind, k in shapes]
+    if collective == "allreduce":
+        exchanges = ("recexch", "recursive_multiplying", "k_reduce_scatter_allgather")
+        found += [plainest(collective, name, k=k) for name in exchanges for k in (4, 16)]
+        return [*found, plainest(collective, "ring"), plainest(collective, "recursive_doubling")]
+    pipeline = {"bcast": "pipelined_tree"}.get(collective, tree)
+    return found + [
+        plainest(collective, pipeline, tree_type=kind, k=2, chunk_size=chunk_bytes)
+        for kind in ("kary", "topology_aware")
+        for chunk_bytes in (8192, 131072)
+    ]
+
+
+def run(bed: Testbed, script: str, folder: Path) -> str:
+    result = bed.run(script, cwd=folder, timeout=_TIMEOUT_S)
+    if result.returncode:
+        raise SystemExit(f"{script} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def in_allocation(bed: Testbed, script: str) -> str:
+    return f"salloc --quiet -N{len(bed.hosts)} bash -c {shlex.quote(script)}"
+
+
+def time_us(bed: Testbed, collective: str, setting: str, repeats: int, folder: Path) -> list[float]:
+    program = f"srun --mpi=pmi2 ./time_collectives {collective} {repeats}"
+    script = f"{setting}\n{program} {' '.join(map(str, SIZES))}"
+    lines = run(bed, in_allocation(bed, script), folder).splitlines()
+    return [json.loads(line)["time_us"] for line in lines if line.startswith("{")]
+
+
+def forcing(candidate: Candidate, bed: Testbed) -> str:
+    cvars = forcing_cvars(candidate) | {"COORDINATES_FILE": str(bed.state / "coords.txt")}
+    return "export " + " ".join(f"{PREFIX}{name}={value}" for name, value in cvars.items())
+
+
+def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> None:
+    options = shlex.join([*words, "--nodes", str(len(bed.hosts))])
+    began = time.monotonic()
+    if submit:
+        (folder / "profile.toml").write_text('[slurm]\npartition = "compute-0"\n')
+        run(bed, f"tuner submit --profile profile.toml {options}", folder)
+        run(bed, 'while [ -n "$(squeue -h)" ]; do sleep 1; done', folder)
+    print(run(bed, in_allocation(bed, f"tuner search {options}"), folder))
+    print(f"The search took {time.monotonic() - began:.0f} s.")
+
+
+def report(collective: str, default: list[float], columns: Mapping[str, list[float]]) -> None:
+    print(f"\n{collective}, measured on the testbed: speed-up at {SIZES} bytes, and overall")
+    for name, times in columns.items():
+        ratios = [before / after for before, after in zip(default, times, strict=True)]
+        print(*(f"{r:5.2f}" for r in ratios), f"  {geometric_mean(ratios):5.2f}", name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--coll", required=True)
+    parser.add_argument("--ragged", action="store_true", help="11 nodes, 3 a switch, 6 a group")
+    parser.add_argument("--rivals", action="store_true", help="also time a list of candidates")
+    parser.add_argument("--submit", action="store_true", help="search through tuner submit")
+    parser.add_argument("--folder", type=Path, help="keep the run here")
+    parser.add_argument("search_options", nargs="*")
+    options = parser.parse_args()
+    testbed = (
+        running_testbed(11, 3, 6, (400, 1500, 6000), 7) if options.ragged else running_testbed()
+    )
+    with tempfile.TemporaryDirectory() as scratch, testbed as bed:
+        folder = options.folder or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        source, program = Path(__file__).with_name("time_collectives.c"), "time_collectives"
+        mpicc = load_library().program("mpicc")
+        subprocess.run([mpicc, "-O2", "-o", folder / program, source], check=True, timeout=120)
+        tune(bed, ["--coll", options.coll, *options.search_options], options.submit, folder)
+        for collective in options.coll.split(","):
+            default = time_us(bed, collective, "", 7, folder)
+            columns = {
+                "tuned": time_us(bed, collective, 'eval "$(tuner env tuner-out)"', 7, folder)
+            }
+            if options.rivals:
+                for rival in rivals(collective):
+                    columns[label(rival)] = time_us(bed, collective, forcing(rival, bed), 3, folder)
+                others = [default, *list(columns.values())[1:]]
+                columns["best rival at each size"] = list(map(min, *others))
+            report(collective, default, columns)
+
+
+if __name__ == "__main__":
+    main()

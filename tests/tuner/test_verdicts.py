@@ -1,0 +1,136 @@
+"""Confirmation and verification, on simulated networks whose truth is known."""
+
+import math
+import random
+
+import pytest
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluator import Failure, Sample
+from topology.placement import Shape
+from tuner.bench import Bench
+from tuner.confirm import confirm, finalists, winners
+from tuner.plan import Pin, Plan
+from tuner.prune import verify_and_prune
+from tuner.rules import rules_from
+from tuner.run import Setup
+from tuner.search.explore import explore
+from tuner.search.problem import Cell, Problem
+from tuner.stats import speedups
+from tuner.store import Store
+from tuner.verify import compare, points_to_verify
+from tuning_json.table import Rule
+
+SHAPE = Shape(8)
+SETUP = Setup("measured", {}, (SHAPE,), (8, 128, 2048, 32768), ())
+DEFAULT = Candidate("bcast")
+RIVALS = [Candidate.of("bcast", "tree", k=k) for k in range(2, 10)]
+
+
+class Cluster:
+    """Every launch has luck of its own, as a whole and for each point; so has every call."""
+
+    def __init__(self, seed, time_us, noise=0.05):
+        self.random, self.time_us, self.noise = random.Random(seed), time_us, noise
+        self.now_s = 0.0
+        self.bench = Bench(Simulated(self, Plan()), Store(), lambda: self.now_s)
+        self.trials = []
+
+    def put_on_trial(self, plan, points):
+        self.trials.append([point.size_bytes for point in points])
+        stage, until_s = f"verify {len(self.trials)}", self.now_s + 10
+        return compare(self.bench, Simulated(self, plan), plan, points, stage, until_s)
+
+    def verify(self, plan):
+        return verify_and_prune(plan, points_to_verify(SETUP, plan, ["bcast"]), self.put_on_trial)
+
+    def tune(self, seed):
+        cells = tuple(Cell(SHAPE, size) for size in SETUP.sizes)
+        problem = Problem(DEFAULT, cells, lambda cell: [DEFAULT, *RIVALS], bisect=False)
+        contenders = finalists(explore(problem, self.bench, until_s=2, seed=seed))
+        points = [cell.point(c) for cell, rivals in contenders.items() for c in rivals]
+        confirmed = confirm(self.bench, points, "confirm", self.now_s + 4)
+        return self.verify(Plan(rules_from(winners(contenders, confirmed, DEFAULT))))[0]
+
+
+class Simulated:
+    source = "measured"
+
+    def __init__(self, cluster, plan):
+        self.cluster, self.plan, self.launch = cluster, plan, None
+
+    def launch_key(self, point):
+        return None
+
+    def close(self):
+        self.launch = None
+
+    def measure(self, points):
+        cluster = self.cluster
+        if self.launch is None:
+            self.launch = cluster.random.random()
+            cluster.now_s += 1
+        for point in points:
+            candidate = point.candidate
+            if candidate.algorithm == "default":
+                candidate = self.plan.choice("bcast", SHAPE, point.size_bytes)[1]
+            if not (time_us := cluster.time_us(candidate, point.size_bytes)):
+                yield Failure(point, "wrong result", "as the test wishes")
+                return
+            sources = (random.Random(self.launch), random.Random(f"{self.launch}{point}"))
+            luck = sum(source.gauss(0, cluster.noise) for source in (*sources, cluster.random))
+            cluster.now_s += 0.01
+            yield Sample(point, time_us * math.exp(luck), str(self.launch))
+
+
+def test_where_nothing_beats_the_default_twenty_runs_export_at_most_one_gain():
+    plans = [Cluster(seed, lambda candidate, size: 100).tune(seed) for seed in range(20)]
+    assert sum(plan != Plan() for plan in plans) <= 1
+
+
+def test_a_real_gain_survives_the_same_noise():
+    plan = Cluster(0, lambda candidate, size: 50 if candidate == RIVALS[3] else 100).tune(0)
+    assert plan.rules == (Rule(RIVALS[3], 8, 8, 1, 8, 32768),)
+
+
+def test_a_rule_loses_the_stretch_in_which_it_is_slower():
+    def time_us(candidate, size_bytes):
+        return 100 if candidate.is_default else 150 if size_bytes == 512 else 50
+
+    cluster = Cluster(0, time_us, noise=0.01)
+    plan, rows, notes = cluster.verify(Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),)))
+    assert [(rule.min_bytes, rule.max_bytes) for rule in plan.rules] == [(8, 128), (2048, 32768)]
+    assert [row.size_bytes for row in rows if row.route == "default"] == [512]
+    assert cluster.trials[1:] == [[512]]
+    assert notes == [("bcast", "the rule for 8 B to 32 KiB on 8x1 was slower at 512 B.")]
+
+
+def test_a_rule_that_mpich_ignores_is_dropped():
+    cluster = Cluster(1, lambda candidate, size: 100, noise=0.01)
+    plan, _, [(_, note)] = cluster.verify(Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),)))
+    assert plan == Plan()
+    assert "showed no gain" in note
+
+
+@pytest.mark.parametrize("pinned_us_at_8", [150, None], ids=["slower", "wrong"])
+def test_a_bad_pin_gives_way_to_the_files_rules(pinned_us_at_8):
+    def time_us(candidate, size_bytes):
+        if candidate == RIVALS[1]:
+            return pinned_us_at_8 if size_bytes == 8 else 20
+        return 100 if candidate.is_default else 50
+
+    rules = (Rule(RIVALS[0], 8, 8, 1, 8, 32768),)
+    plan, rows, notes = Cluster(0, time_us, noise=0.01).verify(Plan(rules, (Pin(RIVALS[1]),)))
+    assert plan == Plan(rules)
+    assert {row.route for row in rows} == {"file"}
+    assert len(notes) == 1
+
+
+@pytest.mark.parametrize("launches", [2, 3, 5])
+def test_intervals_hold_the_truth_as_often_as_they_claim(launches):
+    draw = random.Random(launches).lognormvariate
+    runs = (
+        {size: [draw(0, 0.1) for _ in range(launches)] for size in range(10)} for _ in range(60)
+    )
+    found = [speedup for ratios in runs for speedup in speedups(ratios).values()]
+    assert 0.93 < sum(s.low < 1 < s.high for s in found) / len(found) < 0.995
