@@ -9,6 +9,7 @@ from topology.files import write_whole
 from topology.model import Topology
 from topology.sources import load_topology as _load_topology
 from tuner.export import trees_of
+from tuner.nccl.export import tuning_file
 from tuner.request import parse_request
 from tuner.run import Run
 from tuner.summary import summary_of
@@ -72,7 +73,7 @@ def run_search(
 def export_tuning(folder: File, output: File | None = None) -> str:
     """A run's tuning file, rebuilt from its store, and written to `output` if that is given."""
     run = Run.open(Path(folder))
-    text = trees_of(run.setup, run.result.plan).mpir
+    text = trees_of(run.setup, run.result.plan).mpir if run.setup.mpich else tuning_file(run)
     if output:
         write_whole(Path(output), text)
     return text

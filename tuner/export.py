@@ -23,6 +23,7 @@ from tuner.script import (
     format_script,
 )
 from tuner.tree_options import wave_latencies
+from tuning_json import nccl
 from tuning_json.builtin import Layer, Trees
 from tuning_json.lint import lint
 from tuning_json.mpich import graft, set_wave_latencies
@@ -32,6 +33,7 @@ EXPORTED_NAMES = (
     COORDINATES,
     SELECTOR_TABLE,
     SELECTOR_LIBRARY,
+    nccl.FILE_NAME,
     ENV_SCRIPT,
 )
 

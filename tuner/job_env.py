@@ -15,6 +15,7 @@ from topology.placement import Placement, Shape
 from topology.sources import load_topology
 from tuner.export import export, files_of
 from tuner.messages import log
+from tuner.nccl import export as nccl
 from tuner.overrides import overrides_in
 from tuner.run import Run
 from tuner.script import format_lines, variables
@@ -22,6 +23,8 @@ from tuner.site import locate_hosts
 
 
 def job_lines(run: Run, hosts: Sequence[str], ppn: int | None, topology: Path | None) -> str:
+    if not run.setup.mpich:
+        return nccl.job_lines(run)
     plan = run.result.plan
     names = files_of(run.setup, plan, run.folder).keys()
     if not all((run.folder / name).exists() for name in names):

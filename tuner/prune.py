@@ -103,7 +103,7 @@ def verify_and_prune(
         pruned, reasons = prune(plan, trial)
         failed = {failure.point.candidate.collective for failure in trial.failures}
         if failed and pruned == plan:
-            raise TunerError(f"MPICH fails even with no rule: {trial.failures[0].reason}")
+            raise TunerError(f"the library fails even with no rule: {trial.failures[0].reason}")
         pending = [
             point
             for point in points

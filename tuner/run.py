@@ -129,5 +129,8 @@ class Run:
     @property
     def mpich(self) -> MpichSetup:
         if not self.setup.mpich:
-            raise TunerError(f"{self.folder} is not a run that tuned MPICH")
+            raise TunerError(
+                f"{self.folder} tuned {self.setup.environment['library']}, and this command is for "
+                "MPICH; tuner export prints its file, and tuner nccl search verifies one"
+            )
         return self.setup.mpich

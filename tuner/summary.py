@@ -66,7 +66,7 @@ def label(candidate: Candidate) -> str:
     params = dict(candidate.params)
     layers = "/".join(str(params.pop(name)) for name in ("composition", "shm") if name in params)
     words = [f"{layers}:"] if layers else []
-    words += [candidate.algorithm, str(params.pop("tree_type", ""))]
+    words += [candidate.algorithm, *(str(params.pop(n, "")) for n in ("tree_type", "protocol"))]
     if wave := [str(params.pop(name)) for name in WAVE_DEFAULTS if name in params]:
         del params["k"]
         words.append("/".join(wave))
@@ -95,7 +95,9 @@ def remarks(run: Run) -> list[str]:
             "These times are of an emulated network. Tune on the cluster before deploying."
         )
     if not result.verified:
-        texts.append(f"These times are {run.setup.source} and unverified: nothing was launched.")
+        texts.append(
+            f"These times are {run.setup.source} and unverified: no launch tried the files."
+        )
     if result.cut_short:
         texts.append("The job's time limit cut the search short; the same command goes on with it.")
     for pin in result.plan.pins:

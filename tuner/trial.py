@@ -21,13 +21,17 @@ from tuning_json.builtin import Trees
 from tuning_json.resolve import takes_effect
 from tuning_json.table import Rule
 
-_TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
+TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
 
 
 def without_idle_rules(setup: Setup, plan: Plan) -> tuple[Plan, list[Note]]:
     """Rules can hide each other where MPICH cannot tell their communicators apart."""
     trees = trees_of(setup, Plan(plan.rules))
     idle = [rule for rule in plan.rules if not rule_takes_effect(setup, trees, rule)]
+    return without_rules(plan, idle)
+
+
+def without_rules(plan: Plan, idle: Sequence[Rule]) -> tuple[Plan, list[Note]]:
     notes = [
         (
             rule.collective,
@@ -57,7 +61,7 @@ def trials(
     numbers = count(1)
 
     def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
-        end_s = bench.spent_s + _TRIAL_SHARE * (until_s - bench.spent_s)
+        end_s = bench.spent_s + TRIAL_SHARE * (until_s - bench.spent_s)
         with scratch_folder(folder) as scratch:
             export(setup, plan, scratch)
             tuned = site.evaluator(folder, scratch / ENV_SCRIPT)

@@ -19,14 +19,19 @@ def command(folder: Path, output: Path | None) -> None:
     """
     from topology.files import write_whole
     from tuner.export import trees_of
+    from tuner.nccl.export import tuning_file
     from tuner.run import Run
 
     run = Run.open(folder)
-    base, plan = run.mpich.base, run.result.plan
-    trees = trees_of(run.setup, plan)
-    if plan.pins or plan.selector_rules or (trees.ch4, trees.posix) != (base.ch4, base.posix):
-        warn(f"this file is only a part of what was verified; tuner env {folder} sets the rest")
-    if output:
-        write_whole(output, trees.mpir)
+    if run.setup.mpich:
+        base, plan = run.mpich.base, run.result.plan
+        trees = trees_of(run.setup, plan)
+        if plan.pins or plan.selector_rules or (trees.ch4, trees.posix) != (base.ch4, base.posix):
+            warn(f"this file is only a part of what was verified; tuner env {folder} sets the rest")
+        text = trees.mpir
     else:
-        click.echo(trees.mpir, nl=False)
+        text = tuning_file(run)
+    if output:
+        write_whole(output, text)
+    else:
+        click.echo(text, nl=False)

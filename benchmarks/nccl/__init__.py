@@ -1,0 +1,1 @@
+"""Running nccl-tests and rccl-tests, and reading what they print."""

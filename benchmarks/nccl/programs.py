@@ -1,0 +1,126 @@
+"""One launch of a site's nccl-tests or rccl-tests program, through srun."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from benchmarks.commands import run_command
+from benchmarks.evaluator import FailureKind
+from benchmarks.nccl.log import PROGRAMS, Log, WrongResults, complaint_in, parse_log
+from benchmarks.nccl.trace import Trace, parse_trace
+from benchmarks.profile import Profile
+from benchmarks.slurm import Allocation, srun_launcher
+from topology.errors import TunerError
+from topology.placement import Shape
+
+FIRST_TIMEOUT_S = 900.0  # a first launch may unpack a container
+_REJECTIONS = ("no algorithm/protocol available", "invalid usage")
+# Every call is logged, so only a few ranks may speak. The first word names the variable that is 0.
+_SPEAK_IF = '[ "$(printenv "$0")" != 0 ] || export NCCL_DEBUG=INFO; exec "$@"'
+
+
+class LaunchFailed(Exception):
+    def __init__(self, kind: FailureKind, reason: str) -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The programs take no list of sizes, only a range and a factor."""
+
+    min_bytes: int
+    max_bytes: int
+    factor: int = 2
+
+
+def sweeps_over(sizes: Iterable[int]) -> dict[int, Sweep]:
+    """Each size's sweep. Sizes a power of two apart share one."""
+    families = defaultdict(list)
+    for size_bytes in sorted(sizes):
+        families[size_bytes // (size_bytes & -size_bytes)].append(size_bytes)
+    sweeps = {}
+    for family in families.values():
+        doublings = math.gcd(*(s.bit_length() - family[0].bit_length() for s in family))
+        # The factor is read as an int.
+        factor = 1 << doublings if 0 < doublings < 31 else 2
+        sweeps |= dict.fromkeys(family, Sweep(family[0], family[-1], factor))
+    return sweeps
+
+
+@dataclass(frozen=True)
+class Programs:
+    allocation: Allocation
+    profile: Profile
+    environment: Mapping[str, str]
+
+    def time(
+        self,
+        collective: str,
+        shape: Shape,
+        sweep: Sweep,
+        variables: Mapping[str, str],
+        iterations: int,
+        timeout_s: float,
+    ) -> Log:
+        """Each time is the slowest rank's mean, and the data is checked."""
+        words = [*self._words(collective, sweep), "-w", "5", "-n", str(iterations), "-c", "1"]
+        return self._run([*words, "-a", "3"], shape, variables, timeout_s)[0]
+
+    def trace(
+        self,
+        collective: str,
+        shape: Shape,
+        sweep: Sweep,
+        variables: Mapping[str, str],
+        timeout_s: float = FIRST_TIMEOUT_S,
+        on_every_node: bool = False,
+    ) -> tuple[Log, Trace]:
+        """A launch of its own, since logging would spoil the times."""
+        speaker = "SLURM_LOCALID" if on_every_node else "SLURM_PROCID"
+        words = ["/bin/sh", "-c", _SPEAK_IF, speaker, *self._words(collective, sweep)]
+        words += ["-w", "1", "-n", "1", "-c", "1"]
+        variables = {**variables, "NCCL_DEBUG_SUBSYS": "INIT,TUNING"}
+        log, output = self._run(words, shape, variables, timeout_s)
+        return log, parse_trace(output, collective, shape.ranks)
+
+    def _words(self, collective: str, sweep: Sweep) -> list[str]:
+        folder, name = self.profile.nccl.tests_folder, PROGRAMS[collective]
+        program = f"{PurePosixPath(folder)}/{name}" if folder else name
+        sizes = ("-b", sweep.min_bytes, "-e", sweep.max_bytes, "-f", sweep.factor)
+        return [program, *map(str, sizes), "-g", "1"]
+
+    def _run(
+        self, words: list[str], shape: Shape, variables: Mapping[str, str], timeout_s: float
+    ) -> tuple[Log, str]:
+        variables = {**variables, "NCCL_DEBUG": "WARN"}
+        # A container takes from outside only the variables that its profile names.
+        named = {n: v for n, v in self.profile.environment.items() if n in self.environment}
+        profile = self.profile.model_copy(update={"environment": named | variables})
+        srun = srun_launcher(self.allocation, profile, self.environment).command(shape, ())
+        began_s = time.monotonic()
+        job = run_command([*srun, *words], {**self.environment, **variables}, timeout_s)
+        if job.failure and time.monotonic() - began_s >= timeout_s:
+            raise LaunchFailed("hang", job.failure)
+        try:
+            log = parse_log(job.output)
+        except WrongResults as error:
+            raise LaunchFailed("wrong result", str(error)) from error
+        except TunerError as error:
+            raise _failure(job.output, job.failure or str(error)) from error
+        if job.failure:
+            raise _failure(job.output, job.failure)
+        ranks = [device.rank for device in log.devices]
+        if sorted(ranks) != list(range(shape.ranks)):
+            formed = f"{ranks.count(0)} jobs" if ranks.count(0) > 1 else f"a job of {len(ranks)}"
+            raise LaunchFailed("crash", f"the {shape.ranks} ranks formed {formed}")
+        return log, job.output
+
+
+def _failure(output: str, otherwise: str) -> LaunchFailed:
+    reason = complaint_in(output) or otherwise
+    is_rejected = any(words in reason.lower() for words in _REJECTIONS)
+    return LaunchFailed("rejected" if is_rejected else "crash", reason)

@@ -1,0 +1,57 @@
+"""The settings worth timing, and the variables that force each."""
+
+from collections.abc import Mapping
+
+from algorithms.candidate import DEFAULT, Candidate
+from topology.placement import Shape
+from tuning_json.nccl import PROTOCOLS, Library, algorithms_of, setting
+
+SEARCHED_COLLECTIVES = ("allreduce", "bcast", "reduce")
+_CHANNEL_COUNTS = (2, 4, 8, 16, 32, 64)
+_USUAL_CHANNELS = 32  # where the library does not say how many it has
+# Beyond this, few channels are far from filling the links, and slow enough to look like a hang.
+_MOST_BYTES_PER_CHANNEL = 32 << 20
+
+
+def candidates(
+    collective: str,
+    library: Library,
+    shape: Shape,
+    channels: int | None,
+    environment: Mapping[str, str],
+) -> list[Candidate]:
+    """The default, then those that leave the channels to the library, then the others."""
+    offered = {  # besides ring and tree, which take any protocol and channel count
+        "nvls": shape.ppn > 1,
+        "nvls_tree": shape.ppn > 1 and shape.nodes > 1,
+        "collnet_direct": environment.get("NCCL_COLLNET_ENABLE") == "1",
+        "collnet_chain": environment.get("NCCL_COLLNET_ENABLE") == "1",
+    }
+    is_allreduce = collective == "allreduce"  # the library runs bcast and reduce by ring alone
+    general = ("ring", "tree") if is_allreduce else ("ring",)
+    special = [name for name in algorithms_of(library) if is_allreduce and offered.get(name)]
+    counts = [count for count in _CHANNEL_COUNTS if count < (channels or _USUAL_CHANNELS)]
+    pairs = [(algorithm, protocol) for protocol in PROTOCOLS for algorithm in general]
+    return [
+        Candidate(collective),
+        *(setting(collective, *pair) for pair in pairs),
+        *(setting(collective, algorithm, "simple") for algorithm in special),
+        *(setting(collective, *pair, count) for count in counts for pair in pairs),
+    ]
+
+
+def suits(candidate: Candidate, size_bytes: int) -> bool:
+    channels = candidate.get("channels")
+    return not channels or size_bytes <= int(channels) * _MOST_BYTES_PER_CHANNEL
+
+
+def forcing_variables(candidate: Candidate) -> dict[str, str]:
+    if candidate.algorithm == DEFAULT:
+        return {}
+    variables = {  # the library ignores case here
+        "NCCL_ALGO": candidate.algorithm.replace("_", "").upper(),
+        "NCCL_PROTO": str(candidate.get("protocol")).upper(),
+    }
+    if channels := candidate.get("channels"):
+        variables |= dict.fromkeys(("NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"), str(channels))
+    return variables

@@ -1,0 +1,157 @@
+"""`tuner nccl`: NCCL and RCCL on GPU clusters."""
+
+import os
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.cli.options import FILE, FOLDER
+from tuner.cli.output import json_option, note, print_json, print_table, warn
+from tuner.cli.submit import dry_run_option, queue, repeat_options_for
+
+_out_option = click.option(
+    "--out", type=FOLDER, default="tuner-out", show_default=True, help="The run's folder."
+)
+
+
+@click.group("nccl")
+def command() -> None:
+    """Tune NCCL or RCCL, and read their benchmarks' logs.
+
+    \b
+    Examples:
+      tuner nccl show allreduce.log
+      tuner nccl search --profile gpu.toml --coll allreduce --nodes 4
+      tuner nccl import default=base.log tree/ll128=tree.log
+    """
+
+
+@command.command("show", short_help="Print a log's times and bandwidths.")
+@click.argument("path", metavar="LOG", type=FILE)
+@json_option
+def show(path: Path, as_json: bool) -> None:
+    """Print the times and bandwidths in a log of nccl-tests or rccl-tests.
+
+    \b
+    Examples:
+      tuner nccl show slurm-1234.out
+      kubectl logs nccl-test | tuner nccl show /dev/stdin --json
+    """
+    from benchmarks.nccl.log import read_log
+    from topology.units import format_size, format_time
+
+    log = read_log(path)
+    for warning in log.warnings:
+        warn(f"{path}: {warning}")
+    if not any(row.is_checked for row in log.rows):
+        note("This run did not check its results (-c 0).")
+    if as_json:
+        rows = [
+            {
+                "bytes": row.size_bytes,
+                **asdict(row.timings[0]),
+                "in_place": asdict(row.timings[-1]),
+                "collective": row.collective,
+                "type": row.datatype,
+                "redop": row.redop,
+            }
+            for row in log.rows
+        ]
+        print_json({"source": "imported", "rows": rows})
+        return
+    for kind, group in groupby(log.rows, lambda row: (row.collective, row.datatype, row.redop)):
+        click.echo(f"{' '.join(filter(None, kind))} (imported; bandwidths in GB/s)")
+        lines = []
+        for row in group:
+            lines.append([format_size(row.size_bytes)])
+            for timing in (row.timings[0], row.timings[-1]):
+                bandwidths = (f"{timing.algbw_gb_s:.2f}", f"{timing.busbw_gb_s:.2f}")
+                lines[-1] += [format_time(timing.time_us), *bandwidths]
+        header = ["size", "time", "algbw", "busbw", "in place", "algbw", "busbw"]
+        print_table(header, lines, ">" * len(header))
+
+
+@command.command("import", short_help="Make a tuning file from logs that you have.")
+@click.argument("logs", metavar="SETTINGS=LOG...", nargs=-1, required=True)
+@click.option("--coll", metavar="NAME", help="The collective of logs that name none.")
+@click.option(
+    "--nodes", type=click.IntRange(1, 100_000), metavar="N", help="For logs that list no ranks."
+)
+@click.option("--ppn", type=click.IntRange(1, 1024), metavar="N", help="Ranks per node, likewise.")
+@click.option(
+    "--library",
+    type=click.Choice(["nccl", "rccl"], case_sensitive=False),
+    help="For logs that do not show it.",
+)
+@_out_option
+@json_option
+def import_(logs: tuple[str, ...], out: Path, as_json: bool, **given: Any) -> None:
+    """Make an unverified tuning file from logs of nccl-tests or rccl-tests.
+
+    SETTINGS is what the log ran under: default, ALGORITHM/PROTOCOL or
+    ALGORITHM/PROTOCOL/CHANNELS. Repeat one to show how much launches differ.
+
+    \b
+    Examples:
+      tuner nccl import default=base.log ring/ll=a.log tree/simple/8=b.log
+      tuner nccl import --coll bcast --nodes 2 --ppn 8 --library rccl \\
+          default={base1,base2}.log ring/ll128={a1,a2}.log
+    """
+    from tuner.cli.results import print_run
+    from tuner.nccl.imported import import_logs
+    from tuner.nccl.labelled import Given, read_labelled
+
+    print_run(import_logs(*read_labelled(logs, Given(**given)), out), as_json)
+
+
+@command.command("search", short_help="Time the settings through Slurm, and verify the best.")
+@click.option("--profile", type=FILE, required=True, help="The cluster's profile.")
+@click.option("--coll", required=True, metavar="LIST", help="Of allreduce, bcast and reduce.")
+@click.option("--nodes", required=True, metavar="LIST", help="Node counts, such as 2,4.")
+@click.option("--ppn", metavar="LIST", help="Ranks per node. [default: the profile's GPUs]")
+@click.option(
+    "--sizes",
+    default="8:512M",
+    show_default=True,
+    metavar="LIST",
+    help="Message sizes; a range steps by factors of 4.",
+)
+@click.option(
+    "--budget", metavar="TIME", help="For the whole command. [default: 15m a collective and layout]"
+)
+@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds the search.")
+@_out_option
+@dry_run_option
+@json_option
+def search(dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Time algorithms, protocols and channel counts, and export and verify the tuner CSV.
+
+    Outside a Slurm allocation, it queues itself as a batch job. The same command
+    resumes. Exits with 1 if the library does not read the file.
+
+    \b
+    Examples:
+      tuner nccl search --profile gpu.toml --coll allreduce,bcast --nodes 4
+      tuner nccl search --profile gpu.toml --coll reduce --nodes 2,4 --dry-run
+    """
+    from benchmarks.slurm import current_allocation
+    from tuner.nccl.request import parse_request
+
+    request = parse_request(**options)
+    allocation = current_allocation(os.environ)
+    if dry_run or not allocation:
+        from tuner.submit import search_job
+
+        queue(search_job(request, repeat_options_for(["nccl", "search"])), dry_run, as_json)
+        return
+
+    from tuner.cli.results import print_run, progress_display
+    from tuner.nccl.search import search as run_search
+
+    with progress_display() as progress:
+        run = run_search(request, allocation, progress)
+    print_run(run, as_json)
+    raise SystemExit(0 if run.result.verified else 1)

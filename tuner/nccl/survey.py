@@ -1,0 +1,210 @@
+"""Getting to know a GPU cluster: how a job starts, its library, and whether that reads a file."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from algorithms.candidate import Candidate
+from benchmarks.gpu_modes import read_gpu_modes
+from benchmarks.nccl.log import PROGRAMS, Log
+from benchmarks.nccl.programs import LaunchFailed, Programs, Sweep
+from benchmarks.nccl.trace import Trace
+from benchmarks.profile import Profile, load_profile, profile_environment
+from benchmarks.slurm import Allocation, srun_launcher
+from topology.errors import TunerError
+from topology.files import scratch_folder, write_whole
+from topology.model import Node
+from topology.placement import Shape
+from topology.units import format_size
+from tuner.messages import log
+from tuner.nccl.export import FORCING_VARIABLES, TARGET, Target
+from tuner.request import Request
+from tuner.rules import rules_from
+from tuner.run import SETUP, Setup
+from tuner.search.problem import Cell
+from tuner.site import locate_hosts
+from tuner.store import Kind, Store
+from tuner.survey import check_same
+from tuning_json.nccl import (
+    ALGORITHMS,
+    COLLECTIVES,
+    FILE_NAME,
+    FILE_VARIABLE,
+    MAX_BYTES,
+    PLUGIN_VARIABLE,
+    Library,
+    format_csv,
+    setting,
+)
+from tuning_json.table import Rule
+
+_MPI_TYPES = (None, "pmix", "pmi2")  # None is the site's default
+_ONE_SIZE = Sweep(1024, 1024)
+_WATCHED_SIZES = Sweep(8, 1 << 30)
+# The first would take the library's messages away, the others split the ranks into several jobs.
+_DISTURBING = ("NCCL_DEBUG_FILE", "NCCL_TESTS_SPLIT", "NCCL_TESTS_SPLIT_MASK")
+
+
+@dataclass(frozen=True)
+class Watched:
+    """What the library did with nothing forced."""
+
+    collective: str
+    shape: Shape
+    channels: int | None
+    choices: tuple[Rule, ...]
+
+
+WATCHED = Kind("nccl_watched", Watched)
+
+
+@dataclass(frozen=True)
+class GpuSite:
+    programs: Programs
+    setup: Setup
+    target: Target
+    channels: Mapping[Shape, int | None]
+    has_own_tuner: bool  # which an export would displace
+    file_fault: str | None  # why the library does not read a tuning file
+
+
+def survey(request: Request, allocation: Allocation, store: Store) -> GpuSite:
+    assert request.machine.profile
+    profile = load_profile(request.machine.profile)
+    for warning in profile.warnings:
+        log.warning(warning)
+    environment = _without_overrides(profile_environment(profile, os.environ), profile)
+    largest = max(request.shapes)
+    hosts = allocation.hosts[: largest.nodes]
+    srun = srun_launcher(allocation, profile, environment)
+    srun.command(largest, hosts)  # refuses an allocation that is too small
+    modes = read_gpu_modes(srun, hosts, profile, environment)
+    programs, first, trace = _form_one_job(Programs(allocation, profile, environment), request)
+    library = first.library or ("rccl" if modes else "nccl")
+    settings = sorted(
+        f"{name}={value}"
+        for name, value in environment.items()
+        if name.startswith(("NCCL_", "RCCL_")) and not name.startswith("NCCL_DEBUG")
+    )
+    facts = {
+        "library": f"{library.upper()} {trace.version or 'of unknown version'}",
+        "GPU": ", ".join(sorted({device.model for device in first.devices})),
+        **({"GPU mode": modes} if modes else {}),
+        "settings": " ".join(settings) or "none",
+        "binding": srun.binding,
+    }
+    nodes = locate_hosts(hosts, None, allocation) or tuple(Node(host, 0, 0) for host in hosts)
+    setup = Setup("measured", facts, request.shapes, request.sizes, nodes)
+    if stored := store.last(SETUP):
+        check_same(stored, setup, request.out)
+    _check_memory(first, request)
+    if not stored:
+        store.add(SETUP, setup)
+    watched = _watch(programs, request, library, store)
+    own_choices = tuple(rule for each in watched for rule in each.choices)
+    target = Target(library, profile.nccl.tuner_plugin, own_choices)
+    if target != store.last(TARGET):
+        store.add(TARGET, target)
+    channels = {each.shape: each.channels for each in watched if each.channels}
+    fault = _file_fault(programs, target, request)
+    return GpuSite(programs, stored or setup, target, channels, trace.has_tuner, fault)
+
+
+@contextmanager
+def asking_by_file(
+    target: Target, folder: Path, candidate: Candidate, shape: Shape
+) -> Iterator[Mapping[str, str]]:
+    """Variables can force what a file cannot get, such as LL128 on links where it is unsafe."""
+    rule = Rule(candidate, shape.nodes, shape.nodes, shape.ppn, 0, MAX_BYTES)
+    with scratch_folder(folder) as scratch:
+        write_whole(scratch / FILE_NAME, format_csv([rule], (), target.library, "no"))
+        yield target.variables(scratch / FILE_NAME)
+
+
+def _without_overrides(environment: Mapping[str, str], profile: Profile) -> dict[str, str]:
+    """A site's own tuner plugin stays, as a part of the default."""
+    names = [*FORCING_VARIABLES, FILE_VARIABLE]
+    if (
+        FILE_VARIABLE in environment
+        or environment.get(PLUGIN_VARIABLE) == profile.nccl.tuner_plugin
+    ):
+        names.append(PLUGIN_VARIABLE)
+    if found := [name for name in names if name in environment]:
+        log.warning(f"measuring without {', '.join(found)}; unset them in tuned jobs too")
+    return {n: value for n, value in environment.items() if n not in (*found, *_DISTURBING)}
+
+
+def _form_one_job(programs: Programs, request: Request) -> tuple[Programs, Log, Trace]:
+    """Under the wrong --mpi, each rank runs alone and reports splendid times."""
+    profile, collective = programs.profile, request.collectives[0]
+    largest = max(request.shapes, key=lambda shape: shape.ranks)
+    sweep = Sweep(request.sizes[-1], request.sizes[-1])
+    faults = []
+    for mpi in [profile.slurm.mpi] if profile.slurm.mpi not in (None, "mpiexec") else _MPI_TYPES:
+        slurm = profile.slurm.model_copy(update={"mpi": mpi})
+        tried = replace(programs, profile=profile.model_copy(update={"slurm": slurm}))
+        try:
+            return tried, *tried.trace(collective, largest, sweep, {})
+        except LaunchFailed as failure:
+            faults.append(f"  srun{f' --mpi={mpi}' if mpi else ''}: {failure}")
+    advice = (
+        f"{PROGRAMS[collective]} does not run as one job of {largest.ranks} ranks; check "
+        "nccl.tests_folder and slurm.mpi in the profile, and that it was built with MPI=1"
+    )
+    raise TunerError("\n".join([advice, *faults]))
+
+
+def _check_memory(first: Log, request: Request) -> None:
+    """The programs lower a size that does not fit."""
+    most_bytes = max(row.size_bytes for row in first.rows)
+    if most_bytes < request.sizes[-1]:
+        raise TunerError(
+            "--sizes: these GPUs have memory for messages of at most "
+            f"{format_size(most_bytes >> 20 << 20)}"
+        )
+
+
+def _watch(programs: Programs, request: Request, library: Library, store: Store) -> list[Watched]:
+    """A file for NCCL has to repeat its own choices, also for a job's single-node communicators."""
+    collectives, shapes = request.collectives, request.shapes
+    if library == "nccl":
+        collectives = COLLECTIVES
+        shapes = (*shapes, *(Shape(1, shape.ppn) for shape in shapes if shape.ppn > 1))
+    known = {(each.collective, each.shape) for each in store.all(WATCHED)}
+    for collective in collectives:
+        for shape in (s for s in dict.fromkeys(shapes) if (collective, s) not in known):
+            try:
+                _, trace = programs.trace(collective, shape, _WATCHED_SIZES, {})
+            except LaunchFailed as failure:
+                cause = f"{PROGRAMS[collective]} fails on {shape} with nothing forced ({failure})"
+                if collective in request.collectives and shape in request.shapes:
+                    raise TunerError(f"{cause}; mend that first") from failure
+                log.warning(f"{cause}, so the file cannot repeat NCCL's choices there")
+                continue
+            choices = {
+                Cell(shape, size_bytes): choice
+                for size_bytes, choice in trace.choices.items()
+                if choice.algorithm in ALGORITHMS
+            }
+            store.add(WATCHED, Watched(collective, shape, trace.channels, rules_from(choices)))
+    return store.all(WATCHED)
+
+
+def _file_fault(programs: Programs, target: Target, request: Request) -> str | None:
+    """A library that finds no plugin, or a plugin no file, goes on in silence."""
+    collective, shape = request.collectives[0], max(request.shapes)
+    plain = setting(collective, "ring", "simple")
+    try:
+        with asking_by_file(target, request.out, plain, shape) as variables:
+            _, trace = programs.trace(collective, shape, _ONE_SIZE, variables, on_every_node=True)
+    except LaunchFailed as failure:
+        return f"a launch with the tuner plugin failed ({failure})"
+    if len(trace.rows_read) >= shape.nodes:
+        return None
+    said = f" ({trace.tuner_fault})" if trace.tuner_fault else ""
+    return (
+        f"the tuner plugin was not loaded, or found no file, on "
+        f"{shape.nodes - len(trace.rows_read)} of {shape.nodes} nodes{said}"
+    )

@@ -1,0 +1,110 @@
+"""The decision table as the CSV that NCCL's example tuner plugin and RCCL's own tuner read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from algorithms.candidate import Candidate
+from topology.errors import TunerError, suggest
+from topology.placement import Shape
+from tuning_json.table import Rule
+
+Library = Literal["nccl", "rccl"]
+
+FILE_NAME = "nccl-tuner.csv"
+FILE_VARIABLE, PLUGIN_VARIABLE = "NCCL_TUNER_CONFIG_FILE", "NCCL_TUNER_PLUGIN"
+COLLECTIVES = ("allreduce", "bcast", "reduce", "allgather", "reducescatter")
+# Both in the order in which the library numbers them.
+ALGORITHMS = ("tree", "ring", "collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat")
+PROTOCOLS = ("ll", "ll128", "simple")
+MAX_CHANNELS = 256
+MAX_BYTES = 2**64 - 1
+
+_ANY = -1
+# NCCL's plugin turns -1 into one channel, and RCCL's tuner warns about 0 in every call.
+_OWN_CHANNELS = {"nccl": 0, "rccl": -1}
+_LAST_RESORT_LL_BYTES = 32 << 10
+
+
+def algorithms_of(library: Library) -> tuple[str, ...]:
+    return ALGORITHMS if library == "nccl" else ("tree", "ring")
+
+
+def setting(collective: str, algorithm: str, protocol: str, channels: int = 0) -> Candidate:
+    """No channels leaves their number to the library."""
+    candidate = Candidate.of(collective, algorithm, protocol=protocol)
+    return candidate.with_params(channels=channels) if channels else candidate
+
+
+def without_channels(candidate: Candidate) -> Candidate:
+    return replace(candidate, params=tuple(p for p in candidate.params if p[0] != "channels"))
+
+
+def check_words(candidate: Candidate, library: Library) -> None:
+    """NCCL's plugin would silently read any other word as allreduce, ring or simple."""
+    for what, word, valid in (
+        ("collective", candidate.collective, COLLECTIVES),
+        ("algorithm", candidate.algorithm, algorithms_of(library)),
+        ("protocol", str(candidate.get("protocol")), PROTOCOLS),
+    ):
+        if word not in valid:
+            raise TunerError(f"{library.upper()} has no {what} '{word}'; {suggest(word, valid)}")
+
+
+def format_csv(
+    rules: Sequence[Rule], own_choices: Sequence[Rule], library: Library, source: str
+) -> str:
+    """Each rule is for one shape. `own_choices` is what the library does with no file."""
+    lines = [  # the readers cut a line after 255 characters, and take the rest for a row
+        f"# mpi-tuner: {library.upper()}, from {source} times.",
+        "# colltype,minbytes,maxbytes,algorithm,protocol,channels,nNodes,nRanks",
+        *(_row(r.candidate, r.min_bytes, r.max_bytes, _shape(r), library) for r in rules),
+    ]
+    if rules and library == "nccl":
+        lines += [
+            "# NCCL's plugin gives one channel to a call that no row serves, so the rest",
+            "# serves every call: as NCCL was seen to, or else by ring.",
+            *_safety_net(own_choices),
+        ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _safety_net(own_choices: Sequence[Rule]) -> Iterator[str]:
+    """The first row that matches wins, unless the call cannot use its algorithm or protocol."""
+    for collective in COLLECTIVES:
+        by_shape = defaultdict(list)
+        for rule in own_choices:
+            if rule.collective == collective:
+                by_shape[_shape(rule)].append(rule)
+        shapes = sorted(by_shape, key=lambda shape: (shape.ranks, shape.nodes))
+        for shape in shapes:
+            *others, last = sorted(by_shape[shape], key=lambda rule: rule.min_bytes)
+            min_bytes = 0
+            for rule in (*others, replace(last, max_bytes=MAX_BYTES)):
+                where = None if shape == shapes[-1] else shape  # the largest speaks for all others
+                yield _row(rule.candidate, min_bytes, rule.max_bytes, where, "nccl")
+                min_bytes = rule.max_bytes + 1
+        yield _row(setting(collective, "ring", "ll"), 0, _LAST_RESORT_LL_BYTES, None, "nccl")
+        yield _row(setting(collective, "ring", "simple"), 0, MAX_BYTES, None, "nccl")
+
+
+def _shape(rule: Rule) -> Shape:
+    return Shape(rule.min_nodes, rule.ppn)
+
+
+def _row(
+    candidate: Candidate, min_bytes: int, max_bytes: int, shape: Shape | None, library: Library
+) -> str:
+    check_words(candidate, library)
+    cells = (
+        "broadcast" if candidate.collective == "bcast" else candidate.collective,
+        min_bytes,
+        max_bytes,
+        candidate.algorithm,
+        candidate.get("protocol"),
+        candidate.get("channels") or _OWN_CHANNELS[library],
+        shape.nodes if shape else _ANY,
+        shape.ranks if shape else _ANY,
+    )
+    return ",".join(map(str, cells))
