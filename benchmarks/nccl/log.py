@@ -88,7 +88,8 @@ def parse_log(text: str) -> Log:
     if text.count("\n") > MAX_LINES:
         raise TunerError(f"more lines than the limit of {MAX_LINES:,}; grep -v 'NCCL INFO' it")
     rows: list[LogRow] = []
-    devices, columns, collective = [], [], None
+    columns: list[str] = []
+    devices, collective = [], None
     warnings: dict[str, str] = {}  # the first of each kind
     for number, line in _whole_lines(text):
         if "#" not in line:

@@ -12,7 +12,8 @@ from benchmarks.evaluator import FailureKind
 from benchmarks.nccl.log import PROGRAMS, Log, WrongResults, complaint_in, parse_log
 from benchmarks.nccl.trace import Trace, parse_trace
 from benchmarks.profile import Profile
-from benchmarks.slurm import Allocation, srun_launcher
+from benchmarks.slurm.allocation import Allocation
+from benchmarks.slurm.launchers import srun_launcher
 from topology.errors import TunerError
 from topology.placement import Shape
 
@@ -42,7 +43,7 @@ def sweeps_over(sizes: Iterable[int]) -> dict[int, Sweep]:
     families = defaultdict(list)
     for size_bytes in sorted(sizes):
         families[size_bytes // (size_bytes & -size_bytes)].append(size_bytes)
-    sweeps = {}
+    sweeps: dict[int, Sweep] = {}
     for family in families.values():
         doublings = math.gcd(*(s.bit_length() - family[0].bit_length() for s in family))
         # The factor is read as an int.

@@ -63,7 +63,7 @@ def show(path: Path, as_json: bool) -> None:
         print_json({"source": "imported", "rows": rows})
         return
     for kind, group in groupby(log.rows, lambda row: (row.collective, row.datatype, row.redop)):
-        click.echo(f"{' '.join(filter(None, kind))} (imported; bandwidths in GB/s)")
+        click.echo(f"Times for {', '.join(filter(None, kind))} (imported; bandwidths in GB/s)")
         lines = []
         for row in group:
             lines.append([format_size(row.size_bytes)])
@@ -137,7 +137,7 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
       tuner nccl search --profile gpu.toml --coll allreduce,bcast --nodes 4
       tuner nccl search --profile gpu.toml --coll reduce --nodes 2,4 --dry-run
     """
-    from benchmarks.slurm import current_allocation
+    from benchmarks.slurm.allocation import current_allocation
     from tuner.nccl.request import parse_request
 
     request = parse_request(**options)

@@ -14,7 +14,7 @@ from benchmarks.evaluator import Point
 from benchmarks.nccl import space
 from benchmarks.nccl.evaluator import NcclEvaluator, ask_by_variables
 from benchmarks.nccl.programs import LaunchFailed, sweeps_over
-from benchmarks.slurm import Allocation
+from benchmarks.slurm.allocation import Allocation
 from topology.errors import TunerError
 from topology.files import scratch_folder
 from topology.placement import Shape
@@ -209,7 +209,7 @@ class _Search:
     def _choices(
         self, collective: str, shape: Shape, variables: Mapping[str, str]
     ) -> dict[int, Candidate]:
-        choices = {}
+        choices: dict[int, Candidate] = {}
         for sweep in set(sweeps_over(self._site.setup.sizes).values()):
             with suppress(LaunchFailed):  # the trial meets the same failure, and records it
                 _, trace = self._site.programs.trace(collective, shape, sweep, variables)

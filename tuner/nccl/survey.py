@@ -12,7 +12,8 @@ from benchmarks.nccl.log import PROGRAMS, Log
 from benchmarks.nccl.programs import LaunchFailed, Programs, Sweep
 from benchmarks.nccl.trace import Trace
 from benchmarks.profile import Profile, load_profile, profile_environment
-from benchmarks.slurm import Allocation, srun_launcher
+from benchmarks.slurm.allocation import Allocation
+from benchmarks.slurm.launchers import srun_launcher
 from topology.errors import TunerError
 from topology.files import scratch_folder, write_whole
 from topology.model import Node
