@@ -75,13 +75,14 @@ class Job:
         if self._is_idle:
             self._send(None)
             self._wait()
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.close()  # Hydra may be blocked reading it
         for ending in (signal.SIGTERM, signal.SIGKILL):
             if self._process.poll() is None:
                 os.killpg(self._process.pid, ending)
                 self._wait()
-        for stream in (self._process.stdin, self._process.stdout, self._log):
-            assert stream
-            stream.close()
+        self._process.stdout.close()
+        self._log.close()
 
     def _send(self, request: Mapping[str, Any] | None) -> None:
         assert self._process.stdin

@@ -42,7 +42,7 @@ def nodes_of(layout: Layout, order: Sequence[str] | None = None) -> tuple[Node, 
 
 
 def layout_of(nodes: Iterable[Node]) -> list[list[list[str]]]:
-    """In the order of the group and switch numbers, on which MPICH's trees depend."""
+    """In the order of the group and switch numbers."""
     in_order = sorted(nodes, key=lambda node: (node.group, node.switch))
     return nest((node.group, node.switch, node.name) for node in in_order)
 

@@ -122,8 +122,8 @@ def _facts(setup: Setup) -> dict[str, str]:
 
 def _pattern(nodes: tuple[Node, ...]) -> list[tuple[int, int]]:
     """Other hosts that are spread over switches and groups in the same way count as the same."""
-    groups = {group: i for i, group in enumerate(sorted({node.group for node in nodes}))}
-    switches = {switch: i for i, switch in enumerate(sorted({node.switch for node in nodes}))}
+    groups = {group: i for i, group in enumerate(dict.fromkeys(node.group for node in nodes))}
+    switches = {switch: i for i, switch in enumerate(dict.fromkeys(node.switch for node in nodes))}
     return [(groups[node.group], switches[node.switch]) for node in nodes]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from collections import deque
 from queue import SimpleQueue
@@ -102,7 +103,7 @@ def _listen(requests: "SimpleQueue[Any]") -> None:
         requests.put(request := json.loads(line))
         if request is None:
             return
-    os._exit(1)
+    os.kill(os.getpid(), signal.SIGKILL)  # Hydra can overlook a rank that merely exits
 
 
 def _answer(value: object) -> None:
