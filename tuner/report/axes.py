@@ -26,11 +26,11 @@ def own_style() -> AbstractContextManager[None]:
 
 def new_axes(x_label: str, y_label: str) -> Axes:
     # Fixed margins: laying a figure out would cost more than drawing it.
-    axes = Figure(figsize=(5.4, 3.1)).add_axes((0.15, 0.15, 0.81, 0.83))
+    axes = Figure(figsize=(5.4, 3.1)).add_axes((0.165, 0.16, 0.79, 0.81))
     axes.set_xlabel(x_label)
     axes.set_ylabel(y_label)
-    axes.xaxis.set_label_coords(0.5, -0.11)
-    axes.yaxis.set_label_coords(-0.145, 0.5)
+    axes.xaxis.set_label_coords(0.5, -0.125)
+    axes.yaxis.set_label_coords(-0.168, 0.5)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e4e7eb", linewidth=0.6)
     axes.set_axisbelow(True)
@@ -74,13 +74,11 @@ def _round_ticks(low: float, high: float) -> list[float]:
         LogLocator(numticks=_MOST_TICKS + 2),
         LogLocator(subs=(1, 3), numticks=_MOST_TICKS + 2),
         LogLocator(subs=(1, 2, 5), numticks=_MOST_TICKS + 2),
-        MaxNLocator(_MOST_TICKS, steps=[1, 2, 5, 10]),
+        LogLocator(subs=(1, 1.5, 2, 3, 5, 7), numticks=_MOST_TICKS + 2),
+        MaxNLocator(_MOST_TICKS + 2, steps=[1, 2, 5, 10]),
     )
-    for locator in locators:
-        ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
-        if len(ticks) > 3:
-            break
-    return ticks
+    choices = [[t for t in each.tick_values(low, high) if low <= t <= high] for each in locators]
+    return next((ticks for ticks in choices if len(ticks) > 3), max(choices, key=len))
 
 
 def _set_ticks(axis: Axis, ticks: Sequence[float], name: Callable[[float], str]) -> None:

@@ -2,16 +2,18 @@
 
 import shlex
 
-from topology.files import read_text
 from tuner.export import files_of
+from tuner.nccl import export as nccl
 from tuner.run import Run
 from tuner.script import ENV_SCRIPT
 
 
 def script_of(run: Run) -> str:
-    if run.setup.mpich:
-        return files_of(run.setup, run.result.plan, run.folder)[ENV_SCRIPT]
-    return read_text(run.folder / ENV_SCRIPT) if (run.folder / ENV_SCRIPT).exists() else ""
+    setup, plan = run.setup, run.result.plan
+    if setup.mpich:
+        return files_of(setup, plan, run.folder)[ENV_SCRIPT]
+    target = run.store.last(nccl.TARGET)
+    return nccl.files_of(target, plan, setup.source, run.folder)[ENV_SCRIPT] if target else ""
 
 
 def undo_lines(script: str) -> list[str]:

@@ -43,12 +43,14 @@ def chosen_trees(run: Run) -> dict[ChosenTree, list[Row]]:
 
 
 def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing]:
+    """Each kind of tree once, on the layout where it gains most."""
     cache, room = TreeCache(run.folder), _MOST_SWITCHES
     drawings: list[TreeDrawing] = []
     for chosen, rows in trees.items():
         placement = run.setup.placement(chosen.shape)
         switches = len({node.switch for node in placement.nodes})
-        if switches > room or len(drawings) == _MOST_TREES:
+        is_drawn = any(drawing.tree.key == chosen.key for drawing in drawings)
+        if is_drawn or switches > room or len(drawings) == _MOST_TREES:
             continue
         room -= switches
         sizes: dict[str, list[int]] = defaultdict(list)

@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from statistics import median
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point, Sample
+from benchmarks.evaluator import Failure, Point, Sample
 from tuner.bench import EXPLORE, MEASUREMENT
 from tuner.run import PREDICTION, Row, Run
 from tuner.stats import Speedup, geometric_mean, speedups
-from tuner.summary import failures_of
 
 _PROGRESS_STEPS = 100
 
@@ -66,10 +65,12 @@ def medians_by_stage(samples: Sequence[TimedSample]) -> dict[str, dict[Point, fl
     }
 
 
-def runners_up(run: Run, medians_us: Mapping[str, Mapping[Point, float]]) -> dict[Row, RunnerUp]:
+def runners_up(
+    run: Run, medians_us: Mapping[str, Mapping[Point, float]], failures: Sequence[Failure]
+) -> dict[Row, RunnerUp]:
     """At each size, the best that was not chosen: from fresh launches if any were given to one."""
     rows = {row.point: row for row in run.result.rows}
-    failed = {(failure.point.shape, failure.point.candidate) for failure in failures_of(run)}
+    failed = {(failure.point.shape, failure.point.candidate) for failure in failures}
     explored: dict[Point, float] = {}
     fresh: dict[Point, list[float]] = defaultdict(list)
     for stage, times_us in medians_us.items():
@@ -143,4 +144,4 @@ def model_pairs(run: Run, explored_us: Mapping[Point, float]) -> list[ModelPair]
 
 
 def _cell(point: Point) -> _Cell:
-    return replace(point, candidate=Candidate(point.candidate.collective))
+    return Point(point.shape, Candidate(point.candidate.collective), point.size_bytes, point.root)

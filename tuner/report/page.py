@@ -1,5 +1,6 @@
 """Putting the page together."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from statistics import fmean, median
 
@@ -8,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from algorithms.candidate import Candidate
 from topology import hostlist
 from topology.layout import has_names, layout_of
+from topology.model import Level
 from topology.units import format_size, format_time
 from tuner.bench import EXPLORE
 from tuner.report import evidence, plots
@@ -15,12 +17,13 @@ from tuner.report.axes import own_style
 from tuner.report.deployment import script_of, undo_lines
 from tuner.report.drawings import chosen_trees, draw_trees
 from tuner.report.winners import winner_maps
-from tuner.run import Run
+from tuner.run import Row, Run, Setup
 from tuner.stats import geometric_mean
 from tuner.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
 from tuner.trees.layout import EDGE_NAMES, counted
 
 _CLOSE_FACTOR = 1.25
+_NOISY_FACTOR = 1.3
 
 
 def render(run: Run) -> str:
@@ -38,7 +41,6 @@ def _templates() -> Environment:
     )
     templates.filters |= {
         "size": format_size,
-        "short_size": _short_size,
         "time": format_time,
         "ratio": "{:.2f}x".format,
         "label": _label,
@@ -59,7 +61,7 @@ def _content(run: Run) -> dict[str, object]:
         for name in dict.fromkeys(row.collective for row in rows)
     }
     pairs = evidence.model_pairs(run, medians_us.get(EXPLORE, {}))
-    trees = chosen_trees(run)
+    trees, failures = chosen_trees(run), failures_of(run)
     return {
         "run": run,
         "source": run.setup.source,
@@ -68,15 +70,15 @@ def _content(run: Run) -> dict[str, object]:
         "colours": plots.colours_of(list(final_gains)),
         "verdicts": outcomes,
         "gain": geometric_mean(verdict.gain for verdict in outcomes),
-        "remarks": remarks(run),
+        "remarks": [*_noise_remarks(rows), *remarks(run)],
         "deploy": deploy_line(run),
         "script": script,
         "undo": undo_lines(script),
-        "runners_up": evidence.runners_up(run, medians_us),
+        "runners_up": evidence.runners_up(run, medians_us, failures),
         "winner_maps": winner_maps(rows),
         "layout": layout_of(run.setup.nodes),
         "has_names": has_names(run.setup.nodes),
-        "edge_names": EDGE_NAMES,
+        "levels": _levels_in_use(run.setup),
         "tree_count": len(trees),
         "drawings": draw_trees(run, trees),
         "pairs": pairs,
@@ -89,15 +91,29 @@ def _content(run: Run) -> dict[str, object]:
         "sample_count": len(samples),
         "launch_count": len({timed.sample.launch for timed in samples}),
         "candidate_count": len({p.candidate for p in medians_us.get(EXPLORE, ())}),
-        "failures": failures_of(run),
+        "failures": failures,
     }
 
 
-def _short_size(size_bytes: int) -> str:
-    """For a narrow column: `~724 KiB`, where the exact size is 741456 B."""
-    unit_bytes = 1 << 10 * max(0, (size_bytes.bit_length() - 4) // 10)
-    rounded_bytes = round(size_bytes / unit_bytes) * unit_bytes
-    return "~" * (rounded_bytes != size_bytes) + format_size(rounded_bytes)
+def _noise_remarks(rows: Sequence[Row]) -> list[str]:
+    factor = median(row.speedup.high / row.speedup.ratio for row in rows)
+    text = (
+        f"These times are noisy: a typical speed-up is known only within a factor of {factor:.1f}, "
+        "which can hide a gain. Measure again on idle nodes, or for longer."
+    )
+    return [text] if factor > _NOISY_FACTOR else []
+
+
+def _levels_in_use(setup: Setup) -> dict[Level, str]:
+    """The network has figures for the others too, but no probe reached them."""
+    switches, groups = {n.switch for n in setup.nodes}, {n.group for n in setup.nodes}
+    in_use = {
+        Level.NODE: any(shape.ppn > 1 for shape in setup.shapes),
+        Level.SWITCH: len(setup.nodes) > len(switches),
+        Level.GROUP: len(switches) > len(groups),
+        Level.GLOBAL: len(groups) > 1,
+    }
+    return {level: name for level, name in EDGE_NAMES.items() if in_use[level]}
 
 
 def _label(candidate: Candidate) -> str:

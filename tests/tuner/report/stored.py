@@ -59,6 +59,7 @@ def stored_run(
     sizes=SIZES,
     plan=None,
     extra=(),
+    noise=1.1,
     environment=None,
     store=None,
 ):
@@ -86,7 +87,7 @@ def stored_run(
         route, choice = plan.choice("bcast", shape, size)
         gain = 1.0 if route == "default" else 2.0
         times_us = default_us(size), default_us(size) / gain
-        speedup = Speedup(gain, gain / 1.1, gain * 1.1)
+        speedup = Speedup(gain, gain / noise, gain * noise)
         rows.append(Row("bcast", shape, size, route, choice, *times_us, speedup))
     attempt = Attempt(1, Goal(("bcast",), Policy(), 90, 0), 0)
     verified = source in ("measured", "emulated")

@@ -47,6 +47,8 @@ def test_a_hostile_run_stays_text_offline_and_within_the_screen(
     page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
     assert events == [page.url]
     assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+    spills = "cells => cells.filter(c => c.scrollWidth > c.clientWidth).map(c => c.innerText)"
+    assert page.locator("td").evaluate_all(spills) == []
     assert page.locator("script, img, u, [onerror]").count() == 0
     hosts = page.locator("#hosts").inner_text()
     assert [name for name in HOSTILE if name not in hosts] == []

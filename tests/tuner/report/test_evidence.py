@@ -11,11 +11,13 @@ from tests.tuner.report.stored import (
 )
 from tuner.bench import EXPLORE
 from tuner.report import evidence
+from tuner.summary import failures_of
 
 
 def runners_up_by_size(run):
     medians_us = evidence.medians_by_stage(evidence.samples_of(run))
-    return {row.size_bytes: rival for row, rival in evidence.runners_up(run, medians_us).items()}
+    found = evidence.runners_up(run, medians_us, failures_of(run))
+    return {row.size_bytes: rival for row, rival in found.items()}
 
 
 def test_a_runner_up_from_fresh_launches_goes_before_one_that_was_only_explored(tmp_path):

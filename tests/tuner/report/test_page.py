@@ -10,6 +10,7 @@ from tests.tuner.report.stored import (
     HOSTILE,
     RIVAL,
     SHAPE,
+    TREE,
     failure,
     hostile_run,
     nodes_named,
@@ -17,9 +18,12 @@ from tests.tuner.report.stored import (
 )
 from topology.placement import Shape
 from tuner.bench import EXPLORE
+from tuner.nccl.export import TARGET, Target
 from tuner.plan import Pin, Plan
 from tuner.report import write_report
 from tuner.report.deployment import script_of, undo_lines
+from tuner.store import Store
+from tuning_json.nccl import setting
 from tuning_json.table import Rule
 
 AWARE = Candidate.of("bcast", "tree", tree_type="topology_aware", k=2, is_non_blocking=1)
@@ -59,7 +63,7 @@ def test_the_page_opens_with_the_verdict_and_holds_each_part(tmp_path, library):
 @pytest.mark.parametrize("source", ["emulated", "predicted", "imported"])
 def test_every_plot_and_table_of_figures_names_its_source(tmp_path, library, source):
     page = page_of(stored_run(tmp_path, library, source=source))
-    captions = re.findall("<(?:fig)?caption>(.*?)</(?:fig)?caption>", page, re.DOTALL)
+    captions = re.findall("<figcaption>(.*?)</figcaption>", page, re.DOTALL)
     assert len(captions) == page.count("<svg") + page.count("<table")
     unnamed = [words(c) for c in captions if not re.search(f">({source}|predicted)<", c)]
     assert unnamed == ["Hosts by switch, as the run placed them"]
@@ -70,7 +74,18 @@ def test_every_plot_and_table_of_figures_names_its_source(tmp_path, library, sou
 def test_a_run_with_no_gain_says_so(tmp_path, library):
     text = words(page_of(stored_run(tmp_path, library, plan=Plan())))
     assert "Nothing beat the default measured" in text
-    assert "faster than the default" not in text
+    assert not re.search("faster than the default|noisy", text)
+
+
+def test_wide_ranges_are_pointed_out(tmp_path):
+    assert "known only within a factor of 3.0" in words(page_of(stored_run(tmp_path, noise=3)))
+
+
+def test_only_levels_that_the_layout_has_are_given_figures(tmp_path, library):
+    run = stored_run(
+        tmp_path, library, nodes=nodes_named(["a"]), shapes=(Shape(1, 2),), plan=Plan()
+    )
+    assert re.findall("(?:within a|between) [nsg]\\w+", words(page_of(run))) == ["within a node"]
 
 
 @pytest.mark.parametrize("sizes", [(0,), (12,), (0, 1 << 34)])
@@ -79,8 +94,24 @@ def test_another_library_needs_no_nodes_model_or_catalogue(tmp_path, sizes):
     plan = Plan((Rule(ring, 8, 8, 1, 0, 1024),))
     text = words(page_of(stored_run(tmp_path, source="imported", nodes=(), sizes=sizes, plan=plan)))
     assert "faster than the default imported" in text
-    assert "ring channels=4 protocol=ll128" in text
+    assert "ring ll128 channels=4" in text
     assert not re.search("Topology|Model|MPIR_|selector|fresh launches", text)
+
+
+def test_the_lines_to_undo_an_nccl_export_come_from_the_store(tmp_path):
+    store = Store()
+    store.add(TARGET, Target("nccl"))
+    plan = Plan((Rule(setting("bcast", "ring", "ll128"), 8, 8, 1, 0, 1024),))
+    text = words(page_of(stored_run(tmp_path, source="imported", plan=plan, store=store)))
+    assert "unset NCCL_TUNER_PLUGIN unset NCCL_TUNER_CONFIG_FILE" in text
+
+
+def test_several_layouts_each_have_a_verdict_and_a_row_in_the_map(tmp_path, library):
+    plan = Plan((Rule(TREE, 8, 8, 1, 0, 1024),))
+    text = words(page_of(stored_run(tmp_path, library, shapes=(Shape(4), SHAPE), plan=plan)))
+    assert "1.26x faster than the default" in text
+    assert "4x1 default 8x1 1.59x" in text
+    assert "4x1\u2013\u2013\u2013 8x112.0x12.0x\u2013" in text
 
 
 def test_users_text_stays_text(tmp_path, library):
