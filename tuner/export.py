@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from algorithms.catalog import WAVE, algorithm_of
+from algorithms.catalog import WAVE, Version, algorithm_of
 from benchmarks.selector import build_selector, format_table
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
@@ -64,16 +64,17 @@ def trees_of(setup: Setup, plan: Plan) -> Trees:
         trees = graft(trees, bridged(variations, counts), version)
     for layer in Layer:
         if trees.text(layer) != mpich.builtin.text(layer):
-            _check(trees.text(layer), LAYER_FILES[layer], version)
+            _check(trees.text(layer), mpich.base.text(layer), LAYER_FILES[layer], version)
     return trees
 
 
-def _check(text: str, name: str, version: tuple[int, int]) -> None:
-    for finding in lint(text, version):
-        if finding.is_error:
-            raise TunerError(
-                f"{name} would not be safe, so nothing was exported: {finding.problem}"
-            )
+def _check(text: str, base_text: str, name: str, version: Version) -> None:
+    """A --base may bring faults of its own, but an export adds none."""
+    if errors := [finding for finding in lint(text, version) if finding.is_error]:
+        inherited = {(f.path[-1:], f.consequence) for f in lint(base_text, version)}
+        for error in errors:
+            if (error.path[-1:], error.consequence) not in inherited:
+                raise TunerError(f"nothing was exported, since {name} would be unsafe: {error}")
 
 
 def files_of(setup: Setup, plan: Plan, folder: Path) -> dict[str, str]:

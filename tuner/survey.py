@@ -23,6 +23,7 @@ from tuner.run import SETUP, MpichSetup, Setup
 from tuner.site import Site
 from tuner.store import Store
 from tuning_json.builtin import Trees, read_builtin
+from tuning_json.findings import ABORTS_AT_START
 from tuning_json.lint import lint
 
 _TRANSPORT_VARIABLES = (
@@ -148,7 +149,12 @@ def _digest(value: object) -> str:
 
 
 def _with_base(builtin: Trees, path: Path, site: Site) -> Trees:
+    """A file that MPICH can run is taken with its faults, which are the site's to mend."""
     text = read_text(path)
-    if errors := [finding for finding in lint(text, site.library.version) if finding.is_error]:
-        raise TunerError(f"--base: {path}: {errors[0].problem}; see tuner check {path}")
+    errors = [finding for finding in lint(text, site.library.version) if finding.is_error]
+    for error in errors:
+        if error.consequence == ABORTS_AT_START or not error.path:
+            raise TunerError(f"--base {path}, {error}")
+    if errors:
+        log.warning(f"--base {path} has faults that the export will keep; see tuner check {path}")
     return builtin.with_file(text)

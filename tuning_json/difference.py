@@ -13,7 +13,7 @@ from tuning_json.leaves import Leaf
 from tuning_json.regions import Region, fewest_ranks, possible_comms
 from tuning_json.selection_tree import Node, divide
 
-MAX_COMPARISONS = 100_000
+MAX_COMPARISONS = 50_000
 
 
 @dataclass(frozen=True)

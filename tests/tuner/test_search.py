@@ -110,6 +110,18 @@ def test_a_base_file_is_the_baseline_and_keeps_its_other_rules(predicted, tmp_pa
     assert before == after != resolve(builtin, library.version, "allreduce", Shape(16), 8)
 
 
+def test_a_base_keeps_its_faults_unless_mpich_cannot_run_it(tmp_path, library):
+    tree = json.loads(read_builtin(library.path).mpir)
+    tree["collective=allreduce"]["comm_type=intra"] = {"algorithm=MPIR_Allreduce_intra_ring": {}}
+    (base := tmp_path / "base.json").write_text(json.dumps(tree))
+    words = ("--coll", "bcast", "--nodes", "4", "--base", base, *MODEL)
+    assert "has faults that the export will keep" in search(tmp_path / "run", *words)[1]
+    del tree["collective=allgather"]
+    base.write_text(json.dumps(tree))
+    refused = tuner("search", *words, cwd=tmp_path)
+    assert (refused.returncode, "allgather" in refused.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("words", "environment", "message"),
     [
