@@ -61,9 +61,9 @@ class Session:
 
     def collective_us(self, point: Point, cvars: Mapping[str, int]) -> list[float]:
         candidate = point.candidate
-        # Shared-memory collectives set themselves up in their first call.
+        # A launch's first call is slow, and so is that of a shared-memory collective.
         layers = (candidate.collective, candidate.get("composition"), candidate.get("shm"))
-        first_use = self.shape.ppn > 1 and layers not in self._layers_used
+        first_use = layers not in self._layers_used
         self._layers_used.add(layers)
         call = {"name": candidate.collective, "root": point.root, "cvars": cvars}
         times_s = self._ask(

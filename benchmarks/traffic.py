@@ -13,4 +13,4 @@ class Traffic(Protocol):
         """Half the best round trip of each pair. Pairs that share no rank run at once."""
 
     def burst_us(self, messages: Sequence[Pair], size_bytes: int) -> float:
-        """The best time from a common start until the last of these messages has arrived."""
+        """The best time from a common start until all these sends and receives have ended."""

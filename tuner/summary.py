@@ -113,10 +113,13 @@ def remarks(run: Run) -> list[str]:
             )
     if result.plan.selector_rules:
         texts.append("The selector stays off in programs that use MPI_THREAD_MULTIPLE.")
+    allreduce_rules = result.plan.only("allreduce").rules
     for collective, delegate in HANDS_OVER_TO.items():
         rules = result.plan.only(collective).rules if run.setup.mpich else ()
         if any((a := algorithm_of(r.candidate)) and a.collective == delegate for r in rules):
             texts.append(f"Rules that hand {collective} over to {delegate} change {delegate} too.")
+    if any(r.candidate.get("shm") == "mpir" and r.min_nodes > 1 for r in allreduce_rules):
+        texts.append("Allreduce rules with shm=mpir also change reduce and bcast within a node.")
     texts += [f"{collective}: {text}" for collective, text in dict.fromkeys(result.notes)]
     if failures := failures_of(run):
         texts.append(f"{len(failures)} candidates failed; summary.json and the report say why.")
