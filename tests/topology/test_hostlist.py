@@ -74,7 +74,7 @@ def test_compression_is_short():
     assert compress(expand("n[08-100],n3,login,g[1-2]-ib")) == "n[08-100,3],login,g[1-2]-ib"
 
 
-@given(st.lists(st.from_regex(r"[ab]?[019]{0,3}[x.]?[01]{0,2}", fullmatch=True).filter(bool)))
+@given(st.lists(st.text("n019.", min_size=1, max_size=4)))
 def test_compression_loses_nothing(names):
     assert expand(compress(names)) == names
 
