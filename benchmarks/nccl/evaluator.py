@@ -79,6 +79,10 @@ class NcclEvaluator:
         sizes |= {asked.size_bytes for asked in repeats}
         sweep = sweeps_over(sizes)[point.size_bytes]
         if point.candidate.algorithm != DEFAULT:
+            if (point.shape, point.candidate.collective) not in self._default_s:
+                # As after a resume: only the default's time tells what a hang is.
+                default = replace(point, candidate=Candidate(point.candidate.collective))
+                self._launch(default, Counter([default]))
             self._check_obeyed(point, sweep)
         try:
             times_us = self._time(point, sweep, max(repeats.values()))

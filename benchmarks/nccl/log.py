@@ -18,15 +18,13 @@ _LINE_CHARS = 1000  # the widest table has a quarter of this
 _REASON_CHARS = 200
 
 # srun --label, mpirun --tag-output, mpiexec -l, kubectl logs --prefix --timestamps
-_PREFIX = re.compile(r"\s*(?:(?:\d+:|\[[^\]]*\](?:<std\w+>:)?|\d{4}-\d\d-\d\dT\S+)(?: |(?<=>:)))*")
-_DEBUG = re.compile(r":\d++:\d++ (?:\[-?\d++\] )?(?:\S++ ){0,2}?NCCL (?:INFO|WARN|TRACE)")
-_HEADER = re.compile(r"#\s*+(size\s++count\s++type\s.*)", re.IGNORECASE)
-_ROW = re.compile(r"(?<![^\s:])\d{1,20}\s++\d{1,20}\s++[a-z]\w*+(?!\S)", re.IGNORECASE | re.ASCII)
-_DEVICE = re.compile(
-    r"#\s*+Rank\s++(\d{1,9}) .{0,40}?on\s++(\S++)\s++device\s++\d++\s++\[[^\]]*+\](.*)", re.I
-)
-_PROGRAM = re.compile(r"Collective test starting:\s*+(\S+)", re.IGNORECASE)
-_FAILED_CHECK = re.compile(r"Out of bounds values\s*+:\s*+[1-9]", re.IGNORECASE)
+_PREFIX = re.compile(r"(?:(?:\d++:|\[[^\]]*+\](?:<std\w+>:)?|\d{4}-\d\d-\d\dT\S++)(?: |(?<=>:)))*")
+_DEBUG = re.compile(r":\d++:\d++ (?:\S++ ){0,3}?NCCL (?:INFO|WARN|TRACE)")
+_HEADER = re.compile(r"# ?(size count type .*)", re.IGNORECASE)
+_ROW = re.compile(r"(?<![^ :])\d{1,20} \d{1,20} [a-z]\w*+(?!\S)", re.IGNORECASE | re.ASCII)
+_DEVICE = re.compile(r"# ?Rank (\d{1,9}) .{0,40}?on (\S++) device \d++ \[[^\]]*+\](.*)", re.I)
+_PROGRAM = re.compile(r"Collective test starting: (\S+)", re.IGNORECASE)
+_FAILED_CHECK = re.compile(r"Out of bounds values ?: ?[1-9]", re.IGNORECASE)
 _COMPLAINT = re.compile(r"(?:NCCL WARN|Test \w+ failure|Invalid number of GPUs|error:).*")
 _SIGNS: dict[Library, re.Pattern[str]] = {
     "rccl": re.compile(r"RCCL version|rccl-tests:? [Vv]ersion|AMD Instinct"),
@@ -135,17 +133,17 @@ def complaint_in(text: str) -> str | None:
 
 
 def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without the library's messages, which it prints even in the middle of a row."""
+    """Single-spaced, and without the library's messages, which it prints even inside a row."""
     hosts: set[str] = set()
     begun: dict[str, str] = {}  # by launcher prefix
     number = 0
     for number, line in enumerate(io.StringIO(text, newline=None), start=1):
-        line = line[:_LINE_CHARS].rstrip()
+        line = " ".join(line[:_LINE_CHARS].split())
         if not line:
             continue
         prefix = _PREFIX.match(line)
         assert prefix
-        label, line = prefix[0].strip(), line[prefix.end() :]
+        label, line = prefix[0].strip(), line[prefix.end() :].lstrip()
         if debug := _DEBUG.search(line):
             *cells, host = line[: debug.start()].split() or [""]
             if not cells:
@@ -154,7 +152,7 @@ def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
                 piece = " ".join([*cells, _before_host(host, hosts)])
                 begun[label] = f"{begun.get(label, '')} {piece}"[:_LINE_CHARS]
         elif label in begun and line[:1].isdigit() and not _ROW.match(line):
-            yield number, f"{begun.pop(label)} {line}"
+            yield number, f"{begun.pop(label)} {line}".lstrip()
         else:
             if label in begun and _ROW.match(line):
                 yield number - 1, begun.pop(label)

@@ -107,10 +107,9 @@ def _gains(times: Times) -> tuple[dict[Point, Speedup], list[Note]]:
             "there is nothing to compare; give a default=LOG and at least one other, of the same "
             "collective, ranks and sizes"
         )
-    # The best of many settings is also the luckiest, so the risk is shared among them.
-    confidence = 1 - _RISK / len({point.candidate for point in (*repeated, *lone)})
-    gains = speedups(repeated, confidence)
-    for point, both in speedups(lone, confidence).items():
+    # No fresh launch will expose a lucky winner, so the risk is shared among all comparisons.
+    gains = speedups(repeated, 1 - _RISK / max(1, len(repeated)))
+    for point, both in speedups(lone).items():
         ratio = lone[point][0]
         low, high = min(ratio, both.low) / _UNSEEN_NOISE, max(ratio, both.high) * _UNSEEN_NOISE
         gains[point] = Speedup(ratio, low, high)

@@ -35,7 +35,7 @@ from tuner.rules import rules_from
 from tuner.run import RESULT, Attempt, Goal, Result, Row, Run
 from tuner.schedule import Schedule
 from tuner.search.explore import explore
-from tuner.search.problem import Cell, Problem
+from tuner.search.problem import Cell, Problem, Ranking
 from tuner.stats import is_slower, median_us
 from tuner.store import Kind, Store
 from tuner.trial import TRIAL_SHARE, without_rules
@@ -46,6 +46,7 @@ from tuning_json.table import Rule
 _SHARES = {"protocols": 0.25, "channels": 0.25, "confirm": 0.35}  # of a collective's budget
 _VERIFY = ("export", "verify")
 _VERIFY_SHARE = 1 - sum(_SHARES.values())
+_WORTH_CONFIRMING = 1.02
 _NEXT_STEP = (
     "Set nccl.tuner_plugin in the profile, let the ranks see the run's folder, and run the same "
     "command again."
@@ -139,7 +140,7 @@ class _Search:
             bench.measure(dict.fromkeys(first, 1), until_s=until_s)
         with schedule.phase(collective, "channels") as until_s:
             problem = Problem(default, tuple(self._cells), candidates, bisect=False)
-            contenders = finalists(explore(problem, bench, until_s, self._goal.seed))
+            contenders = _promising(explore(problem, bench, until_s, self._goal.seed))
         points = [cell.point(c) for cell, rivals in contenders.items() for c in rivals]
         with schedule.phase(collective, "confirm") as until_s:
             confirmed = confirm(bench, points, f"confirm {attempt.number} {collective}", until_s)
@@ -224,3 +225,16 @@ class _Search:
         with scratch_folder(self._folder) as scratch:
             publish(scratch, files_of(target, plan, self._site.setup.source, scratch), {})
             yield variables_of(target, plan, scratch)
+
+
+def _promising(ranking: Ranking) -> dict[Cell, list[Candidate]]:
+    """One setting is always the default under another name, and each finalist costs launches."""
+    chosen = {}
+    for cell, rivals in finalists(ranking).items():
+        times_us = {estimate.candidate: estimate.time_us for estimate in ranking[cell]}
+        chosen[cell] = [
+            rival
+            for rival in rivals
+            if times_us[Candidate(rival.collective)] >= _WORTH_CONFIRMING * times_us[rival]
+        ]
+    return chosen
