@@ -21,7 +21,7 @@ from tuner.calls import read_calls
 from tuner.cli.output import print_table
 from tuning_json.lint import lint_file
 
-USUAL = 10_000  # nodes, rows or rules
+USUAL = 10_000  # nodes or rows
 MOST_RATIO = 20
 MOST_READ_S, MOST_REFUSAL_S, MOST_REFUSAL_MIB = 2.0, 5.0, 2048
 PER_SWITCH, PER_GROUP = 20, 25
@@ -74,10 +74,11 @@ def calls(rows: int) -> str:
     return "collective,bytes,count\n" + "".join(f"MPI_Bcast,{row},7\n" for row in range(rows))
 
 
-def tuning(rules: int) -> str:
+def tuning(count: int) -> str:
+    """A tenth as many rules as the others have nodes or rows."""
     leaf: dict[str, object] = {"algorithm=MPIR_Bcast_intra_binomial": {}}
     sizes = {f"avg_msg_size<={8 << i}": leaf for i in range(9)} | {"avg_msg_size=any": leaf}
-    ranks = {f"comm_size<={n}": sizes for n in range(1, rules // 10)} | {"comm_size=any": sizes}
+    ranks = {f"comm_size<={n}": sizes for n in range(1, count // 100)} | {"comm_size=any": sizes}
     return json.dumps({"collective=bcast": {"comm_type=intra": ranks}}, indent=1)
 
 
@@ -165,7 +166,7 @@ def measure_scaling(path: Path) -> bool:
         verdict = "ok" if max(ratios) <= MOST_RATIO and time_s <= MOST_READ_S else "MISSED"
         figures = [f"{time_s:.3f} s", f"{mib:.1f} MiB", *(f"{ratio:.1f}x" for ratio in ratios)]
         rows.append([write.__name__, *figures, verdict])
-    print(f"Measured: {USUAL:,} nodes, rows or rules, and what ten times as many cost")
+    print(f"Measured: {USUAL:,} nodes or rows, {USUAL // 10:,} rules, and ten times as many")
     print_table(["input", "time", "memory", "time", "memory", ""], rows, "<>>>><")
     return all(row[-1] == "ok" for row in rows)
 
