@@ -4,15 +4,15 @@
 
 Regret is the geometric mean over sizes of the chosen candidate's median over the sweep's best.
 Our search pays for its launches, predictions and thinking, though not for the probe.
-Random search and plain TPE are favoured: they pay for one launch, think for free, and repeat no
-candidate until all are timed.
+Random search and plain TPE think for free, repeat no candidate until all are timed, and share
+launches within batches of ten proposals a size. A fourth curve spares random search its relaunches.
 """
 
 import random
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, pairwise
@@ -28,7 +28,7 @@ from sweep import SWEEP, Sweep
 from algorithms.candidate import Candidate
 from algorithms.cost import CostModel
 from algorithms.cvars import startup_cvars
-from benchmarks.evaluator import Point, Sample
+from benchmarks.evaluator import Outcome, Point, Sample
 from benchmarks.replay import Overheads, ReplayEvaluator, medians_us
 from tuner.bench import MEASUREMENT, Bench, Measurement
 from tuner.search.explore import explore
@@ -40,6 +40,8 @@ TARGET = 1.03
 SWEEP_SAMPLES = 30
 BUDGETS_S = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 OURS, RANDOM, TPE = "mpi-tuner", "random search", "plain TPE"
+FREE_RANDOM = "random search, relaunches free"
+_RIVAL_BATCH = 10
 _TPE_RANDOM_TRIALS = 10  # optuna's default
 
 Curves = Mapping[str, Sequence[float]]  # by method, the mean regret at each budget
@@ -130,8 +132,10 @@ def our_regret(recording: Recording, seed: int, budget_s: float) -> float:
 
 
 def rival_regrets(recording: Recording, seed: int, method: str) -> list[float]:
-    """The sizes take turns, one sample each, and the fastest median so far is the choice."""
-    overheads = replace(recording.overheads, launch_key=lambda point: None)
+    """One sample of each proposal, and the fastest median so far is the choice."""
+    overheads = recording.overheads
+    if method == FREE_RANDOM:
+        overheads = replace(overheads, launch_key=lambda point: None)
     evaluator = ReplayEvaluator(recording.timings, seed, overheads)
     space, draw = recording.space, random.Random(seed)
     proposers = {c: Proposer(space[c], draw.getrandbits(32), _TPE_RANDOM_TRIALS) for c in space}
@@ -144,33 +148,40 @@ def rival_regrets(recording: Recording, seed: int, method: str) -> list[float]:
         times = medians(cell)
         return min(times, key=times.__getitem__, default=space[cell][0])
 
-    regrets, turns = [], cycle(space)
+    def proposals(cell: Cell) -> Iterator[Point]:
+        times = medians(cell)
+        untimed = [c for c in draw.sample(space[cell], len(space[cell])) if c not in times]
+        for _ in range(_RIVAL_BATCH):
+            if untimed:
+                candidate = proposers[cell].propose(times, untimed) if method == TPE else untimed[0]
+                untimed.remove(candidate)
+            else:
+                candidate = draw.choice(space[cell])
+            yield cell.point(candidate)
+
+    def outcomes() -> Iterator[Outcome]:
+        # Going through the launches forwards and then backwards saves one for each batch.
+        for backwards in cycle([False, True]):
+            batch = [point for cell in space for point in proposals(cell)]
+            draw.shuffle(batch)
+            batch.sort(key=lambda point: str(evaluator.launch_key(point)), reverse=backwards)
+            yield from evaluator.measure(batch)
+
+    regrets, stream = [], outcomes()
     for budget_s in BUDGETS_S:
         while evaluator.spent_s < budget_s:
-            cell = next(turns)
-            untimed = [candidate for candidate in space[cell] if candidate not in seen[cell]]
-            draw.shuffle(untimed)
-            if method == TPE and untimed:
-                candidate = proposers[cell].propose(medians(cell), untimed)
-            else:
-                candidate = draw.choice(untimed or space[cell])
-            for outcome in evaluator.measure([cell.point(candidate)]):
-                if isinstance(outcome, Sample):
-                    seen[cell].setdefault(candidate, []).append(outcome.time_us)
+            if isinstance(sample := next(stream), Sample):
+                of_cell = seen[Cell(sample.point.shape, sample.point.size_bytes)]
+                of_cell.setdefault(sample.point.candidate, []).append(sample.time_us)
         regrets.append(recording.regret({cell: choice(cell) for cell in space}))
     return regrets
 
 
 def mean_curves(recording: Recording, seeds: int) -> Curves:
-    methods: dict[str, Callable[[int], list[float]]] = {
-        OURS: lambda seed: [our_regret(recording, seed, budget_s) for budget_s in BUDGETS_S],
-        TPE: lambda seed: rival_regrets(recording, seed, TPE),
-        RANDOM: lambda seed: rival_regrets(recording, seed, RANDOM),
-    }
-    return {
-        name: np.mean([run(seed) for seed in range(seeds)], axis=0).tolist()
-        for name, run in methods.items()
-    }
+    runs = {OURS: [[our_regret(recording, s, b) for b in BUDGETS_S] for s in range(seeds)]}
+    for rival in (TPE, RANDOM, FREE_RANDOM):
+        runs[rival] = [rival_regrets(recording, seed, rival) for seed in range(seeds)]
+    return {name: np.mean(regrets, axis=0).tolist() for name, regrets in runs.items()}
 
 
 def reached_s(regrets: Sequence[float]) -> int | None:
@@ -198,10 +209,10 @@ def figures(recording: Recording, curves: Curves) -> dict[str, object]:
 
 
 def plot(results: Mapping[str, Curves], title: str, path: Path) -> None:
-    figure = Figure(figsize=(max(7, 3.6 * len(results)), 3.8), layout="constrained")
+    figure = Figure(figsize=(max(8, 4 * len(results)), 3.8), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
     for axes, (collective, curves) in zip(panels, results.items(), strict=True):
-        for (name, regrets), style in zip(curves.items(), ("o-", "s-", "^-"), strict=True):
+        for (name, regrets), style in zip(curves.items(), ("o-", "s-", "^-", "^:"), strict=True):
             axes.plot(BUDGETS_S, 100 * (np.array(regrets) - 1), style, markersize=4, label=name)
         axes.axhline(100 * (TARGET - 1), color="grey", linewidth=1, linestyle="--")
         axes.set_xscale("log", base=2)
@@ -212,7 +223,7 @@ def plot(results: Mapping[str, Curves], title: str, path: Path) -> None:
             axis.set_minor_formatter(NullFormatter())
         axes.set(title=collective, xlabel="cost (seconds)", ylim=(0, 200))
     panels[0].set_ylabel("slower than the sweep's best (%)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.suptitle(title)
     figure.savefig(path, dpi=110)
 

@@ -10,8 +10,6 @@ from tuner.search.problem import Cell
 
 # A shape, and what the evaluator needs it started with: None where anything will do.
 Launch = tuple[Shape, Hashable]
-# Leaving a launch usually means coming back to it.
-_LAUNCHES_PER_SWITCH = 2
 
 
 @dataclass(frozen=True)
@@ -30,30 +28,33 @@ def best_batch(
     offers: Sequence[Offer], running: Launch | None, launch_s: float, length_s: float, left_s: float
 ) -> tuple[Launch, list[Offer]] | None:
     """About `length_s` of the best offers that one launch can serve, if any fit in `left_s`."""
-    launches = dict.fromkeys((offer.cell.shape, offer.launch_key) for offer in offers)
     by_launch: dict[Launch, list[Offer]] = defaultdict(list)
     for offer in offers:
         by_launch[offer.cell.shape, offer.launch_key].append(offer)
-    if running and (running[0], None) in launches:
-        del launches[running[0], None]
-        launches[running] = None
+    launches = dict.fromkeys([*([running] if running else []), *by_launch])
+    # A launch with a key serves the offers that need none as well, for the same price.
+    keyed = {shape for shape, key in launches if key is not None}
     best: tuple[float, Launch, list[Offer]] | None = None
     for launch in launches:
         shape, key = launch
+        if key is None and shape in keyed and launch != running:
+            continue
         served = by_launch[launch] + (by_launch[shape, None] if key is not None else [])
         start_s = 0.0 if launch == running else launch_s
         queue = _queue(served, left_s - start_s)
         gains = accumulate(gain for gain, _ in queue)
         costs = accumulate(offer.cost_s for _, offer in queue)
-        switch_s = _LAUNCHES_PER_SWITCH * start_s
-        rate = max((g / (c + switch_s) for g, c in zip(gains, costs, strict=True)), default=0.0)
+        rate = max((g / (c + start_s) for g, c in zip(gains, costs, strict=True)), default=0.0)
         if queue and (best is None or rate > best[0]):
             best = rate, launch, [offer for _, offer in queue]
     if best is None:
         return None
     _, launch, chosen = best
     if launch != running:
-        length_s = max(length_s, launch_s)
+        length_s = max(length_s, launch_s / 2)
+        opener = next((offer for offer in chosen if offer.launch_key == launch[1]), None)
+        chosen.sort(key=lambda offer: offer is not opener)
+        launch = launch[0], chosen[0].launch_key
     ends = accumulate(offer.cost_s for offer in chosen)
     return launch, chosen[: max(1, sum(end_s <= length_s for end_s in ends))]
 
