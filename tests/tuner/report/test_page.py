@@ -85,7 +85,7 @@ def test_only_levels_that_the_layout_has_are_given_figures(tmp_path, library):
     run = stored_run(
         tmp_path, library, nodes=nodes_named(["a"]), shapes=(Shape(1, 2),), plan=Plan()
     )
-    assert re.findall("(?:within a|between) [nsg]\\w+", words(page_of(run))) == ["within a node"]
+    assert re.findall("(?:within a|between) [nsg][a-z]+", words(page_of(run))) == ["within a node"]
 
 
 @pytest.mark.parametrize("sizes", [(0,), (12,), (0, 1 << 34)])
