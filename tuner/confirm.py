@@ -1,32 +1,61 @@
 """The search's leaders against the default, interleaved, in launches that it has not seen."""
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluator import Point
 from tuner.bench import Bench
-from tuner.search.problem import Cell, Ranking
+from tuner.search.problem import Cell, Estimate, Ranking
 from tuner.stats import Speedup, median_us, speedups
 
 LEAST_GAIN = 1.03  # anything less is not worth a rule
 _TIE = 1.02
 _NEAR = 1.06
+_WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
 
 
-def finalists(ranking: Ranking) -> dict[Cell, list[Candidate]]:
+def finalists(
+    ranking: Ranking, launch_key: Callable[[Point], Hashable] = lambda point: None
+) -> dict[Cell, list[Candidate]]:
     """Each cell's leader, then those near it: first any that lead elsewhere and so save a rule."""
+    ranking = _in_few_launches(ranking, launch_key)
     leaders = {estimates[0].candidate for estimates in ranking.values() if estimates}
     chosen = {}
     for cell, estimates in ranking.items():
         rivals = list(takewhile(lambda estimate: not estimate.candidate.is_default, estimates))
-        near = [r.candidate for r in rivals[1:] if r.time_us <= _NEAR * rivals[0].time_us]
+        near = [rival.candidate for rival in rivals[1:] if _is_near(rival, rivals[0])]
         near.sort(key=lambda candidate: candidate not in leaders)
         chosen[cell] = [*(rival.candidate for rival in rivals[:1]), *near][:_FINALISTS]
     return chosen
+
+
+def _is_near(rival: Estimate, leader: Estimate) -> bool:
+    return rival.time_us <= leader.time_us * _NEAR * math.exp(2 * leader.log_error)
+
+
+def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) -> Ranking:
+    """Without the candidates of each kind of launch that no cell would miss much."""
+    keys = {cell: [launch_key(cell.point(e.candidate)) for e in ranking[cell]] for cell in ranking}
+
+    def left(cell: Cell, kept: set[Hashable]) -> Iterator[Estimate]:
+        pairs = zip(ranking[cell], keys[cell], strict=True)
+        return (e for e, key in pairs if not key or key in kept or e.candidate.is_default)
+
+    def loss(kept: set[Hashable]) -> float:
+        return max(next(left(c, kept)).time_us / ranking[c][0].time_us for c in ranking)
+
+    kept = dict.fromkeys(key for cell in ranking for key in keys[cell] if key)
+    while kept:
+        least_missed = min(kept, key=lambda key: loss(kept.keys() - {key}))
+        if loss(kept.keys() - {least_missed}) > _WORTH_A_LAUNCH:
+            break
+        del kept[least_missed]
+    return {cell: list(left(cell, set(kept))) for cell in ranking}
 
 
 def confirm(

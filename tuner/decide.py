@@ -61,7 +61,7 @@ class Decider:
 
         contenders = {
             cell: list(dict.fromkeys(self._as_it_will_run(cell, c) for c in candidates))
-            for cell, candidates in finalists(in_files).items()
+            for cell, candidates in finalists(in_files, self.bench.evaluator.launch_key).items()
         }
         points = [cell.point(c) for cell, candidates in contenders.items() for c in candidates]
         if contender := selection if policy.selector else pin:

@@ -107,7 +107,9 @@ def _listen(requests: "SimpleQueue[Any]") -> None:
 
 
 def _answer(value: object) -> None:
-    print(f"\n{ANSWER_MARK}{json.dumps(value)}", flush=True)
+    # One line in one write: Slurm's output stalls on a second small packet.
+    sys.stdout.write(f"{ANSWER_MARK}{json.dumps(value)}\n")
+    sys.stdout.flush()
 
 
 def run(shares_cores: bool) -> None:
