@@ -42,6 +42,7 @@ class Store:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
         self._records: dict[str, list[Any]] = defaultdict(list)
+        self._decoded: dict[str, list[Any]] = defaultdict(list)  # the records read so far
         self._descriptor: int | None = None
 
     @classmethod
@@ -88,7 +89,9 @@ class Store:
         self._records[kind.name].append(record)
 
     def all(self, kind: Kind[T]) -> list[T]:
-        return [self._decode(kind, record) for record in self._records[kind.name]]
+        decoded = self._decoded[kind.name]
+        decoded += [self._decode(kind, new) for new in self._records[kind.name][len(decoded) :]]
+        return list(decoded)
 
     def last(self, kind: Kind[T]) -> T | None:
         records = self._records[kind.name]

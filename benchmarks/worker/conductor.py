@@ -117,7 +117,12 @@ def run(shares_cores: bool) -> None:
     if rank.team.rank:
         while order := rank.team.spread():
             rank.obey(order)
-        return
+    else:
+        _serve(rank)
+    rank.team.finish_sending()
+
+
+def _serve(rank: Rank) -> None:
     requests: SimpleQueue[Any] = SimpleQueue()
     conductor = Conductor(rank)
     _answer(conductor.introduce())

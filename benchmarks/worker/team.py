@@ -20,6 +20,7 @@ class Team:
         self.rank, self.size = comm.rank, comm.size
         self.round_trip_s = 0.0  # the longest in the job
         self._offset_s = 0.0
+        self._sending: list[MPI.Request] = []
         self._parent = (self.rank - 1) // _FAN_OUT
         first_child = self.rank * _FAN_OUT + 1
         self._children = range(first_child, min(first_child + _FAN_OUT, self.size))
@@ -43,12 +44,17 @@ class Team:
         """Rank 0's value, on every rank."""
         if self.rank:
             order = self.comm.recv(source=self._parent, tag=_ORDER)
-        for child in self._children:
-            self.comm.send(order, child, _ORDER)
+        # Over TCP a send waits for its receipt, so blocking ones would go out one at a time.
+        self._sending += [self.comm.isend(order, child, _ORDER) for child in self._children]
         return order
+
+    def finish_sending(self) -> None:
+        MPI.Request.Waitall(self._sending)
+        self._sending.clear()
 
     def collect(self, report: Any) -> list[Any]:
         """Every rank's value, on rank 0, in no particular order."""
+        self.finish_sending()
         reports = [report]
         for child in self._children:
             reports += self.comm.recv(source=child, tag=_REPORT)
