@@ -70,6 +70,8 @@ class NcclEvaluator:
                     if point not in self._spare:
                         self._launch(point, repeats)
                 except LaunchFailed as failure:
+                    if failure.kind in ("crash", "hang") and not self._variables:
+                        self._launch_default(point)  # a lost node is not the candidate's fault
                     yield Failure(point, failure.kind, str(failure))
                     break
                 yield self._spare.pop(point)
@@ -80,9 +82,7 @@ class NcclEvaluator:
         sweep = sweeps_over(sizes)[point.size_bytes]
         if point.candidate.algorithm != DEFAULT:
             if (point.shape, point.candidate.collective) not in self._default_s:
-                # As after a resume: only the default's time tells what a hang is.
-                default = replace(point, candidate=Candidate(point.candidate.collective))
-                self._launch(default, Counter([default]))
+                self._launch_default(point)  # only its time tells what a hang is
             self._check_obeyed(point, sweep)
         try:
             times_us = self._time(point, sweep, max(repeats.values()))
@@ -97,6 +97,10 @@ class NcclEvaluator:
         for size_bytes in sizes & times_us.keys():
             timed = replace(point, size_bytes=size_bytes)
             self._spare[timed] = Sample(timed, times_us[size_bytes], launch)
+
+    def _launch_default(self, point: Point) -> None:
+        default = replace(point, candidate=Candidate(point.candidate.collective))
+        self._launch(default, Counter([default]))
 
     def _time(self, point: Point, sweep: Sweep, repeats: int) -> dict[int, float]:
         collective, began_s = point.candidate.collective, time.monotonic()

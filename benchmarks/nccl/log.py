@@ -103,7 +103,7 @@ def parse_log(text: str) -> Log:
                 warnings["clock"] = "the times are the CPU's (-C 1), not the collective's"
             elif columns.count("time") == 1:
                 warnings["place"] = "the log has only in-place times, so those are used"
-        elif device := _DEVICE.search(line):
+        elif device := _DEVICE.match(line, line.index("#")):
             devices.append(Device(int(device[1]), device[2], device[3].strip()))
         elif program := _PROGRAM.search(line):
             name = program[1].rpartition("/")[2].removesuffix("_mpi")
@@ -180,12 +180,11 @@ def _parse_row(
     if any(name == "#wrong" and (_number(cell.rstrip("*")) or 0) > 0 for name, cell in named):
         raise _wrong_results(number, f"{cells[0]} bytes gave wrong values")
     timings = []
-    for index, name in enumerate(columns):
-        if name in ("time", "cputime"):
-            numbers = [n for n in map(_number, cells[index : index + 3]) if n is not None]
-            if len(numbers) < 3 or len(cells) < len(columns):
-                return None
-            timings.append(Timing(*numbers))
+    for index in [i for i, name in enumerate(columns) if name in ("time", "cputime")][:2]:
+        numbers = [n for n in map(_number, cells[index : index + 3]) if n is not None]
+        if len(numbers) < 3 or len(cells) < len(columns):
+            return None
+        timings.append(Timing(*numbers))
     if not timings:
         return None
     is_checked = any(_number(cell) is not None for cell in checks)

@@ -26,8 +26,8 @@ def exported(folder, name="nccl-tuner.csv"):
     return (folder / "tuner-out" / name).read_text()
 
 
-def timed_launches(folder):
-    return (folder / "launches").read_text().count("WARN")
+def measurements(folder):
+    return [line for line in exported(folder, "store.jsonl").splitlines() if "measurement" in line]
 
 
 @slow
@@ -46,9 +46,21 @@ def test_a_search_finds_the_best_that_a_file_can_choose(search, tmp_path):
     assert smallest["speedup"] == pytest.approx(26 / 16, rel=0.02)
     # With one channel, it would take sixteen times as long.
     assert (largest["chosen_by"], largest["speedup"]) == ("default", pytest.approx(1, rel=0.02))
-    launches = timed_launches(tmp_path)
+    before = measurements(tmp_path)
     assert search(STANDIN_FAULTS=faults).stdout == done.stdout
-    assert timed_launches(tmp_path) == launches
+    assert measurements(tmp_path) == before
+
+
+@slow
+def test_a_search_that_was_stopped_resumes(search, tmp_path):
+    assert search(coll="bcast", STANDIN_LIFE="20").returncode == 2
+    before = measurements(tmp_path)
+    resumed = search(coll="bcast")
+    assert (resumed.returncode, "Resuming" in resumed.stderr) == (0, True)
+    assert before
+    assert not json.loads(resumed.stdout)["failures"]
+    assert measurements(tmp_path)[: len(before)] == before
+    assert csv_choice(exported(tmp_path), "broadcast", 8, 2, 4) == "ring/ll/4"
 
 
 @slow

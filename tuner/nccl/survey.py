@@ -20,7 +20,7 @@ from topology.model import Node
 from topology.placement import Shape
 from topology.units import format_size
 from tuner.messages import log
-from tuner.nccl.export import FORCING_VARIABLES, TARGET, Target
+from tuner.nccl.export import FORCING_VARIABLES, Target
 from tuner.request import Request
 from tuner.rules import rules_from
 from tuner.run import SETUP, Setup
@@ -106,8 +106,6 @@ def survey(request: Request, allocation: Allocation, store: Store) -> GpuSite:
     watched = _watch(programs, request, library, store)
     own_choices = tuple(rule for each in watched for rule in each.choices)
     target = Target(library, profile.nccl.tuner_plugin, own_choices)
-    if target != store.last(TARGET):
-        store.add(TARGET, target)
     channels = {each.shape: each.channels for each in watched if each.channels}
     fault = _file_fault(programs, target, request)
     return GpuSite(programs, stored or setup, target, channels, trace.has_tuner, fault)
