@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
+from statistics import median
 from typing import Any
 
 from algorithms.candidate import Candidate
@@ -16,6 +17,7 @@ from tuner.run import Row, Run
 from tuner.stats import geometric_mean
 
 VERSION = 1
+_NOISY_FACTOR = 1.3
 _FLAG_WORDS = {
     ("is_non_blocking", 0): "blocking",
     ("recv_pre_posted", 0): "late-recv",
@@ -97,6 +99,11 @@ def remarks(run: Run) -> list[str]:
     if not result.verified:
         texts.append(
             f"These times are {run.setup.source} and unverified: no launch tried the files."
+        )
+    if (factor := median(r.speedup.high / r.speedup.ratio for r in result.rows)) > _NOISY_FACTOR:
+        texts.append(
+            f"These times are noisy: a typical speed-up is known only within a factor of "
+            f"{factor:.1f}, which can hide a gain. Measure again on idle nodes, or for longer."
         )
     if result.cut_short:
         texts.append("The job's time limit cut the search short; the same command goes on with it.")

@@ -1,6 +1,5 @@
 """Putting the page together."""
 
-from collections.abc import Sequence
 from importlib.metadata import version
 from statistics import fmean, median
 
@@ -17,13 +16,12 @@ from tuner.report.axes import own_style
 from tuner.report.deployment import script_of, undo_lines
 from tuner.report.drawings import chosen_trees, draw_trees
 from tuner.report.winners import winner_maps
-from tuner.run import Row, Run, Setup
+from tuner.run import Run, Setup
 from tuner.stats import geometric_mean
 from tuner.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
 from tuner.trees.layout import EDGE_NAMES, counted
 
 _CLOSE_FACTOR = 1.25
-_NOISY_FACTOR = 1.3
 
 
 def render(run: Run) -> str:
@@ -70,7 +68,7 @@ def _content(run: Run) -> dict[str, object]:
         "colours": plots.colours_of(list(final_gains)),
         "verdicts": outcomes,
         "gain": geometric_mean(verdict.gain for verdict in outcomes),
-        "remarks": [*_noise_remarks(rows), *remarks(run)],
+        "remarks": remarks(run),
         "deploy": deploy_line(run),
         "script": script,
         "undo": undo_lines(script),
@@ -93,15 +91,6 @@ def _content(run: Run) -> dict[str, object]:
         "candidate_count": len({p.candidate for p in medians_us.get(EXPLORE, ())}),
         "failures": failures,
     }
-
-
-def _noise_remarks(rows: Sequence[Row]) -> list[str]:
-    factor = median(row.speedup.high / row.speedup.ratio for row in rows)
-    text = (
-        f"These times are noisy: a typical speed-up is known only within a factor of {factor:.1f}, "
-        "which can hide a gain. Measure again on idle nodes, or for longer."
-    )
-    return [text] if factor > _NOISY_FACTOR else []
 
 
 def _levels_in_use(setup: Setup) -> dict[Level, str]:
