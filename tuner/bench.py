@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ from tuner.store import Kind, Store
 
 EXPLORE = "explore"
 _MIN_ROUNDS, _MAX_ROUNDS, _MAX_REPEATS = 2, 5, 7
+_SMALL_BYTES = 32768
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,15 @@ class Bench:
         store: Store,
         clock_s: Callable[[], float] = time.monotonic,
         on_progress: Callable[[float], None] = lambda spent_s: None,
+        calls_are_cheap: bool = False,
     ) -> None:
         self.evaluator = evaluator
         self.store = store
         self.failures: dict[tuple[Shape, Candidate], Failure] = {}
         self._samples: dict[str, dict[Point, list[Sample]]] = defaultdict(dict)
         self._clock_s = clock_s
+        # Small calls are the most easily disturbed, and a median of three sheds an outlier.
+        self._least_small_repeats = 3 if calls_are_cheap else 1
         self._on_progress = on_progress
         earlier = store.all(MEASUREMENT)
         for measurement in earlier:
@@ -64,8 +68,12 @@ class Bench:
         """Bring each point up to this many samples in all, interleaved, or stop at `until_s`."""
         self._measure(self.evaluator, wanted, stage, until_s)
 
-    def measure_fresh(self, evaluator: Evaluator, wanted: Mapping[Point, int], stage: str) -> None:
+    def measure_fresh(
+        self, evaluator: Evaluator, points: Iterable[Point], repeats: int, stage: str
+    ) -> None:
         """The same, in launches of their own."""
+        small_repeats = max(repeats, self._least_small_repeats)
+        wanted = {p: small_repeats if p.size_bytes <= _SMALL_BYTES else repeats for p in points}
         self.evaluator.close()
         with closing(evaluator):
             self._measure(evaluator, wanted, stage, math.inf)

@@ -67,7 +67,7 @@ def confirm(
         for index, group in enumerate(groups):
             launch = f"{name}, launch {index}"
             pairs = [point for rival in group for point in (_default_at(rival), rival)]
-            bench.measure_fresh(bench.evaluator, dict.fromkeys(pairs, repeats), launch)
+            bench.measure_fresh(bench.evaluator, pairs, repeats, launch)
             samples = bench.samples(launch)
             for rival in filter(samples.__contains__, group):
                 default_us = median_us(samples[_default_at(rival)])

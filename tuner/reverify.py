@@ -49,7 +49,7 @@ def reverify(
     stage = f"verify again {secrets.token_hex(4)}"
     with Store.write(folder) as store, baseline_evaluator(site, setup, run.folder) as baseline:
         # Samples from another place or day are no part of the run's own record.
-        bench = Bench(baseline, Store(), on_progress=progress.on_time)
+        bench = Bench(baseline, Store(), on_progress=progress.on_time, calls_are_cheap=True)
         if not drop:
             if faults := _faults_in_files(run):
                 return Verification(site.source, [], faults)

@@ -44,8 +44,10 @@ def speedups(
 
     logs = {key: [math.log(r) for r in values] for key, values in ratios.items() if values}
     variances = {key: variance(values) for key, values in logs.items() if len(values) > 1}
-    # Near the mean of like variances, yet not ruled by one disturbed launch.
-    typical = 1.5 * fmean(map(math.sqrt, variances.values())) ** 2 if variances else 0.0
+    # A median, so that one disturbed launch does not widen every range. Each variance is first
+    # divided by the median of its distribution (Wilson and Hilferty's approximation).
+    centred = [v / (1 - 2 / (9 * (len(logs[key]) - 1))) ** 3 for key, v in variances.items()]
+    typical = median(centred or [0.0])
     results = {}
     for key, values in logs.items():
         own = len(values) - 1

@@ -29,7 +29,7 @@ from tuner.tree_cache import TreeCache
 from tuner.trial import baseline_evaluator, trials, without_idle_rules
 from tuner.verify import points_to_verify, predicted_rows
 
-_SHARES = {"explore": 0.36, "topology trees": 0.12, "confirm": 0.2}  # of a collective's budget
+_SHARES = {"explore": 0.28, "topology trees": 0.1, "confirm": 0.24}  # of a collective's budget
 _VERIFY = ("export", "verify")
 _VERIFY_SHARE = 1 - sum(_SHARES.values())
 
@@ -75,7 +75,9 @@ class _Search:
         is_model = setup.source == "predicted"
         model = nullcontext(ModelEvaluator(self._predict_us))
         with model if is_model else baseline_evaluator(site, setup, self._folder) as evaluator:
-            bench = Bench(evaluator, self._store, on_progress=progress.on_time)
+            bench = Bench(
+                evaluator, self._store, on_progress=progress.on_time, calls_are_cheap=not is_model
+            )
             attempt, schedule, cut_short = begin(
                 bench, self._goal, shares, used_s, site.allocation, progress
             )

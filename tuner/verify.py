@@ -52,7 +52,7 @@ def compare(
     default_us, tuned_us, ratios = (defaultdict[Point, list[float]](list) for _ in range(3))
     for name, repeats in bench.rounds(stage, until_s):
         for evaluator, arm in arms:
-            bench.measure_fresh(evaluator, dict.fromkeys(arm, repeats), name)
+            bench.measure_fresh(evaluator, arm, repeats, name)
         arms.reverse()  # so that a drifting machine favours neither
         samples = bench.samples(name)
         for point in (point for point in points if twins[point] in samples):

@@ -21,9 +21,9 @@ from topology.placement import Placement, Shape
 
 MAX_RANKS = 32  # with more, two cores fall behind and the times are the scheduler's
 
-# What this machine can deliver: waking a rank takes tens of microseconds, and a copy through
-# loopback runs at a few gigabytes a second, which all ranks must share.
-_SHORTEST_LATENCY_US = 300.0
+# What this machine can deliver: sixteen ranks that wake together take most of a millisecond on two
+# cores, and a copy through loopback runs at a few gigabytes a second, which all must share.
+_SHORTEST_LATENCY_US = 800.0
 _HIGHEST_BYTES_PER_US = 125.0
 
 # `Settings` and the matrix that follows it, in emulator.h.

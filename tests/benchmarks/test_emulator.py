@@ -157,7 +157,7 @@ def test_the_c_is_free_of_warnings():
 
 
 def test_only_a_fast_network_is_slowed():
-    assert slowdown_for(EXAMPLE_NETWORK) == 300
+    assert slowdown_for(EXAMPLE_NETWORK) == 800
     assert slowdown_for(SLOW) == 1
     assert slowdown_for(replace(SLOW, links=(Link(500, 1_250),) * 4)) == 10
 
