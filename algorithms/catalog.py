@@ -152,3 +152,8 @@ def algorithm_of(candidate: Candidate) -> Algorithm | None:
 def needs_coordinates(candidate: Candidate) -> bool:
     """Whether this is a topology tree, which no tuning file can choose."""
     return candidate.get("tree_type") in TOPOLOGY_TREE_TYPES
+
+
+def builds_by_allgather(candidate: Candidate) -> bool:
+    """Whether MPICH blocks on all ranks each time it builds this tree."""
+    return candidate.get("tree_type") == "topology_aware_k" and candidate.number("k") > 2

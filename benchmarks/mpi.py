@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from algorithms.candidate import Candidate, Value
+from algorithms.catalog import builds_by_allgather
 from algorithms.cvars import startup_cvars, switchable_cvars
 from benchmarks.emulator import Emulation
 from benchmarks.evaluator import Failure, Outcome, Point, Sample, Source
@@ -55,16 +56,16 @@ class Session:
         self._us_per_s = 1e6 / slowdown
         self._patience_s = patience_s
         self._longest_s = 0.0
-        self._layers_used: set[Hashable] = set()
+        self._kinds_used: set[Hashable] = set()
         timeout_s = _START_TIMEOUT_S + _START_S_PER_RANK * shape.ranks
         self.ranks = [RankReport(**report) for report in job.answer(timeout_s)]
 
     def collective_us(self, point: Point, cvars: Mapping[str, int]) -> list[float]:
         candidate = point.candidate
-        # A launch's first call is slow, and so is that of a shared-memory collective.
-        layers = (candidate.collective, candidate.get("composition"), candidate.get("shm"))
-        first_use = layers not in self._layers_used
-        self._layers_used.add(layers)
+        # A launch's first call is slow, as is that of shared memory or of a topology tree.
+        kind = (candidate.collective, *map(candidate.get, ("composition", "shm", "route")))
+        first_use = kind not in self._kinds_used or builds_by_allgather(candidate)
+        self._kinds_used.add(kind)
         call = {"name": candidate.collective, "root": point.root, "cvars": cvars}
         times_s = self._ask(
             point.size_bytes, do="time", operation="collective", first_use=first_use, **call

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import algorithm_of, needs_coordinates
+from algorithms.catalog import algorithm_of, builds_by_allgather, needs_coordinates
 from algorithms.layers import layer_params
 from algorithms.schedules import TreeBuilder
 from algorithms.space import Space
@@ -76,11 +76,6 @@ class Decider:
         if selection and policy.selector:
             selected = {c: self._selected(c, selection, best, confirmed) for c in with_trees}
             plan = replace(plan, selector_rules=rules_from(selected))
-        elif selection and selection.gain >= _NOTEWORTHY_GAIN:
-            notes.append(
-                f"--selector would add {selection.gain:.2f}x to the tuning files' gain "
-                "(predicted), by choosing topology trees per size."
-            )
         if pin and (gain := self._pin_gain(pin, best, confirmed, weigh)) >= LEAST_GAIN:
             if self.collective == "allreduce" and not policy.assume_commutative:
                 notes.append(
@@ -89,6 +84,13 @@ class Decider:
                 )
             else:
                 plan = replace(plan, pins=(_as_pin(pin, self._default),))
+        if selection and not policy.selector:
+            gain = selection.gain / (pin.gain if pin and plan.pins else 1)
+            if gain >= _NOTEWORTHY_GAIN:
+                notes.append(
+                    f"--selector would add {gain:.2f}x (predicted), "
+                    "by choosing topology trees per size."
+                )
         return Decision(self.attempt.number, self.collective, plan, tuple(notes))
 
     def _explore(
@@ -123,6 +125,14 @@ class Decider:
             bisect=False,
         )
         with self.schedule.phase(self.collective, "topology trees") as until_s:
+            if until_s > self.bench.spent_s and self.setup.source != "predicted":
+                # One tree type must serve all sizes, so the model's favourite overall goes first.
+                inferred = TreeOptions(
+                    explore(problem, self.bench, 0, seed), weigh, self.predict_us
+                )
+                if favourite := inferred.selection({}):
+                    points = (cell.point(c) for cell, c in favourite.choices.items())
+                    self.bench.measure(dict.fromkeys(points, 1), until_s=until_s)
             return in_files, explore(problem, self.bench, until_s, seed)
 
     def _candidates(self) -> Callable[[Cell], Sequence[Candidate]]:
@@ -137,13 +147,16 @@ class Decider:
                 self.setup.placement(shape),
                 mpich.fitted_network,
                 trees=self.trees,
-                multi_threaded=mpich.machine.thread_level == "multiple",
+                multi_threaded=mpich.is_threaded,
                 offers=mpich.library.offers,
             )
 
         def is_safe(candidate: Candidate) -> bool:
             algorithm = algorithm_of(candidate)
-            return not algorithm or mpich.library.version not in algorithm.unsafe_in
+            if algorithm and mpich.library.version in algorithm.unsafe_in:
+                return False
+            # With a root, a program would wait for that allgather whenever the root changed.
+            return self.collective == "allreduce" or not builds_by_allgather(candidate)
 
         return cache(lambda c: list(filter(is_safe, space(c.shape).candidates(c.size_bytes))))
 

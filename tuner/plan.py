@@ -6,6 +6,7 @@ from typing import Literal
 
 from algorithms.candidate import Candidate
 from algorithms.catalog import HANDS_OVER_TO
+from benchmarks.evaluator import Point
 from topology.placement import Shape
 from tuning_json.table import Rule, find_rule
 
@@ -38,6 +39,9 @@ class Plan:
         if rule := find_rule(self.rules, *call):
             return "file", self.followed(rule.candidate, shape, size_bytes)
         return "default", Candidate(collective)
+
+    def choice_at(self, point: Point) -> tuple[Route, Candidate]:
+        return self.choice(point.candidate.collective, point.shape, point.size_bytes)
 
     def followed(self, candidate: Candidate, shape: Shape, size_bytes: int) -> Candidate:
         """A call that `nb` hands over to a tuned collective follows that one's rules."""

@@ -17,7 +17,6 @@ from tuning_json.resolve import resolve
 def predictor(setup: Setup, trees: TreeBuilder = build_tree) -> Callable[[Point], float]:
     mpich = setup.mpich
     assert mpich
-    is_threaded = mpich.machine.thread_level == "multiple"
 
     @cache
     def model(shape: Shape) -> CostModel:
@@ -26,7 +25,7 @@ def predictor(setup: Setup, trees: TreeBuilder = build_tree) -> Callable[[Point]
     @cache
     def own_choice(collective: str, shape: Shape, size_bytes: int) -> Candidate:
         version = mpich.library.version
-        return resolve(mpich.base, version, collective, shape, size_bytes, is_threaded)
+        return resolve(mpich.base, version, collective, shape, size_bytes, mpich.is_threaded)
 
     def completed(point: Point) -> Candidate:
         candidate, shape = point.candidate, point.shape

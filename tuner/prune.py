@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from algorithms.candidate import Candidate
 from benchmarks.evaluator import Point
 from topology.errors import TunerError
 from topology.units import format_size
@@ -42,7 +41,8 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
         for rule, is_shown in zip(
             groups, _gain_is_shown(trial, list(groups.values())), strict=True
         ):
-            left, reason = _trimmed(rule, groups[rule]) if is_shown else ([], "showed no gain")
+            reached = groups[rule] + [row for row, by in trial.side_effects.items() if rule in by]
+            left, reason = _trimmed(rule, reached) if is_shown else ([], "showed no gain")
             if left != [rule]:
                 span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
                 where = f"{span} on {rule.min_nodes}x{rule.ppn}"
@@ -108,14 +108,11 @@ def verify_and_prune(
             point
             for point in points
             if point.candidate.collective in failed
-            or _choice(pruned, point) != _choice(plan, point)
+            or point in {row.point for row in trial.side_effects}
+            or pruned.choice_at(point) != plan.choice_at(point)
         ]
         plan, notes = pruned, notes + reasons
     return plan, [rows[point] for point in points], notes
-
-
-def _choice(plan: Plan, point: Point) -> tuple[Route, Candidate]:
-    return plan.choice(point.candidate.collective, point.shape, point.size_bytes)
 
 
 def as_dropped(findings: Sequence[Note]) -> list[Note]:

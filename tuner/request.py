@@ -145,6 +145,8 @@ def parse_request(
     policy = Policy(not no_pin, assume_commutative, selector)
     if selector and machine.thread_level == "multiple":
         raise TunerError("the selector stays off under MPI_THREAD_MULTIPLE; drop --selector")
+    if selector and ":" in str(out.absolute()):
+        raise TunerError("nothing can be preloaded from a path with a colon; choose another --out")
     budget_s = parse_budget_s(budget, len(collectives) * len(shapes))
     return Request(
         collectives, shapes, parse_sizes(sizes), budget_s, out, seed, machine, policy, base, calls

@@ -1,17 +1,18 @@
 """Verifying a finished run again, as its files now lie and on the nodes at hand."""
 
+import os
 import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.evaluator import Source
+from benchmarks.slurm.allocation import current_allocation
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.model import Topology
 from tuner.attempt import Progress
 from tuner.bench import Bench
-from tuner.deliver import deliver, keep_earlier_export
-from tuner.export import files_of
+from tuner.deliver import deliver, keep_earlier_export, restore
 from tuner.messages import log
 from tuner.prune import Note, as_dropped, prune, verify_and_prune
 from tuner.request import DEFAULT_BUDGET_S, Machine
@@ -20,7 +21,7 @@ from tuner.script import ENV_SCRIPT, LAYER_FILES
 from tuner.site import Site, open_site
 from tuner.store import Store
 from tuner.survey import located
-from tuner.trial import baseline_evaluator, trials
+from tuner.trial import baseline_evaluator, trials, with_side_effects
 from tuner.verify import compare, points_to_verify
 from tuning_json.lint import lint_file
 
@@ -55,9 +56,13 @@ def reverify(
                 return Verification(site.source, [], faults)
             tuned = site.evaluator(run.folder, run.folder / ENV_SCRIPT)
             trial = compare(bench, tuned, plan, points, stage, progress.budget_s)
-            return Verification(site.source, list(trial.rows), prune(plan, trial)[1])
+            _, findings = prune(plan, with_side_effects(setup, plan, trial))
+            return Verification(site.source, list(trial.rows), findings)
         if site.source != setup.source:
-            raise TunerError(f"--drop needs {setup.source} times, as the run has")
+            raise TunerError(
+                f"{site.source} times cannot amend a run of {setup.source} ones; "
+                "search here, with another --out"
+            )
         on_trial = trials(site, setup, run.folder, bench, stage, progress.budget_s)
         plan, rows, notes = verify_and_prune(plan, points, on_trial)
         keep_earlier_export(run.folder, store)
@@ -72,11 +77,11 @@ def _site_for(run: Run, given: Machine) -> Site:
     stored, setup = run.mpich.machine, run.setup
     if given.backend == "model":
         raise TunerError("the model verifies nothing; choose --backend mpi or emulated")
-    is_elsewhere = bool(given.backend or given.hosts or given.launcher)
+    is_elsewhere = given.backend or given.hosts or given.launcher or current_allocation(os.environ)
     backend = {"measured": "mpi", "emulated": "emulated"}.get(setup.source)
     machine = Machine(
-        given.backend or (None if is_elsewhere else backend),
-        given.hosts or (() if given.backend == "emulated" else stored.hosts),
+        given.backend if is_elsewhere else backend,
+        given.hosts if is_elsewhere else stored.hosts,
         given.launcher or stored.launcher,
         given.profile or stored.profile,
         given.topology or (stored.topology if setup.source == "measured" else None),
@@ -91,9 +96,7 @@ def _site_for(run: Run, given: Machine) -> Site:
 
 def _faults_in_files(run: Run) -> list[Note]:
     """What would keep a launch from trying the folder's rules at all."""
-    expected = files_of(run.setup, run.result.plan, run.folder)
-    if missing := [name for name in expected if not (run.folder / name).exists()]:
-        raise TunerError(f"{run.folder} lacks {missing[0]}; tuner env {run.folder} restores it")
+    expected = restore(run)
     faults = []
     for name in (name for name in expected if read_text(run.folder / name) != expected[name]):
         log.warning(f"{name} is not as the store would export it; trying it as it is")

@@ -25,6 +25,10 @@ class MpichSetup:
     described_network: Network
     fitted_network: Network
 
+    @property
+    def is_threaded(self) -> bool:
+        return self.machine.thread_level == "multiple"
+
 
 @dataclass(frozen=True)
 class Setup:

@@ -25,7 +25,9 @@ def variables(
     """For these layer files. With no coordinates, topology trees are left out."""
     prefix = UNPINNED if plan.pins and not coordinates else ""
     cvars: dict[str, object] = {
-        layer.cvar: folder / (prefix + name) for layer, name in LAYER_FILES.items() if name in names
+        layer.cvar: folder / (prefix + name)
+        for layer, name in LAYER_FILES.items()
+        if prefix + name in names
     }
     if coordinates and (plan.pins or plan.selector_rules):
         cvars["COORDINATES_FILE"] = coordinates

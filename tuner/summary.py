@@ -118,6 +118,11 @@ def remarks(run: Run) -> list[str]:
                 "Under this pin, allreduce is wrong with a non-commutative operation, and can "
                 "crash with a user operation on a datatype whose true lower bound is not 0."
             )
+    if result.verified and (result.plan.pins or result.plan.selector_rules):
+        texts.append(
+            "Where topology trees are off, file rules take their place; those were confirmed, "
+            "but not verified."
+        )
     if result.plan.selector_rules:
         texts.append("The selector stays off in programs that use MPI_THREAD_MULTIPLE.")
     allreduce_rules = result.plan.only("allreduce").rules

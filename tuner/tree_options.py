@@ -9,8 +9,8 @@ from algorithms.candidate import Candidate
 from algorithms.catalog import WAVE_DEFAULTS, algorithm_of, needs_coordinates
 from algorithms.cvars import startup_cvars
 from algorithms.layers import without_layers
+from algorithms.trees import tree_key
 from benchmarks.evaluator import Point
-from benchmarks.selector import is_selectable
 from tuner.confirm import LEAST_GAIN
 from tuner.search.problem import Cell, Ranking
 from tuner.stats import geometric_mean
@@ -64,12 +64,11 @@ class TreeOptions:
     def selection(self, startup: Mapping[str, object]) -> Option | None:
         """The best family of those that agree with these start-up settings."""
         families = defaultdict(list)
-        for candidate in filter(is_selectable, self._trees):
+        for candidate in self._trees:
             settings = startup_cvars(candidate)
             if all(startup.get(name, value) == value for name, value in settings.items()):
-                # A reduction's wave takes its latencies from the file's tree leaves: one set.
-                fixed = {} if candidate.collective == "bcast" else wave_latencies(candidate)
-                families[*settings.items(), *fixed.items()].append(candidate)
+                # MPICH caches one tree of a type, so a second would be rebuilt again and again.
+                families[tree_key(candidate)].append(candidate)
         return _best([self._selection_of(family) for family in families.values()])
 
     def _pin_of(self, family: Sequence[Candidate]) -> Option:

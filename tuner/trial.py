@@ -13,12 +13,14 @@ from tuner.bench import Bench
 from tuner.export import export, trees_of
 from tuner.plan import Plan
 from tuner.prune import Note
-from tuner.run import Setup
+from tuner.run import Row, Setup
 from tuner.script import ENV_SCRIPT
 from tuner.site import Site
+from tuner.stats import is_slower
 from tuner.verify import Trial, compare
 from tuning_json.builtin import Trees
-from tuning_json.resolve import takes_effect
+from tuning_json.mpich import graft
+from tuning_json.resolve import resolve, takes_effect
 from tuning_json.table import Rule
 
 TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
@@ -47,11 +49,28 @@ def rule_takes_effect(setup: Setup, trees: Trees, rule: Rule) -> bool:
     mpich = setup.mpich
     assert mpich
     shape = next(filter(rule.covers_shape, setup.shapes))
-    is_threaded = mpich.machine.thread_level == "multiple"
+    version, is_threaded = mpich.library.version, mpich.is_threaded
     return any(
-        takes_effect(trees, mpich.library.version, rule.candidate, shape, size_bytes, is_threaded)
+        takes_effect(trees, version, rule.candidate, shape, size_bytes, is_threaded)
         for size_bytes in (rule.max_bytes, rule.min_bytes)
     )
+
+
+def with_side_effects(setup: Setup, plan: Plan, trial: Trial) -> Trial:
+    """A rule for node leaders, say, reaches those of other layouts too."""
+    mpich = setup.mpich
+    assert mpich
+    version, is_threaded = mpich.library.version, mpich.is_threaded
+
+    def reaches(rule: Rule, row: Row) -> bool:
+        call = (version, row.collective, row.shape, row.size_bytes, is_threaded)
+        return rule.min_bytes <= row.size_bytes <= rule.max_bytes and (
+            resolve(graft(mpich.base, [rule], version), *call) != resolve(mpich.base, *call)
+        )
+
+    slower = [row for row in trial.rows if row.route == "default" and is_slower(row.speedup)]
+    causes = {row: [rule for rule in plan.rules if reaches(rule, row)] for row in slower}
+    return replace(trial, side_effects={row: rules for row, rules in causes.items() if rules})
 
 
 def trials(
@@ -65,7 +84,8 @@ def trials(
         with scratch_folder(folder) as scratch:
             export(setup, plan, scratch)
             tuned = site.evaluator(folder, scratch / ENV_SCRIPT)
-            return compare(bench, tuned, plan, points, f"{stage}.{next(numbers)}", end_s)
+            trial = compare(bench, tuned, plan, points, f"{stage}.{next(numbers)}", end_s)
+        return with_side_effects(setup, plan, trial)
 
     return put_on_trial
 

@@ -14,7 +14,7 @@ from tuner.attempt import Progress, begin, is_finished
 from tuner.bench import Bench
 from tuner.calls import read_calls
 from tuner.decide import Decider
-from tuner.deliver import deliver, keep_earlier_export
+from tuner.deliver import claim_folder, deliver, keep_earlier_export
 from tuner.messages import log
 from tuner.plan import Plan
 from tuner.prediction import predictor
@@ -29,7 +29,7 @@ from tuner.tree_cache import TreeCache
 from tuner.trial import baseline_evaluator, trials, without_idle_rules
 from tuner.verify import points_to_verify, predicted_rows
 
-_SHARES = {"explore": 0.28, "topology trees": 0.1, "confirm": 0.24}  # of a collective's budget
+_SHARES = {"explore": 0.25, "topology trees": 0.14, "confirm": 0.24}  # of a collective's budget
 _VERIFY = ("export", "verify")
 _VERIFY_SHARE = 1 - sum(_SHARES.values())
 
@@ -45,7 +45,7 @@ def tune(
     check_memory(site, request)
     if request.policy.selector:
         build_selector(site.library)  # so that a missing compiler shows before any measuring
-    with Store.write(request.out) as store:
+    with claim_folder(request.out) as store:
         site, setup = survey(site, request, store)
         if is_finished(store, goal):
             log.info(f"{request.out} holds this search, finished; nothing is measured again.")
@@ -87,7 +87,8 @@ class _Search:
                 plans[collective] = decision.plan
                 notes += [(collective, note) for note in decision.notes]
             plan, dropped = without_idle_rules(setup, sum(plans.values(), Plan()))
-            points = points_to_verify(setup, plan, collectives)
+            unproven = [c for c in plans if all(row.collective != c for row in kept_rows)]
+            points = points_to_verify(setup, plan, unproven)
             if is_model:
                 rows = predicted_rows(plan, points, self._predict_us)
             else:
@@ -121,28 +122,25 @@ class _Search:
         return decision
 
     def _collectives_to_decide(self) -> list[str]:
-        """This command's, and those of earlier ones that it affects; delegates come first."""
-        wanted = list(self._goal.collectives)
-        if earlier := self._earlier:
-            # With ranks sharing nodes, the collectives share the within-node rules.
-            affects_all = earlier.attempt.goal.policy != self._goal.policy or any(
-                shape.ppn > 1 for shape in self._setup.shapes
-            )
-            wanted += [
-                row.collective
-                for row in earlier.rows
-                if affects_all
-                or HANDS_OVER_TO.get(row.collective) in self._goal.collectives
-                or row.collective in map(HANDS_OVER_TO.get, self._goal.collectives)
-            ]
-        return sorted(dict.fromkeys(wanted), key=lambda collective: collective in HANDS_OVER_TO)
+        """This command's, and earlier ones that hand over to them; delegates come first."""
+        wanted = self._goal.collectives
+        followers = [c for c in self._earlier_plans() if HANDS_OVER_TO.get(c) in wanted]
+        return sorted(dict.fromkeys([*wanted, *followers]), key=lambda c: c in HANDS_OVER_TO)
+
+    def _earlier_plans(self) -> dict[str, Plan]:
+        earlier = self._earlier
+        return (
+            {r.collective: earlier.plan.only(r.collective) for r in earlier.rows} if earlier else {}
+        )
 
     def _kept(self, redone: Sequence[str]) -> tuple[dict[str, Plan], list[Row], list[Note]]:
         """What earlier commands settled for other collectives."""
+        plans = {c: plan for c, plan in self._earlier_plans().items() if c not in redone}
         if not (earlier := self._earlier):
-            return {}, [], []
-        rows = [row for row in earlier.rows if row.collective not in redone]
-        plans = {row.collective: earlier.plan.only(row.collective) for row in rows}
+            return plans, [], []
+        # Where ranks share nodes, collectives share the within-node rules, so no row still holds.
+        are_apart = all(shape.ppn == 1 for shape in self._setup.shapes)
+        rows = [row for row in earlier.rows if row.collective in plans and are_apart]
         return plans, rows, [note for note in earlier.notes if note[0] in plans]
 
     def _store_predictions(self, bench: Bench) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from algorithms.candidate import Candidate
@@ -13,12 +13,15 @@ from tuner.request import whole_elements
 from tuner.rules import between
 from tuner.run import Row, Setup
 from tuner.stats import Speedup, geometric_mean, median_us, speedups
+from tuning_json.table import Rule
 
 
 @dataclass(frozen=True)
 class Trial:
     rows: Mapping[Row, Sequence[float]]  # with the ratio that each pair of launches gave
     failures: Sequence[Failure]  # under the files
+    # Rows with no rule that are slower, since these rules for other calls reach them too.
+    side_effects: Mapping[Row, Sequence[Rule]] = field(default_factory=dict)
 
 
 def points_to_verify(setup: Setup, plan: Plan, collectives: Iterable[str]) -> list[Point]:
@@ -47,7 +50,11 @@ def compare(
 ) -> Trial:
     """`tuned` launches under the plan's files, and the bench's own evaluator without them."""
     # A name of its own keeps a failure under the files from counting as the default's.
-    twins = {p: replace(p, candidate=p.candidate.with_params(export=stage)) for p in points}
+    # Its route tells the evaluator where another kind of algorithm starts, to be warmed up.
+    twins = {
+        p: replace(p, candidate=p.candidate.with_params(export=stage, route=plan.choice_at(p)[0]))
+        for p in points
+    }
     arms = [(bench.evaluator, points), (tuned, list(twins.values()))]
     default_us, tuned_us, ratios = (defaultdict[Point, list[float]](list) for _ in range(3))
     for name, repeats in bench.rounds(stage, until_s):
@@ -63,8 +70,8 @@ def compare(
     for point, speedup in speedups(ratios).items():
         times_us = geometric_mean(default_us[point]), geometric_mean(tuned_us[point])
         rows[_row(plan, point, *times_us, speedup)] = ratios[point]
-    failures = dict.fromkeys(bench.failures.get((p.shape, p.candidate)) for p in twins.values())
-    return Trial(rows, [failure for failure in failures if failure])
+    failures = filter(None, (bench.failures.get((p.shape, p.candidate)) for p in twins.values()))
+    return Trial(rows, list({f.point.candidate.collective: f for f in failures}.values()))
 
 
 def predicted_rows(
@@ -72,7 +79,7 @@ def predicted_rows(
 ) -> list[Row]:
     rows = []
     for point in points:
-        _, choice = plan.choice(point.candidate.collective, point.shape, point.size_bytes)
+        _, choice = plan.choice_at(point)
         default_us, tuned_us = predict_us(point), predict_us(replace(point, candidate=choice))
         rows.append(_row(plan, point, default_us, tuned_us, Speedup(*[default_us / tuned_us] * 3)))
     return rows

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Value
-from algorithms.catalog import HANDS_OVER_TO, WAVE, needs_coordinates
+from algorithms.catalog import HANDS_OVER_TO, WAVE, builds_by_allgather, needs_coordinates
 from algorithms.cvars import PREFIX, startup_cvars, switchable_cvars
 from benchmarks.compiler import shared_library
 from benchmarks.library import Library
@@ -37,11 +37,7 @@ def is_selectable(candidate: Candidate) -> bool:
     Above k=2, building `topology_aware_k` takes a blocking allgather. Inside MPI_Ireduce, which
     must not wait for other ranks, that deadlocks correct programs.
     """
-    return not (
-        candidate.collective == "ireduce"
-        and candidate.get("tree_type") == "topology_aware_k"
-        and candidate.number("k") > 2
-    )
+    return not (candidate.collective == "ireduce" and builds_by_allgather(candidate))
 
 
 def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:

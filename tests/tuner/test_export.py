@@ -18,6 +18,11 @@ from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.export import export
 from tuner.plan import Pin, Plan
+from tuner.prune import prune
+from tuner.run import Row
+from tuner.stats import Speedup
+from tuner.trial import with_side_effects
+from tuner.verify import Trial
 
 SHAPE = Shape(5)
 KNOMIAL = tree("bcast", "tree", "knomial_2", k=3)
@@ -151,3 +156,35 @@ def test_an_export_is_replaced_whole_or_not_at_all(library, folder, monkeypatch)
     export(run.setup, PINNED, folder)
     export(run.setup, run.result.plan, folder)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_moved_folder_names_its_own_files(library, folder, tmp_path):
+    exported_run(library, SHAPE, Plan(FILE_RULES), folder)
+    moved = folder.rename(tmp_path / "moved")
+    env(moved)
+    assert list(variables_after(moved / "env.sh").values()) == [str(moved / "tuning.json")]
+
+
+def test_without_coordinates_every_layer_falls_back(library, folder):
+    shape = Shape(2, 2)
+    flat = Candidate.of("bcast", "binomial", composition="gamma")
+    exported_run(library, shape, Plan((rule(flat, shape, 8, 64),), (Pin(AWARE),)), folder)
+    names = sorted(path.rpartition("/")[2] for path in env(folder)[0].values())
+    assert names == ["unpinned-ch4.json", "unpinned-tuning.json"]
+
+
+def test_a_rule_that_slows_another_layout_loses_that_stretch(library, folder):
+    tuned, other = Shape(4, 2), Shape(4, 4)
+    ring = Candidate.of("allreduce", "ring", composition="alpha", shm="release_gather")
+    plan = Plan((rule(ring, tuned, 8, 4096),))
+
+    def row(shape, size_bytes, ratio):
+        choice = plan.choice("allreduce", shape, size_bytes)
+        speedup = Speedup(ratio, ratio / 1.01, ratio * 1.01)
+        return Row("allreduce", shape, size_bytes, *choice, 100, 100 / ratio, speedup)
+
+    rows = [row(tuned, size, 2) for size in (8, 256, 4096)] + [row(other, 4096, 0.5)]
+    trial = Trial({row: [row.speedup.ratio] * 2 for row in rows}, [])
+    setup = exported_run(library, tuned, plan, folder).setup
+    pruned, _ = prune(plan, with_side_effects(setup, plan, trial))
+    assert pruned.rules == (rule(ring, tuned, 8, 256),)

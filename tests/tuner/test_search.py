@@ -88,9 +88,17 @@ def test_a_finished_run_is_kept(predicted):
     assert (folder / "store.jsonl").read_bytes() == before
 
 
+def test_a_users_own_files_are_never_replaced(tmp_path):
+    (tmp_path / "coordinates.txt").write_text("mine")
+    refused = tuner("search", "--coll", "bcast", "--nodes", "4", "--out", tmp_path, *MODEL)
+    assert (refused.returncode, "would replace" in refused.stderr) == (2, True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
 def test_collectives_add_up_in_one_file_and_reduce_follows_ireduce(tmp_path):
     search(tmp_path, "--coll", "reduce,bcast", "--nodes", "6,12", "--no-pin", *MODEL)
-    summary, _ = search(tmp_path, "--coll", "ireduce", "--nodes", "6,12", "--no-pin", *MODEL)
+    summary, _ = search(tmp_path, "--coll", "ireduce", "--nodes", "6,12", *MODEL)
+    assert summary["pinned"] == []
     gains = {(r["collective"], r["nodes"]): r["speedup"] for r in summary["results"]}
     assert set(gains) == {(c, n) for c in ("bcast", "reduce", "ireduce") for n in (6, 12)}
     assert min(gains.values()) > 1.1

@@ -39,6 +39,6 @@ def command(folder: Path, budget: str | None, drop: bool, as_json: bool, **machi
         print_rows(outcome.rows, outcome.source)
         for finding in findings:
             click.echo(wrap(finding, "  "))
-        advice = "Those parts are now dropped." if drop else "Run with --drop to export the rest."
+        advice = "Those parts are now dropped." if drop else "Search again, or see --drop."
         click.echo(advice if findings else "Verified.")
     raise SystemExit(1 if findings else 0)

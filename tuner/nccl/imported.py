@@ -16,6 +16,7 @@ from topology.model import Node
 from topology.units import format_size
 from tuner.bench import EXPLORE, MEASUREMENT, Measurement
 from tuner.confirm import winners
+from tuner.deliver import claim_folder
 from tuner.nccl.export import TARGET, Target, deliver, side_effects
 from tuner.nccl.labelled import LabelledLog
 from tuner.nccl.rows import row_of
@@ -26,7 +27,6 @@ from tuner.rules import rules_from
 from tuner.run import RESULT, SETUP, Attempt, Goal, Result, Row, Run, Setup
 from tuner.search.problem import Cell
 from tuner.stats import Speedup, geometric_mean, is_slower, speedups
-from tuner.store import Store
 from tuner.survey import check_same
 from tuning_json.nccl import Library
 from tuning_json.table import Rule
@@ -165,7 +165,7 @@ def _setup(library: Library, logs: Sequence[LabelledLog], rows: Sequence[Row]) -
 def _keep(
     folder: Path, setup: Setup, target: Target, logs: Sequence[LabelledLog], result: Result
 ) -> Run:
-    with Store.write(folder) as store:
+    with claim_folder(folder) as store:
         if stored := store.last(SETUP):
             check_same(stored, setup, folder)
         if not store.last(RESULT):

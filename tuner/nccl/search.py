@@ -22,7 +22,7 @@ from topology.units import format_size
 from tuner.attempt import Progress, begin, is_finished
 from tuner.bench import Bench
 from tuner.confirm import confirm, finalists, winners
-from tuner.deliver import keep_earlier_export
+from tuner.deliver import claim_folder, keep_earlier_export
 from tuner.export import publish
 from tuner.messages import log
 from tuner.nccl.export import TARGET, deliver, files_of, side_effects, variables_of
@@ -69,7 +69,7 @@ CONFIRMATION = Kind("nccl_confirmation", Confirmation)
 def search(request: Request, allocation: Allocation, progress: Progress) -> Run:
     began_s = time.monotonic()
     goal = Goal(request.collectives, request.policy, request.budget_s, request.seed)
-    with Store.write(request.out) as store:
+    with claim_folder(request.out) as store:
         progress.on_phase("survey")
         site = survey(request, allocation, store)
         if site.file_fault:
