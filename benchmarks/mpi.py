@@ -39,6 +39,7 @@ class RankReport:
     hostname: str
     slurm_name: str
     library: str
+    cores: int
     work_s: float  # how long a fixed piece of work took
 
 

@@ -37,6 +37,7 @@ class Rank:
             "hostname": os.uname().nodename,
             "slurm_name": os.environ.get("SLURMD_NODENAME", ""),
             "library": MPI.Get_library_version().partition("\n")[0].split()[-1],
+            "cores": os.cpu_count() or 1,
             "work_s": min(_time_fixed_work() for _ in range(5)),
         }
 
