@@ -9,9 +9,9 @@ import pytest
 from algorithms.candidate import Candidate
 from algorithms.catalog import COLLECTIVES
 from algorithms.cost import CostModel
-from algorithms.cost_estimate import Estimate
-from algorithms.cost_fabric import Fabric
-from algorithms.cost_replay import Replay
+from algorithms.cost.estimate import Estimate
+from algorithms.cost.fabric import Fabric
+from algorithms.cost.replay import Replay
 from algorithms.schedules import Scheduler
 from algorithms.trees import build_tree
 from tests.algorithms.cost_cases import LINKS, SLOW_NETWORK, every_candidate, scattered

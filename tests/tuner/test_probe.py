@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from algorithms.cost_fabric import Fabric
-from algorithms.cost_replay import Replay
+from algorithms.cost.fabric import Fabric
+from algorithms.cost.replay import Replay
 from algorithms.schedules.steps import Comm, Pattern, Round, Split
 from tests.algorithms.cost_cases import SLOW_NETWORK, scattered
 from topology.example import example_dragonfly

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count
 
-from algorithms.cost_fabric import Fabric
+from algorithms.cost.fabric import Fabric
 from algorithms.schedules.steps import Manner, Schedule, Wait
 from topology.model import Level
 

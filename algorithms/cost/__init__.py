@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 from algorithms.candidate import Candidate
-from algorithms.cost_estimate import Estimate
-from algorithms.cost_fabric import Fabric
-from algorithms.cost_replay import Replay
+from algorithms.cost.estimate import Estimate
+from algorithms.cost.fabric import Fabric
+from algorithms.cost.replay import Replay
 from algorithms.schedules import Scheduler, TreeBuilder
 from algorithms.schedules.steps import Schedule
 from algorithms.trees import build_tree

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from algorithms.cost_fabric import Fabric, Floats
+from algorithms.cost.fabric import Fabric, Floats
 from algorithms.schedules.steps import (
     Comm,
     Ints,
