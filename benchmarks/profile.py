@@ -3,10 +3,7 @@
 import datetime
 import os
 import re
-import shlex
-import subprocess
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -23,27 +20,15 @@ from pydantic import (
 )
 
 from benchmarks.gpu import GpuPartition, gpus_in
+from benchmarks.slurm.time_limits import parse_slurm_time_s
 from topology.errors import TunerError, suggest
 from topology.files import read_text
 from topology.hostlist import expand
 
 VERSION = 1
 MAX_PROFILE_BYTES = 1 << 20
-_SOURCE_TIMEOUT_S = 120
 # tomllib's cost is quadratic in the parts of a key.
 _LONG_DOTTED_KEY = re.compile(r"(?:^|[{,])(?:[^.=#{,\n]*+\.){100}", re.MULTILINE)
-_SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,7})(?::(\d{1,7}))?(?::(\d{1,7}))?", re.ASCII)
-
-
-def parse_slurm_time_s(text: str) -> int | None:
-    """Seconds from M, M:S, H:M:S, D-H, D-H:M or D-H:M:S; None for anything else (UNLIMITED)."""
-    match = _SLURM_TIME.fullmatch(text)
-    if not match:
-        return None
-    days, *parts = match.groups()
-    units_s = (3600, 60, 1) if days or parts[2] else (60, 1, 0)
-    clock_s = sum(int(part or 0) * unit_s for part, unit_s in zip(parts, units_s, strict=True))
-    return int(days or 0) * 86400 + clock_s
 
 
 def _text(value: object) -> str:
@@ -231,7 +216,10 @@ class Profile(_Table):
         return [warning] if warning else []
 
 
-def load_profile(path: Path) -> Profile:
+def load_profile(path: Path | None) -> Profile:
+    """With no file, the defaults."""
+    if not path:
+        return Profile()
     text = read_text(path, MAX_PROFILE_BYTES)
     too_deep = TunerError(f"{path} is nested too deeply to be a profile")
     if _LONG_DOTTED_KEY.search(text):
@@ -289,30 +277,3 @@ def default_ppn(profile: Profile) -> int:
     if profile.gpu:
         return profile.gpu.partition.gpus_per_node
     return sum(profile.slurm.gpus.values()) or 1
-
-
-def profile_environment(profile: Profile, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The environment after the profile's script has been sourced and its variables set."""
-    script = profile.shell.source
-    return {**(source_script(script, inherited) if script else inherited), **profile.environment}
-
-
-def source_script(script: Path, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The environment that bash is left with."""
-    sourcing = f"source {shlex.quote(str(script.absolute()))} >&2 && /usr/bin/env -0"
-    try:
-        shell = subprocess.run(
-            ["/bin/bash", "-c", sourcing],
-            env=inherited,
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            timeout=_SOURCE_TIMEOUT_S,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise TunerError(f"sourcing {script} hung; try it in bash") from error
-    if shell.returncode or not shell.stdout:
-        said = shell.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = said or f"it ended with status {shell.returncode}"
-        raise TunerError(f"sourcing {script} failed ({cause}); try it in bash")
-    entries = (entry.partition("=") for entry in os.fsdecode(shell.stdout).split("\0")[:-1])
-    return {name: value for name, _, value in entries}

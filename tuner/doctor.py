@@ -14,7 +14,8 @@ from benchmarks.commands import run_command
 from benchmarks.gpu_modes import read_gpu_modes
 from benchmarks.launchers import Launcher, Mpiexec
 from benchmarks.library import Library, load_library
-from benchmarks.profile import Profile, default_ppn, profile_environment
+from benchmarks.profile import Profile, default_ppn
+from benchmarks.shell import profile_environment
 from benchmarks.slurm import site
 from benchmarks.slurm.allocation import Allocation, current_allocation
 from benchmarks.slurm.batch import BatchJob

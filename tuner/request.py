@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from algorithms.catalog import COLLECTIVES, ELEMENT_BYTES
-from benchmarks.profile import Profile, default_ppn, load_profile
+from benchmarks.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
 from topology.model import MAX_NODES
@@ -140,7 +140,7 @@ def parse_request(
     """From the options of `tuner search`, as they were typed."""
     machine = parse_machine(**machine_options)
     collectives = parse_collectives(coll)
-    profile = load_profile(machine.profile) if machine.profile else Profile()
+    profile = load_profile(machine.profile)
     shapes = parse_shapes(nodes, ppn or str(default_ppn(profile)))
     policy = Policy(not no_pin, assume_commutative, selector)
     if selector and machine.thread_level == "multiple":

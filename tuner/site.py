@@ -13,7 +13,8 @@ from benchmarks.evaluator import Source
 from benchmarks.launchers import CustomLauncher, Launcher, Mpiexec
 from benchmarks.library import Library, load_library
 from benchmarks.mpi import Launch, MpiEvaluator
-from benchmarks.profile import Profile, load_profile, profile_environment, source_script
+from benchmarks.profile import Profile, load_profile
+from benchmarks.shell import profile_environment, source_script
 from benchmarks.slurm.allocation import Allocation, current_allocation, topology_text
 from benchmarks.slurm.choose import choose_launcher
 from topology.coordinates import format_coordinates
@@ -82,7 +83,7 @@ def open_site(
     imagined: Topology | None = None,
 ) -> Site:
     """With no shapes, it holds all hosts. `imagined` is the topology only where there are none."""
-    profile = load_profile(machine.profile) if machine.profile else Profile()
+    profile = load_profile(machine.profile)
     for warning in profile.warnings:
         log.warning(warning)
     if machine.topology:

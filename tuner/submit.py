@@ -1,9 +1,10 @@
 """A search as a batch job, with all that can be found wrong before it waits in the queue."""
 
 from benchmarks.profile import load_profile
-from benchmarks.slurm.batch import BatchJob, format_slurm_time
+from benchmarks.slurm.batch import BatchJob
 from benchmarks.slurm.preflight import preflight
 from benchmarks.slurm.site import SlurmUnreachable
+from benchmarks.slurm.time_limits import format_slurm_time
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.placement import Shape

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.commands import Finished, run_command
-from benchmarks.profile import Profile, parse_slurm_time_s
+from benchmarks.profile import Profile
+from benchmarks.slurm.time_limits import format_slurm_time, parse_slurm_time_s
 from topology.errors import TunerError
 from topology.files import write_whole
 from topology.placement import Shape
@@ -92,11 +93,6 @@ class BatchJob:
             f"exec{command}",
         ]
         return "\n".join(lines) + "\n"
-
-
-def format_slurm_time(time_s: int) -> str:
-    days, hours = divmod(time_s // 3600, 24)
-    return f"{f'{days}-' if days else ''}{hours:02}:{time_s // 60 % 60:02}:{time_s % 60:02}"
 
 
 def _directive_quote(value: str) -> str:

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from benchmarks.profile import Slurm
 from benchmarks.slurm import site
-from benchmarks.slurm.batch import BatchJob, format_slurm_time, sbatch
+from benchmarks.slurm.batch import BatchJob, sbatch
 from benchmarks.slurm.container import require_pyxis
+from benchmarks.slurm.time_limits import format_slurm_time
 from topology.errors import TunerError, suggest
 from topology.hostlist import expand
 

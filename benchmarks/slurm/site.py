@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from benchmarks.commands import run_command
 from benchmarks.gpu import gpus_in
-from benchmarks.profile import parse_slurm_time_s
+from benchmarks.slurm.time_limits import parse_slurm_time_s
 from topology.errors import TunerError
 
 

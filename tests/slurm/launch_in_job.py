@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.library import load_library
-from benchmarks.profile import load_profile, profile_environment
+from benchmarks.profile import load_profile
+from benchmarks.shell import profile_environment
 from benchmarks.slurm.allocation import current_allocation
 from benchmarks.slurm.choose import choose_launcher
 from topology.placement import Shape

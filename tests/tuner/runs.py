@@ -2,7 +2,7 @@
 
 import os
 
-from benchmarks.profile import source_script
+from benchmarks.shell import source_script
 from tests.safety.support import placement_of
 from topology.example import EXAMPLE_NETWORK
 from tuner.export import export

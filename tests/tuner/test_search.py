@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.profile import source_script
+from benchmarks.shell import source_script
 from tests.programs import run_awkward_calls
 from tests.support import LOOPBACK, ROOT, tuner
 from tests.tuner.runs import variables_after

@@ -27,11 +27,11 @@ def command(profile: Path | None, out: Path, as_json: bool) -> None:
       tuner doctor
       salloc -N2 tuner doctor --profile cluster.toml
     """
-    from benchmarks.profile import Profile, load_profile
+    from benchmarks.profile import load_profile
     from tuner.doctor import examine
 
     checks = []
-    for check in examine(load_profile(profile) if profile else Profile(), out):
+    for check in examine(load_profile(profile), out):
         checks.append(check)
         if not as_json:
             first, *details = f"{check.name}: {check.finding}".splitlines()

@@ -11,7 +11,8 @@ from benchmarks.gpu_modes import read_gpu_modes
 from benchmarks.nccl.log import PROGRAMS, Log
 from benchmarks.nccl.programs import LaunchFailed, Programs, Sweep
 from benchmarks.nccl.trace import Trace
-from benchmarks.profile import Profile, load_profile, profile_environment
+from benchmarks.profile import Profile, load_profile
+from benchmarks.shell import profile_environment
 from benchmarks.slurm.allocation import Allocation
 from benchmarks.slurm.launchers import srun_launcher
 from topology.errors import TunerError
