@@ -3,7 +3,6 @@
 import datetime
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -24,11 +23,10 @@ from benchmarks.slurm.time_limits import parse_slurm_time_s
 from topology.errors import TunerError, suggest
 from topology.files import read_text
 from topology.hostlist import expand
+from topology.toml_text import toml_values
 
 VERSION = 1
 MAX_PROFILE_BYTES = 1 << 20
-# tomllib's cost is quadratic in the parts of a key.
-_LONG_DOTTED_KEY = re.compile(r"(?:^|[{,])(?:[^.=#{,\n]*+\.){100}", re.MULTILINE)
 
 
 def _text(value: object) -> str:
@@ -221,13 +219,10 @@ def load_profile(path: Path | None) -> Profile:
     if not path:
         return Profile()
     text = read_text(path, MAX_PROFILE_BYTES)
-    too_deep = TunerError(f"{path} is nested too deeply to be a profile")
-    if _LONG_DOTTED_KEY.search(text):
-        raise too_deep
     try:
-        table = tomllib.loads(text)
+        table = toml_values(text)
     except RecursionError as error:
-        raise too_deep from error
+        raise TunerError(f"{path} is nested too deeply to be a profile") from error
     except ValueError as error:
         raise TunerError(
             f'{path} is not TOML: {error}; write lines like partition = "compute" under [slurm]'

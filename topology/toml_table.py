@@ -1,20 +1,13 @@
 """A TOML table whose keys ignore case, and whose errors name the key and its line."""
 
 import re
-import tomllib
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from topology.errors import TunerError, suggest
+from topology.toml_text import toml_values
 
 T = TypeVar("T")
-
-_MAX_MARKUP_BYTES = 1 << 20
-_STRING_OR_COMMENT = re.compile(
-    r'#.*|"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
-    r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?"
-)
-_DEEP_KEY = re.compile(r"^(?:[^.\n]*+\.){100}", re.MULTILINE)
 
 
 class Table:
@@ -33,14 +26,8 @@ class Table:
 
     @classmethod
     def parse(cls, text: str, keys: Collection[str], version: int) -> "Table":
-        # tomllib is slow on markup, and quadratic in the parts of a dotted key.
-        markup = _STRING_OR_COMMENT.sub("_", text)
-        if len(markup) > _MAX_MARKUP_BYTES:
-            raise TunerError("more than the limit of 1 MiB of TOML outside strings")
         try:
-            if _DEEP_KEY.search(markup):
-                raise RecursionError
-            values = tomllib.loads(text)
+            values = toml_values(text)
         except RecursionError as error:
             raise TunerError("nested too deeply to be a topology") from error
         except ValueError as error:
