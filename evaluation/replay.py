@@ -14,7 +14,8 @@ import click
 import orjson
 
 from algorithms.candidate import Candidate
-from benchmarks.replay import ReplayEvaluator, Timings, medians_us, read_timings
+from benchmarks.replay import ReplayEvaluator, Timings, medians_us
+from benchmarks.timings_csv import read_timings
 from topology.errors import TunerError
 from tuner.bench import Bench
 from tuner.search.explore import explore

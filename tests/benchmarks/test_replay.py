@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluator import Failure, Point
-from benchmarks.replay import Overheads, ReplayEvaluator, read_timings
+from benchmarks.replay import Overheads, ReplayEvaluator
+from benchmarks.timings_csv import read_timings
 from tests.support import ROOT
 from topology.errors import TunerError
 from topology.placement import Shape
