@@ -22,7 +22,7 @@ def shared_library(
     """The library built from these files, named after the first. List headers too: they key it.
 
     A compiler given as text is a command line, as CC is, which is the default. The result is in a
-    folder that may hold spaces: see `preloading`.
+    folder that may hold spaces: see `benchmarks.preload`.
     """
     options = ["-std=gnu11", "-O2", "-shared", "-fPIC"]
     command = [*_find(compiler or os.environ.get("CC", "").strip() or "cc"), *options]
@@ -46,21 +46,6 @@ def shared_library(
             f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME to a writable folder"
         ) from error
     return library
-
-
-def preloading(library: Path) -> dict[str, str]:
-    """The variables that preload a library before any inherited ones, whatever its path holds."""
-    additions = {"LD_PRELOAD": str(library)}
-    if ":" in str(library):
-        raise TunerError(
-            f"the loader cannot preload {library}; set XDG_CACHE_HOME to a folder without a colon"
-        )
-    if " " in str(library):  # LD_PRELOAD is split at spaces, but the search path is not
-        additions = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
-    return {
-        name: ":".join(filter(None, [addition, os.environ.get(name)]))
-        for name, addition in additions.items()
-    }
 
 
 def _find(compiler: str | Path) -> list[str]:

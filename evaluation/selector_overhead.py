@@ -9,9 +9,10 @@ from pathlib import Path
 import orjson
 
 from algorithms.candidate import Candidate
-from benchmarks.compiler import preloading, shared_library
+from benchmarks.compiler import shared_library
 from benchmarks.launchers import Mpiexec
 from benchmarks.library import load_library
+from benchmarks.preload import preloading
 from benchmarks.selector import TABLE_VARIABLE, build_selector, format_table
 from topology.files import write_whole
 from topology.placement import Shape

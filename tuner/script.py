@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from algorithms.cvars import PREFIX, forcing_cvars
+from benchmarks.preload import preload_entries
 from benchmarks.selector import TABLE_VARIABLE, required_cvars
-from topology.errors import TunerError
 from tuner.plan import Plan
 from tuner.run import Setup
 from tuning_json.builtin import Layer
@@ -66,12 +66,8 @@ def format_script(
 
 
 def _preload_lines(library: Path) -> list[str]:
-    if ":" in str(library):
-        raise TunerError(f"the loader cannot preload {library}; use a folder without a colon")
-    additions = {"LD_PRELOAD": str(library)}
-    if " " in str(library):  # LD_PRELOAD is split at spaces, but the search path is not
-        additions = {"LD_LIBRARY_PATH": str(library.parent), "LD_PRELOAD": library.name}
+    entries = preload_entries(library, "use a folder without a colon")
     return [
         f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"'
-        for name, value in additions.items()
+        for name, value in entries.items()
     ]

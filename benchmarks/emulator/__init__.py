@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from benchmarks.compiler import preloading, shared_library
+from benchmarks.compiler import shared_library
+from benchmarks.preload import preloading
 from benchmarks.traffic import Pair
 from topology.errors import TunerError
 from topology.model import Level, Network

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.compiler import preloading, shared_library
+from benchmarks.compiler import shared_library
+from benchmarks.preload import preloading
 from topology.errors import TunerError
 
 

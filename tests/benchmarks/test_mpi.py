@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from algorithms.candidate import Candidate
-from benchmarks.compiler import preloading, shared_library
+from benchmarks.compiler import shared_library
 from benchmarks.evaluator import Failure, Point, Sample
 from benchmarks.launchers import CustomLauncher
+from benchmarks.preload import preloading
 from tests.programs import HERE
 from tests.safety.support import tree
 from tests.support import is_running, ranks_under, wait_for

@@ -1,0 +1,24 @@
+"""The loader's variables that preload a library, whatever its path holds."""
+
+import os
+from pathlib import Path
+
+from topology.errors import TunerError
+
+
+def preload_entries(library: Path, next_step: str) -> dict[str, str]:
+    """What to put first in each variable. `next_step` ends the refusal of a path with a colon."""
+    if ":" in str(library):
+        raise TunerError(f"the loader cannot preload {library}; {next_step}")
+    if " " in str(library):  # LD_PRELOAD is split at spaces, but the search path is not
+        return {"LD_LIBRARY_PATH": str(library.parent), "LD_PRELOAD": library.name}
+    return {"LD_PRELOAD": str(library)}
+
+
+def preloading(library: Path) -> dict[str, str]:
+    """The variables that preload a library of the user's cache before any inherited ones."""
+    entries = preload_entries(library, "set XDG_CACHE_HOME to a folder without a colon")
+    return {
+        name: ":".join(filter(None, [entry, os.environ.get(name)]))
+        for name, entry in entries.items()
+    }
