@@ -1,17 +1,16 @@
 """Finding out, with a tiny job, whether a launcher and a library belong together."""
 
-import sys
 from collections.abc import Mapping, Sequence
 
 import orjson
 
-from benchmarks.commands import run_command
+from benchmarks.commands import module_command, run_command
 from benchmarks.launchers import Launcher
 from benchmarks.library import Library
 from topology.hostlist import abridge
 from topology.placement import Shape
 
-CENSUS_COMMAND = (sys.executable, "-P", "-m", "benchmarks.worker.census")
+CENSUS_COMMAND = module_command("benchmarks.worker.census")
 LAUNCH_TIMEOUT_S = 120  # the first launch may unpack a container
 
 

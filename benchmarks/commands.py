@@ -3,11 +3,13 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-_GRACE_S = 10
+GRACE_S = 10
 _CAUSE_CHARS = 300
 
 
@@ -15,6 +17,11 @@ _CAUSE_CHARS = 300
 class Finished:
     output: str
     failure: str | None  # the cause, in one line
+
+
+def module_command(module: str) -> tuple[str, ...]:
+    """Runs one of our modules in this Python, whatever the working folder holds."""
+    return sys.executable, "-P", "-m", module
 
 
 def run_command(
@@ -41,17 +48,17 @@ def run_command(
         except subprocess.TimeoutExpired:
             return Finished("", f"no answer within {timeout_s:.0f} s")
         finally:
-            _end(process)
+            end_process(process)
     if not process.returncode:
         return Finished(output, None)
     said = " ".join(" ".join(dict.fromkeys((errors or output).splitlines())).split())
     return Finished(output, said[:_CAUSE_CHARS] or f"it ended with status {process.returncode}")
 
 
-def _end(process: subprocess.Popen[str]) -> None:
-    """Launchers end their ranks on SIGTERM, so SIGKILL comes last."""
+def end_process(process: subprocess.Popen[Any]) -> None:
+    """With its process group. Launchers end their ranks on SIGTERM, so SIGKILL comes last."""
     for ending in (signal.SIGTERM, signal.SIGKILL):
         if process.poll() is None:
             os.killpg(process.pid, ending)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_S)
+                process.wait(GRACE_S)

@@ -38,6 +38,14 @@ class Failure:
 Outcome = Sample | Failure
 
 
+class JobLost(Exception):
+    """A launch that gave no time. Its evaluator decides whether that is a candidate's `Failure`."""
+
+    def __init__(self, kind: FailureKind, reason: str) -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
 class Evaluator(Protocol):
     @property
     def source(self) -> Source: ...

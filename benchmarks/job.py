@@ -1,8 +1,6 @@
 """One launch of the worker, asked one thing at a time."""
 
-import os
 import select
-import signal
 import subprocess
 import tempfile
 import time
@@ -12,18 +10,12 @@ from typing import Any
 
 import orjson
 
-from benchmarks.evaluator import FailureKind
+from benchmarks.commands import GRACE_S, end_process
+from benchmarks.evaluator import JobLost
 from benchmarks.worker import ANSWER_MARK
 from topology.errors import TunerError
 
-_GRACE_S = 10.0
 _REASON_CHARS = 400
-
-
-class JobLost(Exception):
-    def __init__(self, kind: FailureKind, reason: str) -> None:
-        super().__init__(reason)
-        self.kind = kind
 
 
 class Job:
@@ -71,16 +63,12 @@ class Job:
             self._unread += chunk
 
     def stop(self) -> None:
-        """Launchers end their ranks on SIGTERM, so SIGKILL comes last."""
         if self._is_idle:
             self._send(None)
             self._wait()
         assert self._process.stdin and self._process.stdout
         self._process.stdin.close()  # Hydra may be blocked reading it
-        for ending in (signal.SIGTERM, signal.SIGKILL):
-            if self._process.poll() is None:
-                os.killpg(self._process.pid, ending)
-                self._wait()
+        end_process(self._process)
         self._process.stdout.close()
         self._log.close()
 
@@ -92,7 +80,7 @@ class Job:
 
     def _wait(self) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_S)
+            self._process.wait(GRACE_S)
 
     def _said(self) -> str:
         """The first things that the job printed, which name the cause; the rest is fallout."""

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import subprocess
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,10 @@ import orjson
 
 from algorithms.candidate import Value
 from algorithms.catalog import SUPPORTED_VERSIONS, Version
+from benchmarks.commands import module_command
 from topology.errors import TunerError
 
-WORKER_COMMAND = (sys.executable, "-P", "-m", "benchmarks.worker")
+WORKER_COMMAND = module_command("benchmarks.worker")
 _DESCRIBE_TIMEOUT_S = 60
 _NEXT_STEP = (
     "load your site's MPICH 4.3 or 5.0 (MPI4PY_LIBMPI can name its libmpi.so), "
@@ -62,13 +62,14 @@ def load_library(environment: Mapping[str, str] | None = None) -> Library:
             [*WORKER_COMMAND, "describe"],
             env=environment,
             capture_output=True,
+            errors="replace",
             stdin=subprocess.DEVNULL,
             timeout=_DESCRIBE_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired as error:
         raise TunerError(f"loading the MPI library hung; {_NEXT_STEP}") from error
     if answer.returncode:
-        cause = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = answer.stderr.strip().rpartition("\n")[2]
         raise TunerError(f"no MPI library could be loaded ({cause}); {_NEXT_STEP}")
     facts = orjson.loads(answer.stdout.splitlines()[-1])
     path = Path(facts["path"])

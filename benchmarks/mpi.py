@@ -12,8 +12,8 @@ from algorithms.candidate import Candidate, Value
 from algorithms.catalog import builds_by_allgather
 from algorithms.cvars import startup_cvars, switchable_cvars
 from benchmarks.emulator import Emulation
-from benchmarks.evaluator import Failure, Outcome, Point, Sample, Source
-from benchmarks.job import Job, JobLost
+from benchmarks.evaluator import Failure, JobLost, Outcome, Point, Sample, Source
+from benchmarks.job import Job
 from benchmarks.library import WORKER_COMMAND, Library
 from benchmarks.traffic import Pair
 from topology.errors import TunerError

@@ -1,6 +1,5 @@
 """Whether a library does what a tuning file says."""
 
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,14 +8,14 @@ import orjson
 
 from algorithms.cvars import PREFIX
 from benchmarks.census import LAUNCH_TIMEOUT_S
-from benchmarks.commands import run_command
+from benchmarks.commands import module_command, run_command
 from benchmarks.launchers import Launcher
 from benchmarks.library import Library
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.builtin import Layer, read_builtin
 
-_PIECES_COMMAND = (sys.executable, "-P", "-m", "benchmarks.worker.pieces")
+_PIECES_COMMAND = module_command("benchmarks.worker.pieces")
 _HOW_EACH_REDUCES = {"ring": "reduced in pieces", "recursive_doubling": "reduced whole"}
 
 

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from algorithms.candidate import DEFAULT, Candidate
-from benchmarks.evaluator import Failure, Outcome, Point, Sample, Source
-from benchmarks.nccl.programs import FIRST_TIMEOUT_S, LaunchFailed, Programs, Sweep, sweeps_over
+from benchmarks.evaluator import Failure, JobLost, Outcome, Point, Sample, Source
+from benchmarks.nccl.programs import FIRST_TIMEOUT_S, Programs, Sweep, sweeps_over
 from benchmarks.nccl.space import forcing_variables, suits
 from topology.errors import TunerError
 from topology.placement import Shape
@@ -44,7 +44,7 @@ class NcclEvaluator:
         self._least_timeout_s = least_timeout_s
         self._spare: dict[Point, Sample] = {}
         self._default_s: dict[tuple[Shape, str], float] = {}  # for each repeat
-        self._refusals: dict[tuple[Shape, Candidate], LaunchFailed | None] = {}
+        self._refusals: dict[tuple[Shape, Candidate], JobLost | None] = {}
 
     def launch_key(self, point: Point) -> Hashable:
         return point.shape, point.candidate
@@ -69,7 +69,7 @@ class NcclEvaluator:
                 try:
                     if point not in self._spare:
                         self._launch(point, repeats)
-                except LaunchFailed as failure:
+                except JobLost as failure:
                     if failure.kind in ("crash", "hang") and not self._variables:
                         self._launch_default(point)  # a lost node is not the candidate's fault
                     yield Failure(point, failure.kind, str(failure))
@@ -86,7 +86,7 @@ class NcclEvaluator:
             self._check_obeyed(point, sweep)
         try:
             times_us = self._time(point, sweep, max(repeats.values()))
-        except LaunchFailed as failure:
+        except JobLost as failure:
             if point.candidate.is_default:
                 raise TunerError(
                     f"{point.candidate.collective} on {point.shape} fails with nothing forced "
@@ -114,7 +114,7 @@ class NcclEvaluator:
             self._default_s[key] = max(took_s, self._default_s.get(key, 0.0))
         times_us = {row.size_bytes: row.timings[0].time_us for row in log.rows}
         if not times_us.get(point.size_bytes):
-            raise LaunchFailed("crash", f"no time was printed for {format_size(point.size_bytes)}")
+            raise JobLost("crash", f"no time was printed for {format_size(point.size_bytes)}")
         return {size_bytes: time_us for size_bytes, time_us in times_us.items() if time_us}
 
     def _timeout_s(self, point: Point, repeats: int) -> float:
@@ -131,17 +131,17 @@ class NcclEvaluator:
         if refusal := self._refusals[point.shape, pair]:
             raise refusal
 
-    def _refusal(self, point: Point, sweep: Sweep) -> LaunchFailed | None:
+    def _refusal(self, point: Point, sweep: Sweep) -> JobLost | None:
         pair, timeout_s = point.candidate, self._timeout_s(point, 1)
         try:
             with self._ask(pair, point.shape) as variables:
                 _, trace = self._programs.trace(
                     pair.collective, point.shape, sweep, variables, timeout_s
                 )
-        except LaunchFailed as failure:
+        except JobLost as failure:
             return failure
         if trace.choices and pair not in trace.choices.values():
             ran = next(iter(trace.choices.values()))
             instead = f"{ran.algorithm}/{ran.get('protocol')}"
-            return LaunchFailed("rejected", f"the library silently ran {instead} instead")
+            return JobLost("rejected", f"the library silently ran {instead} instead")
         return None

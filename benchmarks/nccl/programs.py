@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from benchmarks.commands import run_command
-from benchmarks.evaluator import FailureKind
+from benchmarks.evaluator import JobLost
 from benchmarks.nccl.log import PROGRAMS, Log, WrongResults, complaint_in, parse_log
 from benchmarks.nccl.trace import Trace, parse_trace
 from benchmarks.profile import Profile
@@ -21,12 +21,6 @@ FIRST_TIMEOUT_S = 900.0  # a first launch may unpack a container
 _REJECTIONS = ("no algorithm/protocol available", "invalid usage")
 # Every call is logged, so only a few ranks may speak. The first word names the variable that is 0.
 _SPEAK_IF = '[ "$(printenv "$0")" != 0 ] || export NCCL_DEBUG=INFO; exec "$@"'
-
-
-class LaunchFailed(Exception):
-    def __init__(self, kind: FailureKind, reason: str) -> None:
-        super().__init__(reason)
-        self.kind = kind
 
 
 @dataclass(frozen=True)
@@ -105,11 +99,11 @@ class Programs:
         began_s = time.monotonic()
         job = run_command([*srun, *words], {**self.environment, **variables}, timeout_s)
         if job.failure and time.monotonic() - began_s >= timeout_s:
-            raise LaunchFailed("hang", job.failure)
+            raise JobLost("hang", job.failure)
         try:
             log = parse_log(job.output)
         except WrongResults as error:
-            raise LaunchFailed("wrong result", str(error)) from error
+            raise JobLost("wrong result", str(error)) from error
         except TunerError as error:
             raise _failure(job.output, job.failure or str(error)) from error
         if job.failure:
@@ -117,11 +111,11 @@ class Programs:
         ranks = [device.rank for device in log.devices]
         if sorted(ranks) != list(range(shape.ranks)):
             formed = f"{ranks.count(0)} jobs" if ranks.count(0) > 1 else f"a job of {len(ranks)}"
-            raise LaunchFailed("crash", f"the {shape.ranks} ranks formed {formed}")
+            raise JobLost("crash", f"the {shape.ranks} ranks formed {formed}")
         return log, job.output
 
 
-def _failure(output: str, otherwise: str) -> LaunchFailed:
+def _failure(output: str, otherwise: str) -> JobLost:
     reason = complaint_in(output) or otherwise
     is_rejected = any(words in reason.lower() for words in _REJECTIONS)
-    return LaunchFailed("rejected" if is_rejected else "crash", reason)
+    return JobLost("rejected" if is_rejected else "crash", reason)

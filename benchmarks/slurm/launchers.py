@@ -1,12 +1,12 @@
 """The two ways to start ranks inside an allocation: srun, and MPICH's mpiexec on top of srun."""
 
 import secrets
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks.commands import module_command
 from benchmarks.launchers import Mpiexec
 from benchmarks.profile import Profile
 from benchmarks.slurm.allocation import Allocation
@@ -65,10 +65,10 @@ class Srun:
             layout = ["--distribution=arbitrary"]
         else:  # Slurm 22.05 then tells MPI that no two ranks share a node
             raise _out_of_order(self, self.allocation, hosts)
-        staging = [sys.executable, "-P", "-m", "benchmarks.slurm.stage", self.stage_prefix]
+        stage = module_command("benchmarks.slurm.stage")
         return [
             *_CLEAN_START,
-            *(map(str, staging) if self.stage_prefix else ()),
+            *([*stage, self.stage_prefix] if self.stage_prefix else []),
             "srun",
             *([f"--mpi={self.mpi}"] if self.mpi else []),
             f"--nodes={shape.nodes}",

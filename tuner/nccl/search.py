@@ -10,10 +10,10 @@ from itertools import count
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point
+from benchmarks.evaluator import JobLost, Point
 from benchmarks.nccl import space
 from benchmarks.nccl.evaluator import NcclEvaluator, ask_by_variables
-from benchmarks.nccl.programs import LaunchFailed, sweeps_over
+from benchmarks.nccl.programs import sweeps_over
 from benchmarks.slurm.allocation import Allocation
 from topology.errors import TunerError
 from topology.files import scratch_folder
@@ -213,7 +213,7 @@ class _Search:
     ) -> dict[int, Candidate]:
         choices: dict[int, Candidate] = {}
         for sweep in set(sweeps_over(self._site.setup.sizes).values()):
-            with suppress(LaunchFailed):  # the trial meets the same failure, and records it
+            with suppress(JobLost):  # the trial meets the same failure, and records it
                 _, trace = self._site.programs.trace(collective, shape, sweep, variables)
                 if not trace.rows_read:
                     raise TunerError(f"the tuner plugin did not read the file. {_NEXT_STEP}")

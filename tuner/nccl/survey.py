@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from algorithms.candidate import Candidate
+from benchmarks.evaluator import JobLost
 from benchmarks.gpu_modes import read_gpu_modes
 from benchmarks.nccl.log import PROGRAMS, Log
-from benchmarks.nccl.programs import LaunchFailed, Programs, Sweep
+from benchmarks.nccl.programs import Programs, Sweep
 from benchmarks.nccl.trace import Trace
 from benchmarks.profile import Profile, load_profile
 from benchmarks.shell import profile_environment
@@ -147,7 +148,7 @@ def _form_one_job(programs: Programs, request: Request) -> tuple[Programs, Log, 
         tried = replace(programs, profile=profile.model_copy(update={"slurm": slurm}))
         try:
             return tried, *tried.trace(collective, largest, sweep, {})
-        except LaunchFailed as failure:
+        except JobLost as failure:
             faults.append(f"  srun{f' --mpi={mpi}' if mpi else ''}: {failure}")
     advice = (
         f"{PROGRAMS[collective]} does not run as one job of {largest.ranks} ranks; check "
@@ -177,7 +178,7 @@ def _watch(programs: Programs, request: Request, library: Library, store: Store)
         for shape in (s for s in dict.fromkeys(shapes) if (collective, s) not in known):
             try:
                 _, trace = programs.trace(collective, shape, _WATCHED_SIZES, {})
-            except LaunchFailed as failure:
+            except JobLost as failure:
                 cause = f"{PROGRAMS[collective]} fails on {shape} with nothing forced ({failure})"
                 if collective in request.collectives and shape in request.shapes:
                     raise TunerError(f"{cause}; mend that first") from failure
@@ -199,7 +200,7 @@ def _file_fault(programs: Programs, target: Target, request: Request) -> str | N
     try:
         with asking_by_file(target, request.out, plain, shape) as variables:
             _, trace = programs.trace(collective, shape, _ONE_SIZE, variables, on_every_node=True)
-    except LaunchFailed as failure:
+    except JobLost as failure:
         return f"a launch with the tuner plugin failed ({failure})"
     if len(trace.rows_read) >= shape.nodes:
         return None
