@@ -15,6 +15,7 @@ COLLECTIVES = ("allreduce", "bcast", "reduce", "ireduce")
 FILE_TREE_TYPES = ("kary", "knomial_1", "knomial_2")  # the only ones that a tuning file can name
 WAVE = "topology_wave"
 TOPOLOGY_TREE_TYPES = ("topology_aware", "topology_aware_k", WAVE)
+TREE_TYPES = FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES
 WAVE_DEFAULTS = {
     "topo_overhead": 200,
     "topo_diff_groups": 2800,
@@ -70,7 +71,7 @@ _CHUNKS = (0, 8192, 32768, 131072, 524288)  # 0 sends the message whole
 
 def _tree(prefix: str) -> tuple[Parameter, ...]:
     return (
-        Parameter("tree_type", f"{prefix}_TREE_TYPE", FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES),
+        Parameter("tree_type", f"{prefix}_TREE_TYPE", TREE_TYPES),
         Parameter("k", f"{prefix}_TREE_KVAL", _RADIXES, minimum=1),
     )
 
@@ -133,6 +134,14 @@ ALGORITHMS = (
 
 # Blocking reduce has no tree of its own: its `nb` hands the call to one of ireduce's algorithms.
 HANDS_OVER_TO = {"reduce": "ireduce"}
+
+
+def format_version(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def whole_elements(size_bytes: int) -> int:
+    return -(-size_bytes // ELEMENT_BYTES) * ELEMENT_BYTES
 
 
 def algorithms_for(collective: str, version: Version) -> tuple[Algorithm, ...]:

@@ -49,6 +49,12 @@ def composition_of(candidate: Candidate) -> Composition | None:
     return next((c for c in COMPOSITIONS if (c.collective, c.name) == key), None)
 
 
+def runs_among_leaders(candidate: Candidate) -> bool:
+    """Whether its algorithm sees one rank of each node, as it does unless the call is flat."""
+    composition = composition_of(candidate)
+    return composition is None or Needs.PARENT_COMM in composition.needs
+
+
 def layer_params(candidate: Candidate) -> dict[str, Value]:
     return {name: value for name, value in candidate.params if name in ("composition", "shm")}
 

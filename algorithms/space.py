@@ -10,6 +10,7 @@ from algorithms.catalog import (
     ELEMENT_BYTES,
     FILE_TREE_TYPES,
     TOPOLOGY_TREE_TYPES,
+    TREE_TYPES,
     WAVE,
     WAVE_DEFAULTS,
     Algorithm,
@@ -57,7 +58,7 @@ class Space:
         self._placement = placement
         self._network = network
         self._build_tree = trees
-        self._tree_types = FILE_TREE_TYPES + (TOPOLOGY_TREE_TYPES if topology_trees else ())
+        self._tree_types = TREE_TYPES if topology_trees else FILE_TREE_TYPES
         self._multi_threaded = multi_threaded
         self._offers = offers
         self._tree_numbers: dict[Tree, int] = {}

@@ -15,17 +15,13 @@ from topology.errors import TunerError, suggest
 from topology.files import read_text
 from topology.lines import check_text_size, content_lines, errors_at
 from topology.units import parse_size
+from tuning_json.calls import ALL_COLLECTIVES
 
 MAX_ROWS = 200_000
 _MAX_LINE_LENGTH = 4096
 _MAX_TITLE_ROWS = 50
 
-_BLOCKING = (
-    *("allgather", "allgatherv", "allreduce", "alltoall", "alltoallv", "alltoallw", "barrier"),
-    *("bcast", "exscan", "gather", "gatherv", "reduce", "reduce_scatter", "reduce_scatter_block"),
-    *("scan", "scatter", "scatterv", "neighbor_allgather", "neighbor_allgatherv"),
-    *("neighbor_alltoall", "neighbor_alltoallv", "neighbor_alltoallw"),
-)
+_BLOCKING = tuple(name for name in ALL_COLLECTIVES if f"i{name}" in ALL_COLLECTIVES)
 # A profiler's table lists these among the collectives.
 _POINT_TO_POINT = ("send", "ssend", "bsend", "rsend", "recv", "sendrecv", "probe")
 _MPI_CALLS = {

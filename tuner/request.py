@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from algorithms.catalog import COLLECTIVES, ELEMENT_BYTES
+from algorithms.catalog import COLLECTIVES, whole_elements
 from benchmarks.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
@@ -107,10 +107,6 @@ def parse_sizes(text: str, max_bytes: int = MAX_SIZE_BYTES) -> tuple[int, ...]:
     if len(sizes) > MAX_SIZES:
         raise TunerError(f"--sizes may hold at most {MAX_SIZES} sizes; give a range such as 8:1M")
     return tuple(sorted(sizes))
-
-
-def whole_elements(size_bytes: int) -> int:
-    return -(-size_bytes // ELEMENT_BYTES) * ELEMENT_BYTES
 
 
 def parse_hosts(text: str | None) -> tuple[str, ...]:

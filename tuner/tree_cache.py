@@ -15,8 +15,7 @@ import numpy as np
 import orjson
 from pydantic import TypeAdapter
 
-from algorithms.catalog import Needs
-from algorithms.layers import composition_of
+from algorithms.layers import runs_among_leaders
 from algorithms.trees import Tree, TreeKey, build_tree, essential_key, tree_key
 from topology.errors import TunerError
 from topology.files import read_text, write_whole
@@ -90,8 +89,7 @@ class TreeCache:
         for rule in rules:
             if not (key := tree_key(rule.candidate)):
                 continue
-            composition = composition_of(rule.candidate)
-            leaders_only = composition is None or Needs.PARENT_COMM in composition.needs
+            leaders_only = runs_among_leaders(rule.candidate)
             for shape in [*filter(rule.covers_shape, cached)] or [Shape(rule.min_nodes, rule.ppn)]:
                 placement = placement_of(shape)
                 self.get(key, placement, leaders_only)

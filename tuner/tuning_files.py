@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from algorithms.catalog import SUPPORTED_VERSIONS, Version
+from algorithms.catalog import SUPPORTED_VERSIONS, Version, format_version
 from benchmarks.library import load_library
 from topology.errors import TunerError
 from tuning_json.builtin import Layer, Trees, layer_of, read_builtin
@@ -36,10 +36,6 @@ class Target:
         if not self.library_path:
             raise TunerError(f"'{BUILTIN}' is the loaded library's own tree; leave out --mpich")
         return read_builtin(self.library_path)
-
-
-def format_version(version: Version) -> str:
-    return f"{version[0]}.{version[1]}"
 
 
 def read_loadable(path: Path, version: Version) -> tuple[Layer, str]:

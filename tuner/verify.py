@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from algorithms.candidate import Candidate
+from algorithms.catalog import whole_elements
 from benchmarks.evaluator import Evaluator, Failure, Point
 from tuner.bench import Bench
 from tuner.plan import Plan
-from tuner.request import whole_elements
 from tuner.rules import between
 from tuner.run import Row, Setup
 from tuner.stats import Speedup, geometric_mean, median_us, speedups

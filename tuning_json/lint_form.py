@@ -10,6 +10,7 @@ from algorithms.catalog import (
     TOPOLOGY_TREE_TYPES,
     WAVE_DEFAULTS,
     Version,
+    format_version,
 )
 from topology.errors import suggest
 from tuning_json.builtin import Layer
@@ -125,7 +126,7 @@ def _leaf_level(
             fix = "put a parameter inside the leaf, or the leaf below a catch-all"
             yield error(here, "this key stands beside a leaf", ABORTS_AT_START, fix)
         elif name not in kinds:
-            problem = f"MPICH {version[0]}.{version[1]} has no such leaf in its {layer} tree"
+            problem = f"MPICH {format_version(version)} has no such leaf in its {layer} tree"
             yield error(here, problem, ABORTS_AT_START, _nearest_leaf(entry.key, layer))
         elif entry.children is None:
             yield _not_an_object(here)
@@ -226,7 +227,7 @@ def _nearest_leaf(key: str, layer: Layer) -> str:
             if name in leaf_kinds(other, version) and key.startswith(leaf_prefix(other)):
                 if other is not layer:
                     return f"move it to the file that MPIR_CVAR_{other.cvar} names"
-                return f"choose another, or use MPICH {version[0]}.{version[1]}"
+                return f"choose another, or use MPICH {format_version(version)}"
     names = leaf_kinds(layer, SUPPORTED_VERSIONS[0])
     return _nearest(key, [leaf_prefix(layer) + known for known in names])
 

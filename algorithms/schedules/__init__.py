@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import ELEMENT_BYTES
+from algorithms.catalog import whole_elements
 from algorithms.schedules.call import Call
 from algorithms.schedules.compositions import composed
 from algorithms.schedules.steps import Comm, Schedule
@@ -26,7 +26,7 @@ class Scheduler:
     def schedule(self, candidate: Candidate, size_bytes: int, root: int = 0) -> Schedule:
         """Candidates that send the same messages in the same way give equal schedules."""
         if candidate.collective != "bcast":
-            size_bytes = -(-size_bytes // ELEMENT_BYTES) * ELEMENT_BYTES
+            size_bytes = whole_elements(size_bytes)
         if not size_bytes:
             return ()
         root = 0 if candidate.collective == "allreduce" else root

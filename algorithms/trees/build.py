@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from algorithms.catalog import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES
+from algorithms.catalog import TREE_TYPES
 from algorithms.trees.aware import aware_edges, aware_k_edges
 from algorithms.trees.hierarchy import Place, arrange
 from algorithms.trees.key import DEFAULT_K, TreeKey
@@ -70,9 +70,9 @@ def _fallback_reason(key: TreeKey, places: list[Place]) -> str | None:
 def _check(key: TreeKey, places: list[Place]) -> None:
     """Refuse what would crash MPICH."""
     ranks = len(places)
-    types = FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES
-    if key.tree_type not in types:
-        raise TunerError(f"'{key.tree_type}' is not a tree type; {suggest(key.tree_type, types)}")
+    if key.tree_type not in TREE_TYPES:
+        nearest = suggest(key.tree_type, TREE_TYPES)
+        raise TunerError(f"'{key.tree_type}' is not a tree type; {nearest}")
     if not 0 <= key.root < ranks:
         raise TunerError(f"there is no rank {key.root}; choose a root from 0 to {ranks - 1}")
     least, most = 2 if key.tree_type.startswith("knomial") else 1, INT_MAX // ranks

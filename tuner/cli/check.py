@@ -29,7 +29,8 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
       tuner check tuner-out/tuning.json
       tuner check site.json --mpich 4.3 --json
     """
-    from tuner.tuning_files import Target, format_version
+    from algorithms.catalog import format_version
+    from tuner.tuning_files import Target
     from tuning_json.lint import lint_file
 
     version = Target.find(mpich).version

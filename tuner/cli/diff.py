@@ -28,7 +28,8 @@ def command(first: str, second: str, mpich: str | None, as_json: bool) -> None:
       tuner diff builtin tuner-out/tuning.json
       tuner diff old.json new.json --mpich 4.3 --json
     """
-    from tuner.tuning_files import BUILTIN, Target, format_version, read_loadable
+    from algorithms.catalog import format_version
+    from tuner.tuning_files import BUILTIN, Target, read_loadable
     from tuning_json.builtin import Layer
     from tuning_json.difference import differences
     from tuning_json.loading import load_tree

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from algorithms.catalog import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES, WAVE, WAVE_DEFAULTS
+from algorithms.catalog import TREE_TYPES, WAVE, WAVE_DEFAULTS
 from topology.errors import TunerError
 from tuner.cli.output import json_option, note, warn
 
@@ -55,7 +55,7 @@ def _latency_option(flag: str, meaning: str) -> Callable[[_Function], _Function]
 @command.command("show")
 @click.argument("tree_id", metavar="[ID]", required=False)
 @click.option("--run", type=_PATH, default=_DEFAULT_RUN, help="The run that has ID (tuner-out).")
-@click.option("--type", "tree_type", help=", ".join(FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES) + ".")
+@click.option("--type", "tree_type", help=", ".join(TREE_TYPES) + ".")
 @click.option("--k", type=int, metavar="N", default=2, help="The branching factor (2).")
 @click.option("--root", type=int, metavar="N", default=0, help="The root's rank (0).")
 @_latency_option("--overhead", "the cost of a send")

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from algorithms.candidate import Candidate
-from algorithms.catalog import Needs
-from algorithms.layers import composition_of
+from algorithms.layers import runs_among_leaders
 from algorithms.trees import TreeKey, tree_key
 from topology.placement import Shape
 from tuner.run import Row, Run
@@ -38,7 +36,7 @@ def chosen_trees(run: Run) -> dict[ChosenTree, list[Row]]:
     users: dict[ChosenTree, list[Row]] = defaultdict(list)
     for row in run.result.rows if run.setup.mpich else ():
         if key := tree_key(row.choice):
-            users[ChosenTree(key, row.shape, _is_among_leaders(row.choice))].append(row)
+            users[ChosenTree(key, row.shape, runs_among_leaders(row.choice))].append(row)
     return dict(sorted(users.items(), key=lambda item: -_total_gain(item[1])))
 
 
@@ -60,11 +58,6 @@ def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing
         svg = tree_svg(tree, placement, run.mpich.fitted_network, str(chosen.key))
         drawings.append(TreeDrawing(chosen, sizes, Markup(svg)))
     return drawings
-
-
-def _is_among_leaders(candidate: Candidate) -> bool:
-    composition = composition_of(candidate)
-    return composition is None or Needs.PARENT_COMM in composition.needs
 
 
 def _total_gain(rows: list[Row]) -> float:

@@ -6,9 +6,8 @@ from typing import Any
 from algorithms.trees import TreeKey
 from topology.units import format_size
 from tuner.trees.layout import PlacedTree
+from tuning_json.conditions import INT_MAX
 from tuning_json.table import Rule
-
-_NO_LIMIT_BYTES = 2**31 - 1  # the largest threshold that a tuning file can hold
 
 
 def tree_facts(key: TreeKey | None, placed: PlacedTree) -> dict[str, Any]:
@@ -36,5 +35,5 @@ def rule_facts(rule: Rule) -> dict[str, Any]:
 
 
 def describe_rule(rule: Rule) -> str:
-    end = "and up" if rule.max_bytes >= _NO_LIMIT_BYTES else f"to {format_size(rule.max_bytes)}"
+    end = "and up" if rule.max_bytes >= INT_MAX else f"to {format_size(rule.max_bytes)}"
     return f"{rule.collective} {rule.candidate.algorithm}, {format_size(rule.min_bytes)} {end}"
