@@ -1,7 +1,7 @@
 """The one question that real MPI, the emulator, the model and a replay all answer."""
 
 from collections.abc import Generator, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from algorithms.candidate import Candidate
@@ -17,6 +17,11 @@ class Point:
     candidate: Candidate
     size_bytes: int
     root: int = 0
+
+    @property
+    def under_default(self) -> "Point":
+        """The same call, left to the library."""
+        return replace(self, candidate=Candidate(self.candidate.collective))
 
 
 @dataclass(frozen=True)

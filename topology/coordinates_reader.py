@@ -1,6 +1,7 @@
 """Reading MPICH's coordinates file: a header line, then `RANK: GROUP SWITCH PORT`."""
 
 import re
+from dataclasses import replace
 
 from topology.errors import TunerError
 from topology.layout import check_node_count, layout_of, nodes_of, unnamed
@@ -14,6 +15,13 @@ _PLACE = re.compile(
 
 
 def parse_coordinates(text: str) -> Topology:
+    """With groups and switches numbered anew, as in any other topology."""
+    written = coordinates_as_written(text)
+    order = [node.name for node in written.nodes]
+    return replace(written, nodes=nodes_of(layout_of(written.nodes), order))
+
+
+def coordinates_as_written(text: str) -> Topology:
     """The file does not say which ranks share a node, so each rank becomes one."""
     nodes: dict[int, Node] = {}
     notes = []
@@ -35,5 +43,4 @@ def parse_coordinates(text: str) -> Topology:
     for rank in range(len(nodes)):
         if rank not in nodes:
             raise TunerError(f"rank {rank} has no line; list every rank from 0 up")
-    order = [unnamed(rank) for rank in range(len(nodes))]
-    return Topology(nodes_of(layout_of(nodes.values()), order), notes=tuple(notes))
+    return Topology(tuple(nodes[rank] for rank in range(len(nodes))), notes=tuple(notes))

@@ -55,9 +55,9 @@ class Node:
     def level_to(self, other: "Node") -> Level:
         if self.name == other.name:
             return Level.NODE
-        if self.switch == other.switch:
-            return Level.SWITCH
-        return Level.GROUP if self.group == other.group else Level.GLOBAL
+        if self.group != other.group:  # first, since a coordinates file may repeat switch numbers
+            return Level.GLOBAL
+        return Level.SWITCH if self.switch == other.switch else Level.GROUP
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from topology import hostlist
 from topology.errors import TunerError
 from topology.layout import check_node_count, nest, nodes_of
+from topology.lines import errors_at
 from topology.model import Topology
 
 MAX_LEVELS = 16
@@ -85,7 +86,7 @@ def _expand(switches: Sequence[Switch]) -> tuple[dict[str, list[str]], dict[str,
     children: dict[str, list[str]] = {}
     listed = 0
     for switch in switches:
-        try:
+        with errors_at(f"line {switch.line}"):
             if switch.name in nodes:
                 raise TunerError(f"'{switch.name:.80}' is defined twice; keep one")
             nodes[switch.name] = hostlist.expand(switch.nodes)
@@ -93,8 +94,6 @@ def _expand(switches: Sequence[Switch]) -> tuple[dict[str, list[str]], dict[str,
             listed += len(nodes[switch.name]) + len(children[switch.name])
             if listed > MAX_LISTED_NAMES:
                 raise TunerError(f"the lists go past the limit of {MAX_LISTED_NAMES:,} names")
-        except TunerError as error:
-            raise TunerError(f"line {switch.line}: {error}") from error
     return nodes, children
 
 

@@ -45,3 +45,7 @@ def format_time(time_us: float) -> str:
         if time_us / factor < 999.5:
             return f"{time_us / factor:#.3g}".rstrip(".") + f" {unit}"
     return f"{time_us / 1e6:.2f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")

@@ -11,7 +11,7 @@ from topology.layout import has_names, layout_of
 from topology.model import Network, Topology
 from topology.toml_file import format_topology
 from topology.toml_network import LEVEL_KEYS
-from topology.units import format_size, format_time
+from topology.units import counted, format_size, format_time
 from tuner.cli.output import note, print_json, print_table
 
 _MOST_ROWS = 64
@@ -67,11 +67,8 @@ def _counts(topology: Topology) -> dict[str, int]:
 
 
 def _summary(topology: Topology) -> str:
-    singular = {"nodes": "node", "switches": "switch", "groups": "group"}
-    return ", ".join(
-        f"{count:,} {singular[what] if count == 1 else what}"
-        for what, count in _counts(topology).items()
-    )
+    nodes, switches, groups = _counts(topology).values()
+    return f"{counted(nodes, 'node')}, {counted(switches, 'switch')}, {counted(groups, 'group')}"
 
 
 def _links(network: Network) -> dict[str, dict[str, float]]:

@@ -99,8 +99,7 @@ class NcclEvaluator:
             self._spare[timed] = Sample(timed, times_us[size_bytes], launch)
 
     def _launch_default(self, point: Point) -> None:
-        default = replace(point, candidate=Candidate(point.candidate.collective))
-        self._launch(default, Counter([default]))
+        self._launch(point.under_default, Counter([point.under_default]))
 
     def _time(self, point: Point, sweep: Sweep, repeats: int) -> dict[int, float]:
         collective, began_s = point.candidate.collective, time.monotonic()

@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -92,7 +91,7 @@ def _gains(times: Times) -> tuple[dict[Point, Speedup], list[Note]]:
     """A log is one launch, and so one observation."""
     repeated, lone = {}, {}
     for point, rival in times.items():
-        default = times.get(replace(point, candidate=Candidate(point.candidate.collective)))
+        default = times.get(point.under_default)
         if point.candidate.is_default or not default:
             continue
         if (pairs := min(len(default), len(rival))) > 1:

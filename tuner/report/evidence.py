@@ -75,7 +75,7 @@ def runners_up(
     fresh: dict[Point, list[float]] = defaultdict(list)
     for stage, times_us in medians_us.items():
         for point, time_us in times_us.items():
-            cell = _cell(point)
+            cell = point.under_default
             if cell not in times_us or cell not in rows or point == cell:
                 continue
             if is_export(point.candidate) or (point.shape, point.candidate) in failed:
@@ -90,7 +90,7 @@ def runners_up(
     return {
         row: RunnerUp(point.candidate, ratios[point], intervals.get(point))
         for point in worst_first
-        if point.candidate != (row := rows[_cell(point)]).choice
+        if point.candidate != (row := rows[point.under_default]).choice
     }
 
 
@@ -113,7 +113,7 @@ def _progress_of(timeline: Sequence[TimedSample], cell_count: int) -> list[tuple
     step = len(timeline) // _PROGRESS_STEPS + 1
     for first in range(0, len(timeline), step):
         batch = timeline[first : first + step]
-        cells = [_cell(timed.sample.point) for timed in batch]
+        cells = [timed.sample.point.under_default for timed in batch]
         for cell, timed in zip(cells, batch, strict=True):
             times_us[cell][timed.sample.point].append(timed.sample.time_us)
         for cell in set(cells):
@@ -141,7 +141,3 @@ def model_pairs(run: Run, explored_us: Mapping[Point, float]) -> list[ModelPair]
         for sample in run.store.all(PREDICTION)
         if sample.point in explored_us
     ]
-
-
-def _cell(point: Point) -> _Cell:
-    return Point(point.shape, Candidate(point.candidate.collective), point.size_bytes, point.root)

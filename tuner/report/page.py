@@ -9,7 +9,7 @@ from algorithms.candidate import Candidate
 from topology import hostlist
 from topology.layout import has_names, layout_of
 from topology.model import Level
-from topology.units import format_size, format_time
+from topology.units import counted, format_size, format_time
 from tuner.bench import EXPLORE
 from tuner.report import evidence, plots
 from tuner.report.axes import own_style
@@ -19,7 +19,7 @@ from tuner.report.winners import winner_maps
 from tuner.run import Run, Setup
 from tuner.stats import geometric_mean
 from tuner.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
-from tuner.trees.layout import EDGE_NAMES, counted
+from tuner.trees.layout import EDGE_NAMES
 
 _CLOSE_FACTOR = 1.25
 

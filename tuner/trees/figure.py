@@ -2,7 +2,8 @@
 
 from topology.layout import has_names
 from topology.model import Level
-from tuner.trees.layout import Drawing, Spot, counted
+from topology.units import counted
+from tuner.trees.layout import Drawing, Spot
 
 # Told apart with any colour vision, and by their widths in black and white.
 EDGE_STYLES = {

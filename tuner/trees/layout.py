@@ -57,7 +57,7 @@ class PlacedTree:
     def levels(self) -> list[Level | None]:
         """Of the edge into each rank."""
         return [
-            None if sender < 0 else _level(self.node_of(sender), self.node_of(rank))
+            None if sender < 0 else self.node_of(sender).level_to(self.node_of(rank))
             for rank, sender in enumerate(self.tree.parent)
         ]
 
@@ -73,7 +73,7 @@ class PlacedTree:
             return None
         arrival, sent = [0.0] * self.tree.ranks, [0] * self.tree.ranks
         for sender, child in self.tree.edges():
-            link = self.network.links[_level(self.node_of(sender), self.node_of(child))]
+            link = self.network.links[self.node_of(sender).level_to(self.node_of(child))]
             leaves_us = arrival[sender] + sent[sender] * self.network.send_overhead_us
             arrival[child] = leaves_us + link.latency_us
             sent[sender] += 1
@@ -103,12 +103,3 @@ class PlacedTree:
         return Spot(
             first, self.node_of(first), self.levels[first], len(ranks), edges_in, arrival_us
         )
-
-
-def _level(node: Node, other: Node) -> Level:
-    # A coordinates file may use one switch number in several groups.
-    return Level.GLOBAL if node.group != other.group else node.level_to(other)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")

@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 
 from topology.errors import TunerError
+from topology.units import counted
 from tuner import store
 from tuner.cli.output import note, print_json, warn, wrap
 from tuner.tree_cache import CachedTree, TreeCache
 from tuner.trees.facts import describe_rule, rule_facts, tree_facts
-from tuner.trees.layout import PlacedTree, counted
+from tuner.trees.layout import PlacedTree
 from tuner.trees.terminal import edge_counts
 
 

@@ -1,21 +1,19 @@
 """The placement and network that the flags of `tuner trees show` describe."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
-from topology.coordinates_reader import parse_coordinates
+from topology.coordinates_reader import coordinates_as_written
 from topology.errors import TunerError
 from topology.example import example_dragonfly
 from topology.files import read_text
 from topology.layout import check_node_count
-from topology.lines import check_text_size, content_lines, errors_at
+from topology.lines import check_text_size, errors_at
 from topology.model import Topology
 from topology.placement import Placement
 
 MAX_RANKS = 2_500_000
 _EXAMPLE_NODES = 16
-_NUMBERS = re.compile(r"\s*(\d+)\s*:\s*(\d+)\D+(\d+)")
 
 
 def example_topology(node_count: int | None) -> Topology:
@@ -29,22 +27,16 @@ def load_coordinates(path: Path, ppn: int) -> Topology:
     text = read_text(path)
     with errors_at(str(path)):
         check_text_size(text)
-        topology = parse_coordinates(text)
+        topology = coordinates_as_written(text)
     if not topology.nodes:
         raise TunerError(
             f"{path} has no line like 'RANK: GROUP SWITCH -1'; give other formats to --topology"
         )
-    rows = (_NUMBERS.match(line) for _, line in content_lines(text))
-    places = {int(row[1]): (int(row[2]), int(row[3])) for row in rows if row}
+    places = [(node.group, node.switch) for node in topology.nodes]
     for rank in range(len(topology.nodes)):
         if len(places) % ppn or places[rank] != places[rank - rank % ppn]:
             raise TunerError(f"{path} does not put ranks on nodes in blocks of {ppn}; check --ppn")
-    nodes = (
-        replace(node, group=places[rank][0], switch=places[rank][1])
-        for rank, node in enumerate(topology.nodes)
-        if rank % ppn == 0
-    )
-    return replace(topology, nodes=tuple(nodes))
+    return replace(topology, nodes=topology.nodes[::ppn])
 
 
 def first_nodes(topology: Topology, node_count: int | None, ppn: int) -> Placement:

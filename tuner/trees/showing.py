@@ -10,11 +10,12 @@ from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK
 from topology.model import Network
 from topology.placement import Placement
+from topology.units import counted
 from tuner.cli.output import note, print_json, print_table, warn, wrap
 from tuner.trees.dot import tree_dot
 from tuner.trees.dumps import differing_ranks
 from tuner.trees.facts import tree_facts
-from tuner.trees.layout import PlacedTree, counted
+from tuner.trees.layout import PlacedTree
 from tuner.trees.listing import open_cache
 from tuner.trees.svg import tree_svg
 from tuner.trees.terminal import outline, summary

@@ -8,9 +8,9 @@ from algorithms.trees import Tree
 from topology.layout import has_names
 from topology.model import Level, Network
 from topology.placement import Placement
-from topology.units import format_time
+from topology.units import counted, format_time
 from tuner.trees.figure import EDGE_STYLES, boxes, describe
-from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot, counted
+from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot
 
 _WIDTH = 360  # a phone's, so that text is never drawn smaller than its stated size
 _MARGIN = 6

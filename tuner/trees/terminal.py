@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from algorithms.trees import Tree
 from topology.layout import has_names
 from topology.model import Level
-from topology.units import format_time
-from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot, counted
+from topology.units import counted, format_time
+from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot
 
 _CROSSES: dict[Level | None, str] = {Level.GROUP: "switch", Level.GLOBAL: "GROUP"}
 _DEEPEST_INDENT = 7  # deeper ranks give their depth as a number, so that a chain fits the page
