@@ -11,7 +11,7 @@ from tuner.plan import Plan, Route
 from tuner.rules import outside
 from tuner.run import Row
 from tuner.stats import geometric_mean, is_slower, speedups
-from tuner.verify import Trial
+from tuner.verify import PutOnTrial, Trial
 from tuning_json.table import Rule
 
 Note = tuple[str, str]  # collective, text
@@ -44,9 +44,7 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
             reached = groups[rule] + [row for row, by in trial.side_effects.items() if rule in by]
             left, reason = _trimmed(rule, reached) if is_shown else ([], "showed no gain")
             if left != [rule]:
-                span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
-                where = f"{span} on {rule.min_nodes}x{rule.ppn}"
-                notes.append((rule.collective, f"the rule for {where} {reason}."))
+                notes.append(_note_on(rule, reason))
             parts += left
         return tuple(parts)
 
@@ -59,6 +57,16 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
         else:
             pins.append(pin)
     return Plan(kept(plan.rules, "file"), tuple(pins), kept(plan.selector_rules, "selector")), notes
+
+
+def without_rules(plan: Plan, idle: Sequence[Rule]) -> tuple[Plan, list[Note]]:
+    kept = tuple(rule for rule in plan.rules if rule not in idle)
+    return replace(plan, rules=kept), [_note_on(rule, "does not take effect") for rule in idle]
+
+
+def _note_on(rule: Rule, verdict: str) -> Note:
+    span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
+    return rule.collective, f"the rule for {span} on {rule.min_nodes}x{rule.ppn} {verdict}."
 
 
 def _gain_is_shown(trial: Trial, groups: Sequence[Sequence[Row]]) -> list[bool]:
@@ -91,7 +99,7 @@ def _without_top_layer(plan: Plan, collective: str) -> Plan:
 
 
 def verify_and_prune(
-    plan: Plan, points: Sequence[Point], put_on_trial: Callable[[Plan, Sequence[Point]], Trial]
+    plan: Plan, points: Sequence[Point], put_on_trial: PutOnTrial
 ) -> tuple[Plan, list[Row], list[Note]]:
     """Until all that is left has been borne out. A second trial takes only what has changed."""
     rows: dict[Point, Row] = {}

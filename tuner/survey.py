@@ -1,4 +1,4 @@
-"""Getting to know a site before a search, and holding a folder to one environment."""
+"""Getting to know a site before a search."""
 
 import hashlib
 import os
@@ -8,11 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.gpu_modes import read_gpu_modes
-from topology import hostlist
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.infer import infer_topology
-from topology.model import Node
 from topology.placement import Shape
 from topology.units import format_size
 from tuner.health import warn_about_slow_nodes
@@ -20,6 +18,7 @@ from tuner.messages import log
 from tuner.probe import fit_network
 from tuner.request import Request
 from tuner.run import SETUP, MpichSetup, Setup
+from tuner.same_run import check_same
 from tuner.site import Site
 from tuner.store import Store
 from tuning_json.builtin import Trees, read_builtin
@@ -95,37 +94,6 @@ def check_memory(site: Site, request: Request) -> None:
             f"--sizes: {ranks} ranks on one machine have memory for messages of at most "
             f"{format_size(most_mib << 20)}"
         )
-
-
-def check_same(stored: Setup, wanted: Setup, folder: Path) -> None:
-    before, now = _facts(stored), _facts(wanted)
-    differences = [
-        f"{label} was {before.get(label, 'not set')}, now {now.get(label, 'not set')}"
-        for label in before | now
-        if before.get(label) != now.get(label)
-    ]
-    if not differences and _pattern(stored.nodes) != _pattern(wanted.nodes):
-        hosts = hostlist.compress(node.name for node in stored.nodes)
-        differences = [f"the placement on switches was that of {hosts}"]
-    if differences:
-        raise TunerError(
-            f"{folder} holds a different run ({'; '.join(differences)}); choose another --out"
-        )
-
-
-def _facts(setup: Setup) -> dict[str, str]:
-    return setup.environment | {
-        "source": setup.source,
-        "nodes x ppn": ", ".join(map(str, setup.shapes)),
-        "sizes": ", ".join(map(format_size, setup.sizes)),
-    }
-
-
-def _pattern(nodes: tuple[Node, ...]) -> list[tuple[int, int]]:
-    """Other hosts that are spread over switches and groups in the same way count as the same."""
-    groups = {group: i for i, group in enumerate(dict.fromkeys(node.group for node in nodes))}
-    switches = {switch: i for i, switch in enumerate(dict.fromkeys(node.switch for node in nodes))}
-    return [(groups[node.group], switches[node.switch]) for node in nodes]
 
 
 def _environment(site: Site, baseline: str) -> dict[str, str]:

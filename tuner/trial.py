@@ -1,29 +1,25 @@
 """Putting MPICH's exported files on trial."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
-from benchmarks.evaluator import Evaluator, Point
+from benchmarks.evaluator import Evaluator
 from topology.files import scratch_folder
-from topology.units import format_size
 from tuner.bench import Bench
 from tuner.export import export, trees_of
 from tuner.plan import Plan
-from tuner.prune import Note
+from tuner.prune import Note, without_rules
 from tuner.run import Row, Setup
 from tuner.script import ENV_SCRIPT
 from tuner.site import Site
 from tuner.stats import is_slower
-from tuner.verify import Trial, compare
+from tuner.verify import PutOnTrial, Trial, trials_under
 from tuning_json.builtin import Trees
 from tuning_json.mpich import graft
 from tuning_json.resolve import resolve, takes_effect
 from tuning_json.table import Rule
-
-TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
 
 
 def without_idle_rules(setup: Setup, plan: Plan) -> tuple[Plan, list[Note]]:
@@ -31,18 +27,6 @@ def without_idle_rules(setup: Setup, plan: Plan) -> tuple[Plan, list[Note]]:
     trees = trees_of(setup, Plan(plan.rules))
     idle = [rule for rule in plan.rules if not rule_takes_effect(setup, trees, rule)]
     return without_rules(plan, idle)
-
-
-def without_rules(plan: Plan, idle: Sequence[Rule]) -> tuple[Plan, list[Note]]:
-    notes = [
-        (
-            rule.collective,
-            f"the rule for {format_size(rule.min_bytes)} to {format_size(rule.max_bytes)} "
-            f"on {rule.min_nodes}x{rule.ppn} does not take effect.",
-        )
-        for rule in idle
-    ]
-    return replace(plan, rules=tuple(rule for rule in plan.rules if rule not in idle)), notes
 
 
 def rule_takes_effect(setup: Setup, trees: Trees, rule: Rule) -> bool:
@@ -75,19 +59,17 @@ def with_side_effects(setup: Setup, plan: Plan, trial: Trial) -> Trial:
 
 def trials(
     site: Site, setup: Setup, folder: Path, bench: Bench, stage: str, until_s: float
-) -> Callable[[Plan, Sequence[Point]], Trial]:
+) -> PutOnTrial:
     """Each trial launches the very files that an export of its plan consists of."""
-    numbers = count(1)
 
-    def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
-        end_s = bench.spent_s + TRIAL_SHARE * (until_s - bench.spent_s)
+    @contextmanager
+    def exported(plan: Plan) -> Iterator[Evaluator]:
         with scratch_folder(folder) as scratch:
             export(setup, plan, scratch)
-            tuned = site.evaluator(folder, scratch / ENV_SCRIPT)
-            trial = compare(bench, tuned, plan, points, f"{stage}.{next(numbers)}", end_s)
-        return with_side_effects(setup, plan, trial)
+            yield site.evaluator(folder, scratch / ENV_SCRIPT)
 
-    return put_on_trial
+    put_on_trial = trials_under(exported, bench, stage, until_s)
+    return lambda plan, points: with_side_effects(setup, plan, put_on_trial(plan, points))
 
 
 @contextmanager

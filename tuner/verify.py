@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import count, pairwise
 
 from algorithms.candidate import Candidate
 from algorithms.catalog import whole_elements
@@ -15,6 +16,8 @@ from tuner.run import Row, Setup
 from tuner.stats import Speedup, geometric_mean, median_us, speedups
 from tuning_json.table import Rule
 
+_TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -22,6 +25,9 @@ class Trial:
     failures: Sequence[Failure]  # under the files
     # Rows with no rule that are slower, since these rules for other calls reach them too.
     side_effects: Mapping[Row, Sequence[Rule]] = field(default_factory=dict)
+
+
+PutOnTrial = Callable[[Plan, Sequence[Point]], Trial]
 
 
 def points_to_verify(setup: Setup, plan: Plan, collectives: Iterable[str]) -> list[Point]:
@@ -72,6 +78,23 @@ def compare(
         rows[_row(plan, point, *times_us, speedup)] = ratios[point]
     failures = filter(None, (bench.failures.get((p.shape, p.candidate)) for p in twins.values()))
     return Trial(rows, list({f.point.candidate.collective: f for f in failures}.values()))
+
+
+def trials_under(
+    exported: Callable[[Plan], AbstractContextManager[Evaluator]],
+    bench: Bench,
+    stage: str,
+    until_s: float,
+) -> PutOnTrial:
+    """Numbered trials that share the time. `exported` launches under a plan's files for a while."""
+    numbers = count(1)
+
+    def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
+        end_s = bench.spent_s + _TRIAL_SHARE * (until_s - bench.spent_s)
+        with exported(plan) as tuned:
+            return compare(bench, tuned, plan, points, f"{stage}.{next(numbers)}", end_s)
+
+    return put_on_trial
 
 
 def predicted_rows(

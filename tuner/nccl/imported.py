@@ -24,9 +24,9 @@ from tuner.prune import Note
 from tuner.request import Policy
 from tuner.rules import rules_from
 from tuner.run import RESULT, SETUP, Attempt, Goal, Result, Row, Run, Setup
+from tuner.same_run import check_same
 from tuner.search.problem import Cell
 from tuner.stats import Speedup, geometric_mean, is_slower, speedups
-from tuner.survey import check_same
 from tuning_json.nccl import Library
 from tuning_json.table import Rule
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import JobLost, Point
+from benchmarks.evaluator import JobLost
 from benchmarks.nccl import space
 from benchmarks.nccl.evaluator import NcclEvaluator, ask_by_variables
 from benchmarks.nccl.programs import sweeps_over
@@ -29,7 +28,7 @@ from tuner.nccl.export import TARGET, deliver, files_of, side_effects, variables
 from tuner.nccl.rows import row_of
 from tuner.nccl.survey import GpuSite, asking_by_file, survey
 from tuner.plan import Plan
-from tuner.prune import Note, as_dropped, verify_and_prune
+from tuner.prune import Note, as_dropped, verify_and_prune, without_rules
 from tuner.request import Request
 from tuner.rules import rules_from
 from tuner.run import RESULT, Attempt, Goal, Result, Row, Run
@@ -38,8 +37,7 @@ from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.stats import is_slower, median_us
 from tuner.store import Kind, Store
-from tuner.trial import TRIAL_SHARE, without_rules
-from tuner.verify import Trial, compare, points_to_verify
+from tuner.verify import points_to_verify, trials_under
 from tuning_json.nccl import without_channels
 from tuning_json.table import Rule
 
@@ -169,14 +167,12 @@ class _Search:
     def _verify(
         self, plan: Plan, collectives: Sequence[str], attempt: Attempt, until_s: float
     ) -> tuple[Plan, list[Row], list[Note]]:
-        bench, numbers = self._bench, count(1)
-
-        def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
-            end_s = bench.spent_s + TRIAL_SHARE * (until_s - bench.spent_s)
-            stage = f"verify {attempt.number}.{next(numbers)}"
+        @contextmanager
+        def exported(plan: Plan) -> Iterator[NcclEvaluator]:
             with self._exported(plan) as variables:
-                return compare(bench, self._evaluator.under(variables), plan, points, stage, end_s)
+                yield self._evaluator.under(variables)
 
+        put_on_trial = trials_under(exported, self._bench, f"verify {attempt.number}", until_s)
         plan, idle = self._without_idle_rules(plan)
         points = points_to_verify(self._site.setup, plan, collectives)
         plan, rows, pruned = verify_and_prune(plan, points, put_on_trial)

@@ -26,10 +26,10 @@ from tuner.nccl.export import FORCING_VARIABLES, Target
 from tuner.request import Request
 from tuner.rules import rules_from
 from tuner.run import SETUP, Setup
+from tuner.same_run import check_same
 from tuner.search.problem import Cell
 from tuner.site import locate_hosts
 from tuner.store import Kind, Store
-from tuner.survey import check_same
 from tuning_json.nccl import (
     ALGORITHMS,
     COLLECTIVES,
