@@ -1,18 +1,11 @@
-"""tuner check"""
-
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, print_json, wrap
-
-mpich_option = click.option(
-    "--mpich",
-    metavar="VERSION",
-    help="4.3 or 5.0, in place of the library that mpi4py loads. Needs no MPI.",
-)
 
 
 @click.command("check")

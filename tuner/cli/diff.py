@@ -1,12 +1,10 @@
-"""tuner diff"""
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from topology.errors import TunerError
-from tuner.cli.check import mpich_option
+from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, print_json, wrap
 
 if TYPE_CHECKING:

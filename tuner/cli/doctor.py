@@ -1,10 +1,9 @@
-"""`tuner doctor`."""
-
 import sys
 from pathlib import Path
 
 import click
 
+from tuner.cli.options import DEFAULT_FOLDER
 from tuner.cli.output import json_option, print_json, wrap
 
 _INDENT = " " * 9
@@ -13,7 +12,7 @@ _INDENT = " " * 9
 @click.command("doctor", short_help="Check the library, the launcher and the cluster.")
 @click.option("--profile", type=Path, metavar="FILE", help="The cluster's profile.")
 @click.option(
-    "--out", type=Path, default="tuner-out", metavar="DIR", help="The run's folder to check."
+    "--out", type=Path, default=DEFAULT_FOLDER, metavar="DIR", help="The run's folder to check."
 )
 @json_option
 def command(profile: Path | None, out: Path, as_json: bool) -> None:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from tuner.cli.options import FILE, run_argument
+from tuner.cli.options import FILE, PPN, run_argument
 
 
 @click.command("env")
@@ -10,7 +10,7 @@ from tuner.cli.options import FILE, run_argument
 @click.option("--hosts", metavar="LIST", help="The job's hosts. [default: the allocation's]")
 @click.option(
     "--ppn",
-    type=click.IntRange(1, 1024),
+    type=PPN,
     metavar="N",
     help="Ranks per node. [default: the job's, or as tuned]",
 )

@@ -1,5 +1,3 @@
-"""tuner explain"""
-
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +8,7 @@ import click
 from topology.errors import TunerError, suggest
 from topology.placement import Shape
 from topology.units import format_size, format_time, parse_size
-from tuner.cli.check import mpich_option
+from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, note, print_json, print_table, wrap
 
 if TYPE_CHECKING:

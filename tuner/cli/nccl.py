@@ -8,13 +8,9 @@ from typing import Any
 
 import click
 
-from tuner.cli.options import FILE, FOLDER
+from tuner.cli.options import FILE, PPN, out_option, seed_option, sizes_option
 from tuner.cli.output import json_option, note, print_json, print_table, warn
-from tuner.cli.submit import dry_run_option, queue, repeat_options_for
-
-_out_option = click.option(
-    "--out", type=FOLDER, default="tuner-out", show_default=True, help="The run's folder."
-)
+from tuner.cli.queueing import dry_run_option, queue, repeat_options_for
 
 
 @click.group("nccl")
@@ -80,13 +76,13 @@ def show(path: Path, as_json: bool) -> None:
 @click.option(
     "--nodes", type=click.IntRange(1, 100_000), metavar="N", help="For logs that list no ranks."
 )
-@click.option("--ppn", type=click.IntRange(1, 1024), metavar="N", help="Ranks per node, likewise.")
+@click.option("--ppn", type=PPN, metavar="N", help="Ranks per node, likewise.")
 @click.option(
     "--library",
     type=click.Choice(["nccl", "rccl"], case_sensitive=False),
     help="For logs that do not show it.",
 )
-@_out_option
+@out_option
 @json_option
 def import_(logs: tuple[str, ...], out: Path, as_json: bool, **given: Any) -> None:
     """Make an unverified tuning file from logs of nccl-tests or rccl-tests.
@@ -112,18 +108,12 @@ def import_(logs: tuple[str, ...], out: Path, as_json: bool, **given: Any) -> No
 @click.option("--coll", required=True, metavar="LIST", help="Of allreduce, bcast and reduce.")
 @click.option("--nodes", required=True, metavar="LIST", help="Node counts, such as 2,4.")
 @click.option("--ppn", metavar="LIST", help="Ranks per node. [default: the profile's GPUs]")
-@click.option(
-    "--sizes",
-    default="8:512M",
-    show_default=True,
-    metavar="LIST",
-    help="Message sizes; a range steps by factors of 4.",
-)
+@sizes_option("8:512M")
 @click.option(
     "--budget", metavar="TIME", help="For the whole command. [default: 15m a collective and layout]"
 )
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds the search.")
-@_out_option
+@seed_option
+@out_option
 @dry_run_option
 @json_option
 def search(dry_run: bool, as_json: bool, **options: Any) -> None:

@@ -6,12 +6,47 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+DEFAULT_FOLDER = "tuner-out"
+PPN = click.IntRange(1, 1024)
 FILE = click.Path(path_type=Path, dir_okay=False)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 
 run_argument = click.argument("folder", metavar="DIR", type=FOLDER)
+mpich_option = click.option(
+    "--mpich",
+    metavar="VERSION",
+    help="4.3 or 5.0, in place of the library that mpi4py loads. Needs no MPI.",
+)
+out_option = click.option(
+    "--out", type=FOLDER, default=DEFAULT_FOLDER, show_default=True, help="The run's folder."
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds the search."
+)
+launcher_option = click.option(
+    "--launcher",
+    metavar="COMMAND",
+    help="Starts the ranks; {ranks}, {nodes}, {ppn} and {hosts} are filled in.",
+)
+profile_option = click.option("--profile", type=FILE, help="The cluster's profile.")
+
+
+def sizes_option(default: str) -> Callable[[Command], Command]:
+    text = "Message sizes; a range steps by factors of 4."
+    return click.option("--sizes", default=default, show_default=True, metavar="LIST", help=text)
+
+
+def typed_options() -> list[click.Parameter]:
+    """Those of the running command that the user typed."""
+    context = click.get_current_context()
+    return [
+        option
+        for option in context.command.params
+        if context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+    ]
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -28,12 +63,8 @@ machine_options = together(
         help="[default: mpi with hosts, an allocation or one node; else emulated]",
     ),
     click.option("--hosts", metavar="LIST", help="Hosts to run on, such as n[01-16]."),
-    click.option(
-        "--launcher",
-        metavar="COMMAND",
-        help="Starts the ranks; {ranks}, {nodes}, {ppn} and {hosts} are filled in.",
-    ),
-    click.option("--profile", type=FILE, help="The cluster's profile."),
+    launcher_option,
+    profile_option,
 )
 
 search_options = together(
@@ -44,20 +75,14 @@ search_options = together(
     click.option(
         "--ppn", metavar="LIST", help="Ranks per node. [default: 1, or the profile's GPUs]"
     ),
-    click.option(
-        "--sizes",
-        default="8:1M",
-        show_default=True,
-        metavar="LIST",
-        help="Message sizes; a range steps by factors of 4.",
-    ),
+    sizes_option("8:1M"),
     machine_options,
     click.option(
         "--budget",
         metavar="TIME",
         help="For the whole command, such as 5m. [default: 90s a collective and layout]",
     ),
-    click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds the search."),
+    seed_option,
     click.option(
         "--thread-level",
         default="single",
@@ -76,7 +101,5 @@ search_options = together(
     click.option(
         "--selector", is_flag=True, help="Choose topology trees per size, by a preloaded library."
     ),
-    click.option(
-        "--out", type=FOLDER, default="tuner-out", show_default=True, help="The run's folder."
-    ),
+    out_option,
 )

@@ -1,11 +1,9 @@
-"""tuner topology show | import | probe"""
-
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tuner.cli.options import FILE
+from tuner.cli.options import FILE, PPN, launcher_option, profile_option
 from tuner.cli.output import json_option, note
 
 _file_argument = click.argument("file", type=FILE)
@@ -70,19 +68,15 @@ def import_command(file: Path, output: Path | None) -> None:
 
 @command.command("probe")
 @click.option("--hosts", metavar="LIST", help="Such as n[01-16]. [default: the allocation's]")
-@click.option(
-    "--launcher",
-    metavar="COMMAND",
-    help="Starts the ranks; {ranks}, {nodes}, {ppn} and {hosts} are filled in.",
-)
-@click.option("--profile", type=FILE, help="The cluster's profile.")
+@launcher_option
+@profile_option
 @click.option(
     "--topology", type=FILE, help="Groups, switches and nodes. [default: Slurm's, or inferred]"
 )
 @click.option("--infer", is_flag=True, help="Infer the switches even where Slurm knows them.")
 @click.option(
     "--ppn",
-    type=click.IntRange(1, 1024),
+    type=PPN,
     default=1,
     metavar="N",
     help="Ranks per node; 2 or more also measure within a node. [default: 1]",

@@ -1,19 +1,16 @@
-"""tuner trees list | show"""
-
 from collections.abc import Callable
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from algorithms.catalog import TREE_TYPES, WAVE, WAVE_DEFAULTS
 from topology.errors import TunerError
+from tuner.cli.options import DEFAULT_FOLDER, typed_options
 from tuner.cli.output import json_option, note, warn
 
 _Function = Callable[..., None]
 _PATH = click.Path(path_type=Path)
 _POSITIVE = click.IntRange(min=1)
-_DEFAULT_RUN = "tuner-out"
 _LATENCIES = [name.removeprefix("topo_") for name in WAVE_DEFAULTS]
 _KEY_FLAGS = ["tree_type", "k", "root", "reorder", *_LATENCIES]
 _PLACEMENT_FLAGS = ["topology_file", "coords", "nodes", "ppn", "leaders"]
@@ -31,7 +28,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.argument("folder", metavar="[DIR]", type=_PATH, default=_DEFAULT_RUN)
+@click.argument("folder", metavar="[DIR]", type=_PATH, default=DEFAULT_FOLDER)
 @json_option
 def list_command(folder: Path, as_json: bool) -> None:
     """List a run's cached trees and the rules that use them.
@@ -54,7 +51,7 @@ def _latency_option(flag: str, meaning: str) -> Callable[[_Function], _Function]
 
 @command.command("show")
 @click.argument("tree_id", metavar="[ID]", required=False)
-@click.option("--run", type=_PATH, default=_DEFAULT_RUN, help="The run that has ID (tuner-out).")
+@click.option("--run", type=_PATH, default=DEFAULT_FOLDER, help="The run that has ID (tuner-out).")
 @click.option("--type", "tree_type", help=", ".join(TREE_TYPES) + ".")
 @click.option("--k", type=int, metavar="N", default=2, help="The branching factor (2).")
 @click.option("--root", type=int, metavar="N", default=0, help="The root's rank (0).")
@@ -149,10 +146,4 @@ def show_command(
 
 def _given(*names: str) -> str:
     """Those of these options that the user typed, as flags."""
-    context = click.get_current_context()
-    return ", ".join(
-        parameter.opts[0]
-        for parameter in context.command.params
-        if parameter.name in names
-        and context.get_parameter_source(parameter.name) is ParameterSource.COMMANDLINE
-    )
+    return ", ".join(option.opts[0] for option in typed_options() if option.name in names)
