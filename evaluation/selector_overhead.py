@@ -12,6 +12,7 @@ from algorithms.candidate import Candidate
 from benchmarks.compiler import shared_library
 from benchmarks.launchers import Mpiexec
 from benchmarks.library import load_library
+from benchmarks.local_ranks import LOOPBACK
 from benchmarks.preload import preloading
 from benchmarks.selector import TABLE_VARIABLE, build_selector, format_table
 from topology.files import write_whole
@@ -21,7 +22,6 @@ from tuning_json.table import Rule
 TARGET_NS = 50
 SHAPE = Shape(1, 2)
 RULE_COUNT = 16
-_LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
 def measure(folder: Path) -> subprocess.CompletedProcess[str]:
@@ -38,7 +38,7 @@ def measure(folder: Path) -> subprocess.CompletedProcess[str]:
     selector = preloading(build_selector(library)) | {TABLE_VARIABLE: str(table)}
     return subprocess.run(
         [*Mpiexec(library.program("mpiexec")).command(SHAPE, []), program],
-        env=os.environ | _LOOPBACK | selector,
+        env=os.environ | LOOPBACK | selector,
         capture_output=True,
         text=True,
         timeout=120,

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from benchmarks.compiler import shared_library
+from benchmarks.local_ranks import LOOPBACK, pretended_nodes
 from benchmarks.preload import preloading
 from benchmarks.traffic import Pair
 from topology.errors import TunerError
@@ -41,7 +42,6 @@ _FLAGS = (
     "-ldl",
     "-lm",
 )
-_LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
 @dataclass(frozen=True)
@@ -89,17 +89,8 @@ def emulate(placement: Placement, network: Network) -> Iterator[Emulation]:
         table.write(_settings(placement, network, slowdown) + bytes(_BYTES_SENT.size))
         table.flush()
         location = {"MPI_TUNER_EMULATOR_TABLE": f"/proc/{os.getpid()}/fd/{table.fileno()}"}
-        environment = _LOOPBACK | _nodes(placement.shape) | preloading(library) | location
+        environment = LOOPBACK | pretended_nodes(placement.shape) | preloading(library) | location
         yield Emulation(slowdown, environment, table)
-
-
-def _nodes(shape: Shape) -> dict[str, str]:
-    """Makes MPICH see this many nodes on one machine."""
-    return {
-        "MPIR_CVAR_NOLOCAL": str(int(shape.ppn == 1)),
-        "MPIR_CVAR_NUM_CLIQUES": str(1 if shape.ppn == 1 else shape.nodes),
-        "MPIR_CVAR_CLIQUES_BY_BLOCK": "1",
-    }
 
 
 def _settings(placement: Placement, network: Network, slowdown: float) -> bytes:

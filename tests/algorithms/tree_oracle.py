@@ -7,7 +7,7 @@ from pathlib import Path
 from algorithms.catalog import WAVE_DEFAULTS
 from algorithms.trees import TreeKey
 from benchmarks.launchers import Mpiexec
-from tests.support import LOOPBACK
+from benchmarks.local_ranks import LOOPBACK, pretended_nodes
 from topology.coordinates import format_coordinates
 from topology.model import Node
 from topology.placement import Placement
@@ -56,13 +56,9 @@ def dump_trees(library, program, placement, keys, folder):
         f"{collective}_INTRA_ALGORITHM": algorithm,
         f"{collective}_TREE_TYPE": tree_type,
     }
-    if placement.ppn == 1:
-        cvars["NOLOCAL"] = 1
-    else:
+    if placement.ppn > 1:
         # Once the first call has set it up, release_gather leaves the leaders' dumps alone.
         cvars |= {
-            "NUM_CLIQUES": len(placement.nodes),
-            "CLIQUES_BY_BLOCK": 1,
             "BCAST_COMPOSITION": 1,
             "BCAST_POSIX_INTRA_ALGORITHM": "release_gather",
             "POSIX_NUM_COLLS_THRESHOLD": 0,
@@ -77,6 +73,7 @@ def dump_trees(library, program, placement, keys, folder):
         + [",".join(map(str, case)) for case in cases],
         env=os.environ
         | LOOPBACK
+        | pretended_nodes(placement.shape)
         | {f"MPIR_CVAR_{name}": str(value) for name, value in cvars.items()}
         | {"MPIEXEC_TIMEOUT": "100"},
         cwd=folder,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.compiler import shared_library
 from benchmarks.launchers import Mpiexec
-from tests.support import LOOPBACK
+from benchmarks.local_ranks import LOOPBACK, pretended_nodes
 
 HERE = Path(__file__).parent
 _TIMEOUT_S = 240
@@ -45,9 +45,7 @@ def build_program(mpicc, source):
 
 def launch(library, shape, environment, command, cwd=None):
     """Local ranks that MPICH sees as `shape`'s nodes, and that nap when idle."""
-    nodes = {"MPIR_CVAR_NUM_CLIQUES": str(shape.nodes), "MPIR_CVAR_CLIQUES_BY_BLOCK": "1"}
-    if shape.ppn == 1:
-        nodes = {"MPIR_CVAR_NOLOCAL": "1"}
+    nodes = pretended_nodes(shape)
     variables = os.environ | LOOPBACK | nodes | {n: str(v) for n, v in environment.items()}
     idle = shared_library([HERE / "idle.c"])
     variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {idle}"

@@ -3,8 +3,9 @@ import os
 
 from benchmarks.census import launch_fault
 from benchmarks.launchers import CustomLauncher, Mpiexec
+from benchmarks.local_ranks import LOOPBACK
 from benchmarks.tuning_check import honours_tuning_file
-from tests.support import LOOPBACK, tuner
+from tests.support import tuner
 from topology.placement import Shape
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.local_ranks import LOOPBACK
 from benchmarks.shell import source_script
 from tests.programs import run_awkward_calls
-from tests.support import LOOPBACK, ROOT, tuner
+from tests.support import ROOT, tuner
 from tests.tuner.runs import variables_after
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Link

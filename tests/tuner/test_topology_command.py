@@ -3,7 +3,8 @@ import shlex
 
 import pytest
 
-from tests.support import LOOPBACK, ROOT, tuner
+from benchmarks.local_ranks import LOOPBACK
+from tests.support import ROOT, tuner
 from topology.example import EXAMPLE_NETWORK
 from topology.sources import load_topology, parse_topology
 

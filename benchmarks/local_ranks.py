@@ -1,0 +1,14 @@
+"""The variables for a job whose ranks are all on this machine."""
+
+from topology.placement import Shape
+
+LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+def pretended_nodes(shape: Shape) -> dict[str, str]:
+    """Makes MPICH see this many nodes on one machine."""
+    return {
+        "MPIR_CVAR_NOLOCAL": str(int(shape.ppn == 1)),
+        "MPIR_CVAR_NUM_CLIQUES": str(1 if shape.ppn == 1 else shape.nodes),
+        "MPIR_CVAR_CLIQUES_BY_BLOCK": "1",
+    }
