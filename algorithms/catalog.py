@@ -12,6 +12,7 @@ Version = tuple[int, int]
 SUPPORTED_VERSIONS: tuple[Version, ...] = ((4, 3), (5, 0))
 
 COLLECTIVES = ("allreduce", "bcast", "reduce", "ireduce")
+THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
 FILE_TREE_TYPES = ("kary", "knomial_1", "knomial_2")  # the only ones that a tuning file can name
 WAVE = "topology_wave"
 TOPOLOGY_TREE_TYPES = ("topology_aware", "topology_aware_k", WAVE)

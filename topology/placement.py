@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from topology.model import Level, Node
 
+MAX_PPN = 1024
+
 
 @dataclass(frozen=True, order=True)
 class Shape:

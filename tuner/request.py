@@ -6,19 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from algorithms.catalog import COLLECTIVES, whole_elements
+from algorithms.catalog import COLLECTIVES, THREAD_LEVELS, whole_elements
 from benchmarks.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
 from topology.model import MAX_NODES
-from topology.placement import Shape
+from topology.placement import MAX_PPN, Shape
 from topology.units import format_size, parse_duration_s, parse_size
 
 BACKENDS = ("mpi", "emulated", "model")
-THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
 DEFAULT_BUDGET_S = 90.0  # for each collective and shape
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
-MAX_SIZES, MAX_SHAPES, MAX_PPN, MAX_RANKS = 64, 64, 1024, 2_000_000
+MAX_SIZES, MAX_SHAPES, MAX_RANKS = 64, 64, 2_000_000
 _GRID_STEP = 4
 
 

@@ -9,10 +9,7 @@ from tuner.cli.options import FILE, PPN, run_argument
 @run_argument
 @click.option("--hosts", metavar="LIST", help="The job's hosts. [default: the allocation's]")
 @click.option(
-    "--ppn",
-    type=PPN,
-    metavar="N",
-    help="Ranks per node. [default: the job's, or as tuned]",
+    "--ppn", type=PPN, metavar="N", help="Ranks per node. [default: the job's, or as tuned]"
 )
 @click.option("--topology", type=FILE, help="Where the hosts sit. [default: Slurm's, or as tuned]")
 def command(folder: Path, hosts: str | None, ppn: int | None, topology: Path | None) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from algorithms.catalog import THREAD_LEVELS
 from topology.errors import TunerError, suggest
 from topology.placement import Shape
 from topology.units import format_size, format_time, parse_size
@@ -38,7 +39,7 @@ _ROUTES = {
 )
 @click.option(
     "--thread-level",
-    type=click.Choice(["single", "funneled", "serialized", "multiple"], case_sensitive=False),
+    type=click.Choice(THREAD_LEVELS, case_sensitive=False),
     default="single",
     help="The program's (single).",
 )
@@ -65,7 +66,7 @@ def command(
     \b
     Examples:
       tuner explain builtin --coll bcast --ranks 64 --ppn 8 --bytes 1M
-      tuner explain site.json --coll allreduce --ranks 16 --bytes 4k --op commutative
+      tuner explain site.json --coll reduce --ranks 8 --bytes 4k --op commutative
       tuner explain tuner-out --coll allreduce --ranks 16 --bytes 64k
     """
     from tuner.explanation import explain_file, explain_run

@@ -1,5 +1,3 @@
-"""`tuner nccl`: NCCL and RCCL on GPU clusters."""
-
 import os
 from dataclasses import asdict
 from itertools import groupby

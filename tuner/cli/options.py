@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from topology.placement import MAX_PPN
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 DEFAULT_FOLDER = "tuner-out"
-PPN = click.IntRange(1, 1024)
+PPN = click.IntRange(1, MAX_PPN)
 FILE = click.Path(path_type=Path, dir_okay=False)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 

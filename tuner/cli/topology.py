@@ -38,7 +38,7 @@ def show_command(file: Path, as_json: bool) -> None:
       scontrol show topology | tuner topology show /dev/stdin --json
     """
     from topology.sources import load_topology
-    from tuner.topology_view import show_topology
+    from tuner.cli.topology_view import show_topology
 
     topology = load_topology(file)
     for text in topology.notes:
@@ -58,7 +58,7 @@ def import_command(file: Path, output: Path | None) -> None:
       kubectl get nodes -o json | tuner topology import /dev/stdin
     """
     from topology.sources import load_topology
-    from tuner.topology_view import write_topology
+    from tuner.cli.topology_view import write_topology
 
     topology = load_topology(file)
     write_topology(topology, output)
@@ -90,8 +90,8 @@ def probe_command(infer: bool, ppn: int, output: Path | None, **machine_options:
       salloc -N16 tuner topology probe -o cluster.toml
       tuner topology probe --hosts 'n[01-16]' --infer
     """
+    from tuner.cli.topology_view import write_topology
     from tuner.request import parse_machine
     from tuner.topology_probe import probe_topology
-    from tuner.topology_view import write_topology
 
     write_topology(probe_topology(parse_machine("mpi", **machine_options), ppn, infer), output)
