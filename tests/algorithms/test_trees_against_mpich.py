@@ -2,9 +2,9 @@ from random import Random
 
 import pytest
 
-from algorithms.catalog import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES, WAVE
+from algorithms.catalog import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES, TREE_TYPES, WAVE
 from algorithms.trees import build_tree
-from tests.algorithms.tree_oracle import compile_dumper, dump_trees, ragged_placement, random_keys
+from tests.algorithms.tree_oracle import dump_trees, ragged_placement, random_keys
 from topology.model import Node
 from topology.placement import Placement
 from tuner.trees.dumps import read_dumps
@@ -12,20 +12,18 @@ from tuner.trees.dumps import read_dumps
 
 @pytest.fixture(scope="module")
 def compare(each_library, tmp_path_factory):
-    program = compile_dumper(each_library, tmp_path_factory.mktemp("dumper"))
-
     def compare(tree_type, nodes, ppn=1, placement=None):
         random = Random(f"{each_library.version} {tree_type} {nodes} {ppn}")
         placement = placement or ragged_placement(random, nodes, ppn)
         keys = list(random_keys(random, tree_type, nodes, 30))
-        folders = dump_trees(each_library, program, placement, keys, tmp_path_factory.mktemp("run"))
+        folders = dump_trees(each_library, placement, keys, tmp_path_factory.mktemp("run"))
         for key, folder in zip(keys, folders, strict=True):
             assert build_tree(key, placement, leaders_only=ppn > 1) == read_dumps(folder), key
 
     return compare
 
 
-@pytest.mark.parametrize("tree_type", FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES)
+@pytest.mark.parametrize("tree_type", TREE_TYPES)
 def test_trees_equal_mpichs(compare, tree_type):
     compare(tree_type, nodes=6 if tree_type in FILE_TREE_TYPES else 11)
 

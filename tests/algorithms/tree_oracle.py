@@ -1,13 +1,11 @@
 """Random placements and keys, and the trees that real MPICH dumps for them."""
 
-import os
-import subprocess
 from pathlib import Path
 
 from algorithms.catalog import WAVE_DEFAULTS
+from algorithms.cvars import PREFIX
 from algorithms.trees import TreeKey
-from benchmarks.launchers import Mpiexec
-from benchmarks.local_ranks import LOOPBACK, pretended_nodes
+from tests.programs import build_program, launch
 from topology.coordinates import format_coordinates
 from topology.model import Node
 from topology.placement import Placement
@@ -36,16 +34,9 @@ def random_keys(random, tree_type, ranks, count):
         yield TreeKey(tree_type, root, k, latencies, random.random() < 0.5)
 
 
-def compile_dumper(library, folder):
-    program = folder / "dump_trees"
-    source = Path(__file__).with_name("dump_trees.c")
-    words = [library.program("mpicc"), "-Wall", "-Wextra", "-Werror", source, "-o", program]
-    subprocess.run(words, check=True, timeout=120)
-    return program
-
-
-def dump_trees(library, program, placement, keys, folder):
+def dump_trees(library, placement, keys, folder):
     """One launch for keys of one type; gives each one's folder. At ppn > 1, the leaders' trees."""
+    program = build_program(library.program("mpicc"), Path(__file__).with_name("dump_trees.c"))
     tree_type = keys[0].tree_type
     # Bcast works its k-ary tree out in place, and dumps nothing.
     collective, algorithm = ("IREDUCE", "tsp_tree") if tree_type == "kary" else ("BCAST", "tree")
@@ -67,19 +58,8 @@ def dump_trees(library, program, placement, keys, folder):
         (key.root * placement.ppn, key.k, int(key.reorder), *(key.latencies or (1, 1, 1, 1)))
         for key in [TreeKey(tree_type), *keys]
     ]
-    launcher = Mpiexec(library.program("mpiexec"), binding="none")
-    subprocess.run(
-        [*launcher.command(placement.shape, ()), program, collective]
-        + [",".join(map(str, case)) for case in cases],
-        env=os.environ
-        | LOOPBACK
-        | pretended_nodes(placement.shape)
-        | {f"MPIR_CVAR_{name}": str(value) for name, value in cvars.items()}
-        | {"MPIEXEC_TIMEOUT": "100"},
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        check=True,
-        timeout=120,
-    )
+    environment = {PREFIX + name: value for name, value in cvars.items()}
+    command = [program, collective, *(",".join(map(str, case)) for case in cases)]
+    result = launch(library, placement.shape, environment, command, folder)
+    assert result.returncode == 0, result.stderr
     return [folder / str(number) for number in range(1, len(cases))]

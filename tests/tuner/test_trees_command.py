@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
 from algorithms.trees import TreeKey, build_tree
-from tests.algorithms.tree_oracle import compile_dumper, dump_trees, ragged_placement
+from tests.algorithms.tree_oracle import dump_trees, ragged_placement
 from tests.support import tuner
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
@@ -95,7 +95,7 @@ def test_a_long_chain_fits_the_page():
 def test_real_dumps_of_the_leaders_equal_the_tree_for_their_coordinates(library, tmp_path):
     placement = ragged_placement(Random(3), 5, ppn=2)
     key = TreeKey("topology_wave", 1, 3, (5, 90, 30, 10), reorder=False)
-    (dumps,) = dump_trees(library, compile_dumper(library, tmp_path), placement, [key], tmp_path)
+    (dumps,) = dump_trees(library, placement, [key], tmp_path)
     flags = "--type topology_wave --k 3 --no-reorder --coords coords --ppn 2 --leaders "
     flags += "--overhead 5 --diff-groups 90 --diff-switches 30 --same-switches 10"
     assert trees("show", *flags.split(), "--root", 1, "--dumps", dumps).exit_code == 0
