@@ -25,6 +25,7 @@ WAVE_DEFAULTS = {
 }
 # Reductions are timed on 32-bit integers, so a size of n bytes is a count of n / 4.
 ELEMENT_BYTES = 4
+INT_MAX = (1 << 31) - 1  # MPICH keeps thresholds and parameters in C ints
 
 
 class Needs(Enum):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from algorithms.catalog import Needs, Version
+from algorithms.catalog import INT_MAX, Needs, Version
 from tuning_json.builtin import Layer
 from tuning_json.calls import INNER_COMMS_ALIKE_SINCE, Comm, Fact
-from tuning_json.conditions import DEFINED_FOR, INT_MAX, condition
+from tuning_json.conditions import DEFINED_FOR, condition
 from tuning_json.forcing import COMPOSITION_NAMED, forced_leaves
 from tuning_json.leaves import GUARDS, leaf_kinds
 from tuning_json.regions import Region, Test

@@ -15,7 +15,6 @@ from tuning_json.calls import (
     with_nonblocking,
 )
 
-INT_MAX = (1 << 31) - 1
 Values = range | frozenset[object]
 
 THRESHOLDS = {

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from algorithms.catalog import (
     FILE_TREE_TYPES,
+    INT_MAX,
     SUPPORTED_VERSIONS,
     TOPOLOGY_TREE_TYPES,
     WAVE_DEFAULTS,
@@ -17,7 +18,6 @@ from tuning_json.builtin import Layer
 from tuning_json.calls import Fact
 from tuning_json.conditions import (
     COMMUNICATOR_FACTS,
-    INT_MAX,
     THRESHOLD_KEY,
     THRESHOLDS,
     Condition,

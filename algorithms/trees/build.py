@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from algorithms.catalog import TREE_TYPES
+from algorithms.catalog import INT_MAX, TREE_TYPES
 from algorithms.trees.aware import aware_edges, aware_k_edges
 from algorithms.trees.hierarchy import Place, arrange
 from algorithms.trees.key import DEFAULT_K, TreeKey
 from algorithms.trees.plain import kary_edges, knomial_1_edges, knomial_2_edges, rotated
 from algorithms.trees.tree import Edge, Tree
-from algorithms.trees.wave import INT_MAX, wave_edges
+from algorithms.trees.wave import wave_edges
 from topology.errors import TunerError, suggest
 from topology.placement import Placement
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from algorithms.catalog import INT_MAX
 from algorithms.trees.hierarchy import Group, Place
 from algorithms.trees.key import WaveLatencies
 from algorithms.trees.tree import Edge
 from topology.errors import TunerError
 
-INT_MAX = 2**31 - 1
 _NEVER = 2**60
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from algorithms.catalog import THREAD_LEVELS
+from algorithms.catalog import INT_MAX, THREAD_LEVELS
 from topology.errors import TunerError, suggest
 from topology.placement import Shape
 from topology.units import format_size, format_time, parse_size
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tuner.explanation import Evidence, Explanation
     from tuning_json.resolve import Step
 
-_COUNT = click.IntRange(1, (1 << 31) - 1)
+_COUNT = click.IntRange(1, INT_MAX)
 _ROUTES = {
     "default": "The run leaves this call to the baseline.",
     "file": "The exported files choose this.",

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
+from algorithms.catalog import INT_MAX
 from algorithms.trees import TreeKey
 from topology.units import format_size
 from tuner.trees.layout import PlacedTree
-from tuning_json.conditions import INT_MAX
 from tuning_json.table import Rule
 
 
