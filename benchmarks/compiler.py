@@ -13,7 +13,7 @@ from shutil import which
 from topology.errors import TunerError
 
 _TIMEOUT_S = 120
-_NEXT_STEP = "install a C compiler, or name a working one in CC"
+_NEXT_STEP = "install a C compiler, or name a working one in CC (for mpicc, in MPICH_CC)"
 
 
 def shared_library(

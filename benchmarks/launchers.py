@@ -1,12 +1,13 @@
 """A launcher only knows the words that go before a program to start it on some hosts."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from topology.errors import TunerError
+from topology.errors import TunerError, suggest
 from topology.placement import Shape
 
 
@@ -48,11 +49,17 @@ class CustomLauncher:
     binding: str = "the launcher's own"
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
-        fields = {"ranks": shape.ranks, "nodes": shape.nodes, "ppn": shape.ppn}
+        listed = ",".join(hosts) or "localhost"
+        fields = {"ranks": shape.ranks, "nodes": shape.nodes, "ppn": shape.ppn, "hosts": listed}
         try:
             words = shlex.split(self.template)
         except ValueError as error:
             raise TunerError(f"--launcher: {error}") from error
-        for name, value in (fields | {"hosts": ",".join(hosts) or "localhost"}).items():
+        for name in re.findall(r"(?<!\$)\{(\w+)\}", self.template):
+            if name not in fields:
+                raise TunerError(
+                    f"--launcher: nothing fills in {{{name}}}; {suggest(name, fields)}"
+                )
+        for name, value in fields.items():
             words = [word.replace(f"{{{name}}}", str(value)) for word in words]
         return words

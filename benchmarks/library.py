@@ -18,7 +18,8 @@ from topology.errors import TunerError
 WORKER_COMMAND = module_command("benchmarks.worker")
 _DESCRIBE_TIMEOUT_S = 60
 _NEXT_STEP = (
-    "load your site's MPICH 4.3 or 5.0 (MPI4PY_LIBMPI can name its libmpi.so), "
+    "load your site's MPICH 4.3 or 5.0 (MPI4PY_LIBMPI can name its libmpi.so.12, and Debian's "
+    "libmpich.so.12 needs a link of that name), "
     "or try the tuner on MPICH's wheel: pip install 'mpich==5.0.*'"
 )
 

@@ -18,6 +18,7 @@ from benchmarks.library import WORKER_COMMAND, Library
 from benchmarks.traffic import Pair
 from topology.errors import TunerError
 from topology.placement import Shape
+from topology.units import counted
 
 _START_TIMEOUT_S, _START_S_PER_RANK = 120.0, 0.02
 _SLOWEST_BYTES_PER_S = 5e6
@@ -210,6 +211,12 @@ def _check_world(
         raise TunerError(
             f"the launcher started a world of {len(ranks)} instead of {shape.ranks} ranks; "
             "use this library's mpiexec, or srun with --mpi=pmi2 (tuner doctor tries both)"
+        )
+    machines = {(report.hostname, report.slurm_name) for report in ranks}
+    if len(machines) < len(hosts):
+        raise TunerError(
+            f"the ranks started on {counted(len(machines), 'machine')} instead of {len(hosts)}; "
+            "name distinct hosts, and pass {hosts} and {ppn} to any --launcher"
         )
     listed = {_short(host) for host in hosts}
     for report in ranks:

@@ -37,5 +37,5 @@ def test_the_wheel_carries_its_c_sources_and_templates(tmp_path, monkeypatch):
     assert "<svg" in (tmp_path / "tuner-out/report.html").read_text()
     examples = tmp_path / "environment/share/mpi-tuner/examples"
     assert (examples / "profiles/gke.toml").exists()
-    run("environment/bin/python", "-P", examples / "api.py", cwd=examples)
+    run(tmp_path / "environment/bin/python", "-P", examples / "api.py", cwd=examples)
     run("environment/bin/tuner", "check", "tuner-out/tuning.json", cwd=tmp_path)

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 from algorithms.candidate import Candidate
@@ -66,11 +65,11 @@ def confirm(
     for name, repeats in bench.rounds(stage, until_s):
         for index, group in enumerate(groups):
             launch = f"{name}, launch {index}"
-            pairs = [point for rival in group for point in (_default_at(rival), rival)]
+            pairs = [point for rival in group for point in (rival.under_default, rival)]
             bench.measure_fresh(bench.evaluator, pairs, repeats, launch)
             samples = bench.samples(launch)
             for rival in filter(samples.__contains__, group):
-                default_us = median_us(samples[_default_at(rival)])
+                default_us = median_us(samples[rival.under_default])
                 ratios[rival].append(default_us / median_us(samples[rival]))
     sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
     return speedups(sound, exact=bench.evaluator.source == "predicted")
@@ -109,10 +108,6 @@ def _tied(
     gains = {candidate: speedup.ratio for candidate, speedup in found.items() if is_gain(speedup)}
     best_first = sorted(gains, key=gains.__getitem__, reverse=True)
     return [c for c in best_first if gains[c] * _TIE >= gains[best_first[0]]]
-
-
-def _default_at(point: Point) -> Point:
-    return replace(point, candidate=Candidate(point.candidate.collective))
 
 
 def _by_launch(bench: Bench, points: Iterable[Point]) -> list[list[Point]]:

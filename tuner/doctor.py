@@ -189,7 +189,8 @@ def _inherited_settings(environment: Mapping[str, str]) -> Check:
 def _folder(setting: _Setting, folder: Path) -> Check:
     name = "run's folder"
     try:
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-") as marker:
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as marker:
+            marker.write(b"a full disk still takes empty files")
             if not setting.allocation:
                 return Check(name, "ok", f"{folder} is writable")
             if not setting.profile.slurm.shared_folder:

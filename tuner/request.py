@@ -94,7 +94,10 @@ def parse_sizes(text: str, max_bytes: int = MAX_SIZE_BYTES) -> tuple[int, ...]:
     sizes: set[int] = set()
     for item in _items(text) or [text]:
         first, colon, last = item.partition(":")
-        size_bytes, last_bytes = parse_size(first), parse_size(last if colon else first)
+        try:
+            size_bytes, last_bytes = parse_size(first), parse_size(last if colon else first)
+        except TunerError as error:
+            raise TunerError(f"--sizes: {error}, and a range like 8:1M") from error
         if not 0 < size_bytes <= last_bytes <= max_bytes:
             raise TunerError(
                 f"--sizes: '{item}' must run upwards, from 1 B to at most {format_size(max_bytes)}"

@@ -25,6 +25,7 @@ from topology.locate import place
 from topology.model import Network, Node, Topology
 from topology.placement import Placement, Shape
 from topology.sources import load_topology, parse_topology
+from topology.units import counted
 from tuner.messages import log
 from tuner.overrides import without_overrides
 from tuner.request import Machine
@@ -152,7 +153,7 @@ def _take_hosts(available: Sequence[str], node_count: int) -> tuple[str, ...]:
     if available and len(available) < node_count:
         raise TunerError(
             f"{node_count} nodes are needed, but there are only {len(available)}; "
-            "give more, or lower --nodes"
+            "give more hosts, or allocate more"
         )
     return tuple(available[:node_count])
 
@@ -164,8 +165,9 @@ def _imagined_topology(backend: str, shapes: Sequence[Shape], given: Topology | 
     topology = given or example_dragonfly(node_count)
     if not given:
         log.info(
-            f"No --topology: using the example dragonfly ({node_count} nodes, "
-            f"{topology.switch_count} switches, {topology.group_count} groups)."
+            f"No --topology: using the example dragonfly ({counted(node_count, 'node')}, "
+            f"{counted(topology.switch_count, 'switch')}, "
+            f"{counted(topology.group_count, 'group')})."
         )
     elif not given.network:
         log.warning("the topology gives no latencies, so the example dragonfly's are used")

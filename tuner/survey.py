@@ -12,7 +12,7 @@ from topology.errors import TunerError
 from topology.files import read_text
 from topology.infer import infer_topology
 from topology.placement import Shape
-from topology.units import format_size
+from topology.units import counted, format_size
 from tuner.health import warn_about_slow_nodes
 from tuner.messages import log
 from tuner.probe import fit_network
@@ -76,8 +76,8 @@ def located(site: Site, earlier: Setup | None, folder: Path) -> Site:
         session = evaluator.traffic(Shape(len(site.hosts)))
         topology = infer_topology(site.hosts, partial(session.ping_us, size_bytes=8))
     log.info(
-        f"No --topology: latencies show {topology.switch_count} switches "
-        f"in {topology.group_count} groups."
+        f"No --topology: latencies show {counted(topology.switch_count, 'switch')} "
+        f"in {counted(topology.group_count, 'group')}."
     )
     return replace(site, nodes=topology.nodes)
 

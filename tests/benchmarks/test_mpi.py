@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 from contextlib import closing
 from dataclasses import replace
@@ -89,6 +90,7 @@ def test_a_rank_killed_from_outside_blames_no_candidate(evaluator):
     [
         ("env", "a world of 1 instead of 3"),
         ("sh -c 'echo no such queue; exit 3'", "did not start the ranks: no such queue"),
+        ("mpiexec -n {rank}", "did you mean 'ranks'"),
         ("/no/such/launcher -n {ranks}", "cannot start the launcher /no/such/launcher"),
     ],
 )
@@ -102,5 +104,16 @@ def test_ranks_on_the_wrong_hosts_are_refused(site, library):
     here = os.uname().nodename
     words = f"{library.program('mpiexec')} -launcher fork -iface lo -n {{ranks}}"
     misplaced = replace(site, launcher=CustomLauncher(words), hosts=(here, "second", "third"))
-    with closing(misplaced.evaluator()) as evaluator, pytest.raises(TunerError, match="of second"):
+    with (
+        closing(misplaced.evaluator()) as evaluator,
+        pytest.raises(TunerError, match="1 machine instead of 3"),
+    ):
+        evaluator.traffic(SHAPE)
+
+
+def test_ranks_in_another_order_than_the_hosts_are_refused(site):
+    naming = """sh -c 'SLURMD_NODENAME=n$PMI_RANK exec "$@"' -"""
+    words = shlex.join(site.launcher.command(SHAPE, ()))
+    named = replace(site, launcher=CustomLauncher(f"{words} {naming}"), hosts=("n0", "n2", "n1"))
+    with closing(named.evaluator()) as evaluator, pytest.raises(TunerError, match="instead of n2"):
         evaluator.traffic(SHAPE)

@@ -4,6 +4,9 @@ import errno
 import json
 import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -188,3 +191,11 @@ def test_a_rule_that_slows_another_layout_loses_that_stretch(library, folder):
     setup = exported_run(library, tuned, plan, folder).setup
     pruned, _ = prune(plan, with_side_effects(setup, plan, trial))
     assert pruned.rules == (rule(ring, tuned, 8, 256),)
+
+
+def test_a_full_disk_behind_standard_output_is_named(library, folder):
+    exported_run(library, SHAPE, Plan(FILE_RULES), folder)
+    with Path("/dev/full").open("w") as full:
+        words = [sys.executable, "-m", "tuner", "export", folder]
+        result = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (2, "error: the output: No space left on device\n")

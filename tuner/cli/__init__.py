@@ -1,14 +1,15 @@
 """The `tuner` command. Its modules import their work late, so that --help answers at once."""
 
 import logging
+import os
 import signal
 import sys
 from importlib import import_module
 
 import click
 
-from topology.errors import TunerError
-from tuner.cli.output import note, warn
+from topology.errors import TunerError, suggest
+from tuner.cli.output import note, warn, wrap
 from tuner.messages import log
 
 # Each is the attribute `command` of the module of its name.
@@ -35,7 +36,7 @@ class _LateGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            return None
+            ctx.fail(f"there is no command '{cmd_name}'; {suggest(cmd_name, _COMMANDS)}")
         command: click.Command = import_module(f"tuner.cli.{cmd_name}").command
         return command
 
@@ -74,5 +75,15 @@ def main() -> None:
     try:
         cli(prog_name="tuner")
     except TunerError as error:
-        click.echo(f"error: {error}", err=True)
-        sys.exit(2)
+        _fail(str(error))
+    except OSError as error:  # such as a full disk behind standard output
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting writes again
+        _fail(f"{error.filename or 'the output'}: {error.strerror}")
+
+
+def _fail(message: str) -> None:
+    """One line in a log, where it is searched for; wrapped on a terminal."""
+    lines = f"error: {message}".splitlines()
+    for line in lines:
+        click.echo(wrap(line, "  ") if sys.stderr.isatty() else line, err=True)
+    sys.exit(2)

@@ -8,7 +8,7 @@ from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, print_json, wrap
 
 
-@click.command("check")
+@click.command("check", short_help="Find the traps in a tuning file.")
 @click.argument("file", type=click.Path(path_type=Path))
 @mpich_option
 @json_option

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tuning_json.difference import Difference
 
 
-@click.command("diff")
+@click.command("diff", short_help="List where two tuning files choose differently.")
 @click.argument("first", metavar="A")
 @click.argument("second", metavar="B")
 @mpich_option

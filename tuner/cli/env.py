@@ -5,7 +5,7 @@ import click
 from tuner.cli.options import FILE, PPN, run_argument
 
 
-@click.command("env")
+@click.command("env", short_help="Print the shell lines that apply a run to this job.")
 @run_argument
 @click.option("--hosts", metavar="LIST", help="The job's hosts. [default: the allocation's]")
 @click.option(

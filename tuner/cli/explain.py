@@ -8,7 +8,7 @@ import click
 from algorithms.catalog import INT_MAX, THREAD_LEVELS
 from topology.errors import TunerError, suggest
 from topology.placement import Shape
-from topology.units import format_size, format_time, parse_size
+from topology.units import counted, format_size, format_time, parse_size
 from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, note, print_json, print_table, wrap
 
@@ -25,7 +25,7 @@ _ROUTES = {
 }
 
 
-@click.command("explain")
+@click.command("explain", short_help="Show which algorithm a call gets, and why.")
 @click.argument("source", metavar="FILE|DIR")
 @click.option("--coll", required=True, metavar="NAME", help="The collective, such as allreduce.")
 @click.option("--ranks", required=True, type=_COUNT, metavar="N", help="The communicator's size.")
@@ -164,7 +164,7 @@ def _print_evidence(evidence: "Evidence") -> None:
     if rule := evidence.rule:
         nodes = " to ".join(map(str, sorted({rule.min_nodes, rule.max_nodes})))
         sentences.append(
-            f"The rule covers {nodes} nodes with {rule.ppn} ranks each, from "
+            f"The rule covers {nodes} nodes with {counted(rule.ppn, 'rank')} each, from "
             f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}."
         )
     if evidence.rows:

@@ -6,7 +6,7 @@ from tuner.cli.options import FILE, run_argument
 from tuner.cli.output import warn
 
 
-@click.command("export")
+@click.command("export", short_help="Rebuild a run's tuning file from its store.")
 @run_argument
 @click.option("-o", "--output", type=FILE, help="Write here. [default: standard output]")
 def command(folder: Path, output: Path | None) -> None:

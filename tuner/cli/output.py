@@ -1,6 +1,7 @@
 """Results go to standard output; notes and warnings go to standard error."""
 
 import shutil
+import sys
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +30,8 @@ def _width() -> int:
 
 
 def note(text: str) -> None:
-    click.echo(wrap(text, "  "), err=True)
+    # A progress bar puts its own stream in sys.stderr, which click.echo would go round.
+    print(wrap(text, "  "), file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:

@@ -5,7 +5,7 @@ import click
 from tuner.cli.options import FILE, run_argument
 
 
-@click.command("report")
+@click.command("report", short_help="Rebuild a run's report, or export its samples.")
 @run_argument
 @click.option("--csv", "csv_file", type=FILE, help="Export the raw samples to this file instead.")
 def command(folder: Path, csv_file: Path | None) -> None:

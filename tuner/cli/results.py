@@ -10,6 +10,7 @@ from topology.units import format_size, format_time
 from tuner.attempt import Progress
 from tuner.cli.output import note, print_json, print_table, wrap
 from tuner.run import Row, Run
+from tuner.stats import is_slower
 from tuner.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
 
 
@@ -20,7 +21,9 @@ def print_run(run: Run, as_json: bool) -> None:
     print_rows(run.result.rows, run.setup.source)
     for remark in remarks(run):
         click.echo(wrap(remark, "  "))
-    click.echo(f"Report: {run.folder / 'report.html'}\nDeploy: {deploy_line(run)}")
+    click.echo(f"Report: {run.folder / 'report.html'}")
+    is_tuned = any(verdict.is_tuned for verdict in verdicts(run.result.rows))
+    click.echo(f"Deploy: {deploy_line(run)}" if is_tuned else "There is nothing to deploy.")
 
 
 def print_rows(rows: Sequence[Row], source: str) -> None:
@@ -30,6 +33,8 @@ def print_rows(rows: Sequence[Row], source: str) -> None:
         lines = []
         for row in verdict.rows:
             speedup = row.speedup
+            # The default against itself shows only noise, unless another rule reaches it.
+            differs = row.route != "default" or (is_slower(speedup) and speedup.high < 1)
             route = f"{row.route}: " if row.route in ("pin", "selector") else ""
             choice = route + label(row.choice)
             lines.append(
@@ -37,8 +42,8 @@ def print_rows(rows: Sequence[Row], source: str) -> None:
                     format_size(row.size_bytes),
                     format_time(row.default_us),
                     format_time(row.tuned_us),
-                    f"{speedup.ratio:.2f}x",
-                    f"{speedup.low:.2f}-{speedup.high:.2f}" if has_noise else "",
+                    f"{speedup.ratio:.2f}x" if differs else "-",
+                    f"{speedup.low:.2f}-{speedup.high:.2f}" if has_noise and differs else "",
                     choice,
                 ]
             )

@@ -6,7 +6,7 @@ from tuner.cli.options import search_options
 from tuner.cli.output import json_option
 
 
-@click.command("search")
+@click.command("search", short_help="Find, verify and export the fastest algorithms.")
 @search_options
 @json_option
 def command(as_json: bool, **options: Any) -> None:

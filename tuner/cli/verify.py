@@ -7,7 +7,7 @@ from tuner.cli.options import machine_options, run_argument
 from tuner.cli.output import json_option, print_json, wrap
 
 
-@click.command("verify")
+@click.command("verify", short_help="Time a run's files against the default again.")
 @run_argument
 @machine_options
 @click.option("--budget", metavar="TIME", help="[default: 27s a collective and layout]")
