@@ -13,7 +13,7 @@ from topology.placement import Shape
 from tuner.store import Kind, Store
 
 EXPLORE = "explore"
-_MIN_ROUNDS, _MAX_ROUNDS, _MAX_REPEATS = 2, 5, 7
+_MIN_ROUNDS, _MAX_REPEATS = 2, 3
 _SMALL_BYTES = 32768
 
 
@@ -45,6 +45,7 @@ class Bench:
         self._clock_s = clock_s
         # Small calls are the most easily disturbed, and a median of three sheds an outlier.
         self._least_small_repeats = 3 if calls_are_cheap else 1
+        self._max_rounds = 1 if evaluator.source == "predicted" else 16 if calls_are_cheap else 5
         self._on_progress = on_progress
         earlier = store.all(MEASUREMENT)
         for measurement in earlier:
@@ -84,16 +85,16 @@ class Bench:
         The fewest that allow a verdict are taken even when the time is up, as are stored ones.
         """
         round_s, repeats = 0.0, 1
-        for number in range(1 if self.evaluator.source == "predicted" else _MAX_ROUNDS):
+        for number in range(self._max_rounds):
             name, began_s = f"{stage}, round {number}", self.spent_s
-            is_stored = any(known.startswith(name) for known in self._samples)
+            is_stored = any(f"{known},".startswith(f"{name},") for known in self._samples)
             if number >= _MIN_ROUNDS and not is_stored and began_s + round_s >= until_s:
                 return
             yield name, 1 if is_stored else repeats
             round_s = self.spent_s - began_s
             if not is_stored and repeats == 1:
                 affordable = (until_s - self.spent_s) / max(round_s, 1e-9)
-                repeats = int(max(1, min(_MAX_REPEATS, affordable / (_MAX_ROUNDS - 1))))
+                repeats = int(max(1, min(_MAX_REPEATS, affordable / self._max_rounds)))
 
     def _measure(
         self, evaluator: Evaluator, wanted: Mapping[Point, int], stage: str, until_s: float

@@ -13,6 +13,8 @@ from tuner.run import Row, Run
 from tuner.stats import is_slower
 from tuner.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
 
+_CHOICE_WIDTH = 31  # what is left of 80 columns
+
 
 def print_run(run: Run, as_json: bool) -> None:
     if as_json:
@@ -30,7 +32,7 @@ def print_rows(rows: Sequence[Row], source: str) -> None:
     has_noise = source != "predicted"
     header = ["size", "default", "tuned", "speed-up", "95% range" if has_noise else "", "choice"]
     for verdict in verdicts(rows):
-        lines = []
+        lines, previous = [], ""
         for row in verdict.rows:
             speedup = row.speedup
             # The default against itself shows only noise, unless another rule reaches it.
@@ -44,9 +46,10 @@ def print_rows(rows: Sequence[Row], source: str) -> None:
                     format_time(row.tuned_us),
                     f"{speedup.ratio:.2f}x" if differs else "-",
                     f"{speedup.low:.2f}-{speedup.high:.2f}" if has_noise and differs else "",
-                    choice,
+                    "the same" if choice == previous and len(choice) > _CHOICE_WIDTH else choice,
                 ]
             )
+            previous = choice
         print_table(header, lines, ">>>>><")
         click.echo(wrap(sentence(verdict, source), "  ") + "\n")
 
