@@ -160,7 +160,7 @@ class MpiEvaluator:
     def _time(self, point: Point, startup: Mapping[str, Value]) -> Sequence[Outcome]:
         settings = switchable_cvars(point.candidate)
         cvars = {name: self._library.encode(name, value) for name, value in settings.items()}
-        # A rank can die for reasons of its own, so a crash is blamed only when it repeats.
+        # A rank can die or stall for reasons of its own, so only a repeat is the candidate's fault.
         for _ in range(2):
             session = self._session_for(point.shape, startup)
             try:
@@ -168,7 +168,7 @@ class MpiEvaluator:
             except JobLost as error:
                 self.close()
                 failure = Failure(point, error.kind, str(error))
-            if failure.kind != "crash" and not point.candidate.is_default:
+            if failure.kind == "wrong result":
                 break
         if point.candidate.is_default:
             raise TunerError(

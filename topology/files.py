@@ -5,11 +5,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from topology.errors import TunerError
 
 MAX_FILE_BYTES = 256 << 20
+_PIECE_CHARS = 1 << 16  # one read of the whole limit would reserve all of it
 _SCRATCH_PREFIX = ".scratch-"
 
 
@@ -17,7 +20,8 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     """The text of a file or pipe, without a byte-order mark and with plain line ends."""
     try:
         with path.open(encoding="utf-8-sig") as stream:
-            text = stream.read(max_bytes + 1)
+            pieces = iter(partial(stream.read, _PIECE_CHARS), "")
+            text = "".join(islice(pieces, max_bytes // _PIECE_CHARS + 1))
     except OSError as error:
         raise TunerError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -81,9 +81,9 @@ def read_calls(path: Path, note: Callable[[str], None] = lambda text: None) -> l
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
     """Line numbers with the cells of collective, bytes and count."""
     table = _find_table(text)
-    for index, (number, line) in enumerate(_lines(text)):
-        if index > MAX_ROWS:
-            raise TunerError(f"more rows than the limit of {MAX_ROWS:,}; add up equal calls first")
+    if any(islice(_lines(text), MAX_ROWS + 1, None)):
+        raise TunerError(f"more rows than the limit of {MAX_ROWS:,}; add up equal calls first")
+    for number, line in _lines(text):
         cells = _cells(line, table.separator)
         if number < table.first_line or not any(cells) or _header_columns(cells) == table.columns:
             continue

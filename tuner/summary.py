@@ -11,7 +11,7 @@ from algorithms.candidate import Candidate
 from algorithms.catalog import HANDS_OVER_TO, WAVE_DEFAULTS, algorithm_of
 from benchmarks.evaluator import Failure
 from topology.placement import Shape
-from topology.units import format_size
+from topology.units import counted, format_size
 from tuner.bench import MEASUREMENT
 from tuner.run import Row, Run
 from tuner.stats import geometric_mean
@@ -134,7 +134,7 @@ def remarks(run: Run) -> list[str]:
         texts.append("Allreduce rules with shm=mpir also change reduce and bcast within a node.")
     texts += [f"{collective}: {text}" for collective, text in dict.fromkeys(result.notes)]
     if failures := failures_of(run):
-        texts.append(f"{len(failures)} candidates failed; summary.json and the report say why.")
+        texts.append(f"{counted(len(failures), 'candidate')} failed; the report says why.")
     return texts
 
 
