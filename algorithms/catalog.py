@@ -168,3 +168,7 @@ def needs_coordinates(candidate: Candidate) -> bool:
 def builds_by_allgather(candidate: Candidate) -> bool:
     """Whether MPICH blocks on all ranks each time it builds this tree."""
     return candidate.get("tree_type") == "topology_aware_k" and candidate.number("k") > 2
+
+
+def wave_latencies(candidate: Candidate) -> dict[str, int]:
+    return {name: int(value) for name, value in candidate.params if name in WAVE_DEFAULTS}

@@ -1,5 +1,6 @@
 """The one question that real MPI, the emulator, the model and a replay all answer."""
 
+from collections import defaultdict
 from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
@@ -66,3 +67,16 @@ class Evaluator(Protocol):
 
     def close(self) -> None:
         """End the running launch, so that the next measurement starts a fresh one."""
+
+
+def by_launch(
+    evaluator: Evaluator, points: Sequence[Point], running: Hashable = None
+) -> list[list[Point]]:
+    """Points that need no particular launch join another: the running one, which comes first."""
+    needs = {point: evaluator.launch_key(point) for point in points}
+    keyed = sorted(needs.items(), key=lambda item: item[1] == running)
+    any_for = {point.shape: key for point, key in keyed if key}
+    batches: dict[Hashable, list[Point]] = defaultdict(list)
+    for point in points:
+        batches[needs[point] or any_for.get(point.shape, (point.shape,))].append(point)
+    return [batches[key] for key in sorted(batches, key=lambda key: key != running)]

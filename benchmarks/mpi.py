@@ -2,7 +2,6 @@
 
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from algorithms.candidate import Candidate, Value
 from algorithms.catalog import builds_by_allgather
 from algorithms.cvars import startup_cvars, switchable_cvars
 from benchmarks.emulator import Emulation
-from benchmarks.evaluator import Failure, JobLost, Outcome, Point, Sample, Source
+from benchmarks.evaluator import Failure, JobLost, Outcome, Point, Sample, Source, by_launch
 from benchmarks.job import Job
 from benchmarks.library import WORKER_COMMAND, Library
 from benchmarks.traffic import Pair
@@ -128,7 +127,8 @@ class MpiEvaluator:
 
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
         failed: set[tuple[Shape, Candidate]] = set()
-        for batch in self._by_launch(points):
+        running = (self._session.shape, *self._startup.items()) if self._session else None
+        for batch in by_launch(self, points, running):
             startup = max((startup_cvars(point.candidate) for point in batch), key=len)
             for point in batch:
                 if (point.shape, point.candidate) in failed:
@@ -145,17 +145,6 @@ class MpiEvaluator:
     def close(self) -> None:
         self._session = None
         self._cleanup.close()
-
-    def _by_launch(self, points: Sequence[Point]) -> list[list[Point]]:
-        """The running launch comes first; points that need no particular one join the first."""
-        needs = {point: self.launch_key(point) for point in points}
-        running = (self._session.shape, *self._startup.items()) if self._session else None
-        keyed = sorted(needs.items(), key=lambda item: item[1] == running)
-        first_for = {point.shape: key for point, key in keyed if key}
-        batches: dict[Hashable, list[Point]] = defaultdict(list)
-        for point in points:
-            batches[needs[point] or first_for.get(point.shape, (point.shape,))].append(point)
-        return [batches[key] for key in sorted(batches, key=lambda key: key != running)]
 
     def _time(self, point: Point, startup: Mapping[str, Value]) -> Sequence[Outcome]:
         settings = switchable_cvars(point.candidate)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import takewhile
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point
+from benchmarks.evaluator import Point, by_launch
 from tuner.bench import Bench
 from tuner.search.problem import Cell, Estimate, Ranking
 from tuner.stats import Speedup, median_us, speedups
@@ -60,7 +60,7 @@ def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) 
 def confirm(
     bench: Bench, points: Iterable[Point], stage: str, until_s: float
 ) -> dict[Point, Speedup]:
-    groups = _by_launch(bench, points)
+    groups = by_launch(bench.evaluator, list(points))
     ratios: dict[Point, list[float]] = defaultdict(list)
     for name, repeats in bench.rounds(stage, until_s):
         for index, group in enumerate(groups):
@@ -108,12 +108,3 @@ def _tied(
     gains = {candidate: speedup.ratio for candidate, speedup in found.items() if is_gain(speedup)}
     best_first = sorted(gains, key=gains.__getitem__, reverse=True)
     return [c for c in best_first if gains[c] * _TIE >= gains[best_first[0]]]
-
-
-def _by_launch(bench: Bench, points: Iterable[Point]) -> list[list[Point]]:
-    keys = {point: bench.evaluator.launch_key(point) for point in points}
-    any_for = {point.shape: key for point, key in keys.items() if key}
-    groups: dict[Hashable, list[Point]] = defaultdict(list)
-    for point, key in keys.items():
-        groups[key or any_for.get(point.shape, point.shape)].append(point)
-    return list(groups.values())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from algorithms.catalog import WAVE, Version, algorithm_of
+from algorithms.catalog import WAVE, Version, algorithm_of, wave_latencies
 from benchmarks.selector import build_selector, format_table
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
@@ -22,7 +22,6 @@ from tuner.script import (
     UNPINNED,
     format_script,
 )
-from tuner.tree_options import wave_latencies
 from tuning_json import nccl
 from tuning_json.builtin import Layer, Trees
 from tuning_json.lint import lint

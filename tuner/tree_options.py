@@ -28,10 +28,6 @@ class Option:
     gain: float  # over the tuning files alone, by the search's estimates
 
 
-def wave_latencies(candidate: Candidate) -> dict[str, int]:
-    return {name: int(value) for name, value in candidate.params if name in WAVE_DEFAULTS}
-
-
 class TreeOptions:
     def __init__(
         self,
