@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from topology.model import Level, Node
 
 MAX_PPN = 1024
+MAX_RANKS = 2_500_000
 
 
 @dataclass(frozen=True, order=True)

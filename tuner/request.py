@@ -11,13 +11,13 @@ from benchmarks.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
 from topology.model import MAX_NODES
-from topology.placement import MAX_PPN, Shape
+from topology.placement import MAX_PPN, MAX_RANKS, Shape
 from topology.units import format_size, parse_duration_s, parse_size
 
 BACKENDS = ("mpi", "emulated", "model")
 DEFAULT_BUDGET_S = 90.0  # for each collective and shape
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
-MAX_SIZES, MAX_SHAPES, MAX_RANKS = 64, 64, 2_000_000
+MAX_SIZES, MAX_SHAPES = 64, 64
 _GRID_STEP = 4
 
 

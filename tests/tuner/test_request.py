@@ -67,6 +67,7 @@ def test_lists_combine_into_layouts_of_more_than_one_rank():
         (parse_collectives, "", "choose from"),
         (lambda text: parse_shapes(text, "1"), "1", "nothing to tune"),
         (lambda text: parse_shapes(text, "1"), "999999", "from 1 to 200,000"),
+        (lambda text: parse_shapes(text, "1024"), "2442", "at most 2,500,000 ranks"),
         (parse_hosts, "a,b,a", "twice"),
         (parse_hosts, "-launcher", "not a host"),
     ],

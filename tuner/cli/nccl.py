@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from topology.model import MAX_NODES
 from tuner.cli.options import FILE, PPN, out_option, seed_option, sizes_option
 from tuner.cli.output import json_option, note, print_json, print_table, warn
 from tuner.cli.queueing import dry_run_option, queue, repeat_options_for
@@ -72,7 +73,7 @@ def show(path: Path, as_json: bool) -> None:
 @click.argument("logs", metavar="SETTINGS=LOG...", nargs=-1, required=True)
 @click.option("--coll", metavar="NAME", help="The collective of logs that name none.")
 @click.option(
-    "--nodes", type=click.IntRange(1, 100_000), metavar="N", help="For logs that list no ranks."
+    "--nodes", type=click.IntRange(1, MAX_NODES), metavar="N", help="For logs that list no ranks."
 )
 @click.option("--ppn", type=PPN, metavar="N", help="Ranks per node, likewise.")
 @click.option(

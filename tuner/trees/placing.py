@@ -10,9 +10,8 @@ from topology.files import read_text
 from topology.layout import check_node_count
 from topology.lines import check_text_size, errors_at
 from topology.model import Topology
-from topology.placement import Placement
+from topology.placement import MAX_RANKS, Placement
 
-MAX_RANKS = 2_500_000
 _EXAMPLE_NODES = 16
 
 
