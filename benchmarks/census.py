@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import orjson
 
 from benchmarks.commands import module_command, run_command
+from benchmarks.hostnames import is_another_host, short_names
 from benchmarks.launchers import Launcher
 from benchmarks.library import Library
 from topology.hostlist import abridge
@@ -34,10 +35,11 @@ def launch_fault(
     ranks = orjson.loads(worlds[0])
     if len(ranks) != shape.ranks:
         return f"it starts {len(ranks)} ranks instead of {shape.ranks}"
+    listed = short_names(hosts)
     for index, rank in enumerate(ranks):
         if rank["library"] != str(library.path):
             return f"{rank['host']} loads {rank['library']} instead of {library.path}"
-        if hosts and rank["host"] != hosts[index // shape.ppn]:
+        if hosts and is_another_host(hosts[index // shape.ppn], [rank["host"]], listed):
             landed = abridge(dict.fromkeys(rank["host"] for rank in ranks))
             return f"its ranks land on {landed} instead of {abridge(hosts[: shape.nodes])}"
         if rank["ranks_on_node"] != shape.ppn:

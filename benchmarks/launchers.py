@@ -31,6 +31,9 @@ class Mpiexec:
     binding: str = "core"
     arguments: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         # Without the fork launcher, Hydra would spread local ranks over a surrounding allocation.
         where = ["-hosts", ",".join(hosts), "-ppn", str(shape.ppn)] if hosts else _THIS_MACHINE
@@ -47,6 +50,9 @@ class CustomLauncher:
 
     template: str
     binding: str = "the launcher's own"
+
+    def __str__(self) -> str:
+        return self.template
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         listed = ",".join(hosts) or "localhost"

@@ -12,6 +12,7 @@ from algorithms.catalog import builds_by_allgather
 from algorithms.cvars import startup_cvars, switchable_cvars
 from benchmarks.emulator import Emulation
 from benchmarks.evaluator import Failure, JobLost, Outcome, Point, Sample, Source, by_launch
+from benchmarks.hostnames import is_another_host, short_names
 from benchmarks.job import Job
 from benchmarks.library import WORKER_COMMAND, Library
 from benchmarks.traffic import Pair
@@ -207,7 +208,7 @@ def _check_world(
             f"the ranks started on {counted(len(machines), 'machine')} instead of {len(hosts)}; "
             "name distinct hosts, and pass {hosts} and {ppn} to any --launcher"
         )
-    listed = {_short(host) for host in hosts}
+    listed = short_names(hosts)
     for report in ranks:
         if report.library != library.release:
             raise TunerError(
@@ -217,15 +218,10 @@ def _check_world(
         if not hosts:
             continue
         expected = hosts[report.rank // shape.ppn]
-        names = {_short(report.hostname), _short(report.slurm_name)}
+        names = (report.hostname, report.slurm_name)
         leader = ranks[report.rank - report.rank % shape.ppn]
-        # An address or an alias matches no name that a node gives itself, and proves nothing.
-        if (names & listed and _short(expected) not in names) or report.hostname != leader.hostname:
+        if is_another_host(expected, names, listed) or report.hostname != leader.hostname:
             raise TunerError(
                 f"rank {report.rank} started on {report.hostname} instead of {expected}; "
                 f"the launcher must fill the hosts in order, {shape.ppn} to each"
             )
-
-
-def _short(host: str) -> str:
-    return host.partition(".")[0]

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -12,7 +12,7 @@ from typing import Literal
 from benchmarks.census import LAUNCH_TIMEOUT_S, launch_fault
 from benchmarks.commands import run_command
 from benchmarks.gpu_modes import read_gpu_modes
-from benchmarks.launchers import Launcher, Mpiexec
+from benchmarks.launchers import CustomLauncher, Launcher, Mpiexec
 from benchmarks.library import Library, load_library
 from benchmarks.profile import Profile, default_ppn
 from benchmarks.shell import profile_environment
@@ -29,7 +29,7 @@ from topology.placement import Shape
 from tuner.overrides import overrides_in
 
 Status = Literal["ok", "warning", "problem", "skipped"]
-_IN_AN_ALLOCATION = "on a cluster, run it in an allocation: salloc -N2 tuner doctor"
+_ON_A_CLUSTER = "on a cluster, give --hosts, or run it in an allocation: salloc -N2 tuner doctor"
 
 
 @dataclass(frozen=True)
@@ -47,35 +47,42 @@ class _Setting:
     profile: Profile
     environment: Mapping[str, str]
     allocation: Allocation | None
-
-    @property
-    def hosts(self) -> Sequence[str]:
-        return self.allocation.hosts if self.allocation else ()
+    hosts: Sequence[str]  # none for this machine
+    launch_command: str | None  # the user's own
 
 
-def examine(profile: Profile, folder: Path) -> Iterator[Check]:
+def examine(
+    profile: Profile, folder: Path, hosts: Sequence[str], launch_command: str | None
+) -> Iterator[Check]:
     """Yields each check as it ends, since some start a job."""
     try:
         environment = profile_environment(profile, os.environ)
     except TunerError as error:
         yield _problem("profile", error)
         return
-    setting = _Setting(profile, environment, current_allocation(os.environ))
+    allocation = current_allocation(os.environ)
+    hosts = hosts or (allocation.hosts if allocation else ())
+    setting = _Setting(profile, environment, allocation, hosts, launch_command)
     yield from (Check("profile", "warning", *text.split("; ", 1)) for text in profile.warnings)
     yield _inherited_settings(environment)
+    library, launcher = yield from _mpi_checks(setting)
     # The run's folder is left uncreated; the nearest one above it stands for it.
     existing = next(filter(os.path.isdir, (folder.absolute(), *folder.absolute().parents)))
-    folder_check = _guarded("run's folder", lambda: _folder(setting, existing))
+    folder_check = _guarded("run's folder", lambda: _folder(setting, existing, launcher))
     yield folder_check
-    yield from _mpi_checks(setting, existing if folder_check.status != "problem" else None)
+    if library and launcher and folder_check.status != "problem":
+        yield _guarded("tuning file", lambda: _tuning_file(setting, library, launcher, existing))
+    else:
+        yield Check("tuning file", "skipped", "it needs ranks that start and can read the folder")
     if setting.allocation:
         yield _guarded("pinning", lambda: _pinning(setting))
         yield _guarded("GPU modes", lambda: _gpu_modes(setting))
         return
     if profile.path:
         yield _guarded("Slurm request", lambda: _request(profile, existing))
-    unchecked = "this is no Slurm allocation, so srun, other nodes and GPUs were not checked"
-    yield Check("allocation", "skipped", unchecked, _IN_AN_ALLOCATION)
+    if not hosts:
+        unchecked = "this is no Slurm allocation, so srun, other nodes and GPUs were not checked"
+        yield Check("allocation", "skipped", unchecked, _ON_A_CLUSTER)
 
 
 def _problem(name: str, error: TunerError) -> Check:
@@ -92,25 +99,25 @@ def _guarded(name: str, check: Callable[[], Check]) -> Check:
         return _problem(name, error)
 
 
-def _mpi_checks(setting: _Setting, folder: Path | None) -> Iterator[Check]:
+def _mpi_checks(
+    setting: _Setting,
+) -> Generator[Check, None, tuple[Library | None, Launcher | None]]:
+    """Returns what works, for the checks that need it."""
     try:
         library = load_library(setting.environment)
     except TunerError as error:
         yield _problem("library", error)
-        return
+        return None, None
     yield _library(library)
     try:
         launcher = _working_launcher(setting, library)
     except TunerError as error:
         yield _problem("launcher", error)
-        return
+        return library, None
     yield _launcher(launcher, library, setting.environment)
     if setting.allocation:
         yield _guarded("plain srun", lambda: _plain_srun(setting, library, launcher))
-    if folder:
-        yield _guarded("tuning file", lambda: _tuning_file(setting, library, launcher, folder))
-    else:
-        yield Check("tuning file", "skipped", "it needs a folder that the ranks can read")
+    return library, launcher
 
 
 def _library(library: Library) -> Check:
@@ -127,19 +134,25 @@ def _library(library: Library) -> Check:
 
 
 def _working_launcher(setting: _Setting, library: Library) -> Launcher:
-    if setting.allocation:
+    launcher: Launcher
+    if setting.launch_command:
+        launcher = CustomLauncher(setting.launch_command)
+        fix = "use that library's own mpiexec, and pass it {hosts}, {ppn} and {ranks}"
+    elif setting.allocation:
         return choose_launcher(library, setting.allocation, setting.profile, setting.environment)
-    launcher = Mpiexec(library.program("mpiexec"))
-    if fault := launch_fault(launcher, library, Shape(1, 2), (), setting.environment):
-        raise TunerError(
-            f"{launcher.path} does not start a job of {library.path} ({fault}); "
-            "put that library's own mpiexec first on PATH"
-        )
+    else:
+        launcher = Mpiexec(library.program("mpiexec"))
+        fix = "put that library's own mpiexec first on PATH"
+        if setting.hosts:
+            fix = f"check that ssh reaches the hosts without a password, and {fix}"
+    shape = trial_shape(setting.hosts)
+    if fault := launch_fault(launcher, library, shape, setting.hosts[:2], setting.environment):
+        raise TunerError(f"{launcher} does not start a job of {library.path} ({fault}); {fix}")
     return launcher
 
 
 def _launcher(launcher: Launcher, library: Library, environment: Mapping[str, str]) -> Check:
-    if isinstance(launcher, Srun):
+    if isinstance(launcher, Srun | CustomLauncher):
         return Check("launcher", "ok", f"{launcher} forms one world of this library's ranks")
     path = library.program("mpiexec")
     banner = run_command([str(path), "--version"], environment).output
@@ -157,7 +170,7 @@ def _srun(setting: _Setting) -> Srun:
 
 def _plain_srun(setting: _Setting, library: Library, launcher: Launcher) -> Check:
     plain = replace(_srun(setting), mpi=None)
-    shape = trial_shape(plain.allocation)
+    shape = trial_shape(setting.hosts)
     if fault := launch_fault(plain, library, shape, setting.hosts, setting.environment):
         finding = f"srun without --mpi does not start an MPI job here: {fault}"
         return Check("plain srun", "warning", finding, f"start your programs with {launcher}")
@@ -186,35 +199,39 @@ def _inherited_settings(environment: Mapping[str, str]) -> Check:
     return Check("settings", "problem", f"a tuning file is overridden by {listed}", fix)
 
 
-def _folder(setting: _Setting, folder: Path) -> Check:
+def _folder(setting: _Setting, folder: Path, launcher: Launcher | None) -> Check:
     name = "run's folder"
+    if setting.allocation:
+        launcher = _srun(setting)  # which reaches the nodes even where MPI does not start
     try:
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as marker:
             marker.write(b"a full disk still takes empty files")
-            if not setting.allocation:
+            if not setting.hosts or not launcher:
                 return Check(name, "ok", f"{folder} is writable")
-            if not setting.profile.slurm.shared_folder:
+            if setting.allocation and not setting.profile.slurm.shared_folder:
                 return Check(name, "ok", f"{folder} is writable; sbcast takes files to the nodes")
-            blind = _hosts_without(setting, marker.name)
+            blind = _hosts_without(setting, launcher, marker.name)
     except OSError as error:
         finding = f"cannot write to {folder}: {error.strerror}"
         return Check(name, "problem", finding, "choose another folder with --out")
     if not blind:
         return Check(name, "ok", f"every node can read {folder}")
-    fix = "choose a shared folder with --out, or set shared_folder = false under [slurm]"
+    fix = "choose a shared folder with --out"
+    if setting.allocation:
+        fix += ", or set shared_folder = false under [slurm]"
     if setting.profile.container:
         fix = f"add it to container.mounts, or {fix}"
     return Check(name, "problem", f"{abridge(blind)} cannot read {folder}", fix)
 
 
-def _hosts_without(setting: _Setting, file: str) -> list[str]:
-    script = 'if [ -r "$0" ]; then echo "$SLURMD_NODENAME"; fi'
-    srun = _srun(setting).command(Shape(len(setting.hosts)), setting.hosts)
-    job = run_command([*srun, "/bin/sh", "-c", script, file], setting.environment, LAUNCH_TIMEOUT_S)
+def _hosts_without(setting: _Setting, launcher: Launcher, file: str) -> list[str]:
+    script = '[ -r "$0" ] || echo "unreadable on ${SLURMD_NODENAME:-$(uname -n)}"'
+    words = [*launcher.command(Shape(len(setting.hosts)), setting.hosts), "/bin/sh", "-c", script]
+    job = run_command([*words, file], setting.environment, LAUNCH_TIMEOUT_S)
     if job.failure:
-        raise TunerError(f"srun failed ({job.failure}); check the profile and the allocation")
-    seeing = set(job.output.split())
-    return [host for host in setting.hosts if host not in seeing]
+        raise TunerError(f"{launcher} failed ({job.failure}); check the profile and the hosts")
+    blind = re.findall(r"unreadable on (\S+)", job.output)
+    return sorted(blind, key=lambda host: (len(host), host))  # n9 before n10
 
 
 def _pinning(setting: _Setting) -> Check:

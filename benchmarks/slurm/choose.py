@@ -1,6 +1,6 @@
 """Sites differ in which launcher starts a real MPI job, so each is tried."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from benchmarks.census import launch_fault
@@ -15,9 +15,9 @@ from topology.placement import Shape
 _MPI_TYPES = ("pmi2", "pmix", "none")
 
 
-def trial_shape(allocation: Allocation) -> Shape:
+def trial_shape(hosts: Sequence[str]) -> Shape:
     """The smallest job that talks both within and between nodes."""
-    return Shape(min(2, len(allocation.hosts)), 2)
+    return Shape(2 if len(hosts) > 1 else 1, 2)
 
 
 def choose_launcher(
@@ -26,7 +26,7 @@ def choose_launcher(
     """The profile's launcher, or else the first that forms one world."""
     faults = []
     for launcher in _candidates(library, allocation, profile, environment):
-        shape = trial_shape(allocation)
+        shape = trial_shape(allocation.hosts)
         fault = launch_fault(launcher, library, shape, allocation.hosts, environment)
         if not fault:
             return launcher

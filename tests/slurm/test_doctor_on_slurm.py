@@ -1,15 +1,18 @@
 import json
+import shlex
 
 import pytest
 
 from tests.standins import path_with_standins
+from tests.testbed import SCRIPT
 
 pytestmark = pytest.mark.slurm
 
 
-def doctor(testbed, folder, before, profile, env=None):
+def doctor(testbed, folder, before, profile, env=None, options=()):
     (folder / "cluster.toml").write_text(profile)
-    result = testbed.run(f"{before} tuner doctor --json --profile cluster.toml", env, folder)
+    command = f"{before} tuner doctor --json --profile cluster.toml {shlex.join(options)}"
+    result = testbed.run(command, env, folder)
     return result.returncode, {c["name"]: c for c in json.loads(result.stdout)["checks"]}
 
 
@@ -40,6 +43,27 @@ def test_an_odd_node_and_an_unshared_folder(testbed, tmp_path):
 
     status, checks = doctor(testbed, tmp_path, before, "slurm.shared_folder = false")
     assert (status, checks["tuning file"]["status"]) == (0, "ok")
+
+
+def test_hosts_without_slurm(testbed, tmp_path):
+    hydra = f"mpiexec -launcher rsh -launcher-exec {SCRIPT} -hosts {{hosts}} -n {{ranks}}"
+
+    def examine(launcher):
+        options = ["--hosts", "n[0-2]", "--launcher", launcher]
+        return doctor(testbed, tmp_path, "", "", options=options)
+
+    status, checks = examine(hydra + " -ppn {ppn}")
+    assert (status, checks["tuning file"]["status"]) == (0, "ok"), checks
+    assert checks["run's folder"]["finding"].startswith("every node can read")
+
+    (tmp_path / "tuner-out").mkdir()
+    hide_on_n2 = '[ "$(uname -n)" != n2 ] || mount -t tmpfs none tuner-out; exec "$@"'
+    status, checks = examine(f"{hydra} -ppn {{ppn}} sh -c {shlex.quote(hide_on_n2)} sh")
+    assert checks["run's folder"]["finding"] == f"n2 cannot read {tmp_path}/tuner-out"
+
+    status, checks = examine(hydra)
+    assert (status, checks["launcher"]["status"]) == (1, "problem")
+    assert "{ppn}" in checks["launcher"]["fix"]
 
 
 def test_the_request_is_checked_on_the_login_node(testbed, tmp_path):

@@ -26,6 +26,22 @@ def test_no_library_is_a_problem_with_its_fix(tmp_path):
     assert "MPI4PY_LIBMPI" in problem["fix"]
 
 
+def test_the_users_launcher_is_the_one_checked(tmp_path):
+    result = tuner("doctor", "--json", "--launcher", "env", env=LOOPBACK, cwd=tmp_path)
+    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+    assert (result.returncode, checks["tuning file"]["status"]) == (1, "skipped")
+    assert "1 ranks instead of 2" in checks["launcher"]["finding"]
+
+
+def test_a_host_may_go_by_another_name(library):
+    environment = os.environ | LOOPBACK
+    assert not launch_fault(CustomLauncher("env"), library, Shape(1), ["127.0.0.1"], environment)
+    misplaced = ["elsewhere", os.uname().nodename + ".example"]
+    assert "land on" in launch_fault(
+        CustomLauncher("env"), library, Shape(1), misplaced, environment
+    )
+
+
 def test_a_tuning_file_is_seen_to_be_honoured_or_not(each_library, tmp_path):
     environment = os.environ | LOOPBACK | {"MPI4PY_LIBMPI": str(each_library.path)}
     launcher = Mpiexec(each_library.program("mpiexec"), binding="none")

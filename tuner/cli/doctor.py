@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from tuner.cli.options import DEFAULT_FOLDER
+from tuner.cli.options import DEFAULT_FOLDER, launcher_option
 from tuner.cli.output import json_option, print_json, wrap
 
 _INDENT = " " * 9
@@ -14,23 +14,29 @@ _INDENT = " " * 9
 @click.option(
     "--out", type=Path, default=DEFAULT_FOLDER, metavar="DIR", help="The run's folder to check."
 )
+@click.option("--hosts", metavar="LIST", help="Such as n[01-16]. [default: the allocation's]")
+@launcher_option
 @json_option
-def command(profile: Path | None, out: Path, as_json: bool) -> None:
+def command(
+    profile: Path | None, out: Path, hosts: str | None, launcher: str | None, as_json: bool
+) -> None:
     """Check the library, the launcher and the cluster before a search.
 
-    Each problem comes with its fix, and makes the exit status 1. In a Slurm allocation every node
-    is checked.
+    Each problem comes with its fix, and makes the exit status 1. In a Slurm allocation, or with
+    --hosts, the nodes are checked too.
 
     \b
     Examples:
       tuner doctor
       salloc -N2 tuner doctor --profile cluster.toml
+      tuner doctor --hosts 'n[01-16]'
     """
     from benchmarks.profile import load_profile
     from tuner.doctor import examine
+    from tuner.request import parse_hosts
 
     checks = []
-    for check in examine(load_profile(profile), out):
+    for check in examine(load_profile(profile), out, parse_hosts(hosts), launcher):
         checks.append(check)
         if not as_json:
             first, *details = f"{check.name}: {check.finding}".splitlines()
