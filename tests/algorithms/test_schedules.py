@@ -37,7 +37,7 @@ def draw_candidate(data, collective, algorithm, size_bytes):
         "chunk_size": st.integers(size_bytes // 9, size_bytes + 4) | st.just(0),
     }
     params = {
-        p.name: data.draw(special.get(p.name, st.sampled_from(p.values)), p.name)
+        p.name: data.draw(special.get(p.name, st.sampled_from(p.values)), label=p.name)
         for p in algorithm.parameters
     }
     return Candidate.of(collective, algorithm.name, **params)

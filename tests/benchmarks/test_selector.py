@@ -133,8 +133,8 @@ def test_a_composition_reaches_the_leaders(library, tmp_path):
     rules = [rule(by_node, shape, 1, 64), rule(by_node.with_params(composition="gamma"), shape, 65)]
     environment = selecting(library, rules, tmp_path, shape)
     trees, _ = probe(library, environment, ["bcast 64", "bcast 68"], shape=shape)
-    assert trees[0][:3] == [-1, 0, 0]
-    assert len(trees[0]) <= shape.nodes < len(trees[1])
+    assert trees[0] == [-1, 0, 0]
+    assert len(trees[1]) == shape.ranks
 
 
 @pytest.mark.parametrize("shape", [Shape(1), Shape(3), Shape(6), Shape(5, 2)], ids=str)

@@ -2,7 +2,7 @@
 //
 //     probe init|single|serialized|multiple|session|session-after [CALL:BYTES:COMM:OP]...
 //
-// Run it with MPIR_CVAR_COLL_TREE_DUMP=1 in an empty folder. Each rank prints its own dump.
+// Run it with MPIR_CVAR_COLL_TREE_DUMP=1 in an empty folder. Rank N prints dump N.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,6 +68,7 @@ static void probe(const char *request, MPI_Comm world) {
     remove(path);
     MPI_Barrier(world);
     call(name, data, bytes / sizeof(int), op, comm);
+    MPI_Barrier(world);  // a leader's dump bears its rank among the leaders, so another reads it
     FILE *file = fopen(path, "r");
     if (file && (!fgets(dump, sizeof dump, file) || fclose(file))) abort();
     printf("probe %s %s", request, dump);

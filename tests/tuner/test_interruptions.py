@@ -15,7 +15,9 @@ WORDS = ["search", "--coll", "bcast", "--nodes", "4", "--sizes", "8:128k", "--bu
 
 
 def start(folder):
-    command = [sys.executable, "-m", "tuner", *WORDS, "--out", folder]
+    # Tests run as a shell's background job would pass on an ignored SIGINT.
+    interruptible = ["env", "--default-signal=INT"]
+    command = [*interruptible, sys.executable, "-m", "tuner", *WORDS, "--out", folder]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
