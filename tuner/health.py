@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from statistics import median
 
-from benchmarks.mpi import Session
+from benchmarks.session import Session
 from topology import hostlist
 from topology.model import Level
 from topology.placement import Placement
