@@ -47,7 +47,8 @@ typedef struct {
 typedef struct {
     int32_t source, target;
     int64_t segments_sent, segments_arrived, bytes_arrived;
-    bool greeted, sender_blocked;
+    _Atomic bool greeted; // the receiver reads it without the lock
+    bool sender_blocked;
     Segment ring[SEGMENTS_PER_STREAM];
 } Stream;
 
@@ -79,8 +80,11 @@ typedef struct {
     Transmitter transmitters[MAX_RANKS];
     Sleeper sleepers[MAX_RANKS];
     Write writes[REMEMBERED_WRITES];
-    double memory_free_at[MAX_RANKS];                    // by node
-    int32_t listener_at[PORTS], connection_from[PORTS]; // a rank or a connection, plus one
+    double memory_free_at[MAX_RANKS]; // by node
+    int32_t listener_at[PORTS];       // a rank, plus one
+    // A connection plus one, by its listener and its port of origin. Linux gives the same port to
+    // connections that lead to different listeners.
+    int32_t connection_to[MAX_RANKS][PORTS];
     int32_t connections, max_connections;
     Stream streams[]; // two for each connection
 } Table;

@@ -61,7 +61,7 @@ WRAPPER int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t size
         Stream *out = &table->streams[2 * table->connections++], *in = out + 1;
         out->source = in->target = my_rank;
         out->target = in->source = peer;
-        table->connection_from[port_by(getsockname, descriptor)] = table->connections;
+        table->connection_to[peer][port_by(getsockname, descriptor)] = table->connections;
         track(descriptor, in, out);
         ask_to_look(peer, now());
     }
@@ -75,7 +75,7 @@ WRAPPER int accept(int listener, __SOCKADDR_ARG address, socklen_t *size) {
     if (descriptor < 0 || !table) return descriptor;
     if (table->listener_at[port_by(getsockname, listener)] != my_rank + 1) return descriptor;
     lock_table();
-    int connection = table->connection_from[port_by(getpeername, descriptor)] - 1;
+    int connection = table->connection_to[my_rank][port_by(getpeername, descriptor)] - 1;
     if (connection >= 0)
         track(descriptor, &table->streams[2 * connection], &table->streams[2 * connection + 1]);
     unlock_table();
@@ -120,8 +120,8 @@ static void book(Socket *socket, int64_t length, double sent_at) {
         table->bytes_sent[my_rank][stream->target] += length;
         wake_by(stream->target, earliest_arrival(stream));
     } else { // libfabric gives up on a connection whose greeting it can poll but not read
-        stream->greeted = true;
         stream->bytes_arrived = length;
+        stream->greeted = true;
         ask_to_look(stream->target, table->advanced_to);
     }
 }

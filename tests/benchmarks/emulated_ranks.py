@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import mpi4py
 import numpy as np
@@ -64,6 +65,23 @@ def nodes_and_sums():
         world.Allreduce(np.full(20_000, float(world.rank)), total)
         sums |= set(total)
     return world.allgather([node, sorted(sums)])
+
+
+def connect_from_one_port(port, size):
+    """Two pairs that MPI_Init left apart connect before either accepts. Counts the port's uses."""
+    signal.alarm(30)
+    for order, (sender, receiver, length) in enumerate([(0, 3, size), (1, 4, 8)]):
+        if world.rank == sender:
+            time.sleep(0.2 + 0.2 * order)
+            os.putenv("NEXT_PORT", str(port))
+            world.Send(bytes(length), receiver)
+        elif world.rank == receiver:
+            time.sleep(0.6)
+            world.Recv(bytearray(length), sender)
+    world.Barrier()
+    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    world.Barrier()
+    return sum(fields[1].endswith(f":{port:04X}") and fields[3] == "01" for fields in sockets)
 
 
 def kill_last_rank():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -113,6 +114,17 @@ def test_bytes_are_counted_by_pair_while_the_job_runs(library):
     for later in counts[1:]:
         assert SIZE < later.pop((2, 0)) < SIZE + 1_000
         assert max(later.values()) < 1_000
+
+
+def test_connections_from_one_port_are_told_apart(library, monkeypatch):
+    for name, value in preloading(shared_library([RANKS.with_name("same_port.c")])).items():
+        monkeypatch.setenv(name, value)
+    eight = Placement(tuple(Node(f"n{index}", 0, 0) for index in range(8)))
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        holder.bind(("127.0.0.1", 0))
+        call = ("connect_from_one_port", holder.getsockname()[1], SIZE)
+        assert result_of(library, eight, QUICK, *call) == 2
 
 
 def test_a_killed_rank_ends_the_job_and_the_table_has_no_name(library):
