@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 
 import orjson
 
-from benchmarks.commands import module_command, run_command
+from benchmarks.commands import module_command
 from benchmarks.hostnames import is_another_host, short_names
 from benchmarks.launchers import Launcher
 from benchmarks.library import Library
+from benchmarks.starting import FIRST_TIMEOUT_S, run_launch
 from topology.hostlist import abridge
 from topology.placement import Shape
 
 CENSUS_COMMAND = module_command("benchmarks.worker.census")
-LAUNCH_TIMEOUT_S = 120  # the first launch may unpack a container
+LAUNCH_TIMEOUT_S = FIRST_TIMEOUT_S
 
 
 def launch_fault(
@@ -24,7 +25,7 @@ def launch_fault(
 ) -> str | None:
     """What keeps this launcher from forming one world of this library's ranks on these hosts."""
     words = [*launcher.command(shape, hosts), *CENSUS_COMMAND]
-    job = run_command(words, environment, LAUNCH_TIMEOUT_S)
+    job = run_launch(words, environment, shape.ranks)
     if job.failure:
         return job.failure
     lines = (line.partition("census ") for line in job.output.splitlines())

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.shared_memory import remove_segments, segments_under
+
 GRACE_S = 10
 _CAUSE_CHARS = 300
 
@@ -56,9 +58,14 @@ def run_command(
 
 
 def end_process(process: subprocess.Popen[Any]) -> None:
-    """With its process group. Launchers end their ranks on SIGTERM, so SIGKILL comes last."""
+    """With its process group and what its ranks on this machine leave in shared memory.
+
+    Launchers end their ranks on SIGTERM, so SIGKILL comes last.
+    """
+    segments = segments_under(process.pid) if process.poll() is None else set()
     for ending in (signal.SIGTERM, signal.SIGKILL):
         if process.poll() is None:
             os.killpg(process.pid, ending)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_S)
+    remove_segments(segments)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from algorithms.candidate import Candidate, Value
 from algorithms.cvars import startup_cvars, switchable_cvars
@@ -12,11 +13,10 @@ from benchmarks.hostnames import is_another_host, short_names
 from benchmarks.job import Job
 from benchmarks.library import WORKER_COMMAND, Library
 from benchmarks.session import RankReport, Session
+from benchmarks.starting import StartFailed, started
 from topology.errors import TunerError
 from topology.placement import Shape
 from topology.units import counted
-
-_START_TIMEOUT_S, _START_S_PER_RANK = 120.0, 0.02
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,17 @@ class MpiEvaluator:
         running = (self._session.shape, *self._startup.items()) if self._session else None
         for batch in by_launch(self, points, running):
             startup = max((startup_cvars(point.candidate) for point in batch), key=len)
+            refusal = None
             for point in batch:
                 if (point.shape, point.candidate) in failed:
                     continue
-                for outcome in self._time(point, startup):
+                if not refusal and (refusal := self._refusal_of(point.shape, startup)):
+                    startup = {}
+                if refusal and startup_cvars(point.candidate):
+                    outcomes: Sequence[Outcome] = [Failure(point, refusal.kind, str(refusal))]
+                else:
+                    outcomes = self._time(point, startup)
+                for outcome in outcomes:
                     if isinstance(outcome, Failure):
                         failed.add((point.shape, point.candidate))
                     yield outcome
@@ -72,6 +79,16 @@ class MpiEvaluator:
     def close(self) -> None:
         self._session = None
         self._cleanup.close()
+
+    def _refusal_of(self, shape: Shape, startup: Mapping[str, Value]) -> StartFailed | None:
+        """Startup CVARs are to blame for a failed start only if the ranks start without them."""
+        if startup:
+            try:
+                self._start_unless_running(shape, startup)
+            except StartFailed as error:
+                self._session_for(shape, {})
+                return error
+        return None
 
     def _time(self, point: Point, startup: Mapping[str, Value]) -> Sequence[Outcome]:
         settings = switchable_cvars(point.candidate)
@@ -94,31 +111,33 @@ class MpiEvaluator:
         return [failure]
 
     def _session_for(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
+        try:
+            return self._start_unless_running(shape, startup)
+        except StartFailed as error:
+            raise TunerError(f"{error}; run tuner doctor") from error
+
+    def _start_unless_running(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
         running = self._session
         if running and running.shape == shape and startup.items() <= self._startup.items():
             return running
         self.close()
-        launch = self._cleanup.enter_context(self._start(shape, startup))
+        cores = "shared" if self.source == "emulated" else "own"
+        program = [*WORKER_COMMAND, "serve", self._thread_level, cores]
+        prepare, greet = partial(self._start, shape, startup), partial(self._greet, shape)
+        session = self._cleanup.enter_context(started(prepare, program, shape.ranks, greet))
+        self._session, self._startup = session, startup
+        return session
+
+    def _greet(self, shape: Shape, job: Job, launch: Launch, timeout_s: float) -> Session:
         emulation = launch.emulation
-        cores = "shared" if emulation else "own"
-        command = [*launch.command, *WORKER_COMMAND, "serve", self._thread_level, cores]
-        job = Job(command, launch.environment)
-        self._cleanup.callback(job.stop)
         slowdown = emulation.slowdown if emulation else 1.0
-        start_timeout_s = _START_TIMEOUT_S + _START_S_PER_RANK * shape.ranks
-        try:
-            session = Session(job, slowdown, shape, self.patience_s, start_timeout_s)
-        except JobLost as error:
-            raise TunerError(
-                f"{launch.command[0]} did not start the ranks: {error}; run tuner doctor"
-            ) from error
+        session = Session(job, slowdown, shape, self.patience_s, timeout_s)
         _check_world(session.ranks, shape, launch.hosts, self._library)
         if emulation and shape.nodes > 1 and not emulation.bytes_sent():
             raise TunerError(
                 "this MPICH's traffic bypasses the emulator, which needs libfabric's tcp provider; "
                 "use MPICH's wheel, real hosts or --backend model"
             )
-        self._session, self._startup = session, startup
         return session
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import orjson
 
 from algorithms.cvars import PREFIX
-from benchmarks.census import LAUNCH_TIMEOUT_S
-from benchmarks.commands import module_command, run_command
+from benchmarks.commands import module_command
 from benchmarks.launchers import Launcher
 from benchmarks.library import Library
+from benchmarks.starting import run_launch
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.builtin import Layer, read_builtin
@@ -36,7 +36,7 @@ def honours_tuning_file(
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as file:
             file.write(builtin.with_layer(Layer.MPIR, orjson.dumps(tree).decode()).mpir.encode())
             under_file = {**environment, PREFIX + Layer.MPIR.cvar: file.name}
-            job = run_command(words, under_file, LAUNCH_TIMEOUT_S)
+            job = run_launch(words, under_file, shape.ranks)
         if job.failure:
             raise TunerError(
                 f"a job under a tuning file failed ({job.failure}); "

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.shared_memory import descendants
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -26,15 +28,6 @@ def tuner(*words, env=None, cwd=None, timeout=300):
         stdin=subprocess.DEVNULL,
         timeout=timeout,
     )
-
-
-def descendants(pid):
-    children = [
-        int(child)
-        for listing in Path(f"/proc/{pid}/task").glob("*/children")
-        for child in _read_while_alive(listing).split()
-    ]
-    return [process for child in children for process in (child, *descendants(child))]
 
 
 def ranks_under(pid):
