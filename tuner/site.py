@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from algorithms.candidate import Value
@@ -12,6 +13,7 @@ from benchmarks import emulator
 from benchmarks.evaluator import Source
 from benchmarks.launchers import CustomLauncher, Launcher, Mpiexec
 from benchmarks.library import Library, load_library
+from benchmarks.local_ranks import undelayed_nodes
 from benchmarks.mpi import Launch, MpiEvaluator
 from benchmarks.profile import Profile, load_profile
 from benchmarks.shell import profile_environment, source_script
@@ -53,28 +55,40 @@ class Site:
         return Placement(self.nodes[: shape.nodes], shape.ppn)
 
     def evaluator(self, folder: Path | None = None, script: Path | None = None) -> MpiEvaluator:
-        """Its launches first source `script`. Their coordinates go to `folder`, which nodes see."""
-
-        @contextmanager
-        def start(shape: Shape, cvars: Mapping[str, Value]) -> Iterator[Launch]:
-            with ExitStack() as stack:
-                environment, emulation = {**self.environment, **_STEADY_STATE}, None
-                if self.source == "emulated":
-                    network = emulator.emulate(self.placement(shape), self.network)
-                    emulation = stack.enter_context(network)
-                    environment |= emulation.environment
-                if script:
-                    environment = source_script(script, environment)
-                environment |= {PREFIX + name: str(value) for name, value in cvars.items()}
-                if cvars or COORDINATES_VARIABLE in environment:
-                    scratch = stack.enter_context(scratch_folder(folder))
-                    coordinates = scratch / "coordinates.txt"
-                    write_whole(coordinates, format_coordinates(self.placement(shape)))
-                    environment[COORDINATES_VARIABLE] = str(coordinates)
-                hosts = self.hosts[: shape.nodes]
-                yield Launch(self.launcher.command(shape, hosts), environment, hosts, emulation)
-
+        start = partial(self.launch, folder=folder, script=script)
         return MpiEvaluator(self.library, start, self.source, self.thread_level)
+
+    @contextmanager
+    def launch(
+        self,
+        shape: Shape,
+        cvars: Mapping[str, Value],
+        folder: Path | None = None,
+        script: Path | None = None,
+        is_timed: bool = True,
+    ) -> Iterator[Launch]:
+        """It first sources `script`. Its coordinates go to `folder`, which the nodes see.
+
+        Where nothing is timed, emulated nodes do without their network's delays.
+        """
+        with ExitStack() as stack:
+            environment, emulation = {**self.environment, **_STEADY_STATE}, None
+            if self.source == "emulated" and is_timed:
+                network = emulator.emulate(self.placement(shape), self.network)
+                emulation = stack.enter_context(network)
+                environment |= emulation.environment
+            elif self.source == "emulated":
+                environment |= undelayed_nodes(shape)
+            if script:
+                environment = source_script(script, environment)
+            environment |= {PREFIX + name: str(value) for name, value in cvars.items()}
+            if cvars or COORDINATES_VARIABLE in environment:
+                scratch = stack.enter_context(scratch_folder(folder))
+                coordinates = scratch / "coordinates.txt"
+                write_whole(coordinates, format_coordinates(self.placement(shape)))
+                environment[COORDINATES_VARIABLE] = str(coordinates)
+            hosts = self.hosts[: shape.nodes]
+            yield Launch(self.launcher.command(shape, hosts), environment, hosts, emulation)
 
 
 def open_site(

@@ -1,0 +1,104 @@
+"""The calls that a conformance pass makes. They are standard MPI, and know no library."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from benchmarks.worker.conformance.collectives import COLLECTIVES
+from benchmarks.worker.conformance.data import DATA, MIXED, PADDED, PLAIN, SHIFTED
+from topology.units import counted
+
+_LEAST_CASES = 4  # of a range, however large its sizes
+_LARGEST_SHARE = 8  # no size is chosen above this share of the bytes, unless the range forces it
+_LAST_RANK = -1
+
+
+@dataclass(frozen=True)
+class Case:
+    collective: str
+    data: str  # a key of DATA
+    count: int
+    communicator: str = "world"
+    root: int = 0  # modulo the communicator's size
+    in_place: bool = False
+
+    @property
+    def size_bytes(self) -> int:
+        return self.count * DATA[self.data].element.size_bytes
+
+    @property
+    def has_user_operation(self) -> bool:
+        return COLLECTIVES[self.collective].reduces and DATA[self.data].is_users
+
+    def __str__(self) -> str:
+        data = DATA[self.data]
+        words = [f"{counted(self.count, 'element')} of {_spelled(data.element.name)}"]
+        if COLLECTIVES[self.collective].reduces:
+            words.append(f"with {_spelled(data.operation.name)}")
+        if data.on_odd_ranks:
+            words.append("laid out with gaps on some ranks")
+        if self.in_place:
+            words.append("in place")
+        if self.root:
+            words.append("at the last root" if self.root == _LAST_RANK else f"at root {self.root}")
+        if self.communicator != "world":
+            words.append(f"on the communicator '{self.communicator}'")
+        return f"{self.collective} of {' '.join(words)}"
+
+
+def _spelled(name: str) -> str:
+    return f"MPI_{name.replace('TWO', '2')}" if name.isupper() else name
+
+
+def cases_within(
+    collective: str, ranks: int, min_bytes: int, max_bytes: int, budget_bytes: int
+) -> list[Case]:
+    """Every kind of call at a size in this range, or as many as `budget_bytes` a rank pay for."""
+
+    def sized(case: Case, count: int) -> Case:
+        size_bytes = DATA[case.data].element.size_bytes
+        count = min(count, budget_bytes // _LARGEST_SHARE // size_bytes, max_bytes // size_bytes)
+        return replace(case, count=max(count, -(-min_bytes // size_bytes)))
+
+    # Some algorithms want an element for each rank, and go wrong where the shares are uneven.
+    cases = [sized(case, 2 * ranks + 3) for case in _kinds(collective)]
+    plain, padded = Case(collective, PLAIN, 0), Case(collective, PADDED, 0)
+    cases.insert(1, sized(padded, max_bytes))  # most chunks, none of them whole elements
+    cases += [sized(plain, 0), sized(padded, 1), sized(plain, max_bytes)]
+    chosen: list[Case] = []
+    for case in dict.fromkeys(case for case in cases if case.size_bytes <= max_bytes):
+        if case.size_bytes <= budget_bytes or len(chosen) < _LEAST_CASES:
+            chosen.append(case)
+            budget_bytes -= case.size_bytes
+    return chosen
+
+
+def cases_at_the_edges(collective: str, ranks: int) -> list[Case]:
+    """Calls that no rule is meant for, but that any might reach by mistake."""
+    cases = [Case(collective, data, count) for data in (PLAIN, PADDED) for count in (0, 1)]
+    cases += [
+        Case(collective, data, 2 * ranks + 3, communicator)
+        for communicator in ("split", "all but one")
+        for data in (PADDED, "ordered")
+    ]
+    return [*cases, Case(collective, SHIFTED, 2 * ranks + 3)]
+
+
+def _kinds(collective: str) -> Iterator[Case]:
+    """The likeliest to fail first."""
+    traits = COLLECTIVES[collective]
+    last, second = (_LAST_RANK, 1) if traits.has_root else (0, 0)
+    in_place = traits.has_in_place
+    yield Case(collective, PLAIN, 0, "reversed", last, in_place)
+    # Mixed layouts are illegal in a reduction, and without one only the datatypes differ.
+    by_kind = {
+        data if traits.reduces else (data.element, data.on_odd_ranks): name
+        for name, data in DATA.items()
+        if name != SHIFTED and not (name == MIXED and traits.reduces)
+    }
+    for index, name in enumerate([*by_kind.values()][1:]):
+        yield Case(collective, name, 0, root=(0, second, last)[index % 3])
+        if index == 1:
+            yield Case(collective, PADDED, 0, "interleaved", second, in_place)
+    yield Case(collective, PLAIN, 0)
+    yield Case(collective, "ordered", 0, "interleaved", last, in_place)
+    yield Case(collective, PLAIN, 0, "split", second)

@@ -1,0 +1,108 @@
+"""One case at a time on all ranks. Orders and verdicts are plain messages, not collectives."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from mpi4py import MPI
+
+from benchmarks.worker import ANSWER_MARK
+from benchmarks.worker.conformance.collectives import COLLECTIVES, Call
+from benchmarks.worker.conformance.data import DATA, Element, Operation
+
+_WORLD = MPI.COMM_WORLD
+_FAN_OUT = 32
+_ORDER, _VERDICT = 1, 2
+
+
+def serve() -> None:
+    """Rank 0 answers with the world's size, then with how many ranks were wrong in each case."""
+    _report(1)
+    while order := _next_order():
+        signal.alarm(order.pop("limit_s"))  # ends a hung rank whose driver has died
+        _report(not _is_right(**order))
+        signal.alarm(0)
+
+
+def _children() -> range:
+    first = _WORLD.rank * _FAN_OUT + 1
+    return range(first, min(first + _FAN_OUT, _WORLD.size))
+
+
+def _parent() -> int:
+    return (_WORLD.rank - 1) // _FAN_OUT
+
+
+def _next_order() -> Any:
+    if _WORLD.rank:
+        order = _WORLD.recv(source=_parent(), tag=_ORDER)
+    else:
+        order = json.loads(sys.stdin.readline() or "null")
+    MPI.Request.Waitall([_WORLD.isend(order, child, _ORDER) for child in _children()])
+    return order
+
+
+def _report(count: int) -> None:
+    count += sum(_WORLD.recv(source=child, tag=_VERDICT) for child in _children())
+    if _WORLD.rank:
+        _WORLD.send(count, _parent(), _VERDICT)
+    else:
+        print(f"{ANSWER_MARK}{count}", flush=True)
+
+
+def _is_right(
+    collective: str, data: str, count: int, communicator: str, root: int, in_place: bool
+) -> bool:
+    comm, chosen = _communicator(communicator), DATA[data]
+    datatype = _datatype(chosen.element_on(comm.rank))
+    op = _op(chosen.operation, chosen.element)
+    marker = MPI.IN_PLACE if in_place else None
+    call = Call(comm, datatype, op, marker, chosen, count, root % comm.size)
+    COLLECTIVES[collective].make(call)
+    return call.is_right()
+
+
+@cache
+def _communicator(name: str) -> MPI.Comm:
+    rank, ranks = _WORLD.rank, _WORLD.size
+    if name == "world":
+        return _WORLD
+    colour, key = {
+        "reversed": (0, ranks - rank),
+        "interleaved": (0, rank % 2),  # so that a node's ranks are not neighbours
+        "split": (int(rank % 3 == 1), rank),
+        "all but one": (int(rank == 0), rank),
+    }[name]
+    return _WORLD.Split(colour, key)
+
+
+@cache
+def _datatype(element: Element) -> MPI.Datatype:
+    if element.word is None:
+        built_in: MPI.Datatype = getattr(MPI, element.name)
+        return built_in
+    word = MPI.UNSIGNED.Create_indexed([1], [element.word])
+    return word.Create_resized(0, element.extent_bytes).Commit()
+
+
+@cache
+def _op(operation: Operation, element: Element) -> MPI.Op:
+    if not operation.on_words:
+        built_in: MPI.Op = getattr(MPI, operation.name)
+        return built_in
+    return MPI.Op.Create(_user_function(operation.on_words, element), operation.commutes)
+
+
+def _user_function(on_words: Callable[[int, int], int], element: Element) -> Callable[..., None]:
+    # The library's own buffers need not hold the gaps at either end, so those are never touched.
+    words = slice(None) if element.word is None else slice(element.word, None, 2)
+
+    def function(incoming: Any, outgoing: Any, _: MPI.Datatype) -> None:
+        left, right = (memoryview(buffer).cast("I")[words] for buffer in (incoming, outgoing))
+        result = on_words(int.from_bytes(left.tobytes()), int.from_bytes(right.tobytes()))
+        right[:] = memoryview(result.to_bytes(right.nbytes)).cast("I")
+
+    return function

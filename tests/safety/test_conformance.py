@@ -1,0 +1,117 @@
+"""The pass that every search makes on the user's own library before it delivers."""
+
+import os
+from functools import reduce
+
+import pytest
+
+from algorithms.candidate import Candidate
+from algorithms.catalog import COLLECTIVES, WAVE
+from benchmarks.conformance_cases import cases_within
+from benchmarks.launchers import Mpiexec
+from benchmarks.profile import load_profile
+from benchmarks.worker.conformance.buffers import Buffer
+from benchmarks.worker.conformance.data import DATA, reduction
+from tests.safety.support import placement_of, rule, tree
+from topology.example import EXAMPLE_NETWORK
+from topology.placement import Shape
+from tuner.conformance import conforming
+from tuner.messages import log
+from tuner.plan import Pin, Plan
+from tuner.request import Machine, Policy
+from tuner.run import MpichSetup, Setup
+from tuner.site import Site
+from tuning_json.builtin import read_builtin
+
+SHAPE = Shape(5)
+RING = Candidate("allreduce", "ring")
+
+
+def checked(library, plan, folder, shape=SHAPE, promise=False, launcher=None, **variables):
+    nodes, trees = placement_of(shape).nodes, read_builtin(library.path)
+    site = Site(
+        source="emulated",
+        library=library,
+        launcher=launcher or Mpiexec(library.program("mpiexec"), binding="none"),
+        environment=os.environ | {"MPI4PY_LIBMPI": str(library.path)} | variables,
+        thread_level="single",
+        profile=load_profile(None),
+        allocation=None,
+        hosts=(),
+        nodes=nodes,
+        network=EXAMPLE_NETWORK,
+    )
+    mpich = MpichSetup(library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK)
+    setup = Setup("emulated", {}, (shape,), (8, 1 << 20), nodes, mpich)
+    return conforming(site, setup, folder, plan, Policy(assume_commutative=promise))
+
+
+def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(library_43, tmp_path):
+    faulty = rule(Candidate.of("allreduce", "recursive_multiplying", k=4), SHAPE, 8, 4096)
+    good = rule(RING, SHAPE, 4097, 65536)
+    plan, [(collective, note)] = checked(library_43, Plan((faulty, good)), tmp_path)
+    assert (plan, collective) == (Plan((good,)), "allreduce")
+    assert "8 B to 4 KiB on 5x1 (recursive_multiplying k=4) gave a wrong result" in note
+    assert "MPI_LONG_DOUBLE_INT" in note
+
+
+@pytest.mark.parametrize(
+    "shape", [SHAPE, pytest.param(Shape(3, 2), marks=pytest.mark.slow)], ids=str
+)
+def test_good_rules_of_every_collective_pass(each_library, shape, tmp_path, caplog):
+    caplog.set_level("INFO", log.name)
+    candidates = [
+        tree("allreduce", "tree", "kary", k=3, chunk_size=8192),
+        tree("bcast", "pipelined_tree", "knomial_1"),
+        Candidate("reduce", "reduce_scatter_gather"),
+        tree("ireduce", "tsp_tree", "knomial_2", k=4),
+    ]
+    assert {candidate.collective for candidate in candidates} == set(COLLECTIVES)
+    plan = Plan(tuple(rule(candidate, shape, 8, 1 << 20) for candidate in candidates))
+    assert checked(each_library, plan, tmp_path, shape) == (plan, [])
+    assert not caplog.messages  # no case was excused, as a wrong expected answer would be
+
+
+@pytest.mark.slow
+def test_a_pin_and_the_selector_pass_with_the_rules_under_them(each_library, tmp_path):
+    plan = Plan(
+        (rule(RING, SHAPE), rule(Candidate("bcast", "binomial"), SHAPE)),
+        (Pin(tree("bcast", "tree", "topology_aware")),),
+        (rule(tree("allreduce", "tree", WAVE), SHAPE, 8, 4096),),
+    )
+    assert checked(each_library, plan, tmp_path) == (plan, [])
+
+
+@pytest.mark.slow
+def test_an_allreduce_pin_passes_only_by_the_users_promise(library, tmp_path):
+    plan = Plan((rule(RING, SHAPE),), (Pin(tree("allreduce", "tree", "topology_aware")),))
+    assert checked(library, plan, tmp_path, promise=True) == (plan, [])
+    left, [(_, note)] = checked(library, plan, tmp_path)
+    assert left == Plan(plan.rules)
+    assert note.startswith("the pinned tree (tree ") and "non-commutative" in note
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_expected_answers_are_the_plain_fold_over_all_ranks(name):
+    data = DATA[name]
+    for ranks in (1, 16, 61, 62, 200, 367):
+        columns = zip(*map(data.contribution, range(ranks)), strict=True)
+        assert reduction(data, ranks) == [reduce(data.operation.combine, c) for c in columns]
+
+
+def test_a_buffer_notices_every_byte_but_padding():
+    for data in (DATA["short pair"], DATA["strided"]):
+        values, unnoticed = data.contribution(3), []
+        for offset in range(9 * 8 + 1):
+            buffer = Buffer(data.element, 9, values, gap=7)
+            buffer.memory[offset] ^= 1
+            unnoticed += [offset % 8] * buffer.holds(values)
+        assert unnoticed == ([2, 3] * 9 if data is DATA["short pair"] else [])
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+@pytest.mark.parametrize("sizes", [(8, 8), (17, 64), (5000, 9000), (1 << 29, 1 << 30)])
+def test_every_range_gets_cases_inside_it(collective, sizes):
+    cases = cases_within(collective, 100_000, *sizes, budget_bytes=1 << 20)
+    assert len(cases) >= 4
+    assert all(sizes[0] <= case.size_bytes <= sizes[1] for case in cases)
