@@ -4,9 +4,12 @@ import secrets
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from algorithms.catalog import builds_by_allgather
+from benchmarks.compiler import shared_library
 from benchmarks.evaluator import JobLost, Point
 from benchmarks.job import Job
 from benchmarks.traffic import Pair
@@ -26,6 +29,15 @@ class RankReport:
     library: str
     cores: int
     work_s: float  # how long a fixed piece of work took
+
+
+@cache
+def compiled_loop() -> str | None:
+    """Without a compiler, the worker's inner loop is in Python."""
+    try:
+        return str(shared_library([Path(__file__).with_name("worker") / "loop.c"]))
+    except TunerError:
+        return None
 
 
 class Session:
@@ -51,7 +63,7 @@ class Session:
         self._kinds_used.add(kind)
         call = {"name": candidate.collective, "root": point.root, "cvars": cvars}
         times_s = self._ask(
-            point.size_bytes, do="time", operation="collective", first_use=first_use, **call
+            point.size_bytes, do="collective", first_use=first_use, loop=compiled_loop(), **call
         )
         if times_s is None:
             raise JobLost("wrong result", "a rank's buffer differed from the right answer")
@@ -67,8 +79,8 @@ class Session:
         ]
 
     def burst_us(self, messages: Sequence[Pair], size_bytes: int) -> float:
-        burst = {"operation": "burst", "first_use": False, "messages": list(messages)}
-        repeats = (self._probe(size_bytes, do="time", **burst) for _ in range(_BURST_REPEATS))
+        burst = {"do": "burst", "messages": list(messages)}
+        repeats = (self._probe(size_bytes, **burst) for _ in range(_BURST_REPEATS))
         return min(map(min, repeats)) * self._us_per_s
 
     def _probe(self, size_bytes: int, **request: Any) -> list[float]:

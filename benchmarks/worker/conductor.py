@@ -5,18 +5,25 @@ import os
 import signal
 import sys
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
 from benchmarks.worker import ANSWER_MARK
-from benchmarks.worker.rank import Rank, Timing
+from benchmarks.worker.clock import sync_interval_s
+from benchmarks.worker.rank import Rank
+from benchmarks.worker.timing import Batch, Timing, typical
 
 _MAX_RANKS_TO_CONNECT = 64
-_SYNC_SHARE = 0.04  # of the time goes to the clocks, which drift by microseconds a second
-_REPEAT_FOR_S, _MAX_REPEATS = 0.002, 7
-_MAX_LATE_STARTS = 3
+_REPEAT_FOR_S, _MAX_REPEATS, _MAX_BATCHES = 0.002, 7, 3
+_MAX_LATE_STARTS, _MAX_CALIBRATIONS = 3, 6
 _LATE_SHARE, _LATE_FLOOR_S = 0.03, 2e-6
+
+
+class _WrongResult(Exception):
+    pass
 
 
 class Conductor:
@@ -28,72 +35,112 @@ class Conductor:
         # How long recent orders took to reach the last rank.
         self._deliveries_s = deque([0.6 * self._team.round_trip_s + 100e-6] * 3, maxlen=3)
         self._opened_cvars: set[str] = set()
+        self._offered_loop: str | None = None
         # Transports connect on first use, which no candidate should pay for.
         self._connected = self._team.size <= _MAX_RANKS_TO_CONNECT
         if self._connected:
             ranks = range(self._team.size)
             messages = [(a, b) for a in ranks for b in ranks if a != b]
-            self._order("burst", messages=messages, size_bytes=0, start=0.0, quiet_s=0.0)
+            self._order("burst", messages=messages, size_bytes=0, start=0.0, batch=Batch())
 
     def introduce(self) -> list[Any]:
         return sorted(self._order("introduce"), key=lambda report: report["rank"])
 
     def ping(self, **request: Any) -> list[float]:
         self._reserve(request["size_bytes"])
-        times_s = {i: t for report in self._order("ping", **request) for i, t in report.items()}
-        return [times_s[index] for index in sorted(times_s)]
+        return [time_s for _, time_s in sorted(self._order("ping", **request))]
 
-    def time(self, operation: str, first_use: bool, **request: Any) -> list[float] | None:
-        """The time of each call, or None if a result was wrong."""
+    def burst(self, **request: Any) -> list[float]:
         self._reserve(request["size_bytes"])
-        if not self._opened_cvars.issuperset(cvars := request.get("cvars", ())):
+        return self._one_by_one(partial(self._start_together, "burst", request), first_use=False)
+
+    def collective(self, first_use: bool, loop: str | None, **request: Any) -> list[float] | None:
+        """Samples of one call's time, or None if a result was wrong."""
+        self._reserve(request["size_bytes"])
+        if not self._opened_cvars.issuperset(cvars := request["cvars"]):
             self._order("switch", cvars=cvars)  # the first use of a CVAR is slow
             self._opened_cvars.update(cvars)
+        run = partial(self._start_together, "collective", request)
+        try:
+            if self._team.is_slow:
+                return self._one_by_one(run, first_use)
+            self._offer_loop(loop)
+            return self._in_batches(run)
+        except _WrongResult:
+            return None
+
+    def _offer_loop(self, path: str | None) -> None:
+        """All ranks use the compiled loop, or none."""
+        if path != self._offered_loop and not self._order("use_loop", path=path):
+            self._order("use_loop", path=None)
+        self._offered_loop = path
+
+    def _in_batches(self, run: Callable[[Batch], Timing]) -> list[float]:
+        """One sample from each batch. Those that find the right period are the warm-up."""
+        expected_s = run(Batch()).finished_s[0]
+        times_s: list[float] = []
+        timed_s, calibrations = 0.0, 0
+        while timed_s < _REPEAT_FOR_S and len(times_s) < _MAX_BATCHES:
+            batch = Batch.for_calls_of(expected_s)
+            timing = run(batch)
+            undisturbed_s = timing.undisturbed_s(batch.period_s)
+            is_clean = 2 * len(undisturbed_s) >= batch.calls
+            time_s = typical(undisturbed_s or timing.finished_s[:1])
+            fits = is_clean and batch.period_s < 2 * Batch.for_calls_of(time_s).period_s
+            if fits or calibrations == _MAX_CALIBRATIONS:
+                times_s.append(time_s)
+                timed_s += batch.calls * time_s
+            else:
+                calibrations += 1
+            is_crowded = not is_clean and batch.calls > 1
+            expected_s = 1.5 * batch.period_s if is_crowded else time_s
+        return times_s
+
+    def _one_by_one(self, run: Callable[[Batch], Timing], first_use: bool) -> list[float]:
+        is_slow = self._team.is_slow
         # On a slow network, cold caches are lost in the latency and a warm-up doubles the cost.
-        warm_ups = int(first_use or not (self._team.is_slow and self._connected))
+        warm_ups = int(first_use or not (is_slow and self._connected))
         times_s: list[float] = []
         late_starts, quiet_s = 0, 0.0
         while sum(times_s) < _REPEAT_FOR_S and len(times_s) < _MAX_REPEATS:
-            last = self._start_together(operation, request, quiet_s)
-            if not last.is_right:
-                return None
-            quiet_s = 0.0 if self._team.is_slow else 1.2 * last.finished_s
+            ready_s, [started_s], [finished_s], _ = run(Batch(1, quiet_s))
+            quiet_s = 0.0 if is_slow else 1.2 * finished_s
+            # Sleeping ranks share cores, and their turn-taking at the start is part of every call.
+            delay_s = ready_s if is_slow else started_s
+            is_late = delay_s > max(_LATE_SHARE * finished_s, _LATE_FLOOR_S)
             if warm_ups:
                 warm_ups -= 1
-            elif self._started_late(last) and late_starts < _MAX_LATE_STARTS:
+            elif is_late and late_starts < _MAX_LATE_STARTS:
                 late_starts += 1
             else:
-                times_s.append(last.finished_s)
+                times_s.append(finished_s)
         return times_s
 
-    def _started_late(self, last: Timing) -> bool:
-        # Sleeping ranks share cores, and their turn-taking at the start is part of every call.
-        delay_s = last.ready_s if self._team.is_slow else last.started_s
-        return delay_s > max(_LATE_SHARE * last.finished_s, _LATE_FLOOR_S)
-
-    def _start_together(self, operation: str, request: dict[str, Any], quiet_s: float) -> Timing:
-        """One call: the worst of each rank's timing."""
+    def _start_together(self, operation: str, request: dict[str, Any], batch: Batch) -> Timing:
+        """The worst of each rank's timing."""
         if self._team.now() > self._next_sync:
             self._synchronise()
         # The median, so that one descheduled rank does not lengthen the later waits.
         lead_s = 1.3 * sorted(self._deliveries_s)[1] + 50e-6
         start = self._team.now() + lead_s
-        reports = self._order(operation, start=start, quiet_s=quiet_s, **request)
-        ready, started, finished, right = zip(*reports, strict=True)
-        self._deliveries_s.append(lead_s + max(ready))
-        return Timing(max(ready), max(started), max(finished), all(right))
+        timing: Timing = self._order(operation, start=start, batch=batch, **request)
+        if not timing.is_right:
+            raise _WrongResult
+        self._deliveries_s.append(lead_s + timing.ready_s)
+        return timing
 
     def _synchronise(self) -> None:
         began = self._team.now()
         self._order("synchronise")
-        self._next_sync = began + (self._team.now() - began) / _SYNC_SHARE
+        ended = self._team.now()
+        self._next_sync = ended + sync_interval_s(ended - began, self._team.round_trip_s)
 
     def _reserve(self, size_bytes: int) -> None:
         if size_bytes > self._capacity_bytes:
             self._order("reserve", size_bytes=size_bytes)
             self._capacity_bytes = size_bytes
 
-    def _order(self, order: str, /, **arguments: Any) -> list[Any]:
+    def _order(self, order: str, /, **arguments: Any) -> Any:
         return self._rank.obey(self._team.spread((order, arguments)))
 
 

@@ -2,23 +2,30 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from typing import Any
 
 from mpi4py import MPI
 
-from benchmarks.worker.operations import Action, Buffers
+from benchmarks.worker.loop import Call, CompiledLoop, Times, python_loop
+from benchmarks.worker.operations import Buffers
 from benchmarks.worker.team import Team
+from benchmarks.worker.timing import Batch, Timing, worst
 from benchmarks.worker.tool_interface import ControlVariables, library_path
 
 
-class Timing(NamedTuple):
-    """Relative to the agreed start."""
+def _joined(reports: list[list[Any]]) -> list[Any]:
+    return list(chain.from_iterable(reports))
 
-    ready_s: float
-    started_s: float
-    finished_s: float
-    is_right: bool
+
+# How several ranks' reports on an order become one. The other orders report a yes or nothing.
+_MERGES: dict[str, Callable[[list[Any]], Any]] = {
+    "introduce": _joined,
+    "ping": _joined,
+    "collective": worst,
+    "burst": worst,
+}
 
 
 class Rank:
@@ -26,13 +33,14 @@ class Rank:
         self.team = Team(MPI.COMM_WORLD, shares_cores)
         self._cvars = ControlVariables(library_path(MPI.__file__))
         self._buffers = Buffers(MPI.COMM_WORLD, 0)
+        self._loop: Callable[[Call, float, float, int], Times] = python_loop
 
-    def obey(self, order: tuple[str, dict[str, Any]]) -> list[Any]:
+    def obey(self, order: tuple[str, dict[str, Any]]) -> Any:
         name, arguments = order
-        return self.team.collect(getattr(self, name)(**arguments))
+        return self.team.collect(getattr(self, name)(**arguments), _MERGES.get(name, all))
 
-    def introduce(self) -> dict[str, Any]:
-        return {
+    def introduce(self) -> list[dict[str, Any]]:
+        report = {
             "rank": self.team.rank,
             "hostname": os.uname().nodename,
             "slurm_name": os.environ.get("SLURMD_NODENAME", ""),
@@ -40,6 +48,15 @@ class Rank:
             "cores": os.cpu_count() or 1,
             "work_s": min(_time_fixed_work() for _ in range(5)),
         }
+        return [report]
+
+    def use_loop(self, path: str | None) -> bool:
+        """A node may not see the compiled loop, or be another kind of machine."""
+        try:
+            self._loop = CompiledLoop(path) if path else python_loop
+        except OSError:
+            return False
+        return True
 
     def synchronise(self) -> None:
         self.team.synchronise()
@@ -51,39 +68,43 @@ class Rank:
         self._cvars.switch_to(cvars)
 
     def collective(
-        self, name: str, size_bytes: int, root: int, cvars: Mapping[str, int], **schedule: float
+        self, name: str, size_bytes: int, root: int, cvars: Mapping[str, int], **schedule: Any
     ) -> Timing:
         self.switch(cvars)
-        timing = self._time(self._buffers.collective(name, size_bytes, root), **schedule)
+        call = self._buffers.collective(name, size_bytes, root)
+        timing = self._time(self._loop, call, **schedule)
         is_right = self._buffers.is_right(name, size_bytes, root)
         self._buffers.clear(size_bytes)
         return timing._replace(is_right=is_right)
 
-    def burst(
-        self, messages: Sequence[Sequence[int]], size_bytes: int, **schedule: float
-    ) -> Timing:
-        return self._time(self._buffers.burst(messages, size_bytes), **schedule)
+    def burst(self, messages: Sequence[Sequence[int]], size_bytes: int, **schedule: Any) -> Timing:
+        return self._time(python_loop, self._buffers.burst(messages, size_bytes), **schedule)
 
-    def ping(self, pairs: Sequence[Sequence[int]], size_bytes: int) -> dict[int, float]:
+    def ping(self, pairs: Sequence[Sequence[int]], size_bytes: int) -> list[tuple[int, float]]:
         """All ranks keep the pairs' order, so those that share a rank take turns."""
-        times_s = {}
+        times_s = []
         for index, (first, second) in enumerate(pairs):
             if self.team.rank == first:
-                times_s[index] = self._buffers.ping_s(second, size_bytes)
+                times_s.append((index, self._buffers.ping_s(second, size_bytes)))
             elif self.team.rank == second:
                 self._buffers.echo(first, size_bytes)
         self._buffers.clear(size_bytes)
         return times_s
 
-    def _time(self, action: Action, start: float, quiet_s: float) -> Timing:
+    def _time(
+        self,
+        loop: Callable[[Call, float, float, int], Times],
+        call: Call,
+        start: float,
+        batch: Batch,
+    ) -> Timing:
         team = self.team
-        ready = team.now()
-        team.wait_until(start)
-        started = team.now()
-        action()
-        finished = team.now()
-        team.wait_until(start + quiet_s)  # an early report would disturb those still at work
-        return Timing(ready - start, started - start, finished - start, True)
+        ready_s = team.now() - start
+        team.doze_until(start)
+        times = loop(call, team.local(start), batch.period_s, batch.calls)
+        # An early report would disturb those still at work.
+        team.wait_until(start + batch.calls * batch.period_s)
+        return Timing(ready_s, *times, True)
 
 
 def _time_fixed_work() -> float:

@@ -1,9 +1,13 @@
 """How the ranks coordinate: by plain messages, since collectives obey the CVARs under test."""
 
 import time
+from array import array
+from collections.abc import Callable
 from typing import Any
 
 from mpi4py import MPI
+
+from benchmarks.worker.clock import Clock, Reading
 
 _FAN_OUT = 32
 _ORDER, _REPORT, _CLOCK = range(1, 4)
@@ -19,7 +23,7 @@ class Team:
         self._shares_cores = shares_cores
         self.rank, self.size = comm.rank, comm.size
         self.round_trip_s = 0.0  # the longest in the job
-        self._offset_s = 0.0
+        self._clock = Clock()
         self._sending: list[MPI.Request] = []
         self._parent = (self.rank - 1) // _FAN_OUT
         first_child = self.rank * _FAN_OUT + 1
@@ -31,13 +35,20 @@ class Team:
 
     def now(self) -> float:
         """Rank 0's clock."""
-        return time.perf_counter() + self._offset_s
+        return time.perf_counter() + self._clock.offset_s
 
-    def wait_until(self, instant: float) -> None:
+    def local(self, instant: float) -> float:
+        """On this rank's `perf_counter`."""
+        return instant - self._clock.offset_s
+
+    def doze_until(self, instant: float) -> None:
+        """Returns at once where ranks spin."""
         if self.is_slow:
             time.sleep(max(0.0, instant - self.now()))
-        local_instant = instant - self._offset_s
-        while time.perf_counter() < local_instant:
+
+    def wait_until(self, instant: float) -> None:
+        self.doze_until(instant)
+        while self.now() < instant:
             pass
 
     def spread(self, order: Any = None) -> Any:
@@ -52,38 +63,49 @@ class Team:
         MPI.Request.Waitall(self._sending)
         self._sending.clear()
 
-    def collect(self, report: Any) -> list[Any]:
-        """Every rank's value, on rank 0, in no particular order."""
+    def collect(self, report: Any, merge: Callable[[list[Any]], Any]) -> Any:
+        """All ranks' values as one, on rank 0. Each rank merges its children's on the way up."""
         self.finish_sending()
-        reports = [report]
-        for child in self._children:
-            reports += self.comm.recv(source=child, tag=_REPORT)
+        below = [self.comm.recv(source=child, tag=_REPORT) for child in self._children]
+        merged = merge([report, *below]) if below else report
         if self.rank:
-            self.comm.send(reports, self._parent, _REPORT)
-        return reports
+            self.comm.send(merged, self._parent, _REPORT)
+        return merged
 
     def synchronise(self) -> None:
-        """In each round, the ranks that know rank 0's clock teach as many again."""
-        round_trip_s = 0.0
-        for step in (1 << bit for bit in range((self.size - 1).bit_length())):
-            if self.rank < step and self.rank + step < self.size:
-                while self.comm.recv(source=self.rank + step, tag=_CLOCK):
-                    self.comm.send(self.now(), self.rank + step, _CLOCK)
-            elif step <= self.rank < 2 * step:
-                round_trip_s = self._learn_clock(self.rank - step)
-        self.round_trip_s = self.spread(max(self.collect(round_trip_s)))
+        """In each round, the ranks that know rank 0's clock teach as many again.
 
-    def _learn_clock(self, teacher: int) -> float:
-        """The quickest round trip is the most symmetric one."""
-        readings: list[tuple[float, float]] = []
+        Neighbours come last, so that most ranks learn from one that shares their node's clock.
+        """
+        for step in (1 << bit for bit in reversed(range((self.size - 1).bit_length()))):
+            if self.rank % (2 * step) == step:
+                self._learn_clock(self.rank - step)
+            elif self.rank % (2 * step) == 0 and self.rank + step < self.size:
+                self._teach_clock(self.rank + step)
+        own_s = self._clock.round_trip_s if self.rank else 0.0
+        self.round_trip_s = self.spread(self.collect(own_s, max))
+
+    def _teach_clock(self, pupil: int) -> None:
+        answer, question = array("d", [0.0, self._clock.offset_s]), array("d", [0.0, 0.0])
+        while True:
+            self.comm.Recv(question, pupil, _CLOCK)
+            if not question[0]:
+                return
+            answer[0] = time.perf_counter()
+            self.comm.Send(answer, pupil, _CLOCK)
+
+    def _learn_clock(self, teacher: int) -> None:
+        answer, question = array("d", [0.0, 0.0]), array("d", [1.0, 0.0])
+        readings: list[Reading] = []
+        quickest_s = _SYNC_PATIENCE_S
         while len(readings) < _MIN_ROUND_TRIPS or (
-            len(readings) < _MAX_ROUND_TRIPS and len(readings) * min(readings)[0] < _SYNC_PATIENCE_S
+            len(readings) < _MAX_ROUND_TRIPS and len(readings) * quickest_s < _SYNC_PATIENCE_S
         ):
-            asked = time.perf_counter()
-            self.comm.send(True, teacher, _CLOCK)
-            remote = self.comm.recv(source=teacher, tag=_CLOCK)
-            answered = time.perf_counter()
-            readings.append((answered - asked, remote - (asked + answered) / 2))
-        self.comm.send(False, teacher, _CLOCK)
-        round_trip_s, self._offset_s = min(readings)
-        return round_trip_s
+            asked_s = time.perf_counter()
+            self.comm.Send(question, teacher, _CLOCK)
+            self.comm.Recv(answer, teacher, _CLOCK)
+            answered_s = time.perf_counter()
+            readings.append(Reading(asked_s, answer[0], answered_s))
+            quickest_s = min(quickest_s, answered_s - asked_s)
+        self.comm.Send(array("d", [0.0, 0.0]), teacher, _CLOCK)
+        self._clock.learn(readings, teachers_offset_s=answer[1])

@@ -24,6 +24,6 @@ world.alltoall(range(world.size))  # opens every connection
 pause()
 for collective, size_bytes, root, settings in json.loads(sys.argv[1]):
     cvars.switch_to(settings)
-    Buffers(world, size_bytes).collective(collective, size_bytes, root)()
+    Buffers(world, size_bytes).collective(collective, size_bytes, root).action()
     cvars.switch_to({})
     pause()

@@ -1,0 +1,60 @@
+"""The inner loop: one call at each agreed instant, and nothing else in between."""
+
+import ctypes
+import time
+from collections.abc import Callable, Sequence
+from ctypes import c_double, c_int, c_ssize_t, c_void_p
+from typing import NamedTuple
+
+from mpi4py import MPI
+
+_WORDS = 10  # as in loop.c
+
+Times = tuple[list[float], list[float]]  # when each call started and finished, after its instant
+
+
+class Call(NamedTuple):
+    """One call, as mpi4py makes it and as C does."""
+
+    action: Callable[[], object]
+    function: str = ""
+    words: Sequence[int] = ()
+    is_nonblocking: bool = False  # the loop then adds the request to the words
+
+
+def python_loop(call: Call, first_s: float, period_s: float, calls: int) -> Times:
+    action, clock = call.action, time.perf_counter
+    started_s, finished_s = [], []
+    for index in range(calls):
+        due_s = first_s + index * period_s
+        while (began_s := clock()) < due_s:
+            pass
+        action()
+        finished_s.append(clock() - due_s)
+        started_s.append(began_s - due_s)
+    return started_s, finished_s
+
+
+class CompiledLoop:
+    """The same without the interpreter, which takes longer than a small call within a node."""
+
+    def __init__(self, path: str) -> None:
+        self._time_calls = ctypes.CDLL(path).time_calls
+        self._time_calls.restype = None
+        self._time_calls.argtypes = [*[c_void_p] * 5, c_double, c_double, c_int, c_void_p, c_void_p]
+        self._scopes = (ctypes.CDLL(None), ctypes.CDLL(MPI.__file__))
+        self._request, self._status = c_void_p(), MPI.Status()
+
+    def __call__(self, call: Call, first_s: float, period_s: float, calls: int) -> Times:
+        request = ctypes.addressof(self._request)
+        words = (c_ssize_t * _WORDS)(*call.words, *[request] * call.is_nonblocking)
+        wait = self._public("MPI_Wait") if call.is_nonblocking else None
+        started_s, finished_s = (c_double * calls)(), (c_double * calls)()
+        what = (self._public(call.function), words, wait, request, MPI._addressof(self._status))
+        self._time_calls(*what, first_s, period_s, calls, started_s, finished_s)
+        return list(started_s), list(finished_s)
+
+    def _public(self, name: str) -> object:
+        """As the dynamic linker finds it for a program: in a preloaded library first."""
+        preloaded, library = self._scopes
+        return getattr(preloaded, name, None) or getattr(library, name)
