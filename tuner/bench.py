@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Evaluator, Failure, Point, Sample
+from benchmarks.evaluator import Evaluator, Failure, Point, Sample, by_launch
 from topology.placement import Shape
 from tuner.store import Kind, Store
 
@@ -77,7 +77,11 @@ class Bench:
         wanted = {p: small_repeats if p.size_bytes <= _SMALL_BYTES else repeats for p in points}
         self.evaluator.close()
         with closing(evaluator):
-            self._measure(evaluator, wanted, stage, math.inf)
+            for launch in by_launch(evaluator, list(wanted)):
+                # A pass at a time, since one request for a short call brings several samples.
+                for turn in range(1, small_repeats + 1):
+                    so_far = {point: min(turn, wanted[point]) for point in launch}
+                    self._measure(evaluator, so_far, stage, math.inf)
 
     def rounds(self, stage: str, until_s: float) -> Iterator[tuple[str, int]]:
         """Names rounds of fresh launches, with the calls per point that the time allows.

@@ -1,8 +1,10 @@
 """Taking out of a plan whatever its verification did not bear out."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import median
 
 from benchmarks.evaluator import Point
 from topology.errors import TunerError
@@ -11,11 +13,13 @@ from tuner.plan import Plan, Route
 from tuner.rules import outside
 from tuner.run import Row
 from tuner.stats import geometric_mean, is_slower, speedups
-from tuner.verify import PutOnTrial, Trial
+from tuner.verify import PutOnTrial, Ratios, Trial
 from tuning_json.table import Rule
 
 Note = tuple[str, str]  # collective, text
-_CONFIDENCE = 0.9  # one-sided 95%, and each rule has passed a confirmation already
+# Two-sided: of rules that gain nothing, 1 in 20 passes the first, and 1 in 250 the second.
+_CONFIDENCE, _CONTROLLED_CONFIDENCE = 0.9, 0.992
+_FEWEST_CONTROLS = 4
 
 
 def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
@@ -70,14 +74,35 @@ def _note_on(rule: Rule, verdict: str) -> Note:
 
 
 def _gain_is_shown(trial: Trial, groups: Sequence[Sequence[Row]]) -> list[bool]:
-    """Over each group's sizes, the clearly slower aside. A group with no rows was not on trial."""
-    ratios = {}
+    """Both as measured and beyond the untouched sizes. A group with no rows was not on trial."""
+    as_measured = _are_faster(trial.rows, groups, _CONFIDENCE)
+    controlled = _are_faster(_controlled(trial.rows), groups, _CONTROLLED_CONFIDENCE)
+    return [not rows or i in as_measured & controlled for i, rows in enumerate(groups)]
+
+
+def _are_faster(ratios: Ratios, groups: Sequence[Sequence[Row]], confidence: float) -> set[int]:
+    """By index, over each group's sizes, the clearly slower aside."""
+    overall = {}
     for index, rows in enumerate(groups):
-        by_size = [trial.rows[row] for row in rows if row.speedup.high >= 1]
-        ratios[index] = [geometric_mean(launch) for launch in zip(*by_size, strict=True)]
+        by_size = [ratios[row] for row in rows if row.speedup.high >= 1]
+        overall[index] = [geometric_mean(launch) for launch in zip(*by_size, strict=True)]
     # Single sizes take part to lend their noise, where there are few rules.
-    found = speedups({**trial.rows, **ratios}, _CONFIDENCE)
-    return [not rows or (i in found and found[i].low > 1) for i, rows in enumerate(groups)]
+    found = speedups({**ratios, **overall}, confidence)
+    return {index for index in overall if index in found and found[index].low > 1}
+
+
+def _controlled(ratios: Ratios) -> Ratios:
+    """Without what sizes that no rule touches gained in the same pair of launches."""
+    controls = defaultdict(list)
+    for row, values in ratios.items():
+        if row.route == "default":
+            controls[row.collective, row.shape].append(values)
+    controlled = dict(ratios)
+    for row, values in ratios.items():
+        if len(untouched := controls[row.collective, row.shape]) >= _FEWEST_CONTROLS:
+            launches = zip(values, *untouched, strict=False)  # a failure cuts a size's short
+            controlled[row] = [own / median(others) for own, *others in launches]
+    return controlled
 
 
 def _trimmed(rule: Rule, rows: Sequence[Row]) -> tuple[list[Rule], str]:

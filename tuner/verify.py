@@ -18,10 +18,12 @@ from tuning_json.table import Rule
 
 _TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
 
+Ratios = Mapping[Row, Sequence[float]]  # one from each pair of launches
+
 
 @dataclass(frozen=True)
 class Trial:
-    rows: Mapping[Row, Sequence[float]]  # with the ratio that each pair of launches gave
+    rows: Ratios
     failures: Sequence[Failure]  # under the files
     # Rows with no rule that are slower, since these rules for other calls reach them too.
     side_effects: Mapping[Row, Sequence[Rule]] = field(default_factory=dict)

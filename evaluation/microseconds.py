@@ -1,0 +1,225 @@
+"""Are times and verdicts true at microseconds? Two ranks on this machine, which must be idle.
+
+    python -m evaluation.microseconds                 # every figure
+    python -m evaluation.microseconds --tiny --searches 3
+
+The second opinion is hot_loop.c. Exits 1 if a figure misses its target.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from statistics import median, quantiles
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluator import Point, Sample
+from benchmarks.shell import source_script
+from topology.placement import Shape
+from topology.units import format_size
+from tuner.bench import Bench
+from tuner.export import export
+from tuner.plan import Plan
+from tuner.prune import prune
+from tuner.request import Machine
+from tuner.run import MpichSetup, Row, Run, Setup
+from tuner.script import ENV_SCRIPT
+from tuner.site import open_site
+from tuner.stats import Speedup, geometric_mean, median_us, speedups
+from tuner.store import Store
+from tuner.verify import Trial, compare, points_to_verify
+from tuning_json.builtin import read_builtin
+from tuning_json.table import Rule
+
+SHAPE = Shape(1, 2)
+SIZES = (*(8 << step for step in range(0, 17, 2)), 1 << 20)
+RIVALS = {
+    "allreduce": Candidate.of("allreduce", "recursive_doubling", composition="beta"),
+    "bcast": Candidate.of("bcast", "binomial", composition="gamma"),
+    "reduce": Candidate.of("reduce", "binomial", composition="gamma"),
+}
+TINY_BYTES = 8
+_TIMEOUT_S = 600
+
+
+class Rig:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.site = site = open_site(Machine(), [SHAPE])
+        trees = read_builtin(site.library.path)
+        mpich = MpichSetup(site.library, trees, trees, Machine(), site.network, site.network)
+        self.setup = Setup(site.source, {}, (SHAPE,), SIZES, site.nodes, mpich)
+        self._program = folder / "hot_loop"
+        source = Path(__file__).with_name("hot_loop.c")
+        mpicc = site.library.program("mpicc")
+        subprocess.run([mpicc, "-O2", "-o", self._program, source], check=True, timeout=_TIMEOUT_S)
+
+    def c_us(
+        self, collective: str, sizes: Sequence[int], environment: Mapping[str, str] | None = None
+    ) -> list[float]:
+        launcher = self.site.launcher.command(SHAPE, ())
+        command = [*launcher, str(self._program), collective, *map(str, sizes)]
+        output = subprocess.check_output(
+            command, env=environment or self.site.environment, timeout=_TIMEOUT_S
+        )
+        return list(map(float, output.split()))
+
+    def c_pairs(
+        self, collective: str, sizes: Sequence[int], script: Path, pairs: int
+    ) -> Iterator[tuple[list[float], list[float]]]:
+        """Without the export and with it, in launches that take turns."""
+        exported = source_script(script, self.site.environment)
+        for number in range(pairs):
+            order = -1 if number % 2 else 1
+            times = [self.c_us(collective, sizes, arm) for arm in (None, exported)[::order]]
+            default_us, tuned_us = times[::order]
+            yield default_us, tuned_us
+
+    def exported(self, plan: Plan) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        export(self.setup, plan, folder)
+        return folder / ENV_SCRIPT
+
+    def trial(self, plan: Plan, script: Path | None, seconds: float) -> Trial:
+        """As a search verifies. With no script, both arms are the same."""
+        bench = Bench(self.site.evaluator(self.folder), Store(), calls_are_cheap=True)
+        points = points_to_verify(self.setup, plan, RIVALS)
+        tuned = self.site.evaluator(self.folder, script)
+        return compare(bench, tuned, plan, points, "verify", seconds)
+
+
+def plan_of(*spans: tuple[int, int]) -> Plan:
+    rules = (Rule(rival, 1, 1, SHAPE.ppn, *span) for rival in RIVALS.values() for span in spans)
+    return Plan(tuple(rules))
+
+
+def with_range(speedup: Speedup) -> str:
+    return f"{speedup.ratio:.3f} ({speedup.low:.3f} to {speedup.high:.3f})"
+
+
+def tiny(rig: Rig, launches: int) -> bool:
+    print(f"{TINY_BYTES} bytes, medians of {launches} launches (target: within 1 us of C)")
+    gaps_us = []
+    for collective in RIVALS:
+        ours, theirs = [], []
+        for _ in range(launches):
+            with closing(rig.site.evaluator()) as evaluator:
+                outcomes = evaluator.measure([Point(SHAPE, Candidate(collective), TINY_BYTES)])
+                ours.append(median_us(o for o in outcomes if isinstance(o, Sample)))
+            theirs += rig.c_us(collective, [TINY_BYTES])
+        print(f"  {collective:<10} tuner {median(ours):.2f} us, C {median(theirs):.2f} us")
+        gaps_us.append(abs(median(ours) - median(theirs)))
+    return max(gaps_us) <= 1
+
+
+def untouched(rig: Rig, trials: int) -> bool:
+    plan = plan_of((SIZES[-2] + 1, SIZES[-1]))
+    script = rig.exported(plan)
+    by_size: dict[Point, list[float]] = {}
+    for _ in range(trials):
+        for row, ratios in rig.trial(plan, script, seconds=_TIMEOUT_S).rows.items():
+            if row.route == "default":
+                by_size.setdefault(row.point, []).extend(ratios)
+    bands = {"all": (0, SIZES[-1]), "to 2 KiB": (0, 2048), "above": (2049, SIZES[-1])}
+    by_band = {}
+    for name, (low, high) in bands.items():
+        inside = [ratios for point, ratios in by_size.items() if low <= point.size_bytes <= high]
+        by_band[name] = [geometric_mean(pair) for pair in zip(*inside, strict=True)]
+    pairs = len(by_band["all"])
+    print(f"Untouched sizes under an export, {pairs} pairs of launches (target: within 3% of 1)")
+    found = speedups(by_band)
+    for name, speedup in found.items():
+        print(f"  {name:<10} {with_range(speedup)}")
+    singles = [geometric_mean(ratios) for ratios in by_size.values()]
+    print(f"  {len(singles)} single sizes: {min(singles):.3f} to {max(singles):.3f}")
+    return all(abs(speedup.ratio - 1) <= 0.03 for speedup in found.values())
+
+
+def false_rules(rig: Rig, trials: int) -> bool:
+    plan = plan_of((8, 16), (128, 128), (1024, 4096), (32768, 65536), (SIZES[-1], SIZES[-1]))
+    kept = 0
+    for _ in range(trials):
+        left = prune(plan, rig.trial(plan, None, seconds=4))[0].rules
+        kept += sum(
+            any(rule.covers(part.collective, SHAPE, part.min_bytes) for part in left)
+            for rule in plan.rules
+        )
+    tried = trials * len(plan.rules)
+    print(f"Both arms the same: {kept} of {tried} rules kept (target: at most 1 in 100)")
+    return 100 * kept <= tried
+
+
+def tree(rig: Rig, pairs: int) -> bool:
+    plan = plan_of(*((size, 2 * size - 1) for size in SIZES[1:]))
+    script = rig.exported(plan)
+    rules = len(plan.rules) // len(RIVALS)
+    print(f"What {rules} rules for other sizes add to {TINY_BYTES} bytes in C, {pairs} pairs")
+    added = []
+    for collective in RIVALS:
+        launches = rig.c_pairs(collective, [TINY_BYTES], script, pairs)
+        low, middle, high = quantiles(1e3 * (after - before) for [before], [after] in launches)
+        print(f"  {collective:<10} median {middle:+.0f} ns (quartiles {low:+.0f} to {high:+.0f})")
+        added.append(middle)
+    return max(added) < 50
+
+
+def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
+    """A gain is a size that a rule covers and whose range lies above 1; C must find it faster."""
+    print(f"{count} searches of {budget}; each exported gain in {pairs} pairs of C launches")
+    by_c: list[tuple[Row, Speedup]] = []
+    for number in range(count):
+        collective = list(RIVALS)[number % len(RIVALS)]
+        out = rig.folder / f"search-{number}"
+        words = f"search --nodes 1 --ppn 2 --coll {collective} --budget {budget} --seed {number}"
+        command = [sys.executable, "-m", "tuner", *words.split(), "--out", str(out)]
+        subprocess.run(command, check=True, capture_output=True, timeout=_TIMEOUT_S)
+        rows = Run.open(out).result.rows
+        gains = [row for row in rows if row.route != "default" and row.speedup.low > 1]
+        print(f"  {collective}: {len(gains)} gains", flush=True)
+        sizes = [row.size_bytes for row in gains]
+        launches = list(rig.c_pairs(collective, sizes, out / ENV_SCRIPT, pairs if gains else 0))
+        ratios = {row: [a[i] / b[i] for a, b in launches] for i, row in enumerate(gains)}
+        for row, speedup in speedups(ratios).items():
+            size = format_size(row.size_bytes)
+            print(f"    {size:>8}  tuner {row.speedup.ratio:.2f}, C {with_range(speedup)}")
+            by_c.append((row, speedup))
+    contradicted = sum(speedup.ratio <= 1 for _, speedup in by_c)
+    print(f"  C contradicts {contradicted} of {len(by_c)} gains (target: none)")
+    for collective in RIVALS:
+        if found := [speedup.ratio for row, speedup in by_c if row.collective == collective]:
+            span = f"{min(found):.2f}x to {max(found):.2f}x"
+            print(f"  {collective} gains {span} in C, typically {geometric_mean(found):.2f}x")
+    return not contradicted
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    figures = {
+        "tiny": (9, "8 bytes against C, in N launches"),
+        "untouched": (4, "sizes that no rule touches, in N verifications"),
+        "false_rules": (20, "rules kept when both arms are the same, in N verifications"),
+        "tree": (60, "what a deeper tree costs a tiny call, in N pairs of launches"),
+        "searches": (10, "exported gains against C, in N searches"),
+    }
+    for name, (usual, text) in figures.items():
+        flag = "--" + name.replace("_", "-")
+        parser.add_argument(flag, type=int, nargs="?", const=usual, metavar="N", help=text)
+    parser.add_argument("--budget", default="20s", help="of each search")
+    parser.add_argument("--pairs", type=int, default=20, help="of C launches after each search")
+    options = parser.parse_args()
+    chosen = {name: count for name in figures if (count := getattr(options, name))}
+    measure = {"tiny": tiny, "untouched": untouched, "false_rules": false_rules, "tree": tree}
+    measure["searches"] = lambda rig, count: searches(rig, count, options.budget, options.pairs)
+    with tempfile.TemporaryDirectory() as folder:
+        rig = Rig(Path(folder))
+        print(f"measured: MPICH {rig.site.library.release}, {SHAPE}")
+        counts = chosen or {name: usual for name, (usual, _) in figures.items()}
+        met = [measure[name](rig, count) for name, count in counts.items()]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
