@@ -3,29 +3,31 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import orjson
 
+from benchmarks.selector import build_selector
 from topology.errors import TunerError
 from topology.files import read_text, write_whole
-from tuner.export import EXPORTED_NAMES, export, files_of
+from tuner.export import EXPORTED_NAMES, export, files_of, publish
 from tuner.messages import log
 from tuner.report import write_report
-from tuner.run import RESULT, Run
-from tuner.script import ENV_SCRIPT, LAYER_FILES, SELECTOR_LIBRARY
+from tuner.run import RESULT, Run, check_records, earlier_folder
+from tuner.script import ENV_SCRIPT, SELECTOR_LIBRARY
 from tuner.store import FILE_NAME, Store
 from tuner.summary import summary_of
 from tuner.tree_cache import FOLDER_NAME, TreeCache
-from tuning_json.builtin import Layer
 from tuning_json.table import Rule
 
+FilesOfRun = Callable[[Run], Mapping[str, str]]
 _DELIVERED_NAMES = (*EXPORTED_NAMES, "summary.json", "report.html")
 
 
-def claim_folder(folder: Path) -> AbstractContextManager[Store]:
+@contextmanager
+def claim_folder(folder: Path) -> Iterator[Store]:
     """The folder's store, for writing, unless an export would replace files that are not ours."""
     if not str(folder.absolute()).isprintable():
         raise TunerError(f"{folder.absolute()!a} is not printable text; choose another --out")
@@ -33,25 +35,56 @@ def claim_folder(folder: Path) -> AbstractContextManager[Store]:
         for name in (*_DELIVERED_NAMES, FOLDER_NAME):
             if (folder / name).exists():
                 raise TunerError(f"a run would replace {folder / name}; choose another --out")
-    return Store.write(folder)
+    with Store.write(folder) as store:
+        check_records(store)
+        yield store
 
 
-def restore(run: Run) -> Mapping[str, str]:
-    """The export's texts, after writing those that are missing or name another folder."""
-    texts = files_of(run.setup, run.result.plan, run.folder)
-    stale = {name: text for name, text in texts.items() if not (run.folder / name).exists()}
-    if ENV_SCRIPT not in stale:
-        script = read_text(run.folder / ENV_SCRIPT)
-        tuning_file = LAYER_FILES[Layer.MPIR]
-        if tuning_file in script and shlex.quote(str(run.folder / tuning_file)) not in script:
-            stale[ENV_SCRIPT] = texts[ENV_SCRIPT]
-    if os.access(run.folder, os.W_OK):
-        for name, text in stale.items():
-            write_whole(run.folder / name, text)
-            log.info(f"Wrote {run.folder / name} again from the store.")
-        if run.result.plan.selector_rules and not (run.folder / SELECTOR_LIBRARY).exists():
-            export(run.setup, run.result.plan, run.folder)
+def restore(run: Run, files_of_run: FilesOfRun, announce: bool = True) -> Mapping[str, str]:
+    """The export's texts, after making the folder's files those of the stored result.
+
+    A search that was killed leaves files of an earlier result. Files that the user edited stay.
+    """
+    texts = files_of_run(run)
+    found = {name: read_text(run.folder / name) for name in texts if (run.folder / name).exists()}
+    differing = {name: text for name, text in found.items() if text != texts[name]}
+    earlier = run.store.versions(RESULT)[:-1] if differing else []
+    replaced = [files_of_run(Run.open(run.folder, version)) for version in earlier]
+    edited = {
+        name: text
+        for name, text in differing.items()
+        if all(files.get(name) != text for files in replaced)
+        and not (name == ENV_SCRIPT and _names_another_folder(text, run.folder))
+    }
+    for name in edited:
+        log.warning(f"{name} is not as the store would export it; taking it as it is")
+    stale = [name for name, text in texts.items() if found.get(name) != edited.get(name, text)]
+    selector = run.folder / SELECTOR_LIBRARY
+    copies = {SELECTOR_LIBRARY: selector} if run.result.plan.selector_rules else {}
+    if copies and not selector.exists():
+        stale.append(SELECTOR_LIBRARY)
+        copies[SELECTOR_LIBRARY] = build_selector(run.mpich.library)
+    if stale and os.access(run.folder, os.W_OK):
+        with run.store.unchanged():
+            publish(run.folder, {**texts, **edited}, copies)
+        if announce:
+            log.info(f"Wrote {', '.join(stale)} in {run.folder} again from the store.")
+    elif needed := [name for name in stale if name != ENV_SCRIPT]:
+        raise TunerError(
+            f"{run.folder} lacks the current {', '.join(needed)} and is read-only; "
+            "its owner can mend that by running tuner env on it"
+        )
     return texts
+
+
+def _names_another_folder(script: str, folder: Path) -> bool:
+    """Whether an env.sh was moved or copied here from elsewhere."""
+    named = [name for name in EXPORTED_NAMES if f"/{name}" in script]
+    return bool(named) and not any(shlex.quote(str(folder / name)) in script for name in named)
+
+
+def mpich_files(run: Run) -> Mapping[str, str]:
+    return files_of(run.setup, run.result.plan, run.folder)
 
 
 def deliver(run: Run) -> None:
@@ -68,19 +101,24 @@ def describe(run: Run) -> None:
     write_report(run)
 
 
-def keep_earlier_export(folder: Path, store: Store) -> None:
-    """Before a finished run's files are replaced."""
+def keep_earlier_export(folder: Path, store: Store, files_of_run: FilesOfRun) -> None:
+    """Copy a finished run's files to `earlier-N`, ready to deploy, before they are replaced."""
     if not (results := store.all(RESULT)):
         return
-    backup = folder / f"earlier-{len(results)}"
+    backup = earlier_folder(folder, len(results))
+    script = files_of_run(Run.open(folder, store))[ENV_SCRIPT]
     try:
         backup.mkdir(exist_ok=True)
         for name in _DELIVERED_NAMES:
-            if (folder / name).exists():
+            if (folder / name).exists() and name != ENV_SCRIPT:
                 shutil.copy(folder / name, backup)
+        # The copy gets an env.sh that names its own files, so only the user's edits need keeping.
+        if (folder / ENV_SCRIPT).exists() and read_text(folder / ENV_SCRIPT) != script:
+            shutil.copy(folder / ENV_SCRIPT, backup / f"edited-{ENV_SCRIPT}")
     except OSError as error:
         raise TunerError(f"cannot write {backup}: {error.strerror}") from error
-    log.warning(f"replacing the export in {folder}; a copy of the earlier one is in {backup}")
+    restore(Run.open(backup, store), files_of_run, announce=False)
+    log.warning(f"replacing the export in {folder}; to roll back: tuner env {backup}")
 
 
 def _all_rules(run: Run) -> list[Rule]:

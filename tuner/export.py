@@ -110,13 +110,18 @@ def export(setup: Setup, plan: Plan, folder: Path) -> None:
 
 
 def publish(folder: Path, texts: Mapping[str, str], copies: Mapping[str, Path]) -> None:
-    """All is written before anything is replaced, so a full disk leaves the old export whole."""
+    """Replace the folder's export. However this ends, env.sh loads a whole export or is absent.
+
+    All is written before anything is replaced, so a full disk leaves the old export as it was.
+    """
     with scratch_folder(folder) as scratch:
         for name, text in texts.items():
             write_whole(scratch / name, text)
         for name, source in copies.items():
             shutil.copy(source, scratch / name)
-        for name in (*copies, *texts):
-            (scratch / name).replace(folder / name)
-    for name in set(EXPORTED_NAMES) - texts.keys() - copies.keys():
-        (folder / name).unlink(missing_ok=True)
+        (folder / ENV_SCRIPT).unlink(missing_ok=True)
+        for name in sorted(EXPORTED_NAMES, key=lambda name: name == ENV_SCRIPT):
+            if name in texts or name in copies:
+                (scratch / name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from topology.files import write_whole
 from topology.model import Node
 from topology.placement import Placement, Shape
 from topology.sources import load_topology
-from tuner.deliver import restore
+from tuner.deliver import mpich_files, restore
 from tuner.messages import log
 from tuner.nccl import export as nccl
 from tuner.overrides import overrides_in
@@ -26,7 +26,7 @@ def job_lines(run: Run, hosts: Sequence[str], ppn: int | None, topology: Path | 
     if not run.setup.mpich:
         return nccl.job_lines(run)
     plan = run.result.plan
-    names = restore(run).keys()
+    names = restore(run, mpich_files).keys()
     if run.setup.source != "measured":
         log.warning(f"{run.folder} was tuned on {run.setup.source} times, not on this cluster")
     _warn_if_library_differs(run)

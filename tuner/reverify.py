@@ -12,7 +12,7 @@ from topology.files import read_text
 from topology.model import Topology
 from tuner.attempt import Progress
 from tuner.bench import Bench
-from tuner.deliver import deliver, keep_earlier_export, restore
+from tuner.deliver import deliver, keep_earlier_export, mpich_files, restore
 from tuner.messages import log
 from tuner.prune import Note, as_dropped, prune, verify_and_prune
 from tuner.request import DEFAULT_BUDGET_S, Machine
@@ -41,18 +41,22 @@ def reverify(
     """With `drop`, the files are exported again from the store, less what is not borne out."""
     run = Run.open(folder)
     setup, plan = run.setup, run.result.plan
+    if drop and run.is_replaced:
+        raise TunerError(f"{folder} keeps a replaced export as it was; leave out --drop")
     site = _site_for(run, machine)
+    faults = [] if drop else _faults_in_files(run)
     collectives = list(dict.fromkeys(row.collective for row in run.result.rows))
     points = points_to_verify(setup, plan, collectives)
     searches = len(collectives) * len(setup.shapes)
     progress.budget_s = budget_s or _VERIFY_SHARE * DEFAULT_BUDGET_S * searches
     progress.on_phase("verify")
     stage = f"verify again {secrets.token_hex(4)}"
-    with Store.write(folder) as store, baseline_evaluator(site, setup, run.folder) as baseline:
+    home = run.folder.parent if run.is_replaced else folder
+    with Store.write(home) as store, baseline_evaluator(site, setup, run.folder) as baseline:
         # Samples from another place or day are no part of the run's own record.
         bench = Bench(baseline, Store(), on_progress=progress.on_time, calls_are_cheap=True)
         if not drop:
-            if faults := _faults_in_files(run):
+            if faults:
                 return Verification(site.source, [], faults)
             tuned = site.evaluator(run.folder, run.folder / ENV_SCRIPT)
             trial = compare(bench, tuned, plan, points, stage, progress.budget_s)
@@ -65,7 +69,7 @@ def reverify(
             )
         on_trial = trials(site, setup, run.folder, bench, stage, progress.budget_s)
         plan, rows, notes = verify_and_prune(plan, points, on_trial)
-        keep_earlier_export(run.folder, store)
+        keep_earlier_export(run.folder, store, mpich_files)
         all_notes = (*run.result.notes, *as_dropped(notes))
         store.add(RESULT, replace(run.result, plan=plan, rows=tuple(rows), notes=all_notes))
         deliver(Run.open(folder, store))
@@ -96,11 +100,9 @@ def _site_for(run: Run, given: Machine) -> Site:
 
 def _faults_in_files(run: Run) -> list[Note]:
     """What would keep a launch from trying the folder's rules at all."""
-    expected = restore(run)
     faults = []
-    for name in (name for name in expected if read_text(run.folder / name) != expected[name]):
-        log.warning(f"{name} is not as the store would export it; trying it as it is")
-        if name in LAYER_FILES.values():
+    for name, text in restore(run, mpich_files).items():
+        if name in LAYER_FILES.values() and read_text(run.folder / name) != text:
             _, findings = lint_file(run.folder / name, run.mpich.library.version)
             faults += [(name, finding.problem) for finding in findings if finding.is_error]
     return faults

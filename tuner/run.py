@@ -1,6 +1,9 @@
 """What a run's store holds beside the measurements. Everything else is rebuilt from these."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate
@@ -9,10 +12,17 @@ from benchmarks.library import Library
 from topology.errors import TunerError
 from topology.model import Network, Node
 from topology.placement import Placement, Shape
+from tuner.damage import (
+    faults_in_candidate,
+    faults_in_library,
+    faults_in_plan,
+    faults_in_selector_rule,
+    rules_of,
+)
 from tuner.plan import Plan, Route
 from tuner.request import Machine, Policy
 from tuner.stats import Speedup
-from tuner.store import Kind, Store
+from tuner.store import FILE_NAME, Kind, Store
 from tuning_json.builtin import Trees
 
 
@@ -106,7 +116,7 @@ class Result:
     cut_short: bool = False  # by the job's time limit, so that the same command goes on
 
 
-SETUP = Kind("setup", Setup)
+SETUP = Kind("setup", Setup, "restore that line from a backup, or search with another --out")
 ATTEMPT = Kind("attempt", Attempt)
 DECISION = Kind("decision", Decision)
 RESULT = Kind("result", Result)
@@ -124,11 +134,17 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path, store: Store | None = None) -> "Run":
-        store = store or Store.read(folder)
+        store = store or _store_of(folder.absolute()) or Store.read(folder)
+        check_records(store)
         setup, result = store.last(SETUP), store.last(RESULT)
         if not setup or not result:
             raise TunerError(f"the search in {folder} has not finished; run it again to resume")
         return cls(folder.absolute(), store, setup, result)
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether this is an `earlier-N` folder, whose records are in its parent's store."""
+        return bool(self.store.path and self.store.path.parent.absolute() != self.folder)
 
     @property
     def mpich(self) -> MpichSetup:
@@ -138,3 +154,56 @@ class Run:
                 "MPICH; tuner export prints its file, and tuner nccl search verifies one"
             )
         return self.setup.mpich
+
+
+def earlier_folder(folder: Path, number: int) -> Path:
+    """Where the export of a run's first, second, ... result is kept once it is replaced."""
+    return folder / f"earlier-{number}"
+
+
+def _store_of(folder: Path) -> Store | None:
+    """For an `earlier-N` folder, its parent's store as it was when that export was made."""
+    named = re.fullmatch("earlier-([1-9][0-9]*)", folder.name)
+    if not named or (folder / FILE_NAME).exists():
+        return None
+    return next(iter(Store.read(folder.parent).versions(RESULT)[int(named[1]) - 1 :]), None)
+
+
+def check_records(store: Store) -> None:
+    """Refuse records that are well formed, but that no search wrote."""
+    store.check(SETUP, _faults_in_setup)
+    if setup := store.last(SETUP):
+        store.check(DECISION, lambda decision: _faults_in_plan(setup, decision.plan))
+        store.check(RESULT, partial(_faults_in_result, setup))
+
+
+def _faults_in_setup(setup: Setup) -> Iterator[str]:
+    counts = [*setup.sizes, *(n for shape in setup.shapes for n in (shape.nodes, shape.ppn))]
+    if not setup.sizes or not setup.shapes or min(counts) < 0 or min(setup.node_counts) < 1:
+        yield "its layouts or sizes are missing"
+    if mpich := setup.mpich:
+        if max(setup.node_counts) > len(setup.nodes):
+            yield "it has too few nodes"
+        yield from faults_in_library(mpich.library, (mpich.builtin, mpich.base))
+
+
+def _faults_in_plan(setup: Setup, plan: Plan) -> Iterator[str]:
+    yield from faults_in_plan(plan, setup.shapes)
+    if mpich := setup.mpich:
+        for candidate in (
+            *(r.candidate for r in rules_of(plan)),
+            *(p.candidate for p in plan.pins),
+        ):
+            yield from faults_in_candidate(candidate, mpich.library)
+        for rule in plan.selector_rules:
+            yield from faults_in_selector_rule(rule, mpich.library)
+
+
+def _faults_in_result(setup: Setup, result: Result) -> Iterator[str]:
+    yield from _faults_in_plan(setup, result.plan)
+    for row in result.rows:
+        figures = (row.default_us, row.tuned_us, row.speedup.ratio)
+        if row.shape not in setup.shapes or min(figures) <= 0:
+            yield f"a row of {row.collective} cannot have been measured"
+        if setup.mpich:
+            yield from faults_in_candidate(row.choice, setup.mpich.library)

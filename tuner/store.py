@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,8 @@ FILE_NAME = "store.jsonl"
 FORMAT = "mpi-tuner store"
 VERSION = 1
 _HEADER = {"format": FORMAT, "version": VERSION}
+_HEADER_LINE = orjson.dumps(_HEADER)
+_DELETE_THE_LINE = "delete that one line, then run the same search again to redo what it held"
 
 T = TypeVar("T")
 
@@ -30,6 +32,7 @@ class Kind(Generic[T]):
 
     name: str
     holds: type[T]
+    remedy: str = _DELETE_THE_LINE  # for a damaged one
 
     @cached_property
     def adapter(self) -> TypeAdapter[T]:
@@ -41,7 +44,8 @@ class Store:
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
-        self._records: dict[str, list[Any]] = defaultdict(list)
+        self._records: dict[str, list[tuple[int, Any]]] = defaultdict(list)  # with line numbers
+        self._line_count = 0
         self._decoded: dict[str, list[Any]] = defaultdict(list)  # the records read so far
         self._descriptor: int | None = None
 
@@ -68,7 +72,7 @@ class Store:
         except OSError as error:
             raise TunerError(f"cannot write {path}: {error.strerror}") from error
         with stream:
-            _lock(stream.fileno(), folder)
+            _lock(stream.fileno(), folder, fcntl.LOCK_EX)
             clear_scratch_folders(folder)
             store = cls(path)
             stream.seek(0)
@@ -82,42 +86,79 @@ class Store:
             finally:
                 store._descriptor = None
 
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Keep writers out for a while, unless one has been at work since this store was read."""
+        if not self.path or self._descriptor is not None:
+            yield
+            return
+        with self.path.open("rb") as stream:
+            _lock(stream.fileno(), self.path.parent, fcntl.LOCK_SH)
+            if stream.read().count(b"\n") != self._line_count:
+                raise TunerError(f"a search has just added to {self.path}; try again")
+            yield
+
     def add(self, kind: Kind[T], value: T) -> None:
         record = kind.adapter.dump_python(value, mode="json")
         if self.path:
             self._append({kind.name: record})
-        self._records[kind.name].append(record)
+        self._records[kind.name].append((self._line_count, record))
 
     def all(self, kind: Kind[T]) -> list[T]:
         decoded = self._decoded[kind.name]
-        decoded += [self._decode(kind, new) for new in self._records[kind.name][len(decoded) :]]
+        decoded += [self._decode(kind, *new) for new in self._records[kind.name][len(decoded) :]]
         return list(decoded)
 
     def last(self, kind: Kind[T]) -> T | None:
         records = self._records[kind.name]
-        return self._decode(kind, records[-1]) if records else None
+        return self._decode(kind, *records[-1]) if records else None
 
-    def _decode(self, kind: Kind[T], record: Any) -> T:
+    def versions(self, kind: Kind[T]) -> list["Store"]:
+        """The store as it was just after each record of this kind."""
+        versions = []
+        for last_line, _ in self._records[kind.name]:
+            versions.append(version := Store(self.path))
+            version._line_count = self._line_count
+            for name, records in self._records.items():
+                version._records[name] = [record for record in records if record[0] <= last_line]
+        return versions
+
+    def check(self, kind: Kind[T], faults_in: Callable[[T], Iterator[str]]) -> None:
+        """Refuse the first record of this kind in which `faults_in` finds something wrong."""
+        for (line, _), value in zip(self._records[kind.name], self.all(kind), strict=True):
+            if fault := next(faults_in(value), None):
+                raise self._damaged(kind, line, fault)
+
+    def _decode(self, kind: Kind[T], line: int, record: Any) -> T:
         try:
             return kind.adapter.validate_python(record)
         except ValidationError as error:
-            raise TunerError(f"{self.path} holds a damaged '{kind.name}' record") from error
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise self._damaged(kind, line, f"{where}: {first['msg']}".lower()) from error
+
+    def _damaged(self, kind: Kind[T], line: int, fault: str) -> TunerError:
+        return TunerError(
+            f"{self.path}, line {line}: damaged {kind.name} record ({fault}); {kind.remedy}"
+        )
 
     def _load(self, content: bytes) -> int:
         """Returns the length of the whole lines: a writer that was killed may leave a torn one."""
         *lines, torn = content.split(b"\n")
-        if not lines and not orjson.dumps(_HEADER).startswith(torn):
+        if not lines and not _HEADER_LINE.startswith(torn):
             self._check_header({})
         for number, line in enumerate(lines, start=1):
             try:
                 record = dict(orjson.loads(line))
             except (TypeError, ValueError) as error:
-                raise TunerError(f"{self.path}, line {number}: damaged; delete it") from error
+                remedy = _DELETE_THE_LINE if number > 1 else f"it must read {_HEADER_LINE.decode()}"
+                raise TunerError(f"{self.path}, line {number}: damaged; {remedy}") from error
             if number == 1:
                 self._check_header(record)
                 continue
             for name, value in record.items():
-                self._records[name].append(value)
+                self._records[name].append((number, value))
+        self._line_count = len(lines)
         return len(content) - len(torn)
 
     def _check_header(self, header: dict[str, Any]) -> None:
@@ -139,11 +180,12 @@ class Store:
                 f"cannot write {self.path}: {error.strerror}; "
                 "make room, then run the same command to resume"
             ) from error
+        self._line_count += 1
 
 
-def _lock(descriptor: int, folder: Path) -> None:
+def _lock(descriptor: int, folder: Path, mode: int) -> None:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError as error:
         raise TunerError(
             f"another tuner is writing to {folder}; wait for it or choose another --out"

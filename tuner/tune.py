@@ -3,10 +3,11 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from algorithms.catalog import HANDS_OVER_TO
-from benchmarks.evaluator import Sample
+from benchmarks.evaluator import Point, Sample
 from benchmarks.model import ModelEvaluator
 from benchmarks.selector import build_selector
 from topology.model import Topology
@@ -14,7 +15,7 @@ from tuner.attempt import Progress, begin, is_finished
 from tuner.bench import Bench
 from tuner.calls import read_calls
 from tuner.decide import Decider
-from tuner.deliver import claim_folder, deliver, keep_earlier_export
+from tuner.deliver import claim_folder, deliver, keep_earlier_export, mpich_files
 from tuner.messages import log
 from tuner.plan import Plan
 from tuner.prediction import predictor
@@ -27,7 +28,7 @@ from tuner.store import Store
 from tuner.survey import check_memory, survey
 from tuner.tree_cache import TreeCache
 from tuner.trial import baseline_evaluator, trials, without_idle_rules
-from tuner.verify import points_to_verify, predicted_rows
+from tuner.verify import Trial, points_to_verify, predicted_rows
 
 _SHARES = {"explore": 0.25, "topology trees": 0.14, "confirm": 0.24}  # of a collective's budget
 _VERIFY = ("export", "verify")
@@ -52,7 +53,7 @@ def tune(
         else:
             search = _Search(site, setup, goal, request.out, store)
             result = search.run(progress or Progress(), used_s=time.monotonic() - began)
-            keep_earlier_export(request.out, store)
+            keep_earlier_export(request.out, store, mpich_files)
             store.add(RESULT, result)
         run = Run.open(request.out, store)
         deliver(run)
@@ -90,7 +91,8 @@ class _Search:
             unproven = [c for c in plans if all(row.collective != c for row in kept_rows)]
             points = points_to_verify(setup, plan, unproven)
             if is_model:
-                rows = predicted_rows(plan, points, self._predict_us)
+                plan, rows, pruned = self._predicted(plan, points)
+                dropped += pruned
             else:
                 with schedule.phase(*_VERIFY) as until_s:
                     stage = f"verify {attempt.number}"
@@ -102,6 +104,24 @@ class _Search:
         spent_s = bench.spent_s - attempt.began_s
         all_rows = (*kept_rows, *rows)
         return Result(attempt, plan, all_rows, tuple(notes), not is_model, spent_s, cut_short)
+
+    def _predicted(self, plan: Plan, points: Sequence[Point]) -> tuple[Plan, list[Row], list[Note]]:
+        """Prune by the model's times, also at the rules' ends, where a winner is weakest."""
+
+        def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
+            rows = predicted_rows(plan, points, self._predict_us)
+            return Trial({row: [row.speedup.ratio] * 2 for row in rows}, [])
+
+        ends = [
+            replace(point, size_bytes=size_bytes)
+            for rule in (*plan.rules, *plan.selector_rules)
+            for point in points
+            if rule.covers(point.candidate.collective, point.shape, point.size_bytes)
+            for size_bytes in (rule.min_bytes, rule.max_bytes)
+        ]
+        on_trial = list(dict.fromkeys([*points, *ends]))
+        plan, rows, notes = verify_and_prune(plan, on_trial, put_on_trial)
+        return plan, rows[: len(points)], notes
 
     def _decide(
         self,

@@ -21,11 +21,10 @@ def command(folder: Path, csv_file: Path | None) -> None:
     from tuner.report import write_report
     from tuner.report.samples_csv import format_samples
     from tuner.run import Run
-    from tuner.store import FILE_NAME
 
     run = Run.open(folder)
     if csv_file:
-        if csv_file.resolve() == (folder / FILE_NAME).resolve():
+        if csv_file.resolve() == Path(run.store.path or "").resolve():
             raise TunerError(f"--csv: {csv_file} is the run's store; choose another file")
         write_whole(csv_file, format_samples(run))
     click.echo(csv_file or write_report(run))

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topology.errors import TunerError
-from topology.files import read_text
-from tuner.deliver import describe
+from tuner.deliver import describe, restore
 from tuner.export import publish
 from tuner.messages import log
 from tuner.plan import Plan
@@ -67,20 +66,16 @@ def side_effects(target: Target) -> str:
 
 
 def tuning_file(run: Run) -> str:
-    return _files_of_run(run)[FILE_NAME]
+    return files_of_run(run)[FILE_NAME]
 
 
 def deliver(run: Run) -> None:
-    publish(run.folder, _files_of_run(run), {})
+    publish(run.folder, files_of_run(run), {})
     describe(run)
 
 
 def job_lines(run: Run) -> str:
-    files = _files_of_run(run)
-    if not all((run.folder / name).exists() for name in files):
-        publish(run.folder, files, {})
-    elif read_text(run.folder / FILE_NAME) != files[FILE_NAME]:
-        log.warning(f"{FILE_NAME} is not as the store would export it")
+    files = restore(run, files_of_run)
     if not run.result.verified:
         log.warning(f"{run.folder} is unverified: no launch has run under its file")
     if mode := run.setup.environment.get("GPU mode"):
@@ -90,7 +85,7 @@ def job_lines(run: Run) -> str:
     return files[ENV_SCRIPT]
 
 
-def _files_of_run(run: Run) -> dict[str, str]:
+def files_of_run(run: Run) -> dict[str, str]:
     if not (target := run.store.last(TARGET)):
         raise TunerError(f"the store in {run.folder} names no library; search again")
     return files_of(target, run.result.plan, run.setup.source, run.folder)

@@ -24,7 +24,7 @@ from tuner.confirm import confirm, finalists, winners
 from tuner.deliver import claim_folder, keep_earlier_export
 from tuner.export import publish
 from tuner.messages import log
-from tuner.nccl.export import TARGET, deliver, files_of, side_effects, variables_of
+from tuner.nccl.export import TARGET, deliver, files_of, files_of_run, side_effects, variables_of
 from tuner.nccl.rows import row_of
 from tuner.nccl.survey import GpuSite, asking_by_file, survey
 from tuner.plan import Plan
@@ -78,7 +78,7 @@ def search(request: Request, allocation: Allocation, progress: Progress) -> Run:
         else:
             work = _Search(site, goal, request.out, store, progress)
             result = work.run(used_s=time.monotonic() - began_s)
-            keep_earlier_export(request.out, store)
+            keep_earlier_export(request.out, store, files_of_run)
             store.add(TARGET, site.target)
             store.add(RESULT, result)
         run = Run.open(request.out, store)
