@@ -3,8 +3,9 @@
 CVAR names here drop their MPIR_CVAR_ prefix.
 """
 
-from dataclasses import dataclass
-from enum import Enum
+from collections.abc import Collection, Container, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, Flag, auto
 
 from algorithms.candidate import DEFAULT, Candidate, Value
 
@@ -55,7 +56,6 @@ class Algorithm:
     needs: tuple[Needs, ...] = ()
     wave_in_leaf: bool = False  # a pinned wave takes its latencies from this algorithm's leaf
     since: Version = SUPPORTED_VERSIONS[0]
-    unsafe_in: tuple[Version, ...] = ()  # these have it, but no guard makes a rule for it safe
 
     @property
     def json_name(self) -> str:
@@ -119,8 +119,7 @@ ALGORITHMS = (
     Algorithm("allreduce", "recexch", _EXCHANGE),
     Algorithm("allreduce", "k_reduce_scatter_allgather", _EXCHANGE, _COMMUTATIVE),
     Algorithm("allreduce", "ring", needs=_COMMUTATIVE),
-    # The allreduce inside 4.3's MPI_Init reaches this leaf before the nodes' trees exist.
-    Algorithm("allreduce", "smp", needs=_BY_NODE, unsafe_in=((4, 3),)),
+    Algorithm("allreduce", "smp", needs=_BY_NODE),
     Algorithm("allreduce", "tree", _reduction_tree("ALLREDUCE"), wave_in_leaf=True),
     Algorithm("allreduce", "nb"),
     Algorithm("reduce", "binomial"),
@@ -136,6 +135,129 @@ ALGORITHMS = (
 
 # Blocking reduce has no tree of its own: its `nb` hands the call to one of ireduce's algorithms.
 HANDS_OVER_TO = {"reduce": "ireduce"}
+
+
+class Via(Flag):
+    """The ways to make MPICH run a candidate."""
+
+    FILE = auto()
+    PIN = auto()
+    SELECTOR = auto()
+
+
+class Promise(Enum):
+    """What a user may say of their programs, by the flag that says it."""
+
+    NO_SPAWN = "--assume-no-spawn"
+    COMMUTATIVE = "--assume-commutative"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What goes wrong in a correct program, and no key of a tuning file can keep away."""
+
+    effect: str
+    collectives: tuple[str, ...]
+    algorithm: str | None = None  # None for all
+    when: Mapping[str, Container[Value]] = field(default_factory=dict)  # by parameter
+    versions: tuple[Version, ...] = SUPPORTED_VERSIONS
+    via: Via = Via.FILE | Via.PIN | Via.SELECTOR
+    unless: Promise | None = None
+    is_latent: bool = False  # harmless in most programs, so that `tuner check` only warns
+
+    def strikes(self, candidate: Candidate) -> bool:
+        given = dict(candidate.params)
+        return (
+            candidate.collective in self.collectives
+            and self.algorithm in (None, candidate.algorithm)
+            and all(name in given and given[name] in self.when[name] for name in self.when)
+        )
+
+
+_ABOVE_TWO = range(3, INT_MAX + 1)
+_BY_ALLGATHER: dict[str, Container[Value]] = {"tree_type": ("topology_aware_k",), "k": _ABOVE_TWO}
+
+KNOWN_FAULTS = (
+    # It subtracts a type's padding twice. Alignment hides that for the other built-in pairs.
+    Fault(
+        "MPI_MAXLOC and MPI_MINLOC on MPI_LONG_DOUBLE_INT give wrong results",
+        ("allreduce",),
+        "recursive_multiplying",
+        {"k": _ABOVE_TWO},
+        versions=((4, 3),),
+    ),
+    Fault(
+        "MPI_LONG_DOUBLE_INT overruns a buffer by 4 bytes, which some allocators do not survive",
+        ("allreduce",),
+        "recursive_multiplying",
+        {"k": (2,)},
+        versions=((4, 3),),
+        is_latent=True,
+    ),
+    Fault(
+        "MPI_Init can crash, as its own allreduce comes before the nodes' trees exist",
+        ("allreduce",),
+        "smp",
+        versions=((4, 3),),
+    ),
+    Fault("the data is wrong where ranks' datatypes have gaps", ("alltoall",), "k_brucks"),
+    Fault(
+        "building the tree blocks inside MPI_Ireduce, which can deadlock",
+        ("ireduce",),
+        when=_BY_ALLGATHER,
+        via=Via.PIN | Via.SELECTOR,
+    ),
+    Fault(
+        "all ranks wait for an allgather whenever the root changes",
+        ("bcast", "reduce"),
+        when=_BY_ALLGATHER,
+        via=Via.PIN | Via.SELECTOR,
+    ),
+    Fault(
+        "ireduce's trees abort on a communicator of one rank", ("reduce", "ireduce"), via=Via.PIN
+    ),
+    Fault(
+        "chunks cut interleaved datatypes wrongly",
+        ("allreduce",),
+        when={"chunk_size": range(1, INT_MAX + 1)},
+        via=Via.PIN,
+    ),
+    Fault(
+        "a non-commutative operation gives wrong results",
+        ("allreduce",),
+        via=Via.PIN,
+        unless=Promise.COMMUTATIVE,
+    ),
+    Fault(
+        "a call crashes in a program that spawns ranks or connects to others",
+        ("bcast", "allreduce"),
+        when={"tree_type": (WAVE,)},
+        via=Via.PIN,
+        unless=Promise.NO_SPAWN,
+    ),
+    # It takes another world's ranks for its own, so that the two sides build different trees.
+    Fault(
+        "a call can hang in a program that spawns ranks or connects to others",
+        ("bcast", "allreduce"),
+        when={"tree_type": ("topology_aware", "topology_aware_k")},
+        versions=((4, 3),),
+        via=Via.PIN,
+        unless=Promise.NO_SPAWN,
+    ),
+)
+
+
+def faults_of(
+    candidate: Candidate, version: Version, via: Via, promises: Collection[Promise] = ()
+) -> list[Fault]:
+    return [
+        fault
+        for fault in KNOWN_FAULTS
+        if version in fault.versions
+        and via in fault.via
+        and fault.unless not in promises
+        and fault.strikes(candidate)
+    ]
 
 
 def format_version(version: Version) -> str:

@@ -1,9 +1,19 @@
 """MPICH's coordinates file, for MPIR_CVAR_COORDINATES_FILE."""
 
-from topology.placement import Placement
+from topology.placement import MAX_PPN, Placement
+
+NOWHERE = "-1 -1 -1"  # MPICH builds a plain tree on a communicator with such a rank
+_MOST_LINES = 500_000  # about 8 MiB
 
 
-def format_coordinates(placement: Placement) -> str:
+def format_coordinates(placement: Placement, spare: bool = True) -> str:
+    """A spawned world reads the same file, and aborts unless it finds a line for each rank.
+
+    So spare lines follow the job's own, for the most ranks that its nodes could hold.
+    """
     nodes = map(placement.node_of, range(placement.ranks))
-    lines = (f"{rank}: {node.group} {node.switch} -1\n" for rank, node in enumerate(nodes))
+    lines = [f"{rank}: {node.group} {node.switch} -1\n" for rank, node in enumerate(nodes)]
+    if spare:
+        most_ranks = min(len(set(placement.nodes)) * MAX_PPN, _MOST_LINES)
+        lines += (f"{rank}: {NOWHERE}\n" for rank in range(placement.ranks, most_ranks))
     return "# rank: group switch port\n" + "".join(lines)

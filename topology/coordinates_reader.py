@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from topology.coordinates import NOWHERE
 from topology.errors import TunerError
 from topology.layout import check_node_count, layout_of, nodes_of, unnamed
 from topology.lines import content_lines
@@ -27,6 +28,8 @@ def coordinates_as_written(text: str) -> Topology:
     notes = []
     for number, line in content_lines(text):
         if not nodes and not _RANK.match(line):
+            continue
+        if nodes and line.endswith(f": {NOWHERE}"):
             continue
         match = _PLACE.fullmatch(line)
         if not match:

@@ -43,6 +43,7 @@ def run_search(
     base: File | None = None,
     pin: bool = True,
     assume_commutative: bool = False,
+    assume_no_spawn: bool = False,
     selector: bool = False,
 ) -> dict[str, Any]:
     """Does what `tuner search` does, and returns what it writes to summary.json."""
@@ -57,6 +58,7 @@ def run_search(
         out=Path(out),
         no_pin=not pin,
         assume_commutative=assume_commutative,
+        assume_no_spawn=assume_no_spawn,
         selector=selector,
         base=_path(base),
         calls=_path(calls),

@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import algorithm_of, builds_by_allgather, needs_coordinates
+from algorithms.catalog import Fault, Promise, Via, algorithm_of, faults_of, needs_coordinates
 from algorithms.layers import layer_params
 from algorithms.schedules import TreeBuilder
 from algorithms.space import Space
@@ -23,8 +23,10 @@ from tuner.schedule import Schedule
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.stats import Speedup, geometric_mean, is_slower
-from tuner.tree_options import PINNABLE, Option, TreeOptions
+from tuner.tree_options import Option, TreeOptions
 from tuner.weights import weigher
+from tuning_json.calls import Call, world_of
+from tuning_json.resolve import unlike_default
 
 Confirmed = Mapping[Point, Speedup]
 _FILE_LEADERS = 2  # of each cell join the topology trees' race
@@ -53,10 +55,15 @@ class Decider:
     def decide(self) -> Decision:
         policy = self.attempt.goal.policy
         weigh = weigher(self.attempt.goal.weights, self.collective, self.setup.sizes)
-        may_pin = policy.pin and not policy.selector and self.collective in PINNABLE
+        any_promise = frozenset(Promise)
+        is_pinnable = not self._faults(self._default, Via.PIN, any_promise)
+        may_pin = policy.pin and not policy.selector and is_pinnable
         in_files, with_trees = self._explore(weigh, measure_trees=may_pin or policy.selector)
         options = TreeOptions(with_trees, weigh, self.predict_us)
-        pin = options.pin() if may_pin else None
+        pin, bolder_pin = (
+            self._best_pin(options, promises) if may_pin else None
+            for promises in (policy.promises, any_promise)
+        )
         selection = options.selection(required_cvars(self._rest.selector_rules))
 
         contenders = {
@@ -64,26 +71,30 @@ class Decider:
             for cell, candidates in finalists(in_files, self.bench.evaluator.launch_key).items()
         }
         points = [cell.point(c) for cell, candidates in contenders.items() for c in candidates]
-        if contender := selection if policy.selector else pin:
-            points += [cell.point(candidate) for cell, candidate in contender.choices.items()]
-        points += self._other_roots(pin) if pin else []
+        if selection and policy.selector:
+            points += selection.points
+        for option in filter(None, (pin, bolder_pin)):
+            points += option.points + self._other_roots(option)
         with self.schedule.phase(self.collective, "confirm") as until_s:
             stage = f"confirm {self.attempt.number} {self.collective}"
-            confirmed = confirm(self.bench, points, stage, until_s)
+            confirmed = confirm(self.bench, dict.fromkeys(points), stage, until_s)
 
         best = winners(contenders, confirmed, self._default)
         plan, notes = Plan(rules_from({cell: self._as_written(c) for cell, c in best.items()})), []
         if selection and policy.selector:
             selected = {c: self._selected(c, selection, best, confirmed) for c in with_trees}
             plan = replace(plan, selector_rules=rules_from(selected))
+        pin_gain = 1.0
         if pin and (gain := self._pin_gain(pin, best, confirmed, weigh)) >= LEAST_GAIN:
-            if self.collective == "allreduce" and not policy.assume_commutative:
+            plan, pin_gain = replace(plan, pins=(self._as_pin(pin),)), gain
+        if bolder_pin and (missing := self._promises_for(bolder_pin) - policy.promises):
+            gain = self._pin_gain(bolder_pin, best, confirmed, weigh) / pin_gain
+            flags = " and ".join(promise.value for promise in Promise if promise in missing)
+            if gain >= LEAST_GAIN:
                 notes.append(
-                    f"--assume-commutative would add {gain:.2f}x ({self.setup.source}), "
-                    "by pinning a topology tree."
+                    f"{flags} would add {gain:.2f}x ({self.setup.source}), "
+                    f"by pinning {'another' if plan.pins else 'a'} topology tree."
                 )
-            else:
-                plan = replace(plan, pins=(_as_pin(pin, self._default),))
         if selection and not policy.selector:
             gain = selection.gain / (pin.gain if pin and plan.pins else 1)
             if gain >= _NOTEWORTHY_GAIN:
@@ -131,8 +142,7 @@ class Decider:
                     explore(problem, self.bench, 0, seed), weigh, self.predict_us
                 )
                 if favourite := inferred.selection({}):
-                    points = (cell.point(c) for cell, c in favourite.choices.items())
-                    self.bench.measure(dict.fromkeys(points, 1), until_s=until_s)
+                    self.bench.measure(dict.fromkeys(favourite.points, 1), until_s=until_s)
             return in_files, explore(problem, self.bench, until_s, seed)
 
     def _candidates(self) -> Callable[[Cell], Sequence[Candidate]]:
@@ -152,13 +162,42 @@ class Decider:
             )
 
         def is_safe(candidate: Candidate) -> bool:
-            algorithm = algorithm_of(candidate)
-            if algorithm and mpich.library.version in algorithm.unsafe_in:
-                return False
-            # With a root, a program would wait for that allgather whenever the root changed.
-            return self.collective == "allreduce" or not builds_by_allgather(candidate)
+            # What no pin may use is still timed where the selector could.
+            via = Via.SELECTOR if needs_coordinates(candidate) else Via.FILE
+            return not self._faults(candidate, via)
 
-        return cache(lambda c: list(filter(is_safe, space(c.shape).candidates(c.size_bytes))))
+        @cache
+        def candidates(cell: Cell) -> list[Candidate]:
+            shape, size_bytes = cell.shape, cell.size_bytes
+            call = Call(
+                self.collective,
+                world_of(shape),
+                shape,
+                size_bytes,
+                multi_threaded=mpich.is_threaded,
+            )
+            safe = filter(is_safe, space(shape).candidates(size_bytes))
+            return unlike_default(mpich.base, mpich.library.version, safe, call)
+
+        return candidates
+
+    def _faults(
+        self, candidate: Candidate, via: Via, promises: Collection[Promise] = ()
+    ) -> list[Fault]:
+        assert self.setup.mpich
+        return faults_of(candidate, self.setup.mpich.library.version, via, promises)
+
+    def _best_pin(self, options: TreeOptions, promises: Collection[Promise]) -> Option | None:
+        return options.pin(lambda candidate: not self._faults(candidate, Via.PIN, promises))
+
+    def _promises_for(self, pin: Option) -> set[Promise]:
+        faults = (fault for c in pin.choices.values() for fault in self._faults(c, Via.PIN))
+        return {fault.unless for fault in faults if fault.unless}
+
+    def _as_pin(self, pin: Option) -> Pin:
+        [(usual, _)] = Counter(pin.choices.values()).most_common(1)
+        unusual = {cell: self._default if c == usual else c for cell, c in pin.choices.items()}
+        return Pin(usual, rules_from(unusual), Promise.NO_SPAWN in self._promises_for(pin))
 
     def _as_written(self, candidate: Candidate) -> Candidate:
         """A hand-over to a collective that is tuned too cannot choose that one's algorithm."""
@@ -190,8 +229,7 @@ class Decider:
         weigh: Callable[[Cell], float],
     ) -> float:
         """Over the files alone; nothing if it fails or is slower than the default anywhere."""
-        points = [cell.point(candidate) for cell, candidate in pin.choices.items()]
-        for point in points + self._other_roots(pin):
+        for point in pin.points + self._other_roots(pin):
             if point not in confirmed or is_slower(confirmed[point]):
                 return 0.0
         gains = (_ratio(c, pin.choices, confirmed) / _ratio(c, best, confirmed) for c in best)
@@ -208,9 +246,3 @@ class Decider:
 
 def _ratio(cell: Cell, choices: Mapping[Cell, Candidate], confirmed: Confirmed) -> float:
     return 1.0 if choices[cell].is_default else confirmed[cell.point(choices[cell])].ratio
-
-
-def _as_pin(option: Option, default: Candidate) -> Pin:
-    [(usual, _)] = Counter(option.choices.values()).most_common(1)
-    unusual = {cell: default if c == usual else c for cell, c in option.choices.items()}
-    return Pin(usual, rules_from(unusual))

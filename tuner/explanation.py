@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from algorithms.catalog import Version
+from algorithms.catalog import Version, format_version
 from benchmarks.evaluator import Source
 from tuner.export import trees_of
 from tuner.plan import Route
@@ -132,3 +132,6 @@ def _faults(step: Step, version: Version) -> Iterator[str]:
     for guard in kind.guards:
         if facts[Fact.BYTES] and not guard.is_met(facts, version):
             yield f"{kind.name} needs {guard.needs}: this call returns a wrong result or aborts"
+    for fault in kind.known_faults(step.leaf, version) if facts[Fact.BYTES] else ():
+        if not fault.is_latent:
+            yield f"with {kind.name} on MPICH {format_version(version)}, {fault.effect}"

@@ -19,6 +19,7 @@ class Pin:
 
     candidate: Candidate
     variations: tuple[Rule, ...] = ()  # the same wave with other latencies, which the file gives
+    assumes_no_spawn: bool = False  # it is safe only by the user's promise
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from algorithms.catalog import COLLECTIVES, THREAD_LEVELS, whole_elements
+from algorithms.catalog import COLLECTIVES, THREAD_LEVELS, Promise, whole_elements
 from benchmarks.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
@@ -40,6 +40,15 @@ class Policy:
     pin: bool = True
     assume_commutative: bool = False
     selector: bool = False
+    assume_no_spawn: bool = False
+
+    @property
+    def promises(self) -> frozenset[Promise]:
+        made = {
+            Promise.COMMUTATIVE: self.assume_commutative,
+            Promise.NO_SPAWN: self.assume_no_spawn,
+        }
+        return frozenset(promise for promise in made if made[promise])
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,7 @@ def parse_request(
     selector: bool,
     base: Path | None,
     calls: Path | None,
+    assume_no_spawn: bool = False,
     **machine_options: Any,
 ) -> Request:
     """From the options of `tuner search`, as they were typed."""
@@ -140,7 +150,7 @@ def parse_request(
     collectives = parse_collectives(coll)
     profile = load_profile(machine.profile)
     shapes = parse_shapes(nodes, ppn or str(default_ppn(profile)))
-    policy = Policy(not no_pin, assume_commutative, selector)
+    policy = Policy(not no_pin, assume_commutative, selector, assume_no_spawn)
     if selector and machine.thread_level == "multiple":
         raise TunerError("the selector stays off under MPI_THREAD_MULTIPLE; drop --selector")
     if selector and ":" in str(out.absolute()):

@@ -105,6 +105,11 @@ def remarks(run: Run) -> list[str]:
             f"These times are noisy: a typical speed-up is known only within a factor of "
             f"{factor:.1f}, which can hide a gain. Measure again on idle nodes, or for longer."
         )
+    if any("reduce" in row.collective and row.route != "default" for row in result.rows):
+        texts.append(
+            "Tuned reductions add in another order, which changes the last digits of "
+            "floating-point sums."
+        )
     if result.cut_short:
         texts.append("The job's time limit cut the search short; the same command goes on with it.")
     for pin in result.plan.pins:
@@ -113,6 +118,11 @@ def remarks(run: Run) -> list[str]:
             f"{collective} is pinned to {label(pin.candidate)}. A pin reaches every communicator "
             "and size, also those not measured; --no-pin forbids it."
         )
+        if pin.assumes_no_spawn:
+            texts.append(
+                f"Under this pin, {collective} can crash or hang in a program that spawns ranks or "
+                "connects to others."
+            )
         if collective == "allreduce":
             texts.append(
                 "Under this pin, allreduce is wrong with a non-commutative operation, and can "

@@ -15,8 +15,6 @@ from tuner.confirm import LEAST_GAIN
 from tuner.search.problem import Cell, Ranking
 from tuner.stats import geometric_mean
 
-# A pinned ireduce, which a pinned reduce needs too, aborts on communicators of one rank.
-PINNABLE = ("bcast", "allreduce")
 # Bcast looks its leaf up by a wrong size where a rank's datatype has gaps, so with latencies that
 # differ by size the ranks would build different trees.
 _WAVE_MAY_VARY = ("allreduce",)
@@ -26,6 +24,10 @@ _WAVE_MAY_VARY = ("allreduce",)
 class Option:
     choices: Mapping[Cell, Candidate]
     gain: float  # over the tuning files alone, by the search's estimates
+
+    @property
+    def points(self) -> list[Point]:
+        return [cell.point(candidate) for cell, candidate in self.choices.items()]
 
 
 class TreeOptions:
@@ -49,11 +51,11 @@ class TreeOptions:
         ranked = dict.fromkeys(c for times in self._times_us.values() for c in times)
         self._trees = list(filter(needs_coordinates, ranked))
 
-    def pin(self) -> Option | None:
-        """The best one that promises a gain."""
+    def pin(self, is_allowed: Callable[[Candidate], bool]) -> Option | None:
+        """The best allowed one that promises a gain."""
         families = defaultdict(list)
         for candidate in dict.fromkeys(map(without_layers, self._trees)):
-            if _is_pinnable(candidate):
+            if is_allowed(candidate):
                 families[_pin_family(candidate)].append(candidate)
         return _best([self._pin_of(family) for family in families.values()])
 
@@ -109,12 +111,6 @@ class TreeOptions:
 
 def _best(options: Sequence[Option]) -> Option | None:
     return max((o for o in options if o.gain > 1.01), key=lambda o: o.gain, default=None)
-
-
-def _is_pinnable(candidate: Candidate) -> bool:
-    # Allreduce cuts interleaved datatypes wrongly into chunks, and a pin cannot be guarded.
-    is_chunked_allreduce = candidate.collective == "allreduce" and candidate.get("chunk_size")
-    return candidate.collective in PINNABLE and not is_chunked_allreduce
 
 
 def _pin_family(candidate: Candidate) -> Hashable:

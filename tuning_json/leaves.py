@@ -4,8 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from algorithms.candidate import Value
-from algorithms.catalog import ALGORITHMS, SUPPORTED_VERSIONS, WAVE_DEFAULTS, Needs, Version
+from algorithms.candidate import Candidate, Value
+from algorithms.catalog import (
+    ALGORITHMS,
+    SUPPORTED_VERSIONS,
+    WAVE_DEFAULTS,
+    Fault,
+    Needs,
+    Version,
+    Via,
+    faults_of,
+)
 from algorithms.layers import COMPOSITIONS
 from tuning_json.builtin import Layer
 from tuning_json.calls import ALL_COLLECTIVES, Fact
@@ -43,6 +52,10 @@ class LeafKind:
     guards: tuple[Guard, ...] = ()
     unread: tuple[str, ...] = ()  # parameters that it uses, but MPICH never takes from a file
     since: Version = SUPPORTED_VERSIONS[0]
+
+    def known_faults(self, leaf: Leaf, version: Version) -> list[Fault]:
+        algorithm = self.name.removeprefix(f"MPIR_{self.collective.capitalize()}_intra_")
+        return faults_of(Candidate(self.collective, algorithm, leaf.params), version, Via.FILE)
 
 
 GUARDS = {

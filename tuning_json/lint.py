@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from algorithms.catalog import Needs, Version
+from algorithms.catalog import Needs, Version, format_version
 from tuning_json.builtin import PAGE_BYTES, Layer, layer_of
 from tuning_json.calls import ALL_COLLECTIVES, WITHOUT_INTER, Comm, Fact, Operation
 from tuning_json.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condition
@@ -164,6 +164,11 @@ class _Walk:
             problem = "on one node, this hands a single rank to ireduce's tree"
             yield error(path, problem, _ABORTS, "put it in a catch-all after 'comm_size<=1'")
         yield from self._preconditions(kind, calls, path)
+        # No fault shows without data, and MPICH's own tree relies on that.
+        for fault in kind.known_faults(leaf, self._version) if calls.span(Fact.BYTES)[-1] else ():
+            problem = f"{kind.name} has a known fault in MPICH {format_version(self._version)}"
+            finding = warning if fault.is_latent else error
+            yield finding(path, problem, fault.effect, "choose another algorithm")
 
     def _hands_a_lone_leader_to_a_tree(self, calls: Region) -> bool:
         leaders = frozenset(calls.values[Fact.COMM]) & {Comm.LEADERS}

@@ -1,6 +1,6 @@
 """What MPICH runs for a call, followed through all its layers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from algorithms.candidate import DEFAULT, Candidate, Value
@@ -143,6 +143,38 @@ def takes_effect(
         wanted -= ALGORITHM_NAMED.keys()  # no communicator is left for an algorithm to run on
     reached = {step.leaf.name for step in plain if step.leaf}
     return wanted <= reached and list(map(run, plain)) == list(map(run, forced))
+
+
+def unlike_default(
+    trees: Trees,
+    version: Version,
+    candidates: Iterable[Candidate],
+    call: Call,
+) -> list[Candidate]:
+    """Without those that only spell out what the trees run anyway. The default itself stays."""
+    usual = Selection.of(trees, version).follow(call)
+    reached = {step.leaf.name for step in usual if step.leaf}
+
+    def is_alike(candidate: Candidate) -> bool:
+        forced = forced_leaves(candidate).get((Layer.MPIR, call.collective))
+        if candidate.is_default or (forced and forced.name not in reached):
+            return False
+        steps = Selection.of(trees, version, candidate).follow(call)
+        return _work(steps, call) == _work(usual, call)
+
+    return [candidate for candidate in candidates if not is_alike(candidate)]
+
+
+def _work(steps: list[Step], call: Call) -> list[object]:
+    """What runs, and on which ranks. On one node, compositions are only ways to get there."""
+    work: list[object] = []
+    for step in steps:
+        if step.leaf and (step.layer is not Layer.CH4 or call.shape.nodes > 1):
+            algorithm, given = ALGORITHM_NAMED.get(step.leaf.name), dict(step.leaf.params)
+            parameters = algorithm.parameters if algorithm else ()
+            values = [given.get(p.name, p.values[0]) for p in parameters]
+            work.append((step.leaf.name, values, step.call.shape))
+    return work
 
 
 def deciding_step(steps: list[Step], collective: str) -> Step | None:

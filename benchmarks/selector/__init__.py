@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Value
-from algorithms.catalog import HANDS_OVER_TO, WAVE, builds_by_allgather, needs_coordinates
+from algorithms.catalog import HANDS_OVER_TO, WAVE, Via, faults_of, needs_coordinates
 from algorithms.cvars import PREFIX, startup_cvars, switchable_cvars
 from benchmarks.compiler import shared_library
 from benchmarks.library import Library
@@ -29,15 +29,6 @@ def build_selector(library: Library) -> Path:
         "-ldl",
     ]
     return shared_library([main, *others], library.program("mpicc"), flags)
-
-
-def is_selectable(candidate: Candidate) -> bool:
-    """False where no guard makes the candidate safe.
-
-    Above k=2, building `topology_aware_k` takes a blocking allgather. Inside MPI_Ireduce, which
-    must not wait for other ranks, that deadlocks correct programs.
-    """
-    return not (candidate.collective == "ireduce" and builds_by_allgather(candidate))
 
 
 def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:
@@ -68,9 +59,9 @@ def format_table(rules: Sequence[Rule], library: Library) -> str:
 
 
 def _format_rule(rule: Rule, library: Library) -> str:
-    if not is_selectable(rule.candidate):
+    if faults := faults_of(rule.candidate, library.version, Via.SELECTOR):
         raise TunerError(
-            f"{rule.collective} with {rule.candidate} can deadlock; choose another tree type"
+            f"under {rule.collective} with {rule.candidate}, {faults[0].effect}; search again"
         )
     writes = switchable_cvars(_same_on_every_rank(rule.candidate))
     # On one node, reduce also runs among the leaders, and ireduce's trees abort on a single rank.

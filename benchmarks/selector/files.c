@@ -127,6 +127,10 @@ struct coordinates read_coordinates(const char *path) {
     int row[4], fields = fscanf(file, "%*4096[^\n]");  // skips the title
     while ((fields = fscanf(file, "%9d: %9d %9d %9d", row, row + 1, row + 2, row + 3)) == 4 &&
            row[0] >= 0) {
+        if (row[1] == -1) {  // the first spare line, for a spawned world
+            fields = EOF;
+            break;
+        }
         found.checksum = crc32(found.checksum, row, sizeof row);
         found.ranks++;
     }

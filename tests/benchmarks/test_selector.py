@@ -8,14 +8,13 @@ from dataclasses import replace
 
 import pytest
 
-from algorithms.catalog import TOPOLOGY_TREE_TYPES, WAVE
+from algorithms.catalog import TOPOLOGY_TREE_TYPES, WAVE, Via, faults_of
 from algorithms.cvars import PREFIX
 from benchmarks.compiler import shared_library
 from benchmarks.selector import (
     TABLE_VARIABLE,
     build_selector,
     format_table,
-    is_selectable,
     required_cvars,
 )
 from tests.programs import HERE, build_program, launch, run_awkward_calls
@@ -245,7 +244,7 @@ def test_an_ireduce_that_would_block_is_refused(library):
         format_table([rule(tree("ireduce", "tsp_tree", "topology_aware_k", k=3), SHAPE)], library)
 
 
-def rules_of_every_kind(tree_type, shape):
+def rules_of_every_kind(library, tree_type, shape):
     rules = []
     flat = {"bcast": "gamma", "allreduce": "beta", "reduce": "gamma"}
     for collective, algorithm in CALLS.items():
@@ -257,14 +256,15 @@ def rules_of_every_kind(tree_type, shape):
             middle = middle.with_params(composition="alpha", shm="mpir")
             large = large.with_params(composition=flat[collective])
         bands = {small: (0, 31), middle: (32, 4999), large: (5000, 1 << 40)}
-        rules += [rule(c, shape, *band) for c, band in bands.items() if is_selectable(c)]
+        safe = [c for c in bands if not faults_of(c, library.version, Via.SELECTOR)]
+        rules += [rule(c, shape, *bands[c]) for c in safe]
     return rules
 
 
 def run_under_selector(library, tree_type, shape, folder):
     # A tree leaf with other latencies is what hangs a pinned wave.
     leaf = rule(tree("bcast", "tree", "kary", **DEEP_WAVE), shape, 100)
-    environment = selecting(library, rules_of_every_kind(tree_type, shape), folder, shape)
+    environment = selecting(library, rules_of_every_kind(library, tree_type, shape), folder, shape)
     result = run_awkward_calls(library, shape, environment | grafted(library, [leaf], folder))
     assert OFF not in result.stderr
 

@@ -43,7 +43,7 @@ def build_program(mpicc, source):
     return program
 
 
-def launch(library, shape, environment, command, cwd=None):
+def launch(library, shape, environment, command, cwd=None, spawns=False):
     """Local ranks that MPICH sees as `shape`'s nodes, and that nap when idle."""
     nodes = pretended_nodes(shape)
     variables = os.environ | LOOPBACK | nodes | {n: str(v) for n, v in environment.items()}
@@ -51,6 +51,9 @@ def launch(library, shape, environment, command, cwd=None):
     variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {idle}"
     variables["MPIEXEC_TIMEOUT"] = str(_TIMEOUT_S)  # Hydra ends its ranks; a kill might not
     launcher = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
+    if spawns:  # Hydra refuses to spawn once it is given a binding
+        at = launcher.index("-bind-to")
+        del launcher[at : at + 2]
     return subprocess.run(
         [*launcher, *map(str, command)],
         env=variables,
@@ -85,3 +88,15 @@ def run_awkward_calls(
     last_step = ["start", *re.findall(r"^step: (.*)", result.stdout, re.MULTILINE)][-1]
     kind = "hang" if "hang" in result.stdout.splitlines() else "crash"
     raise ProgramFailed(kind, last_step, result.stdout[-600:] + result.stderr[:1500])
+
+
+def run_spawning(library, shape, environment, parents, children, seconds=40):
+    """Raises ProgramFailed unless both worlds of spawning.c finish."""
+    program = build_program(library.program("mpicc"), HERE / "spawning.c")
+    with tempfile.TemporaryDirectory() as folder:  # for core files
+        command = [program, parents, children, seconds]
+        result = launch(library, shape, environment, command, folder, spawns=True)
+    if result.returncode or result.stdout.count(" finished") != 2:
+        kind = "hang" if "Alarm clock" in result.stdout else "crash"
+        raise ProgramFailed(kind, "spawn", result.stdout[-600:] + result.stderr[:1500])
+    return result

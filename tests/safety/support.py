@@ -10,8 +10,10 @@ from algorithms.catalog import (
     WAVE,
     WAVE_DEFAULTS,
     Needs,
+    Via,
     algorithm_of,
     algorithms_for,
+    faults_of,
 )
 from algorithms.cvars import PREFIX, forcing_cvars
 from algorithms.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
@@ -81,14 +83,15 @@ def catalogue_rules(library, shape, rotation):
     draw = random.Random(f"{shape} {rotation}").choice
     rules = []
     for collective in COLLECTIVES:
-        offered = algorithms_for(collective, library.version)
-        algorithms = [a for a in offered if library.version not in a.unsafe_in]
+        algorithms = algorithms_for(collective, library.version)
         for index, band in enumerate(BANDS):
             algorithm = algorithms[(index + rotation) % len(algorithms)]
             params = {p.name: draw(p.values) for p in algorithm.parameters}
             if "tree_type" in params:
                 params["tree_type"] = draw(FILE_TREE_TYPES)
             candidate = Candidate.of(collective, algorithm.name, **params)
+            if faults_of(candidate, library.version, Via.FILE):
+                continue
             layers = draw(layer_choices(collective, shape))
             rules.append(Rule(candidate.with_params(**layers), 1, shape.nodes, shape.ppn, *band))
     return rules

@@ -6,15 +6,17 @@ from dataclasses import replace
 
 import pytest
 
+from algorithms import catalog
 from benchmarks.local_ranks import LOOPBACK
 from benchmarks.shell import source_script
-from tests.programs import run_awkward_calls
+from tests.programs import run_awkward_calls, run_spawning
 from tests.support import ROOT, tuner
 from tests.tuner.runs import variables_after
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Link
 from topology.placement import Shape
 from topology.toml_file import format_topology
+from tuner import run_search
 from tuner.bench import MEASUREMENT
 from tuner.run import Run
 from tuner.store import Store
@@ -72,6 +74,36 @@ def test_allreduce_is_pinned_only_on_request(tmp_path):
     assert (folder / "earlier-1/env.sh").read_text() == unpinned
     assert "pin" not in routes(search(folder, *words, "--assume-commutative", "--no-pin")[0])
     assert routes(search(folder, *words, "--selector")[0]) == {"selector"}
+
+
+def test_a_pin_that_breaks_spawning_needs_the_promise(each_library, tmp_path):
+    chosen = {"MPI4PY_LIBMPI": str(each_library.path)}
+    words = ("--coll", "bcast", "--nodes", "32", "--backend", "model", "--sizes", "8,512")
+    summary, _ = search(tmp_path, *words, env=chosen)
+    assert any("--assume-no-spawn would add" in remark for remark in summary["remarks"])
+    assert not any("last digits" in remark for remark in summary["remarks"])
+    run_spawning(each_library, Shape(3), variables_after(tmp_path / "env.sh"), 1, 2)
+
+    summary, _ = search(tmp_path, *words, "--assume-no-spawn", env=chosen)
+    assert summary["pinned"] == ["bcast"]
+    assert "TREE_TYPE=topology_wave" in (tmp_path / "env.sh").read_text()
+    assert any("program that spawns" in remark for remark in summary["remarks"])
+
+
+def test_the_summary_warns_of_the_last_digits(predicted):
+    assert any("last digits" in remark for remark in predicted[1]["remarks"])
+
+
+def test_the_search_obeys_the_catalogues_faults(library_43, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPI4PY_LIBMPI", str(library_43.path))
+
+    def winners(name):
+        summary = run_search("allreduce", 8, sizes="8,512", backend="model", out=tmp_path / name)
+        return {size["algorithm"] for size in summary["results"][0]["sizes"]}
+
+    assert "recursive_multiplying" not in winners("known")
+    monkeypatch.setattr(catalog, "KNOWN_FAULTS", ())
+    assert "recursive_multiplying" in winners("hidden")
 
 
 def test_a_finished_run_is_kept(predicted):

@@ -101,6 +101,11 @@ search_options = together(
         help="Allow an allreduce pin, which is safe only with built-in operations.",
     ),
     click.option(
+        "--assume-no-spawn",
+        is_flag=True,
+        help="Allow pins that are safe only if no program spawns ranks or connects to others.",
+    ),
+    click.option(
         "--selector", is_flag=True, help="Choose topology trees per size, by a preloaded library."
     ),
     out_option,
