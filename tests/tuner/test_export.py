@@ -17,6 +17,7 @@ from tests.programs import HERE, build_program, launch, run_awkward_calls
 from tests.safety.support import DEEP_WAVE, placement_of, rule, tree
 from tests.support import tuner
 from tests.tuner.runs import exported_run, variables_after
+from topology.coordinates import NOWHERE
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.export import export
@@ -38,7 +39,10 @@ FILE_RULES = (
     rule(HANDED_OVER, SHAPE, 64, 1024),
     rule(Candidate("allreduce", "ring"), SHAPE, 8, 1 << 20),
 )
-PINNED = Plan(FILE_RULES, (Pin(AWARE), Pin(FLAT_WAVE, (rule(DEEP, SHAPE, 4096, 8192),))))
+PINNED = Plan(
+    FILE_RULES,
+    (Pin(AWARE), Pin(FLAT_WAVE, (rule(DEEP, SHAPE, 4096, 8192),), assumes_no_spawn=True)),
+)
 SELECTED = Plan(
     FILE_RULES, selector_rules=(rule(AWARE, SHAPE, 512, 4096), rule(DEEP, SHAPE, 8, 64))
 )
@@ -124,7 +128,8 @@ def test_each_job_gets_its_own_coordinates_and_keeps_its_preload(library, folder
     assert (quiet, first["LD_PRELOAD"].split(":")[1:]) == ("", ["libm.so.6"])
     assert "4 ranks on 2 nodes, but the run tuned 5x1" in warning
     files = [variables["MPIR_CVAR_COORDINATES_FILE"] for variables in (first, second)]
-    texts = [(folder / name).read_text().splitlines()[1:] for name in files]
+    lines = [(folder / name).read_text().splitlines()[1:] for name in files]
+    texts = [[line for line in text if not line.endswith(NOWHERE)] for text in lines]
     assert texts[0] == ["0: 0 0 -1", "1: 1 2 -1", "2: 0 0 -1", "3: 0 1 -1", "4: 1 2 -1"]
     assert texts[1] == ["0: 1 2 -1", "1: 1 2 -1", "2: 0 1 -1", "3: 0 1 -1"]
 

@@ -101,7 +101,11 @@ def test_explain_follows_a_runs_rules_and_pins_and_gives_the_evidence(library, t
     selected = Candidate.of(
         "ireduce", "tsp_tree", tree_type="topology_aware", k=2, chunk_size=0, buffer_per_child=0
     )
-    plan = Plan((RULE,), (Pin(wave, (variation,)),), (Rule(selected, 16, 16, 1, 8, 4096),))
+    plan = Plan(
+        (RULE,),
+        (Pin(wave, (variation,), assumes_no_spawn=True),),
+        (Rule(selected, 16, 16, 1, 8, 4096),),
+    )
     rows = tuple(
         Row("allreduce", Shape(16), size, "file", EXCHANGE, 30.0, 20.0, Speedup(1.5, 1.4, 1.6))
         for size in (1024, 16384, 65536)
