@@ -97,6 +97,6 @@ def run_spawning(library, shape, environment, parents, children, seconds=40):
         command = [program, parents, children, seconds]
         result = launch(library, shape, environment, command, folder, spawns=True)
     if result.returncode or result.stdout.count(" finished") != 2:
-        kind = "hang" if "Alarm clock" in result.stdout else "crash"
+        kind = "hang" if "hang" in result.stdout.splitlines() else "crash"
         raise ProgramFailed(kind, "spawn", result.stdout[-600:] + result.stderr[:1500])
     return result

@@ -1,9 +1,15 @@
 // spawning PARENTS CHILDREN SECONDS: the first PARENTS ranks spawn a world of CHILDREN ranks.
 // Both worlds then broadcast and reduce on their own, and merged in either order.
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+static void give_up(int signal) {
+    (void)signal;
+    _exit(write(STDOUT_FILENO, "hang\n", 5));
+}
 
 static void expect(int got, int right) {
     if (got == right) return;
@@ -26,6 +32,7 @@ static void use(MPI_Comm comm) {
 }
 
 int main(int argc, char **argv) {
+    signal(SIGALRM, give_up);
     alarm(atoi(argv[3]));
     MPI_Init(&argc, &argv);
     int rank;

@@ -76,6 +76,7 @@ def test_allreduce_is_pinned_only_on_request(tmp_path):
     assert routes(search(folder, *words, "--selector")[0]) == {"selector"}
 
 
+@pytest.mark.slow
 def test_a_pin_that_breaks_spawning_needs_the_promise(each_library, tmp_path):
     chosen = {"MPI4PY_LIBMPI": str(each_library.path)}
     words = ("--coll", "bcast", "--nodes", "32", "--backend", "model", "--sizes", "8,512")
