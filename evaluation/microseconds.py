@@ -123,16 +123,14 @@ def untouched(rig: Rig, trials: int) -> bool:
         for row, ratios in rig.trial(plan, script, seconds=_TIMEOUT_S).rows.items():
             if row.route == "default":
                 by_size.setdefault(row.point, []).extend(ratios)
-    bands = {"all": (0, SIZES[-1]), "to 2 KiB": (0, 2048), "above": (2049, SIZES[-1])}
-    by_band = {}
-    for name, (low, high) in bands.items():
-        inside = [ratios for point, ratios in by_size.items() if low <= point.size_bytes <= high]
-        by_band[name] = [geometric_mean(pair) for pair in zip(*inside, strict=True)]
-    pairs = len(by_band["all"])
-    print(f"Untouched sizes under an export, {pairs} pairs of launches (target: within 3% of 1)")
-    found = speedups(by_band)
-    for name, speedup in found.items():
-        print(f"  {name:<10} {with_range(speedup)}")
+    overall = {}
+    for collective in RIVALS:
+        own = [ratios for p, ratios in by_size.items() if p.candidate.collective == collective]
+        overall[collective] = [geometric_mean(pair) for pair in zip(*own, strict=True)]
+    print("Untouched sizes under an export (target: within 3% of 1)")
+    found = speedups(overall)
+    for collective, speedup in found.items():
+        print(f"  {collective:<10} {with_range(speedup)}, {len(overall[collective])} pairs")
     singles = [geometric_mean(ratios) for ratios in by_size.values()]
     print(f"  {len(singles)} single sizes: {min(singles):.3f} to {max(singles):.3f}")
     return all(abs(speedup.ratio - 1) <= 0.03 for speedup in found.values())

@@ -16,6 +16,8 @@ _TIE = 1.02
 _NEAR = 1.06
 _WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
+# A forced algorithm skips the walk through MPICH's trees, which the same choice in a file does not.
+_FORCING_SAVES_US = 0.1
 
 
 def finalists(
@@ -62,6 +64,7 @@ def confirm(
 ) -> dict[Point, Speedup]:
     groups = by_launch(bench.evaluator, list(points))
     ratios: dict[Point, list[float]] = defaultdict(list)
+    handicap_us = _FORCING_SAVES_US if bench.evaluator.source == "measured" else 0.0
     for name, repeats in bench.rounds(stage, until_s):
         for index, group in enumerate(groups):
             launch = f"{name}, launch {index}"
@@ -70,7 +73,7 @@ def confirm(
             samples = bench.samples(launch)
             for rival in filter(samples.__contains__, group):
                 default_us = median_us(samples[rival.under_default])
-                ratios[rival].append(default_us / median_us(samples[rival]))
+                ratios[rival].append(default_us / (median_us(samples[rival]) + handicap_us))
     sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
     return speedups(sound, exact=bench.evaluator.source == "predicted")
 

@@ -13,13 +13,12 @@ from tuner.plan import Plan, Route
 from tuner.rules import outside
 from tuner.run import Row
 from tuner.stats import geometric_mean, is_slower, speedups
-from tuner.verify import PutOnTrial, Ratios, Trial
+from tuner.verify import FEWEST_CONTROLS, PutOnTrial, Ratios, Trial
 from tuning_json.table import Rule
 
 Note = tuple[str, str]  # collective, text
 # Two-sided: of rules that gain nothing, 1 in 20 passes the first, and 1 in 250 the second.
 _CONFIDENCE, _CONTROLLED_CONFIDENCE = 0.9, 0.992
-_FEWEST_CONTROLS = 4
 
 
 def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
@@ -99,7 +98,7 @@ def _controlled(ratios: Ratios) -> Ratios:
             controls[row.collective, row.shape].append(values)
     controlled = dict(ratios)
     for row, values in ratios.items():
-        if len(untouched := controls[row.collective, row.shape]) >= _FEWEST_CONTROLS:
+        if len(untouched := controls[row.collective, row.shape]) >= FEWEST_CONTROLS:
             launches = zip(values, *untouched, strict=False)  # a failure cuts a size's short
             controlled[row] = [own / median(others) for own, *others in launches]
     return controlled

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from itertools import count, pairwise
+from itertools import count, pairwise, starmap
+from operator import truediv
+from statistics import median
 
 from algorithms.candidate import Candidate
 from algorithms.catalog import whole_elements
@@ -17,7 +19,10 @@ from tuner.stats import Speedup, geometric_mean, median_us, speedups
 from tuning_json.table import Rule
 
 _TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
+FEWEST_CONTROLS = 4
+_FEWEST_PAIRS_TO_SIFT, _DISTURBED = 5, 1.2
 
+_Pair = Mapping[Point, tuple[float, float]]  # two launches: the default's time, and the tuned one
 Ratios = Mapping[Row, Sequence[float]]  # one from each pair of launches
 
 
@@ -64,22 +69,43 @@ def compare(
         for p in points
     }
     arms = [(bench.evaluator, points), (tuned, list(twins.values()))]
-    default_us, tuned_us, ratios = (defaultdict[Point, list[float]](list) for _ in range(3))
+    pairs: list[_Pair] = []
     for name, repeats in bench.rounds(stage, until_s):
         for evaluator, arm in arms:
             bench.measure_fresh(evaluator, arm, repeats, name)
         arms.reverse()  # so that a drifting machine favours neither
         samples = bench.samples(name)
-        for point in (point for point in points if twins[point] in samples):
-            default_us[point].append(median_us(samples[point]))
-            tuned_us[point].append(median_us(samples[twins[point]]))
-            ratios[point].append(default_us[point][-1] / tuned_us[point][-1])
+        timed = (point for point in points if twins[point] in samples)
+        pairs.append({p: (median_us(samples[p]), median_us(samples[twins[p]])) for p in timed})
+    times_us = defaultdict(list)
+    for collective in dict.fromkeys(point.candidate.collective for point in points):
+        own = [point for point in points if point.candidate.collective == collective]
+        controls = [point for point in own if plan.choice_at(point)[0] == "default"]
+        for pair in _undisturbed(pairs, controls):
+            for point in filter(pair.__contains__, own):
+                times_us[point].append(pair[point])
+    ratios = {point: list(starmap(truediv, times)) for point, times in times_us.items()}
     rows = {}
     for point, speedup in speedups(ratios).items():
-        times_us = geometric_mean(default_us[point]), geometric_mean(tuned_us[point])
-        rows[_row(plan, point, *times_us, speedup)] = ratios[point]
+        default_us, tuned_us = map(geometric_mean, zip(*times_us[point], strict=True))
+        rows[_row(plan, point, default_us, tuned_us, speedup)] = ratios[point]
     failures = filter(None, (bench.failures.get((p.shape, p.candidate)) for p in twins.values()))
     return Trial(rows, list({f.point.candidate.collective: f for f in failures}.values()))
+
+
+def _undisturbed(pairs: list[_Pair], controls: Sequence[Point]) -> list[_Pair]:
+    """Without the few pairs in which sizes that no rule touches were far from their usual ratio."""
+    controls = [point for point in controls if all(point in pair for pair in pairs)]
+    if len(controls) < FEWEST_CONTROLS or len(pairs) < _FEWEST_PAIRS_TO_SIFT:
+        return pairs
+    lucks = [median(truediv(*pair[point]) for point in controls) for pair in pairs]
+    usual = median(lucks)
+    kept = [
+        pair
+        for pair, luck in zip(pairs, lucks, strict=True)
+        if 1 / _DISTURBED < luck / usual < _DISTURBED
+    ]
+    return kept if 2 * len(kept) > len(pairs) else pairs
 
 
 def trials_under(

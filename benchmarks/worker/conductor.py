@@ -14,11 +14,10 @@ from typing import Any
 from benchmarks.worker import ANSWER_MARK
 from benchmarks.worker.clock import sync_interval_s
 from benchmarks.worker.rank import Rank
-from benchmarks.worker.timing import Batch, Timing, typical
+from benchmarks.worker.timing import REPEAT_FOR_S, Batch, Timing, time_in_batches
 
 _MAX_RANKS_TO_CONNECT = 64
-_REPEAT_FOR_S, _MAX_REPEATS, _MAX_BATCHES = 0.002, 7, 3
-_MAX_LATE_STARTS, _MAX_CALIBRATIONS = 3, 6
+_MAX_REPEATS, _MAX_LATE_STARTS = 7, 3
 _LATE_SHARE, _LATE_FLOOR_S = 0.03, 2e-6
 
 
@@ -65,7 +64,7 @@ class Conductor:
             if self._team.is_slow:
                 return self._one_by_one(run, first_use)
             self._offer_loop(loop)
-            return self._in_batches(run)
+            return time_in_batches(run)
         except _WrongResult:
             return None
 
@@ -75,34 +74,13 @@ class Conductor:
             self._order("use_loop", path=None)
         self._offered_loop = path
 
-    def _in_batches(self, run: Callable[[Batch], Timing]) -> list[float]:
-        """One sample from each batch. Those that find the right period are the warm-up."""
-        expected_s = run(Batch()).finished_s[0]
-        times_s: list[float] = []
-        timed_s, calibrations = 0.0, 0
-        while timed_s < _REPEAT_FOR_S and len(times_s) < _MAX_BATCHES:
-            batch = Batch.for_calls_of(expected_s)
-            timing = run(batch)
-            undisturbed_s = timing.undisturbed_s(batch.period_s)
-            is_clean = 2 * len(undisturbed_s) >= batch.calls
-            time_s = typical(undisturbed_s or timing.finished_s[:1])
-            fits = is_clean and batch.period_s < 2 * Batch.for_calls_of(time_s).period_s
-            if fits or calibrations == _MAX_CALIBRATIONS:
-                times_s.append(time_s)
-                timed_s += batch.calls * time_s
-            else:
-                calibrations += 1
-            is_crowded = not is_clean and batch.calls > 1
-            expected_s = 1.5 * batch.period_s if is_crowded else time_s
-        return times_s
-
     def _one_by_one(self, run: Callable[[Batch], Timing], first_use: bool) -> list[float]:
         is_slow = self._team.is_slow
         # On a slow network, cold caches are lost in the latency and a warm-up doubles the cost.
         warm_ups = int(first_use or not (is_slow and self._connected))
         times_s: list[float] = []
         late_starts, quiet_s = 0, 0.0
-        while sum(times_s) < _REPEAT_FOR_S and len(times_s) < _MAX_REPEATS:
+        while sum(times_s) < REPEAT_FOR_S and len(times_s) < _MAX_REPEATS:
             ready_s, [started_s], [finished_s], _ = run(Batch(1, quiet_s))
             quiet_s = 0.0 if is_slow else 1.2 * finished_s
             # Sleeping ranks share cores, and their turn-taking at the start is part of every call.

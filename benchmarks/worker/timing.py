@@ -1,9 +1,12 @@
 """What the ranks report about a batch of calls, and what it says about one call. No MPI."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+REPEAT_FOR_S = 0.002
+_MAX_BATCHES, _MAX_CALIBRATIONS = 3, 6
 _BATCH_S, _MAX_CALLS = 0.001, 48
+_LONG_BATCH_S, _FEW_CALLS = 0.004, 5  # a batch's first call is cold, so two or three are too few
 _ROOM, _GAP_S = 1.3, 1e-6
 _LATE_SHARE, _LATE_FLOOR_S = 0.03, 0.5e-6
 
@@ -17,7 +20,8 @@ class Batch(NamedTuple):
     @classmethod
     def for_calls_of(cls, time_s: float) -> "Batch":
         period_s = _ROOM * time_s + _GAP_S
-        return cls(max(1, min(_MAX_CALLS, int(_BATCH_S / period_s))), period_s)
+        calls = max(1, min(_FEW_CALLS, _LONG_BATCH_S / period_s), _BATCH_S / period_s)
+        return cls(int(min(_MAX_CALLS, calls)), period_s)
 
 
 class Timing(NamedTuple):
@@ -46,7 +50,30 @@ def worst(timings: Sequence[Timing]) -> Timing:
     return Timing(max(ready_s), started, finished, all(is_right))
 
 
-def typical(times_s: Sequence[float]) -> float:
+def time_in_batches(run: Callable[[Batch], Timing]) -> list[float]:
+    """One sample from each batch. Those that find the right period are the warm-up."""
+    expected_s = run(Batch()).finished_s[0]
+    times_s: list[float] = []
+    timed_s, calibrations = 0.0, 0
+    while timed_s < REPEAT_FOR_S and len(times_s) < _MAX_BATCHES:
+        batch = Batch.for_calls_of(expected_s)
+        timing = run(batch)
+        undisturbed_s = timing.undisturbed_s(batch.period_s)
+        is_clean = 2 * len(undisturbed_s) >= batch.calls
+        time_s = _typical(undisturbed_s or timing.finished_s[:1])
+        fits = is_clean and batch.period_s < 2 * Batch.for_calls_of(time_s).period_s
+        is_warm = calibrations > 0 or batch.calls == 1
+        if (fits and is_warm) or calibrations == _MAX_CALIBRATIONS:
+            times_s.append(time_s)
+            timed_s += batch.calls * time_s
+        else:
+            calibrations += 1
+        is_crowded = not is_clean and batch.calls > 1
+        expected_s = 1.5 * batch.period_s if is_crowded else time_s
+    return times_s
+
+
+def _typical(times_s: Sequence[float]) -> float:
     """The mean of the middle half, which is finer than the clock's tick, as a median is not."""
     quarter = (len(times_s) + 1) // 4
     middle = sorted(times_s)[quarter : len(times_s) - quarter]

@@ -9,9 +9,9 @@ from algorithms.candidate import Candidate
 from benchmarks.evaluator import Failure, Sample
 from topology.placement import Shape
 from tuner.bench import Bench
-from tuner.confirm import confirm, finalists, winners
+from tuner.confirm import confirm, finalists, is_gain, winners
 from tuner.plan import Pin, Plan
-from tuner.prune import verify_and_prune
+from tuner.prune import prune, verify_and_prune
 from tuner.rules import rules_from
 from tuner.run import Setup
 from tuner.search.explore import explore
@@ -86,6 +86,46 @@ class Simulated:
 def test_where_nothing_beats_the_default_twenty_runs_export_at_most_one_gain():
     plans = [Cluster(seed, lambda candidate, size: 100).tune(seed) for seed in range(20)]
     assert sum(plan != Plan() for plan in plans) <= 1
+
+
+def test_with_both_arms_the_same_at_most_one_rule_in_a_hundred_is_kept():
+    plan = Plan(tuple(Rule(RIVALS[0], 8, 8, 1, size, size) for size in (8, 512, 32768)))
+    points = points_to_verify(SETUP, plan, ["bcast"])
+    trials = (
+        Cluster(s, lambda candidate, size: 100).put_on_trial(plan, points) for s in range(200)
+    )
+    assert sum(len(prune(plan, trial)[0].rules) for trial in trials) <= 6
+
+
+@pytest.mark.parametrize(("rules_us", "is_kept"), [(100, False), (80, True)])
+def test_what_untouched_sizes_gain_too_is_no_gain(rules_us, is_kept):
+    plan = Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32),))
+    points = points_to_verify(SETUP, plan, ["bcast"])
+    usual = Cluster(0, lambda candidate, size: 100, noise=0.01)
+    favoured = Cluster(1, lambda c, size: 0.85 * (100 if c.is_default else rules_us), noise=0.01)
+    trial = compare(usual.bench, Simulated(favoured, plan), plan, points, "verify", 10)
+    assert all(row.speedup.low > 1.1 for row in trial.rows)
+    assert prune(plan, trial)[0] == (plan if is_kept else Plan())
+
+
+def test_a_disturbed_launch_is_set_aside():
+    def time_us(candidate, size_bytes):
+        return (100 if candidate.is_default else 90) * (3 if cluster.now_s < 2 else 1)
+
+    cluster, plan = Cluster(0, time_us, noise=0.005), Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32),))
+    points = points_to_verify(SETUP, plan, ["bcast"])
+    cluster.bench = Bench(
+        Simulated(cluster, Plan()), Store(), lambda: cluster.now_s, calls_are_cheap=True
+    )
+    trial = compare(cluster.bench, Simulated(cluster, plan), plan, points, "verify", 20)
+    for row in trial.rows:
+        assert row.speedup.ratio == pytest.approx(100 / 90 if row.route == "file" else 1, rel=0.02)
+
+
+def test_the_tree_walk_that_forcing_skips_is_no_gain():
+    cluster = Cluster(0, lambda candidate, size: 0.48 if candidate.is_default else 0.43, noise=0.01)
+    confirmed = confirm(cluster.bench, [Cell(SHAPE, 8).point(RIVALS[0])], "confirm", 10)
+    assert [is_gain(speedup) for speedup in confirmed.values()] == [False]
 
 
 def test_a_real_gain_survives_the_same_noise():
