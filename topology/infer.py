@@ -9,9 +9,9 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import median, quantiles
 
-from topology.latency_survey import MIN_LEVEL_RATIO, Ping, Survey, level_cuts_us
+from topology.latency_survey import Pair, Ping, Survey, level_cuts_us
 from topology.layout import layout_of, nodes_of
 from topology.model import Level, Node, Topology
 from topology.units import format_time
@@ -19,6 +19,7 @@ from topology.units import format_time
 _SCOUTS = 8
 _MOST_LONERS = 8  # more than this stand alone because they are alone
 _MOST_SUSPECTS = 3
+_HIDES_A_LEVEL = 0.07  # a spread this wide may be two levels that are 10% apart
 _STANDS_OUT_RATIO = 1.01
 _DELAY_PENALTY = 0.01  # of two places that fit alike, prefers the one that needs no slow node
 
@@ -33,7 +34,7 @@ def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
     survey.measure((scout, node) for node in everyone for scout in scouts)
     suspects = _slow_nodes(survey, most=min(_MOST_SUSPECTS, max(1, len(names) - 4)))
     sound = [node for node in everyone if node not in suspects]
-    cuts_us = level_cuts_us(survey.without(suspects).values(), fewest_far=len(scouts) - 2)
+    cuts_us = level_cuts_us(survey, suspects, fewest_far=len(scouts) - 2)
     groups = _split(survey, sound, cuts_us[1]) if len(cuts_us) == 2 else [sound]
     switches = [
         (group, members)
@@ -57,7 +58,7 @@ def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
         elif node in suspects:
             suspects.remove(node)
     topology = Topology(nodes_of(layout_of(placed[node] for node in everyone), names))
-    return replace(topology, notes=(_describe(topology, survey), *slow_notes))
+    return replace(topology, notes=(_describe(topology, survey, suspects), *slow_notes))
 
 
 def _slow_nodes(survey: Survey, most: int) -> list[int]:
@@ -116,11 +117,11 @@ def _best_place(
     }
     best = min(fits, key=fits.__getitem__)
     delay_us = fits[best][1]
-    if delay_us < typical_us[min(typical_us)] * (MIN_LEVEL_RATIO - 1):
+    if delay_us < typical_us[min(typical_us)] * (survey.level_ratio - 1):
         return best, 0.0
     if best.switch == new_switch and Level.GLOBAL not in typical_us:
         # Equally far from every switch, and farther than they are from each other.
-        is_far = delay_us >= typical_us[Level.GROUP] * (MIN_LEVEL_RATIO - 1)
+        is_far = delay_us >= typical_us[Level.GROUP] * (survey.level_ratio - 1)
         return (places[-1] if is_far else best), 0.0
     return best, delay_us
 
@@ -133,9 +134,26 @@ def _fit(rows: Sequence[tuple[float, float, int]]) -> tuple[float, float]:
     return misfit + _DELAY_PENALTY * (delay_us / min(seen for _, seen, _ in rows)) ** 2, delay_us
 
 
-def _describe(topology: Topology, survey: Survey) -> str:
+def _describe(topology: Topology, survey: Survey, suspects: Sequence[int]) -> str:
     count = len(topology.nodes)
     timed = f"{len(survey.latencies_us):,} of {count * (count - 1) // 2:,} pairs of nodes"
+    spread = _widest_spread(topology, survey.without(suspects))
+    doubt = (
+        f" Like pairs differ by {spread:.0%}, so it cannot tell levels that close apart; measure "
+        "on idle nodes, or give --topology."
+        if spread >= _HIDES_A_LEVEL
+        else ""
+    )
     if topology.switch_count == 1:
-        return f"The network is flat: the latencies of {timed} show no levels."
-    return f"Switches and groups are inferred from the latencies of {timed}."
+        verdict = "may not be flat, but" if doubt else "is flat:"
+        return f"The network {verdict} the latencies of {timed} show no levels.{doubt}"
+    return f"Switches and groups are inferred from the latencies of {timed}.{doubt}"
+
+
+def _widest_spread(topology: Topology, latencies_us: Mapping[Pair, float]) -> float:
+    """Within one level, as a share, and without its fastest and slowest few."""
+    by_level = defaultdict(list)
+    for (a, b), time_us in latencies_us.items():
+        by_level[topology.nodes[a].level_to(topology.nodes[b])].append(time_us)
+    cuts = (quantiles(times, n=50, method="inclusive") for times in by_level.values() if times[1:])
+    return max((each[-1] / each[0] - 1 for each in cuts), default=0.0)

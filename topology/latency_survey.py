@@ -9,8 +9,9 @@ from statistics import median
 Pair = tuple[int, int]
 Ping = Callable[[Sequence[Pair]], list[float]]
 
-MIN_LEVEL_RATIO = 1.25  # between the typical latencies of two levels
-_MIN_GAP_RATIO = 1.12  # between the slowest pair of one level and the fastest of the next
+# Each on the quietest network, and on the noisiest.
+_LEVEL_RATIOS = (1.07, 1.25)  # between the typical latencies of two levels
+_GAP_RATIOS = (1.02, 1.12)  # between the slowest pair of one level and the fastest of the next
 _AGREEMENT_RATIO = 1.08
 _MOST_TRIES = 5
 _DOUBTED_PAIRS = 4
@@ -23,6 +24,19 @@ class Survey:
     def __init__(self, ping_us: Ping) -> None:
         self._ping_us = ping_us
         self.latencies_us: dict[Pair, float] = {}
+        self._disagreements: list[float] = []  # between each pair's two best times, as a share
+
+    @property
+    def level_ratio(self) -> float:
+        """How far apart two levels have to be, to stand out of this survey's noise."""
+        return self._beyond_noise(5, *_LEVEL_RATIOS)
+
+    @property
+    def gap_ratio(self) -> float:
+        return self._beyond_noise(2.5, *_GAP_RATIOS)
+
+    def _beyond_noise(self, multiple: float, least: float, most: float) -> float:
+        return min(max(1 + multiple * median(self._disagreements), least), most)
 
     def measure(self, pairs: Iterable[Pair]) -> None:
         """Noise only adds time, so a pair is repeated until its two best times agree."""
@@ -33,6 +47,7 @@ class Survey:
                 for pair, time_us in zip(unsure, self._ping_us(unsure), strict=True):
                     tries[pair] = sorted([*tries[pair], time_us])
         self.latencies_us |= {pair: times[0] for pair, times in tries.items()}
+        self._disagreements += [times[1] / times[0] - 1 for times in tries.values()]
 
     def row_us(self, node: int, others: Sequence[int]) -> list[float]:
         self.measure((node, other) for other in others)
@@ -51,23 +66,24 @@ class Survey:
         return {pair: t for pair, t in self.latencies_us.items() if left_out.isdisjoint(pair)}
 
 
-def level_cuts_us(latencies_us: Iterable[float], fewest_far: int) -> list[float]:
+def level_cuts_us(survey: Survey, left_out: Sequence[int], fewest_far: int) -> list[float]:
     """The latencies, at most two and in rising order, that lie in the clearest gaps.
 
     A gap counts only with `fewest_far` pairs above it, and a few strays inside do not close it.
     """
-    ordered = sorted(latencies_us)
+    ordered = sorted(survey.without(left_out).values())
+    gap_ratio, level_ratio = survey.gap_ratio, survey.level_ratio
     reach = 1 + int(len(ordered) * _STRAY_SHARE)
     gaps: list[int] = []
     for low in range(len(ordered) - reach - max(reach, fewest_far) + 1):
-        if ordered[low + reach] >= ordered[low] * _MIN_GAP_RATIO:
+        if ordered[low + reach] >= ordered[low] * gap_ratio:
             above = range(low + 1, low + reach + 1)
             gaps.append(max(above, key=lambda high: ordered[high] / ordered[high - 1]))
     gaps = sorted(set(gaps))
     while gaps:
         typical = [median(ordered[a:b]) for a, b in pairwise([0, *gaps, len(ordered)])]
         ratio, weakest = min((b / a, i) for i, (a, b) in enumerate(pairwise(typical)))
-        if ratio >= MIN_LEVEL_RATIO and len(gaps) <= 2:
+        if ratio >= level_ratio and len(gaps) <= 2:
             break
         del gaps[weakest]
     return [math.sqrt(ordered[gap - 1] * ordered[gap]) for gap in gaps]

@@ -23,7 +23,8 @@ SHAPES = [
 class Cluster:
     """Scattered names, up to 10% of noise on every time, and a spike on one in twenty."""
 
-    def __init__(self, shape, latencies_us, seed, slow_by_us=0):
+    def __init__(self, shape, latencies_us, seed, slow_by_us=0, noise=0.1):
+        self.noise = noise
         self.random = random.Random(seed)
         self.names = [f"n{index}" for index in range(sum(map(sum, shape)))]
         unused = iter(self.random.sample(self.names, len(self.names)))
@@ -42,7 +43,7 @@ class Cluster:
         time_us = self.latencies_us[first.level_to(second) - 1]
         time_us += self.slow_by_us * (self.slow in pair)
         spike = self.random.uniform(1.5, 8) if self.random.random() < 0.05 else 1
-        return time_us * self.random.uniform(1, 1.1) * spike
+        return time_us * self.random.uniform(1, 1 + self.noise) * spike
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -72,3 +73,22 @@ def test_a_large_job_times_few_of_its_pairs():
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_a_handful_of_nodes_on_one_switch(count):
     assert Cluster([[count]], WIDE_US, seed=0).infer().switch_count == 1
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, [[4] * 4] * 2], ids=str)
+@pytest.mark.parametrize("latencies_us", [(1.6, 1.9, 2.8), (2.0, 2.2, 2.42)], ids=str)
+def test_close_levels_are_found_on_a_quiet_network(shape, latencies_us):
+    for seed in range(5):
+        cluster = Cluster(shape, latencies_us, seed, noise=0.03)
+        inferred = cluster.infer()
+        assert partition(inferred) == partition(cluster.truth)
+        assert "cannot tell" not in inferred.notes[0]
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.1, 0.2, 0.5])
+@pytest.mark.parametrize("latencies_us", [(2.0, 2.2, 2.42), (2.0, 2.2, 5.0)], ids=str)
+def test_levels_that_noise_hides_are_not_denied(noise, latencies_us):
+    for seed in range(10):
+        cluster = Cluster([[4] * 3] * 2, latencies_us, seed, noise=noise)
+        inferred = cluster.infer()
+        assert partition(inferred) == partition(cluster.truth) or "cannot tell" in inferred.notes[0]
