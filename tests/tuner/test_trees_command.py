@@ -205,3 +205,13 @@ def test_dot_and_svg_come_alone_on_standard_output():
     assert "0 -> 1 [label=3," in dot
     svg = trees("show", "--type", "kary", "--nodes", 1024, "--format", "svg").stdout
     assert len(ElementTree.fromstring(svg).findall(".//{*}circle")) == 32
+
+
+def test_nodes_named_by_address_keep_distinct_labels(tmp_path):
+    nodes = tuple(Node(f"10.1.0.{i}", 0, i // 2) for i in range(4))
+    path = tmp_path / "addresses.conf"
+    path.write_text(f"SwitchName=s Nodes={','.join(node.name for node in nodes)}")
+    words = ["show", "--type", "kary", "--format", "svg", "--topology", str(path)]
+    svg = CliRunner().invoke(command, words).stdout
+    labels = {e.text for e in ElementTree.fromstring(svg).iter() if e.tag.endswith("text")}
+    assert labels >= {node.name for node in nodes}

@@ -149,8 +149,10 @@ def _draw_spot(svg: Element, spot: Spot, centre: _Point, folded: bool) -> None:
     if folded:
         lines.append(counted(spot.ranks, "rank"))
     elif has_names([spot.node]):
-        # Host names differ at their ends.
-        name = spot.node.name.partition(".")[0]
+        # Host names differ at their ends, short of the domain, which an address does not have.
+        name = spot.node.name
+        if not name.rpartition(".")[2].isdecimal():
+            name = name.partition(".")[0]
         lines.append(name if len(name) <= _NAME_LETTERS else "…" + name[1 - _NAME_LETTERS :])
     if spot.arrival_us and spot.arrival_us[1]:
         lines.append(format_time(spot.arrival_us[1]))
