@@ -1,7 +1,7 @@
 """The decision table as the CSV that NCCL's example tuner plugin and RCCL's own tuner read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -53,24 +53,32 @@ def check_words(candidate: Candidate, library: Library) -> None:
 
 
 def format_csv(
-    rules: Sequence[Rule], own_choices: Sequence[Rule], library: Library, source: str
+    rules: Sequence[Rule],
+    own_choices: Sequence[Rule],
+    library: Library,
+    source: str,
+    node_counts: Iterable[tuple[Shape, int]] = (),
 ) -> str:
-    """Each rule is for one shape. `own_choices` is what the library does with no file."""
+    """Each rule is for one shape. `own_choices` is what the library does with no file.
+
+    `node_counts` are the library's, where it does not count a node for each host.
+    """
+    counts = dict(node_counts)
     lines = [  # the readers cut a line after 255 characters, and take the rest for a row
         f"# mpi-tuner: {library.upper()}, from {source} times.",
         "# colltype,minbytes,maxbytes,algorithm,protocol,channels,nNodes,nRanks",
-        *(_row(r.candidate, r.min_bytes, r.max_bytes, _shape(r), library) for r in rules),
+        *(_row(r.candidate, r.min_bytes, r.max_bytes, _shape(r), library, counts) for r in rules),
     ]
     if rules and library == "nccl":
         lines += [
             "# NCCL's plugin gives one channel to a call that no row serves, so the rest",
             "# serves every call: as NCCL was seen to, or else by ring.",
-            *_safety_net(own_choices),
+            *_safety_net(own_choices, counts),
         ]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _safety_net(own_choices: Sequence[Rule]) -> Iterator[str]:
+def _safety_net(own_choices: Sequence[Rule], counts: Mapping[Shape, int]) -> Iterator[str]:
     """The first row that matches wins, unless the call cannot use its algorithm or protocol."""
     for collective in COLLECTIVES:
         by_shape = defaultdict(list)
@@ -83,10 +91,12 @@ def _safety_net(own_choices: Sequence[Rule]) -> Iterator[str]:
             min_bytes = 0
             for rule in (*others, replace(last, max_bytes=MAX_BYTES)):
                 where = None if shape == shapes[-1] else shape  # the largest speaks for all others
-                yield _row(rule.candidate, min_bytes, rule.max_bytes, where, "nccl")
+                yield _row(rule.candidate, min_bytes, rule.max_bytes, where, "nccl", counts)
                 min_bytes = rule.max_bytes + 1
-        yield _row(setting(collective, "ring", "ll"), 0, _LAST_RESORT_LL_BYTES, None, "nccl")
-        yield _row(setting(collective, "ring", "simple"), 0, MAX_BYTES, None, "nccl")
+        yield _row(
+            setting(collective, "ring", "ll"), 0, _LAST_RESORT_LL_BYTES, None, "nccl", counts
+        )
+        yield _row(setting(collective, "ring", "simple"), 0, MAX_BYTES, None, "nccl", counts)
 
 
 def _shape(rule: Rule) -> Shape:
@@ -94,7 +104,12 @@ def _shape(rule: Rule) -> Shape:
 
 
 def _row(
-    candidate: Candidate, min_bytes: int, max_bytes: int, shape: Shape | None, library: Library
+    candidate: Candidate,
+    min_bytes: int,
+    max_bytes: int,
+    shape: Shape | None,
+    library: Library,
+    counts: Mapping[Shape, int],
 ) -> str:
     check_words(candidate, library)
     cells = (
@@ -104,7 +119,7 @@ def _row(
         candidate.algorithm,
         candidate.get("protocol"),
         candidate.get("channels") or _OWN_CHANNELS[library],
-        shape.nodes if shape else _ANY,
+        counts.get(shape, shape.nodes) if shape else _ANY,
         shape.ranks if shape else _ANY,
     )
     return ",".join(map(str, cells))

@@ -3,10 +3,12 @@
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.nccl.trace import counted_nodes
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.lines import errors_at
@@ -23,6 +25,7 @@ _DEBUG = re.compile(r":\d++:\d++ (?:\S++ ){0,3}?NCCL (?:INFO|WARN|TRACE)")
 _HEADER = re.compile(r"# ?(size count type .*)", re.IGNORECASE)
 _ROW = re.compile(r"(?<![^ :])\d{1,20} \d{1,20} [a-z]\w*+(?!\S)", re.IGNORECASE | re.ASCII)
 _DEVICE = re.compile(r"# ?Rank (\d{1,9}) .{0,40}?on (\S++) device \d++ \[[^\]]*+\](.*)", re.I)
+_GROUP = re.compile(r" Group (\d{1,9}) ")
 _PROGRAM = re.compile(r"Collective test starting: (\S+)", re.IGNORECASE)
 _FAILED_CHECK = re.compile(r"Out of bounds values ?: ?[1-9]", re.IGNORECASE)
 _COMPLAINT = re.compile(r"(?:NCCL WARN|Test \w+ failure|Invalid number of GPUs|error:).*")
@@ -73,6 +76,8 @@ class Log:
     devices: tuple[Device, ...]
     library: Library | None
     warnings: tuple[str, ...]
+    jobs: int  # that ran side by side
+    counted_nodes: int | None  # by the library, where it says
 
 
 def read_log(path: Path) -> Log:
@@ -88,6 +93,8 @@ def parse_log(text: str) -> Log:
     rows: list[LogRow] = []
     columns: list[str] = []
     devices, collective = [], None
+    listed: Counter[tuple[int, int]] = Counter()  # by rank, and by how many rows came before
+    groups: set[str] = set()  # NCCL_TESTS_SPLIT makes several
     warnings: dict[str, str] = {}  # the first of each kind
     for number, line in _whole_lines(text):
         if "#" not in line:
@@ -105,6 +112,8 @@ def parse_log(text: str) -> Log:
                 warnings["place"] = "the log has only in-place times, so those are used"
         elif device := _DEVICE.match(line, line.index("#")):
             devices.append(Device(int(device[1]), device[2], device[3].strip()))
+            listed[devices[-1].rank, len(rows)] += 1
+            groups.update(_GROUP.findall(line))
         elif program := _PROGRAM.search(line):
             name = program[1].rpartition("/")[2].removesuffix("_mpi")
             collective = next((c for c in PROGRAMS if PROGRAMS[c] == name), name)
@@ -118,7 +127,10 @@ def parse_log(text: str) -> Log:
         said = complaint_in(text)
         raise TunerError(f"no times, since {cause}" + (f"; it says: {said}" if said else ""))
     library = next((name for name, sign in _SIGNS.items() if sign.search(text)), None)
-    return Log(tuple(rows), tuple(devices), library, tuple(warnings.values()))
+    hosts_of_first = {device.host for device in devices if device.rank == 0}
+    jobs = max(1, len(hosts_of_first), len(groups), *listed.values())
+    notes = tuple(warnings.values())
+    return Log(tuple(rows), tuple(devices), library, notes, jobs, counted_nodes(text))
 
 
 def complaint_in(text: str) -> str | None:

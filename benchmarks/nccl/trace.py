@@ -7,7 +7,8 @@ from algorithms.candidate import Candidate
 from tuning_json.nccl import ALGORITHMS, PROTOCOLS, setting
 
 _VERSION = re.compile(r"[NR]CCL version\s*:?\s*(\d\S*)")
-_CHANNELS = re.compile(r"NCCL INFO (\d{1,4}) coll channels")
+_CHANNELS = re.compile(r"NCCL INFO (\d{1,4}) coll channels|, coll channels: ?(\d{1,4})")
+_NODES = re.compile(r"\bnRanks[ :]\d++,? nNodes[ :](\d{1,9})")
 _CHOICE = re.compile(r" (\d{1,20}) Bytes -> Algo (\w+) proto (\w+)")
 _FILE_READ = re.compile(r"TUNER/\w+: Loaded (\d+) tuning configurations")
 _TUNER_IN_USE = re.compile(r"Using built-in CSV tuner|TUNER/Plugin: Using (?!internal)")
@@ -23,6 +24,7 @@ class Trace:
     has_tuner: bool
     rows_read: tuple[int, ...]  # of a tuning file, by each rank that said so
     tuner_fault: str | None
+    nodes: int | None
 
 
 def parse_trace(text: str, collective: str, ranks: int) -> Trace:
@@ -35,12 +37,19 @@ def parse_trace(text: str, collective: str, ranks: int) -> Trace:
     version, channels, fault = (p.search(text) for p in (_VERSION, _CHANNELS, _TUNER_FAULT))
     return Trace(
         version[1] if version else None,
-        int(channels[1]) if channels else None,
+        int(channels[1] or channels[2]) if channels else None,
         choices,
         bool(_TUNER_IN_USE.search(text)),
         tuple(map(int, _FILE_READ.findall(text))),
         fault[0].strip() if fault else None,
+        counted_nodes(text),
     )
+
+
+def counted_nodes(text: str) -> int | None:
+    """The node count that a tuner is told. Hosts that NVLink joins are one node to the library."""
+    counts = set(_NODES.findall(text))
+    return int(counts.pop()) if len(counts) == 1 else None
 
 
 def _word(printed: str, words: tuple[str, ...]) -> str:

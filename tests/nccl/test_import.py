@@ -123,3 +123,26 @@ def test_the_other_commands_serve_an_imported_folder(tmp_path):
     assert (out / "nccl-tuner.csv").read_text() == exported
     refused = tuner("verify", out)
     assert (refused.returncode, "tuned NCCL" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        lambda text: text + text.replace(" on n", " on m"),
+        lambda text: text.partition(HEADER)[0] + text,
+        lambda text: text.replace("Pid 7 on n0", "Group 0 Pid 7 on n0").replace(
+            "Pid 7 on n1", "Group 1 Pid 7 on n1"
+        ),
+    ],
+    ids=["on other hosts", "on the same hosts", "split"],
+)
+def test_separate_jobs_do_not_pass_for_one(run_import, copied):
+    with pytest.raises(TunerError, match="2 separate jobs"):
+        run_import(("default", copied(flat(9, 9, 9, 9))), ("ring/ll", (5, 5, 5, 5)))
+
+
+def test_imported_rows_count_nodes_as_the_log_does(run_import):
+    said = "n0:7:7 [0] NCCL INFO comm 0x1 rank 0 nRanks 4 nNodes 1 localRanks 4\n"
+    run = run_import(("default", said + flat(9, 9, 9, 9)), ("tree/ll/8", (5, 5, 5, 5)))
+    assert "tree,ll,8,1,4" in tuning_file(run)
+    assert ",2,4\n" not in tuning_file(run)

@@ -118,3 +118,15 @@ def test_show_prints_the_rows_in_the_logs_order(tmp_path):
     rows = json.loads(tuner("nccl", "show", path, "--json").stdout)["rows"]
     assert [(row["bytes"], row["time_us"]) for row in rows] == [(64, 12.5), (0, 3.0)]
     assert "64 B  12.5 us   1.00   1.50" in tuner("nccl", "show", path).stdout
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "comm 0x2 rank 0 nRanks 16 nNodes 2 localRanks 8\nh:1:1 [0] NCCL INFO 112 coll channels,",
+        "comm:0x2, nRanks:16, nNodes:2, coll channels:112 collnet channels:4, nvls channels:0",
+    ],
+)
+def test_channels_and_nodes_are_read_in_both_libraries_words(said):
+    trace = parse_trace(f"h:1:1 [0] NCCL INFO {said}", "allreduce", 16)
+    assert (trace.channels, trace.nodes) == (112, 2)

@@ -64,23 +64,28 @@ def test_a_search_that_was_stopped_resumes(search, tmp_path):
 
 
 @slow
-def test_a_missing_plugin_is_a_finding_and_the_samples_are_kept(search, tmp_path):
-    plugin = tmp_path / "bin/plugin.so"
-    plugin.unlink()
-    done = search(coll="broadcast")
-    assert (done.returncode, json.loads(done.stdout)["verified"]) == (1, False)
-    assert "the tuner plugin was not loaded" in done.stderr
-    simple = (tmp_path / "launches").read_text().count("WARN RING SIMPLE")
-    plugin.touch()
-    assert json.loads(search(coll="broadcast").stdout)["verified"]
-    assert csv_choice(exported(tmp_path), "broadcast", 8, 2, 4) == "ring/ll/4"
-    assert (tmp_path / "launches").read_text().count("WARN RING SIMPLE") < 2 * simple
+@pytest.mark.parametrize("is_read", [False, True])
+def test_nothing_is_timed_where_a_file_has_no_effect(search, tmp_path, is_read):
+    if not is_read:
+        (tmp_path / "bin/plugin.so").unlink()
+    done = search(coll="broadcast", STANDIN_FAULTS="ring/simple=forced-only")
+    assert done.returncode == 1
+    assert ("did not follow it" if is_read else "the tuner plugin was not loaded") in done.stderr
+    assert "WARN" not in (tmp_path / "launches").read_text()
 
 
 @slow
-@pytest.mark.parametrize("env", [{"STANDIN_BEST": "1"}, {"STANDIN_NODES": "1"}])
-def test_where_no_rule_gains_nothing_is_loaded(search, tmp_path, env):
-    done = search(coll="reduce", **env)
+def test_rows_count_nodes_as_the_library_does(search, tmp_path):
+    done = search(coll="reduce", STANDIN_NODES="1")
+    assert done.returncode == 0, done.stderr
+    assert csv_choice(exported(tmp_path), "reduce", 8, 1, 4) == "ring/ll/4"
+    assert json.loads(done.stdout)["environment"]["binding"] == "srun --cpu-bind=none"
+    assert tuner("export", tmp_path / "tuner-out").stdout == exported(tmp_path)
+
+
+@slow
+def test_where_no_rule_gains_nothing_is_loaded(search, tmp_path):
+    done = search(coll="reduce", STANDIN_BEST="1")
     assert done.returncode == 0, done.stderr
     assert "export " not in exported(tmp_path, "env.sh")
     assert csv_choice(exported(tmp_path), "reduce", 8, 2, 4) is None
@@ -91,7 +96,7 @@ def test_rccl_needs_no_plugin_and_its_modes_never_mix(search, tmp_path):
     profile = tmp_path / "gpu.toml"
     profile.write_text(profile.read_text().partition("tuner_plugin")[0])
     rccl = {"STANDIN_LIBRARY": "rccl", "STANDIN_MODES": "SPX/NPS1"}
-    assert search(coll="bcast", **rccl).returncode == 0
+    assert search(coll="bcast", **rccl, RCCL_OVERRIDE_PROTO="LL128").returncode == 0
     assert search(coll="reduce", **rccl).returncode == 0
     rows = [line.split(",") for line in exported(tmp_path).splitlines()[2:]]
     assert {(row[0], *row[6:]) for row in rows} == {("broadcast", "2", "4"), ("reduce", "2", "4")}

@@ -119,7 +119,7 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
     """Time algorithms, protocols and channel counts, and export and verify the tuner CSV.
 
     Outside a Slurm allocation, it queues itself as a batch job. The same command
-    resumes. Exits with 1 if the library does not read the file.
+    resumes. Exits with 1, before timing anything, if a tuning file has no effect.
 
     \b
     Examples:
@@ -139,8 +139,11 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
 
     from tuner.cli.results import print_run, progress_display
     from tuner.nccl.search import search as run_search
+    from tuner.nccl.survey import FileIgnored
 
-    with progress_display() as progress:
-        run = run_search(request, allocation, progress)
+    try:
+        with progress_display() as progress:
+            run = run_search(request, allocation, progress)
+    except FileIgnored as fault:
+        raise click.ClickException(str(fault)) from fault
     print_run(run, as_json)
-    raise SystemExit(0 if run.result.verified else 1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from topology.errors import TunerError
+from topology.placement import Shape
 from tuner.deliver import describe, restore
 from tuner.export import publish
 from tuner.messages import log
@@ -18,7 +19,7 @@ from tuning_json.nccl import FILE_NAME, FILE_VARIABLE, PLUGIN_VARIABLE, Library,
 from tuning_json.table import Rule
 
 EXAMPLE_PLUGIN = "libnccl-tuner-example.so"  # as NCCL builds it; found on the loader's path
-FORCING_VARIABLES = ("NCCL_ALGO", "NCCL_PROTO")
+FORCING_VARIABLES = ("NCCL_ALGO", "NCCL_PROTO", "RCCL_OVERRIDE_ALGO", "RCCL_OVERRIDE_PROTO")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Target:
     library: Library
     plugin: str | None = None  # None for NCCL's example plugin by name, or RCCL's own tuner
     own_choices: tuple[Rule, ...] = ()  # what the library does with no file
+    node_counts: tuple[tuple[Shape, int], ...] = ()  # as the library counts them
 
     def variables(self, file: Path) -> dict[str, str]:
         plugin = self.plugin or (EXAMPLE_PLUGIN if self.library == "nccl" else None)
@@ -49,7 +51,9 @@ def files_of(target: Target, plan: Plan, source: str, folder: Path) -> dict[str,
         for name, value in variables_of(target, plan, folder).items()
     ]
     return {
-        FILE_NAME: format_csv(plan.rules, target.own_choices, target.library, source),
+        FILE_NAME: format_csv(
+            plan.rules, target.own_choices, target.library, source, target.node_counts
+        ),
         ENV_SCRIPT: "".join(f"{line}\n" for line in lines),
     }
 

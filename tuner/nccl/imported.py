@@ -58,7 +58,8 @@ def import_logs(library: Library, logs: Sequence[LabelledLog], folder: Path) -> 
             fastest = _fastest(contenders, gains)
             own_choices += rules_from(fastest)
             losses += _losses(fastest, gains)
-    target = Target(library, own_choices=tuple(own_choices))
+    counts = {p.shape: n for each in logs if (n := each.log.counted_nodes) for p in each.rows}
+    target = Target(library, None, tuple(own_choices), tuple(counts.items()))
     if rules:
         notes += [*losses, ("export", side_effects(target))]
     attempt = Attempt(1, Goal(collectives, Policy(), 0.0, 0), 0.0)

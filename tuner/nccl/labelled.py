@@ -98,6 +98,11 @@ def _shape(each: Log, given: Given) -> Shape:
     nodes = len({device.host for device in each.devices})
     if ranks == 1:
         raise TunerError("its ranks did not form one job; run it again with the right srun --mpi")
+    if each.jobs > 1:
+        raise TunerError(
+            f"it holds {each.jobs} separate jobs, not one; build the program with MPI=1, and "
+            "run it once with the right srun --mpi and no NCCL_TESTS_SPLIT"
+        )
     if nodes == 1:  # containers may all go by one name
         nodes = given.nodes or 1
     shape = Shape(given.nodes or nodes, given.ppn or ranks // nodes)

@@ -11,7 +11,7 @@ from pathlib import Path
 from algorithms.candidate import Candidate
 from benchmarks.evaluator import JobLost
 from benchmarks.nccl import space
-from benchmarks.nccl.evaluator import NcclEvaluator, ask_by_variables
+from benchmarks.nccl.evaluator import NcclEvaluator
 from benchmarks.nccl.programs import sweeps_over
 from benchmarks.slurm.allocation import Allocation
 from topology.errors import TunerError
@@ -70,10 +70,8 @@ def search(request: Request, allocation: Allocation, progress: Progress) -> Run:
     with claim_folder(request.out) as store:
         progress.on_phase("survey")
         site = survey(request, allocation, store)
-        if site.file_fault:
-            log.warning(f"{site.file_fault}, so the result cannot be verified. {_NEXT_STEP}")
         earlier = store.last(RESULT)
-        if earlier and is_finished(store, goal) and (earlier.verified or site.file_fault):
+        if earlier and is_finished(store, goal) and earlier.verified:
             log.info(f"{request.out} holds this search, finished; nothing is measured again.")
         else:
             work = _Search(site, goal, request.out, store, progress)
@@ -91,7 +89,7 @@ class _Search:
         self, site: GpuSite, goal: Goal, folder: Path, store: Store, progress: Progress
     ) -> None:
         self._site, self._goal, self._folder, self._progress = site, goal, folder, progress
-        ask = ask_by_variables if site.file_fault else partial(asking_by_file, site.target, folder)
+        ask = partial(asking_by_file, site.target, folder)
         self._evaluator = NcclEvaluator(site.programs, site.setup.sizes, ask=ask)
         self._bench = Bench(self._evaluator, store, on_progress=progress.on_time)
         self._cells = [Cell(s, size) for s in site.setup.shapes for size in site.setup.sizes]
@@ -110,19 +108,14 @@ class _Search:
                 latest[collective] = self._decide(collective, attempt, schedule)
                 bench.store.add(CONFIRMATION, latest[collective])
         plan = sum((each.plan for each in latest.values()), Plan())
-        if site.file_fault:
-            rows = [row for each in latest.values() for row in each.rows]
-            notes = [("export", f"{site.file_fault}. {_NEXT_STEP}")]
-        else:
-            with schedule.phase(*_VERIFY) as until_s:
-                plan, rows, notes = self._verify(plan, list(latest), attempt, until_s)
+        with schedule.phase(*_VERIFY) as until_s:
+            plan, rows, notes = self._verify(plan, list(latest), attempt, until_s)
         if plan.rules:
             notes.append(("export", side_effects(site.target)))
             if site.has_own_tuner:
                 notes.append(("export", "the default has a tuner, which the file displaces."))
         spent_s = bench.spent_s - attempt.began_s
-        verified = not site.file_fault
-        return Result(attempt, plan, tuple(rows), tuple(notes), verified, spent_s, cut_short)
+        return Result(attempt, plan, tuple(rows), tuple(notes), True, spent_s, cut_short)
 
     def _decide(self, collective: str, attempt: Attempt, schedule: Schedule) -> Confirmation:
         bench, default = self._bench, Candidate(collective)

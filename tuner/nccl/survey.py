@@ -58,6 +58,7 @@ class Watched:
     shape: Shape
     channels: int | None
     choices: tuple[Rule, ...]
+    nodes: int | None = None
 
 
 WATCHED = Kind("nccl_watched", Watched)
@@ -70,12 +71,15 @@ class GpuSite:
     target: Target
     channels: Mapping[Shape, int | None]
     has_own_tuner: bool  # which an export would displace
-    file_fault: str | None  # why the library does not read a tuning file
+
+
+class FileIgnored(TunerError):
+    """No tuning file takes effect here, so a search would be of no use."""
 
 
 def survey(request: Request, allocation: Allocation, store: Store) -> GpuSite:
     assert request.machine.profile
-    profile = load_profile(request.machine.profile)
+    profile = _unbound(load_profile(request.machine.profile))
     for warning in profile.warnings:
         log.warning(warning)
     environment = _without_overrides(profile_environment(profile, os.environ), profile)
@@ -103,14 +107,16 @@ def survey(request: Request, allocation: Allocation, store: Store) -> GpuSite:
     if stored := store.last(SETUP):
         check_same(stored, setup, request.out)
     _check_memory(first, request)
+    target = Target(library, profile.nccl.tuner_plugin)
+    _check_file_works(programs, target, request, trace.nodes)
     if not stored:
         store.add(SETUP, setup)
     watched = _watch(programs, request, library, store)
     own_choices = tuple(rule for each in watched for rule in each.choices)
-    target = Target(library, profile.nccl.tuner_plugin, own_choices)
+    counts = {each.shape: each.nodes for each in watched if each.nodes}
+    target = replace(target, own_choices=own_choices, node_counts=tuple(counts.items()))
     channels = {each.shape: each.channels for each in watched if each.channels}
-    fault = _file_fault(programs, target, request)
-    return GpuSite(programs, stored or setup, target, channels, trace.has_tuner, fault)
+    return GpuSite(programs, stored or setup, target, channels, trace.has_tuner)
 
 
 @contextmanager
@@ -120,8 +126,21 @@ def asking_by_file(
     """Variables can force what a file cannot get, such as LL128 on links where it is unsafe."""
     rule = Rule(candidate, shape.nodes, shape.nodes, shape.ppn, 0, MAX_BYTES)
     with scratch_folder(folder) as scratch:
-        write_whole(scratch / FILE_NAME, format_csv([rule], (), target.library, "no"))
+        text = format_csv([rule], (), target.library, "no", target.node_counts)
+        write_whole(scratch / FILE_NAME, text)
         yield target.variables(scratch / FILE_NAME)
+
+
+def _unbound(profile: Profile) -> Profile:
+    """Unless the profile binds: the library's proxy thread spins, and needs a core of its own."""
+    if "cpu_bind" in profile.slurm.model_fields_set:
+        return profile
+    slurm = profile.slurm.model_copy(update={"cpu_bind": "none"})
+    return profile.model_copy(update={"slurm": slurm})
+
+
+def _widest(request: Request) -> Shape:
+    return max(request.shapes, key=lambda shape: shape.ranks)
 
 
 def _without_overrides(environment: Mapping[str, str], profile: Profile) -> dict[str, str]:
@@ -140,7 +159,7 @@ def _without_overrides(environment: Mapping[str, str], profile: Profile) -> dict
 def _form_one_job(programs: Programs, request: Request) -> tuple[Programs, Log, Trace]:
     """Under the wrong --mpi, each rank runs alone and reports splendid times."""
     profile, collective = programs.profile, request.collectives[0]
-    largest = max(request.shapes, key=lambda shape: shape.ranks)
+    largest = _widest(request)
     sweep = Sweep(request.sizes[-1], request.sizes[-1])
     faults = []
     for mpi in [profile.slurm.mpi] if profile.slurm.mpi not in (None, "mpiexec") else _MPI_TYPES:
@@ -189,23 +208,45 @@ def _watch(programs: Programs, request: Request, library: Library, store: Store)
                 for size_bytes, choice in trace.choices.items()
                 if choice.algorithm in ALGORITHMS
             }
-            store.add(WATCHED, Watched(collective, shape, trace.channels, rules_from(choices)))
+            store.add(
+                WATCHED,
+                Watched(collective, shape, trace.channels, rules_from(choices), trace.nodes),
+            )
     return store.all(WATCHED)
 
 
-def _file_fault(programs: Programs, target: Target, request: Request) -> str | None:
+def _check_file_works(
+    programs: Programs, target: Target, request: Request, counted_nodes: int | None
+) -> None:
+    shape = _widest(request)
+    target = replace(target, node_counts=((shape, counted_nodes or shape.nodes),))
+    if fault := _file_fault(programs, target, request, shape):
+        reader = (
+            "use ROCm 7.13 or later, whose RCCL is the first to read it"
+            if target.library == "rccl" and not target.plugin
+            else "check nccl.tuner_plugin in the profile"
+        )
+        raise FileIgnored(
+            f"a tuning file has no effect, so nothing was timed: {fault}; {reader}, and let the "
+            "ranks see the run's folder"
+        )
+
+
+def _file_fault(programs: Programs, target: Target, request: Request, shape: Shape) -> str | None:
     """A library that finds no plugin, or a plugin no file, goes on in silence."""
-    collective, shape = request.collectives[0], max(request.shapes)
+    collective = request.collectives[0]
     plain = setting(collective, "ring", "simple")
     try:
         with asking_by_file(target, request.out, plain, shape) as variables:
             _, trace = programs.trace(collective, shape, _ONE_SIZE, variables, on_every_node=True)
     except JobLost as failure:
         return f"a launch with the tuner plugin failed ({failure})"
-    if len(trace.rows_read) >= shape.nodes:
-        return None
-    said = f" ({trace.tuner_fault})" if trace.tuner_fault else ""
-    return (
-        f"the tuner plugin was not loaded, or found no file, on "
-        f"{shape.nodes - len(trace.rows_read)} of {shape.nodes} nodes{said}"
-    )
+    if len(trace.rows_read) < shape.nodes:
+        said = f" ({trace.tuner_fault})" if trace.tuner_fault else ""
+        return (
+            f"the tuner plugin was not loaded, or found no file, on "
+            f"{shape.nodes - len(trace.rows_read)} of {shape.nodes} nodes{said}"
+        )
+    if trace.choices and plain not in trace.choices.values():
+        return f"the library read a row for {shape}, and did not follow it"
+    return None
