@@ -8,6 +8,7 @@ from benchmarks.census import LAUNCH_TIMEOUT_S
 from benchmarks.commands import run_command
 from benchmarks.launchers import Launcher
 from benchmarks.profile import Profile
+from benchmarks.slurm.container import UNPACK_TIMEOUT_S
 from topology.errors import TunerError
 from topology.hostlist import abridge
 from topology.placement import Shape
@@ -30,7 +31,9 @@ def read_gpu_modes(
     """The one mode of all nodes, such as `CPX/NPS4`; None if they have no AMD GPU that says."""
     shape = Shape(len(hosts) or 1)
     words = [*launcher.command(shape, hosts), "/bin/sh", "-c", _READ_MODES]
-    job = run_command(words, environment, LAUNCH_TIMEOUT_S)
+    job = run_command(
+        words, environment, UNPACK_TIMEOUT_S if profile.container else LAUNCH_TIMEOUT_S
+    )
     answers = re.findall(r"gpu-modes (\S+) ?(.*)", job.output)
     if not profile.gpu and not any(found.strip() for _, found in answers):
         return None  # a launcher's own faults are better told by the first real launch

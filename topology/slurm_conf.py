@@ -16,7 +16,7 @@ _KEYS = {
     "aggregatedblock": ("nodes", "blockindex", "blocksize"),
     "blocksizes": (),
     "ringname": ("nodes", "ringsize"),
-    "torusname": ("nodes", "dims"),
+    "torusname": ("nodes", "dims", "placementdims", "anchors"),
 }
 _KEY = re.compile(r"\b([A-Za-z]++)\s*+=")
 _LOOSE_SPACE = re.compile(r"[^,;\s]\s++[^,;]")
@@ -32,7 +32,8 @@ def parse_slurm_conf(text: str) -> Topology:
             check_switch_count(count)
             kind, fields = _fields(line)
             block_sizes += _sizes(fields.get("blocksizes") or fields.get("blocksize"))
-        if kind.endswith("name"):
+        # A torus is named again for each shape of job that it takes.
+        if kind.endswith("name") and "placementdims" not in fields:
             # In scontrol's output a spine repeats all the nodes below it.
             nodes = "" if "level" in fields and fields.get("switches") else fields.get("nodes", "")
             found[kind].append(Switch(fields[kind], number, nodes, fields.get("switches", "")))

@@ -3,10 +3,12 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 from benchmarks.library import load_library
 from benchmarks.slurm.allocation import Allocation, current_allocation
+from benchmarks.slurm.steps import hosts_under_plain_srun
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.files import write_whole
@@ -31,6 +33,7 @@ def job_lines(run: Run, hosts: Sequence[str], ppn: int | None, topology: Path | 
         log.warning(f"{run.folder} was tuned on {run.setup.source} times, not on this cluster")
     _warn_if_library_differs(run)
     allocation = current_allocation(os.environ)
+    own_job = None if hosts else allocation
     hosts = hosts or (allocation.hosts if allocation else ())
     counts = _ranks_per_host(run, hosts, ppn, allocation)
     if hosts:
@@ -38,7 +41,9 @@ def job_lines(run: Run, hosts: Sequence[str], ppn: int | None, topology: Path | 
     coordinates = None
     if plan.pins or plan.selector_rules:
         if nodes := _nodes(run, hosts, topology, allocation):
-            coordinates = _write_coordinates(run.folder, nodes, counts)
+            node_of = dict(zip(hosts, nodes, strict=True))
+            if by_rank := _hosts_by_rank(hosts, counts, ppn, own_job):
+                coordinates = _write_coordinates(run.folder, [node_of[host] for host in by_rank])
         else:
             log.warning(
                 "topology trees are left out, since the job's switches are unknown; "
@@ -102,10 +107,38 @@ def _nodes(
         return ()
 
 
-def _write_coordinates(folder: Path, nodes: Sequence[Node], counts: Sequence[int]) -> Path:
+def _hosts_by_rank(
+    hosts: Sequence[str], counts: Sequence[int], ppn: int | None, job: Allocation | None
+) -> Sequence[str]:
+    """Nothing, with a warning, where the order is unknown. `job` is None if hosts were given."""
+    in_blocks = [host for host, count in zip(hosts, counts, strict=True) for _ in range(count)]
+    if not job:
+        return in_blocks
+    if "SLURM_JOB_NODELIST_HET_GROUP_1" in os.environ:
+        return _unknown_order("each srun of a heterogeneous job chooses its own components")
+    is_redistributed = os.environ.keys() & {"SLURM_DISTRIBUTION", "SLURM_HOSTFILE"}
+    if not (job.listed_hosts or is_redistributed):
+        return in_blocks
+    stated = None if job.tasks_per_node and not ppn else counts[0]
+    by_rank = hosts_under_plain_srun(len(hosts), stated, os.environ)
+    if not by_rank or not set(by_rank) <= set(hosts):
+        return _unknown_order("srun does not say where it puts the ranks")
+    if tuple(host for host, _ in groupby(by_rank)) != (job.listed_hosts or job.hosts):
+        log.warning(
+            "the coordinates follow srun, which does not fill this job's node list in order; "
+            "for mpiexec, give --hosts"
+        )
+    return by_rank
+
+
+def _unknown_order(cause: str) -> tuple[()]:
+    log.warning(f"topology trees are left out, since {cause}; give --hosts in the ranks' order")
+    return ()
+
+
+def _write_coordinates(folder: Path, by_rank: Sequence[Node]) -> Path:
     """Named after their content, so that jobs share a file only if they would write the same."""
-    by_rank = tuple(node for node, count in zip(nodes, counts, strict=True) for _ in range(count))
-    text = format_coordinates(Placement(by_rank))
+    text = format_coordinates(Placement(tuple(by_rank)))
     # An administrator's folder is read-only to the users, whose homes the nodes see too.
     parent = folder if os.access(folder, os.W_OK) else Path.home() / ".cache" / "mpi-tuner"
     path = parent / "jobs" / f"coordinates-{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"

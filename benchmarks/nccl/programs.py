@@ -13,11 +13,12 @@ from benchmarks.nccl.log import PROGRAMS, Log, WrongResults, complaint_in, parse
 from benchmarks.nccl.trace import Trace, parse_trace
 from benchmarks.profile import Profile
 from benchmarks.slurm.allocation import Allocation
+from benchmarks.slurm.container import UNPACK_TIMEOUT_S
 from benchmarks.slurm.launchers import srun_launcher
 from topology.errors import TunerError
 from topology.placement import Shape
 
-FIRST_TIMEOUT_S = 900.0  # a first launch may unpack a container
+FIRST_TIMEOUT_S = UNPACK_TIMEOUT_S
 _REJECTIONS = ("no algorithm/protocol available", "invalid usage")
 # Every call is logged, so only a few ranks may speak. The first word names the variable that is 0.
 _SPEAK_IF = '[ "$(printenv "$0")" != 0 ] || export NCCL_DEBUG=INFO; exec "$@"'

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from benchmarks.census import launch_fault
+from benchmarks.commands import run_command
 from benchmarks.launchers import Launcher
 from benchmarks.library import Library
 from benchmarks.profile import Profile
 from benchmarks.slurm.allocation import Allocation
-from benchmarks.slurm.launchers import MpiexecInAllocation, srun_launcher
+from benchmarks.slurm.container import UNPACK_TIMEOUT_S
+from benchmarks.slurm.launchers import MpiexecInAllocation, Srun, srun_launcher
 from topology.errors import TunerError
 from topology.placement import Shape
 
@@ -24,10 +26,12 @@ def choose_launcher(
     library: Library, allocation: Allocation, profile: Profile, environment: Mapping[str, str]
 ) -> Launcher:
     """The profile's launcher, or else the first that forms one world."""
+    if profile.container:
+        _unpack(srun_launcher(allocation, profile, environment), environment)
     faults = []
     for launcher in _candidates(library, allocation, profile, environment):
         shape = trial_shape(allocation.hosts)
-        fault = launch_fault(launcher, library, shape, allocation.hosts, environment)
+        fault = launch_fault(launcher, library, shape, launcher.order, environment)
         if not fault:
             return launcher
         faults.append(f"  {launcher}: {fault}")
@@ -42,9 +46,16 @@ def choose_launcher(
     )
 
 
+def _unpack(srun: Srun, environment: Mapping[str, str]) -> None:
+    """On every node, and at leisure: pyxis would reuse a container that a timeout cut short."""
+    words = [*replace(srun, mpi="none").command(Shape(len(srun.order)), ()), "true"]
+    if failure := run_command(words, environment, UNPACK_TIMEOUT_S).failure:
+        raise TunerError(f"the container does not start ({failure}); check [container]")
+
+
 def _candidates(
     library: Library, allocation: Allocation, profile: Profile, environment: Mapping[str, str]
-) -> Iterator[Launcher]:
+) -> Iterator[Srun | MpiexecInAllocation]:
     wanted = profile.slurm.mpi
     if wanted != "mpiexec":
         srun = srun_launcher(allocation, profile, environment)

@@ -10,6 +10,7 @@ from benchmarks.profile import Profile
 from benchmarks.slurm.allocation import Allocation
 from topology.errors import TunerError
 
+UNPACK_TIMEOUT_S = 900.0
 _IMPORT_TIMEOUT_S = 3600
 
 

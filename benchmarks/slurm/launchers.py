@@ -11,34 +11,11 @@ from benchmarks.launchers import Mpiexec
 from benchmarks.profile import Profile
 from benchmarks.slurm.allocation import Allocation
 from benchmarks.slurm.container import container_flags
+from benchmarks.slurm.steps import CLEAN_START
 from topology.errors import TunerError
 from topology.hostlist import abridge, compress
 from topology.placement import Shape
 
-# srun reads these as options. They describe the job's own tasks, or would take our output away.
-_INHERITED_OPTIONS = (
-    "SLURM_CPUS_PER_TASK",
-    "SLURM_DISTRIBUTION",
-    "SLURM_EXPORT_ENV",
-    "SLURM_GPUS",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_HOSTFILE",
-    "SLURM_LABELIO",
-    "SLURM_NPROCS",
-    "SLURM_NTASKS",
-    "SLURM_NTASKS_PER_GPU",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_STDERRMODE",
-    "SLURM_STDOUTMODE",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_UNBUFFEREDIO",
-    "SRUN_CPUS_PER_TASK",
-    "SRUN_ERROR",
-    "SRUN_EXPORT_ENV",
-    "SRUN_OUTPUT",
-)
-# Overlap, because an interactive shell or a step that is still ending holds the CPUs.
-_CLEAN_START = ("env", *(f"--unset={name}" for name in _INHERITED_OPTIONS), "SLURM_OVERLAP=1")
 _STRAGGLER_WAIT_S = 60
 
 
@@ -54,20 +31,24 @@ class Srun:
         return f"srun --mpi={self.mpi}" if self.mpi else "srun"
 
     @property
+    def order(self) -> tuple[str, ...]:
+        return self.allocation.hosts
+
+    @property
     def binding(self) -> str:
         return f"srun --cpu-bind={self.cpu_bind}"
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         hosts = _taken(self.allocation, shape, hosts)
-        if _in_slurms_order(self.allocation, hosts):
+        if _is_in(self.order, hosts):
             layout = ["--distribution=block", f"--ntasks-per-node={shape.ppn}"]
         elif shape.ppn == 1:
             layout = ["--distribution=arbitrary"]
         else:  # Slurm 22.05 then tells MPI that no two ranks share a node
-            raise _out_of_order(self, self.allocation, hosts)
+            raise _out_of_order(self, self.order, hosts)
         stage = module_command("benchmarks.slurm.stage")
         return [
-            *_CLEAN_START,
+            *_start(self.allocation, shape),
             *([*stage, self.stage_prefix] if self.stage_prefix else []),
             "srun",
             *([f"--mpi={self.mpi}"] if self.mpi else []),
@@ -95,12 +76,17 @@ class MpiexecInAllocation:
     def __str__(self) -> str:
         return str(self.path)
 
+    @property
+    def order(self) -> tuple[str, ...]:
+        """Hydra numbers its proxies by the node list, in whatever order srun numbers tasks."""
+        return self.allocation.listed_hosts or self.allocation.hosts
+
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         hosts = _taken(self.allocation, shape, hosts)
-        if not _in_slurms_order(self.allocation, hosts):  # Hydra numbers its proxies as srun does
-            raise _out_of_order(self, self.allocation, hosts)
+        if not _is_in(self.order, hosts):
+            raise _out_of_order(self, self.order, hosts)
         hydra = Mpiexec(self.path, self.binding, ("-launcher", "slurm"))
-        return [*_CLEAN_START, *hydra.command(shape, hosts)]
+        return [*_start(self.allocation, shape), *hydra.command(shape, hosts)]
 
 
 def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping[str, str]) -> Srun:
@@ -112,6 +98,11 @@ def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping
         return Srun(allocation, mpi, slurm.cpu_bind, flags)
     prefix = f"/tmp/mpi-tuner-{allocation.job_id}-{secrets.token_hex(8)}"
     return Srun(allocation, mpi, slurm.cpu_bind, (*flags, "--chdir=/tmp"), prefix)
+
+
+def _start(allocation: Allocation, shape: Shape) -> tuple[str, ...]:
+    network = allocation.one_node_network if shape.nodes == 1 else None
+    return (*CLEAN_START, f"SLURM_NETWORK={network}") if network else CLEAN_START
 
 
 def _taken(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequence[str]:
@@ -130,13 +121,13 @@ def _taken(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequen
     return taken
 
 
-def _in_slurms_order(allocation: Allocation, hosts: Sequence[str]) -> bool:
-    position = {host: index for index, host in enumerate(allocation.hosts)}
+def _is_in(order: Sequence[str], hosts: Sequence[str]) -> bool:
+    position = {host: index for index, host in enumerate(order)}
     return all(position[first] < position[second] for first, second in pairwise(hosts))
 
 
-def _out_of_order(launcher: object, allocation: Allocation, hosts: Sequence[str]) -> TunerError:
+def _out_of_order(launcher: object, order: Sequence[str], hosts: Sequence[str]) -> TunerError:
     return TunerError(
         f"{launcher} cannot fill the hosts in the order {abridge(hosts)}; "
-        f"list them in Slurm's order, {abridge(allocation.hosts)}"
+        f"list them in Slurm's order, {abridge(order)}"
     )

@@ -11,13 +11,19 @@ from benchmarks.slurm.launchers import MpiexecInAllocation, Srun
 from topology.errors import TunerError
 from topology.placement import Shape
 
-JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n[8-10]", "SLURM_TASKS_PER_NODE": "4(x2),1"}
+JOB = {
+    "PATH": "/nonexistent",
+    "SLURM_JOB_ID": "7",
+    "SLURM_JOB_NODELIST": "n[8-10]",
+    "SLURM_TASKS_PER_NODE": "4(x2),1",
+}
 THREE = Allocation("7", ("n8", "n9", "n10"))
 
 
 def test_a_task_layout_counts_only_where_the_job_asked_for_one():
     assert current_allocation({}) is None
-    assert current_allocation(JOB) == THREE
+    assert current_allocation(JOB).hosts == THREE.hosts
+    assert current_allocation(JOB).tasks_per_node is None
     assert current_allocation(JOB | {"SLURM_NTASKS": "9"}).tasks_per_node == (4, 4, 1)
     in_a_step = JOB | {"SLURM_NTASKS": "1", "SLURM_TASKS_PER_NODE": "1"}
     assert current_allocation(in_a_step).tasks_per_node is None

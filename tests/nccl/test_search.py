@@ -71,7 +71,7 @@ def test_nothing_is_timed_where_a_file_has_no_effect(search, tmp_path, is_read):
     done = search(coll="broadcast", STANDIN_FAULTS="ring/simple=forced-only")
     assert done.returncode == 1
     assert ("did not follow it" if is_read else "the tuner plugin was not loaded") in done.stderr
-    assert "WARN" not in (tmp_path / "launches").read_text()
+    assert len((tmp_path / "launches").read_text().splitlines()) <= 6  # only the survey's
 
 
 @slow

@@ -137,3 +137,15 @@ print(round((job.ends_at - time.time()) / 3600), job.tasks_per_node, topology_te
 """
     result = testbed.run(["salloc", "-N2", "-n3", "-t", "1-2", sys.executable, "-c", program])
     assert result.stdout.startswith("26 (2, 1) SwitchName=s0 "), result.stderr
+
+
+def test_srun_says_where_it_puts_the_ranks(testbed):
+    program = """
+import os
+from benchmarks.slurm.steps import hosts_in_block_order, hosts_under_plain_srun
+first, second = hosts_in_block_order(2, os.environ)
+print([host == first for host in hosts_under_plain_srun(2, None, os.environ)])
+"""
+    job = ["salloc", "-N2", "-n4", "--overcommit", "--distribution=cyclic"]
+    result = testbed.run([*job, sys.executable, "-c", program])
+    assert result.stdout == "[True, False, True, False]\n", result.stderr
