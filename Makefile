@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The tests start Python hundreds of times, and each start would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-slurm lint
 
 demo: .venv/installed
 	$(BIN)/tuner search --coll allreduce --nodes 16
 
 test: .venv/mpich-4.3/installed
-	$(BIN)/pytest -m "not slow and not slurm"
+	$(BIN)/pytest -m "not slow and not slurm" --numprocesses 2 --dist worksteal
 
 test-slow: .venv/mpich-4.3/installed
 	$(BIN)/pytest -m "slow and not slurm"
