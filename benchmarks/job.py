@@ -12,7 +12,7 @@ import orjson
 
 from benchmarks.commands import GRACE_S, end_process
 from benchmarks.evaluator import JobLost
-from benchmarks.shared_memory import Segment, remove_segments, segments_under
+from benchmarks.shared_memory import remove_segments, segments_under
 from benchmarks.worker import ANSWER_MARK
 from topology.errors import TunerError
 
@@ -24,7 +24,7 @@ class Job:
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
         self._unread = b""
         self._is_idle = False
-        self._segments: set[Segment] | None = None
+        self._has_answered = False
         try:
             # A session of its own keeps Ctrl-C from reaching the ranks before we do.
             self._process = subprocess.Popen(
@@ -52,9 +52,10 @@ class Job:
                 line, _, self._unread = self._unread.partition(b"\n")
                 _, mark, answer = line.partition(ANSWER_MARK.encode())
                 if mark:
-                    self._is_idle = True
-                    if self._segments is None:  # after a crash, nothing would tell which were ours
-                        self._segments = segments_under(self._process.pid)
+                    if not self._has_answered:
+                        # All ranks have attached. Without a name, the memory goes when they do.
+                        remove_segments(segments_under(self._process.pid))
+                    self._has_answered = self._is_idle = True
                     return orjson.loads(answer)
                 self._log.write(line + b"\n")
             wait_s = max(0.0, deadline - time.monotonic())
@@ -73,7 +74,6 @@ class Job:
         assert self._process.stdin and self._process.stdout
         self._process.stdin.close()  # Hydra may be blocked reading it
         end_process(self._process)
-        remove_segments(self._segments or ())
         self._process.stdout.close()
         self._log.close()
 
