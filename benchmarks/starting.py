@@ -12,6 +12,7 @@ from benchmarks.evaluator import JobLost
 from benchmarks.job import Job
 
 FIRST_TIMEOUT_S = 120.0  # the first launch may unpack a container
+RETRY_NOTE = "so it was run again"
 _FIRST_S_PER_RANK = 0.02
 _MARGIN_S, _TIMES_THE_LONGEST = 5.0, 4
 _TRIES, _FIRST_TRIES = 3, 2
@@ -54,7 +55,7 @@ class _Tries:
         self._earlier_s.append(time.monotonic() - self._began)
         for cause in self._failures:
             logging.getLogger("mpi-tuner").warning(
-                f"{self._launcher} failed to start the ranks ({cause}), so it was run again"
+                f"{self._launcher} failed to start the ranks ({cause}), {RETRY_NOTE}"
             )
 
     def may_retry_after(self, cause: str) -> bool:

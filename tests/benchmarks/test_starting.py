@@ -22,7 +22,7 @@ from benchmarks.shared_memory import remove_segments, segments_under
 from benchmarks.starting import StartFailed, started
 from benchmarks.worker import ANSWER_MARK
 from tests.safety.support import tree
-from tests.support import ranks_under
+from tests.support import ROOT, ranks_under
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.request import Machine
@@ -151,3 +151,28 @@ def test_a_name_that_passed_to_another_file_is_left_alone(tmp_path):
     path.touch()
     remove_segments([(path, path.stat().st_ino + 1)])
     assert path.exists()
+
+
+def test_a_start_that_hangs_after_mpi_init_leaves_no_segment(site):
+    program = "from mpi4py import MPI; print(flush=True); import time; time.sleep(600)"
+    words = [*site.launcher.command(Shape(1, 2), ()), sys.executable, "-c", program]
+    with subprocess.Popen(
+        words, env=os.environ | LOOPBACK, stdout=subprocess.PIPE, start_new_session=True
+    ) as job:
+        job.stdout.readline()
+        segments = segments_under(job.pid)
+        end_process(job)
+    assert {path.exists() for path, _ in segments} == {False}
+
+
+@pytest.mark.slow
+def test_the_script_runs_searches_in_a_row():
+    script = [sys.executable, "-m", "evaluation.searches_in_a_row", "--searches", "2"]
+    small = ["--nodes", "3", "--budget", "3s"]
+    good, bad = (
+        subprocess.run([*script, *words], cwd=ROOT, capture_output=True, text=True, timeout=300)
+        for words in (small, ["--nodes", "99"])
+    )
+    assert good.returncode == 0, good.stdout + good.stderr
+    assert re.search(r"emulated: 2 searches .* 0 failed searches, [1-9]\d* launches", good.stdout)
+    assert (bad.returncode, " 2 failed searches" in bad.stdout) == (1, True)
