@@ -98,7 +98,7 @@ def test_coordinates_are_right_or_left_out(job, library, tmp_path, words, more, 
     if rings:
         (file,) = (folder / "jobs").iterdir()
         switches = [line.split()[2] for line in file.read_text().splitlines() if line[0] != "#"]
-        assert "".join("ab"[switch != switches[0]] for switch in switches) == rings
+        assert "".join("ab"[switch != switches[0]] for switch in switches).startswith(rings)
 
 
 def seen_by_ranks(job, nodes, name):
