@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from benchmarks.worker.conformance.collectives import COLLECTIVES
-from benchmarks.worker.conformance.data import DATA, MIXED, PADDED, PLAIN, SHIFTED
+from benchmarks.worker.conformance.data import DATA, ORDERED, PADDED, PLAIN
 from topology.units import counted
 
 _LEAST_CASES = 4  # of a range, however large its sizes
@@ -78,9 +78,9 @@ def cases_at_the_edges(collective: str, ranks: int) -> list[Case]:
     cases += [
         Case(collective, data, 2 * ranks + 3, communicator)
         for communicator in ("split", "all but one")
-        for data in (PADDED, "ordered")
+        for data in (PADDED, ORDERED)
     ]
-    return [*cases, Case(collective, SHIFTED, 2 * ranks + 3)]
+    return cases
 
 
 def _kinds(collective: str) -> Iterator[Case]:
@@ -89,16 +89,16 @@ def _kinds(collective: str) -> Iterator[Case]:
     last, second = (_LAST_RANK, 1) if traits.has_root else (0, 0)
     in_place = traits.has_in_place
     yield Case(collective, PLAIN, 0, "reversed", last, in_place)
-    # Mixed layouts are illegal in a reduction, and without one only the datatypes differ.
+    # Where nothing is reduced, only the datatypes differ.
     by_kind = {
         data if traits.reduces else (data.element, data.on_odd_ranks): name
         for name, data in DATA.items()
-        if name != SHIFTED and not (name == MIXED and traits.reduces)
+        if data.is_reducible or not traits.reduces
     }
     for index, name in enumerate([*by_kind.values()][1:]):
         yield Case(collective, name, 0, root=(0, second, last)[index % 3])
         if index == 1:
             yield Case(collective, PADDED, 0, "interleaved", second, in_place)
     yield Case(collective, PLAIN, 0)
-    yield Case(collective, "ordered", 0, "interleaved", last, in_place)
+    yield Case(collective, ORDERED, 0, "interleaved", last, in_place)
     yield Case(collective, PLAIN, 0, "split", second)

@@ -88,6 +88,7 @@ class _Checker:
             # A rank can die or stall for reasons of its own, so only a repeat is a rule's fault.
             if fault.kind == "wrong result" or not fault.case or part in lost_once:
                 return self._isolated(shape, plan, part, failing), fault
+            log.warning(f"{fault.case} {_VERBS[fault.kind]} ({fault.reason}); trying it again")
             lost_once.add(part)
         return None
 

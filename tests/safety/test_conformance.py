@@ -7,11 +7,13 @@ import pytest
 
 from algorithms.candidate import Candidate
 from algorithms.catalog import COLLECTIVES, WAVE
+from benchmarks.compiler import shared_library
 from benchmarks.conformance_cases import cases_within
 from benchmarks.launchers import Mpiexec
 from benchmarks.profile import load_profile
 from benchmarks.worker.conformance.buffers import Buffer
 from benchmarks.worker.conformance.data import DATA, reduction
+from tests.programs import HERE
 from tests.safety.support import placement_of, rule, tree
 from topology.example import EXAMPLE_NETWORK
 from topology.placement import Shape
@@ -25,15 +27,18 @@ from tuning_json.builtin import read_builtin
 
 SHAPE = Shape(5)
 RING = Candidate("allreduce", "ring")
+PAIR = Shape(2)
+INNOCENT = rule(Candidate("allreduce", "recursive_doubling"), PAIR, 8, 64)
+GUILTY = rule(RING, PAIR, 65, 4096)
 
 
-def checked(library, plan, folder, shape=SHAPE, promise=False, launcher=None, **variables):
+def checked(library, plan, folder, shape=SHAPE, promise=False):
     nodes, trees = placement_of(shape).nodes, read_builtin(library.path)
     site = Site(
         source="emulated",
         library=library,
-        launcher=launcher or Mpiexec(library.program("mpiexec"), binding="none"),
-        environment=os.environ | {"MPI4PY_LIBMPI": str(library.path)} | variables,
+        launcher=Mpiexec(library.program("mpiexec"), binding="none"),
+        environment=os.environ | {"MPI4PY_LIBMPI": str(library.path)},
         thread_level="single",
         profile=load_profile(None),
         allocation=None,
@@ -89,6 +94,39 @@ def test_an_allreduce_pin_passes_only_by_the_users_promise(library, tmp_path):
     left, [(_, note)] = checked(library, plan, tmp_path)
     assert left == Plan(plan.rules)
     assert note.startswith("the pinned tree (tree ") and "non-commutative" in note
+
+
+@pytest.fixture
+def with_fault(library, monkeypatch, tmp_path):
+    """Checks two rules on a library that has this fault of faulty_rule.c's."""
+    preloaded = shared_library([HERE / "faulty_rule.c"], library.program("mpicc"))
+    monkeypatch.setenv("LD_PRELOAD", str(preloaded))
+    monkeypatch.setenv("FAULT_MARK", str(tmp_path / "mark"))
+    monkeypatch.setattr("benchmarks.conformance.PATIENCE_S", 2)
+
+    def check(fault):
+        monkeypatch.setenv("FAULT", fault)
+        return checked(library, Plan((INNOCENT, GUILTY)), tmp_path, PAIR)
+
+    return check
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "verb"), [("wrong", "gave a wrong result"), ("crash", "crashed"), ("hang", "hung")]
+)
+def test_the_blame_goes_to_the_rule_that_fails_alone(with_fault, fault, verb):
+    plan, [(_, note)] = with_fault(fault)
+    assert plan == Plan((INNOCENT,))
+    assert f"(ring) {verb} in allreduce of 8 elements of MPI_C_BOOL with MPI_LXOR" in note
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "said"), [("untuned", "Even untuned"), ("once", "again")])
+def test_no_rule_is_blamed_for_the_default_or_for_bad_luck(with_fault, fault, said, caplog):
+    caplog.set_level("INFO", log.name)
+    assert with_fault(fault) == (Plan((INNOCENT, GUILTY)), [])
+    assert said in caplog.text
 
 
 @pytest.mark.parametrize("name", DATA)

@@ -15,14 +15,17 @@ class Buffer:
         self._length = count * element.extent_bytes
         self.memory = bytearray(self._period(values)) * -(-count // PERIOD)
         self.memory[self._length :] = _FENCE
+        self._lead = _FENCE[: element.lower_bound_bytes]
+        self.memory[:0] = self._lead
 
     def holds(self, values: Sequence[Value]) -> bool:
         block = self._period(values) * min(_PERIODS_PER_BLOCK, self._length + 1)
-        for start in range(0, self._length, len(block)):
-            found = self.memory[start : min(start + len(block), self._length)]
+        end = len(self._lead) + self._length
+        for start in range(len(self._lead), end, len(block)):
+            found = self.memory[start : min(start + len(block), end)]
             if not block.startswith(found) and self._differ(found, block[: len(found)]):
                 return False
-        return self.memory.endswith(_FENCE)
+        return self.memory.startswith(self._lead) and self.memory.endswith(_FENCE)
 
     def _period(self, values: Sequence[Value]) -> bytes:
         return b"".join(self._element.encode(value, self._gap) for value in values)

@@ -24,6 +24,7 @@ class Element:
     name: str  # a built-in one's, without MPI_
     fields: tuple[Any, ...]  # ctypes
     word: int | None = None  # derived: an element is two unsigned ints, and the datatype this one
+    lower_bound_bytes: int = 0  # derived: contiguous unsigned ints that start past the address
 
     @property
     def size_bytes(self) -> int:
@@ -118,7 +119,13 @@ _ORDERED = _users("a non-commutative operation", _twist, commutes=False)
 class Data:
     element: Element
     operation: Operation
-    on_odd_ranks: Element | None = None  # the same values laid out otherwise; not for reductions
+    on_odd_ranks: Element | None = None  # the same values laid out otherwise
+
+    @property
+    def is_reducible(self) -> bool:
+        """A reduction has one datatype on all ranks, and a derived one needs a user's operation."""
+        is_derived = self.element.word is not None or self.element.lower_bound_bytes
+        return not self.on_odd_ranks and (self.is_users or not is_derived)
 
     @property
     def is_users(self) -> bool:
@@ -157,15 +164,16 @@ def _plain(name: str, *fields: Any) -> Element:
 _UNSIGNED = _plain("UNSIGNED", c.c_uint)
 _PADDED = _plain("LONG_DOUBLE_INT", c.c_longdouble, c.c_int)
 _STRIDED = Element("a datatype with gaps", (c.c_uint,), word=0)
-_SHIFTED = Element("a datatype that starts with a gap", (c.c_uint,), word=1)
+_GAP_FIRST = Element("a datatype that starts with a gap", (c.c_uint,), word=1)
+_SHIFTED = Element("a datatype with a lower bound", (c.c_uint,), lower_bound_bytes=12)
 
-PLAIN, PADDED, MIXED, SHIFTED = "plain", "padded", "mixed", "shifted"
+PLAIN, PADDED, ORDERED = "plain", "padded", "ordered"
 # The likeliest to fail come first, since large sizes can afford only a few.
 DATA = {
     PLAIN: Data(_plain("INT", c.c_int), SUM),
     PADDED: Data(_PADDED, _MAXLOC),
-    MIXED: Data(_UNSIGNED, _COMMUTATIVE, on_odd_ranks=_STRIDED),
-    "ordered": Data(_UNSIGNED, _ORDERED),
+    "mixed": Data(_UNSIGNED, _BXOR, on_odd_ranks=_STRIDED),
+    ORDERED: Data(_UNSIGNED, _ORDERED),
     "padded minimum": Data(_PADDED, _MINLOC),
     "short pair": Data(_plain("SHORT_INT", c.c_short, c.c_int), _MINLOC),
     "double pair": Data(_plain("DOUBLE_INT", c.c_double, c.c_int), _MAXLOC),
@@ -183,5 +191,7 @@ DATA = {
     "long": Data(_plain("LONG", c.c_long), _LAND),
     "unsigned": Data(_UNSIGNED, _BAND),
     "address": Data(_plain("AINT", c.c_ssize_t), _BOR),
-    SHIFTED: Data(_SHIFTED, _COMMUTATIVE),
+    # Never reduced: untuned MPICH can crash on these, which would cost launches and blame no rule.
+    "gap first": Data(_GAP_FIRST, _BXOR),
+    "shifted": Data(_SHIFTED, _BXOR),
 }

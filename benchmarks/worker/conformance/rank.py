@@ -81,6 +81,8 @@ def _communicator(name: str) -> MPI.Comm:
 
 @cache
 def _datatype(element: Element) -> MPI.Datatype:
+    if element.lower_bound_bytes:
+        return MPI.UNSIGNED.Create_hindexed([1], [element.lower_bound_bytes]).Commit()
     if element.word is None:
         built_in: MPI.Datatype = getattr(MPI, element.name)
         return built_in
