@@ -51,7 +51,10 @@ def checked(library, plan, folder, shape=SHAPE, promise=False):
     return conforming(site, setup, folder, plan, Policy(assume_commutative=promise))
 
 
-def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(library_43, tmp_path):
+def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
+    library_43, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("algorithms.catalog.KNOWN_FAULTS", ())
     faulty = rule(Candidate.of("allreduce", "recursive_multiplying", k=4), SHAPE, 8, 4096)
     good = rule(RING, SHAPE, 4097, 65536)
     plan, [(collective, note)] = checked(library_43, Plan((faulty, good)), tmp_path)
