@@ -164,8 +164,25 @@ def tree(rig: Rig, pairs: int) -> bool:
     return max(added) < 50
 
 
+def gains_by_c(rig: Rig, out: Path, collective: str, pairs: int) -> list[tuple[Row, Speedup]]:
+    """A gain is a size that a rule covers and whose range lies above 1."""
+    rows = Run.open(out).result.rows
+    gains = [row for row in rows if row.route != "default" and row.speedup.low > 1]
+    sizes = [row.size_bytes for row in gains]
+    launches = list(rig.c_pairs(collective, sizes, out / ENV_SCRIPT, pairs if gains else 0))
+    found = speedups({row: [a[i] / b[i] for a, b in launches] for i, row in enumerate(gains)})
+    for index, (row, speedup) in enumerate(found.items()):
+        # Unlike defaults show that the machine itself changed, as a virtual one's cores do.
+        default_us = median(default[index] for default, _ in launches)
+        print(
+            f"    {format_size(row.size_bytes):>8}  tuner {row.speedup.ratio:.2f} from "
+            f"{row.default_us:.3g} us, C {with_range(speedup)} from {default_us:.3g} us"
+        )
+    return list(found.items())
+
+
 def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
-    """A gain is a size that a rule covers and whose range lies above 1; C must find it faster."""
+    """C contradicts a gain unless it too finds the export faster."""
     print(f"{count} searches of {budget}; each exported gain in {pairs} pairs of C launches")
     by_c: list[tuple[Row, Speedup]] = []
     for number in range(count):
@@ -174,16 +191,8 @@ def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
         words = f"search --nodes 1 --ppn 2 --coll {collective} --budget {budget} --seed {number}"
         command = [sys.executable, "-m", "tuner", *words.split(), "--out", str(out)]
         subprocess.run(command, check=True, capture_output=True, timeout=_TIMEOUT_S)
-        rows = Run.open(out).result.rows
-        gains = [row for row in rows if row.route != "default" and row.speedup.low > 1]
-        print(f"  {collective}: {len(gains)} gains", flush=True)
-        sizes = [row.size_bytes for row in gains]
-        launches = list(rig.c_pairs(collective, sizes, out / ENV_SCRIPT, pairs if gains else 0))
-        ratios = {row: [a[i] / b[i] for a, b in launches] for i, row in enumerate(gains)}
-        for row, speedup in speedups(ratios).items():
-            size = format_size(row.size_bytes)
-            print(f"    {size:>8}  tuner {row.speedup.ratio:.2f}, C {with_range(speedup)}")
-            by_c.append((row, speedup))
+        print(f"  {collective}, seed {number}", flush=True)
+        by_c += gains_by_c(rig, out, collective, pairs)
     contradicted = sum(speedup.ratio <= 1 for _, speedup in by_c)
     print(f"  C contradicts {contradicted} of {len(by_c)} gains (target: none)")
     for collective in RIVALS:
