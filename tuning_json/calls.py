@@ -33,7 +33,7 @@ _COUNT_OVER_ALL_RANKS = with_nonblocking("allgatherv reduce_scatter")
 
 
 class Fact(StrEnum):
-    """In the order that a graft tests them."""
+    """In the order that a graft tests them, once it has tested the communicator."""
 
     COLLECTIVE = "collective"
     OPERATION = "operation"

@@ -6,7 +6,7 @@ from algorithms.catalog import SUPPORTED_VERSIONS, Version, algorithms_for
 from tuning_json.builtin import Layer, Trees
 from tuning_json.calls import ALL_COLLECTIVES, Fact
 from tuning_json.claims import Claim, claims_of
-from tuning_json.conditions import Condition, condition
+from tuning_json.conditions import COMMUNICATOR_FACTS, Condition, condition
 from tuning_json.leaves import Leaf, leaf_kinds, leaf_prefix
 from tuning_json.loading import load_tree
 from tuning_json.regions import Region
@@ -90,11 +90,15 @@ def _open_tests(claim: Claim, region: Region) -> list[Condition]:
 
 
 def _asking_order(test: Condition) -> tuple[object, ...]:
-    """Coarse questions first, so that the base tree is repeated least."""
+    """Coarse questions first, so that the base tree is repeated least.
+
+    Those about the communicator lead: MPICH answers them once, but only up to the first other one.
+    """
     assert test.fact
     first = [test.subject != subject for subject in _FIRST_SUBJECTS]
     threshold = test.values.stop if isinstance(test.values, range) else 0
-    return (*first, list(Fact).index(test.fact), threshold, test.key)
+    per_call = test.fact not in COMMUNICATOR_FACTS
+    return (per_call, *first, list(Fact).index(test.fact), threshold, test.key)
 
 
 def _by_collective(text: str, layer: Layer, version: Version) -> Document:

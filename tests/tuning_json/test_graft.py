@@ -20,7 +20,8 @@ from tests.tuning_json.trees import DOUBLING, builtin, kary, random_tree, with_b
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.builtin import PAGE_BYTES, Layer, layer_of, read_builtin
-from tuning_json.calls import Call, Comm, Operation, world_of
+from tuning_json.calls import Call, Comm, Fact, Operation, world_of
+from tuning_json.conditions import COMMUNICATOR_FACTS
 from tuning_json.lint import lint
 from tuning_json.loading import load_tree
 from tuning_json.mpich import graft, set_wave_latencies
@@ -241,3 +242,14 @@ def test_a_library_without_trees_is_refused(tmp_path):
     (tmp_path / "libmpi.so").write_bytes(b"\x7fELF")
     with pytest.raises(TunerError, match="no built-in ch4 or posix or mpir"):
         read_builtin(tmp_path / "libmpi.so")
+
+
+def test_a_call_is_asked_nothing_that_mpich_could_have_settled_for_its_communicator(library):
+    version, shape = library.version, Shape(8)
+    trees = graft(builtin(library), [rule(RING, 4), rule(RING, 8), rule(EXCHANGE, 16)], version)
+    call = Call("allreduce", world_of(shape), shape, 8, Operation.BUILT_IN, False)
+    path, _ = choose(load_tree(trees.mpir, Layer.MPIR, version), call.facts(version))
+    asked = [branch.condition.fact for branch in path[1:] if branch.condition.fact]
+    is_settled = [fact in COMMUNICATOR_FACTS for fact in asked]
+    assert is_settled == sorted(is_settled, reverse=True)
+    assert Fact.RANKS in asked
