@@ -63,6 +63,13 @@ def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
     assert "MPI_LONG_DOUBLE_INT" in note
 
 
+@pytest.mark.slow
+def test_that_fault_shows_in_a_single_pair_on_three_ranks(library_43, tmp_path, monkeypatch):
+    monkeypatch.setattr("algorithms.catalog.KNOWN_FAULTS", ())
+    faulty = rule(Candidate.of("allreduce", "recursive_multiplying", k=3), Shape(3), 8, 32)
+    assert checked(library_43, Plan((faulty,)), tmp_path, Shape(3))[0] == Plan()
+
+
 @pytest.mark.parametrize(
     "shape", [SHAPE, pytest.param(Shape(3, 2), marks=pytest.mark.slow)], ids=str
 )

@@ -8,7 +8,7 @@ import ctypes as c
 import platform
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import add, and_, mul, or_, xor
 from typing import Any
@@ -111,6 +111,9 @@ _BAND = _built_in("BAND", and_, *(~bit for bit in _ONE_BIT))
 _BOR = _built_in("BOR", or_, *_ONE_BIT)
 _BXOR = _built_in("BXOR", xor, *range(256))
 _MAXLOC, _MINLOC = _locating("MAXLOC", -1), _locating("MINLOC", 1)
+# Only the winner's pair shows in the result, and one element has one winner: let the ends win too.
+_LAST_WINS = replace(_MAXLOC, draw=lambda _, rank: (rank + 0.1, rank))
+_FIRST_WINS = replace(_MAXLOC, draw=lambda _, rank: (100.1 - rank, rank))
 _COMMUTATIVE = _users("a user operation", xor, commutes=True)
 _ORDERED = _users("a non-commutative operation", _twist, commutes=False)
 
@@ -175,6 +178,8 @@ DATA = {
     "mixed": Data(_UNSIGNED, _BXOR, on_odd_ranks=_STRIDED),
     ORDERED: Data(_UNSIGNED, _ORDERED),
     "padded minimum": Data(_PADDED, _MINLOC),
+    "padded rising": Data(_PADDED, _LAST_WINS),
+    "padded falling": Data(_PADDED, _FIRST_WINS),
     "short pair": Data(_plain("SHORT_INT", c.c_short, c.c_int), _MINLOC),
     "double pair": Data(_plain("DOUBLE_INT", c.c_double, c.c_int), _MAXLOC),
     "double": Data(_plain("DOUBLE", c.c_double), SUM),
