@@ -206,7 +206,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     figures = {
         "tiny": (9, "8 bytes against C, in N launches"),
-        "untouched": (4, "sizes that no rule touches, in N verifications"),
+        "untouched": (8, "sizes that no rule touches, in N verifications"),
         "false_rules": (20, "rules kept when both arms are the same, in N verifications"),
         "tree": (60, "what a deeper tree costs a tiny call, in N pairs of launches"),
         "searches": (10, "exported gains against C, in N searches"),
