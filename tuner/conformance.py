@@ -14,7 +14,6 @@ from tuner.export import export
 from tuner.messages import log
 from tuner.plan import Plan
 from tuner.prune import Note
-from tuner.request import Policy
 from tuner.run import Setup
 from tuner.script import ENV_SCRIPT
 from tuner.site import Site
@@ -34,14 +33,9 @@ class _Part:
     ranges: tuple[tuple[int, int], ...]  # of bytes
 
 
-def conforming(
-    site: Site, setup: Setup, folder: Path, plan: Plan, policy: Policy
-) -> tuple[Plan, list[Note]]:
-    """What is left once every call is right, and a finding for each rule or pin that had to go.
-
-    `policy` must hold the promises under which the plan's pins were chosen.
-    """
-    checker = _Checker(site, setup, folder, policy)
+def conforming(site: Site, setup: Setup, folder: Path, plan: Plan) -> tuple[Plan, list[Note]]:
+    """What is left once every call is right, and a finding for each rule or pin that had to go."""
+    checker = _Checker(site, setup, folder)
     notes = []
     while found := checker.first_culprit(plan):
         part, fault = found
@@ -53,8 +47,8 @@ def conforming(
 
 
 class _Checker:
-    def __init__(self, site: Site, setup: Setup, folder: Path, policy: Policy) -> None:
-        self._site, self._setup, self._folder, self._policy = site, setup, folder, policy
+    def __init__(self, site: Site, setup: Setup, folder: Path) -> None:
+        self._site, self._setup, self._folder = site, setup, folder
         self._wrong_untuned: set[tuple[Shape, Case]] = set()
 
     def first_culprit(self, plan: Plan) -> tuple[_Part, Fault] | None:
@@ -99,8 +93,8 @@ class _Checker:
             for sizes in part.ranges
             for case in cases_within(part.collective, shape.ranks, *sizes, budget_bytes)
         ]
-        is_promised = self._policy.assume_commutative and part.collective == "allreduce"
-        is_exempt = is_promised and plan.only(part.collective).pins
+        # Allreduce is pinned only where the user has promised to use built-in operations.
+        is_exempt = part.collective == "allreduce" and plan.only(part.collective).pins
         for case in [*cases, *cases_at_the_edges(part.collective, shape.ranks)]:
             if not (is_exempt and case.has_user_operation):
                 yield case

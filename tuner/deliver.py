@@ -16,7 +16,7 @@ from tuner.export import EXPORTED_NAMES, export, files_of, publish
 from tuner.messages import log
 from tuner.report import write_report
 from tuner.run import RESULT, Run, check_records, earlier_folder
-from tuner.script import ENV_SCRIPT, SELECTOR_LIBRARY
+from tuner.script import COORDINATES, ENV_SCRIPT, SELECTOR_LIBRARY
 from tuner.store import FILE_NAME, Store
 from tuner.summary import summary_of
 from tuner.tree_cache import FOLDER_NAME, TreeCache
@@ -53,9 +53,13 @@ def restore(run: Run, files_of_run: FilesOfRun, announce: bool = True) -> Mappin
     edited = {
         name: text
         for name, text in differing.items()
-        if all(files.get(name) != text for files in replaced)
+        if not run.withdrawn
+        and name != COORDINATES  # version 1.0 wrote no spare lines
+        and all(files.get(name) != text for files in replaced)
         and not (name == ENV_SCRIPT and _names_another_folder(text, run.folder))
     }
+    for collective, text in run.withdrawn:
+        log.warning(f"{collective}: {text}")
     for name in edited:
         log.warning(f"{name} is not as the store would export it; taking it as it is")
     stale = [name for name, text in texts.items() if found.get(name) != edited.get(name, text)]

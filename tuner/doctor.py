@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.census import LAUNCH_TIMEOUT_S, launch_fault
+from benchmarks.census import launch_fault
 from benchmarks.commands import run_command
 from benchmarks.gpu_modes import read_gpu_modes
 from benchmarks.launchers import CustomLauncher, Launcher, Mpiexec
@@ -22,6 +22,7 @@ from benchmarks.slurm.batch import BatchJob
 from benchmarks.slurm.choose import choose_launcher, trial_shape
 from benchmarks.slurm.launchers import Srun, srun_launcher
 from benchmarks.slurm.preflight import preflight
+from benchmarks.starting import run_launch
 from benchmarks.tuning_check import honours_tuning_file
 from topology.errors import TunerError
 from topology.hostlist import abridge
@@ -227,7 +228,7 @@ def _folder(setting: _Setting, folder: Path, launcher: Launcher | None) -> Check
 def _hosts_without(setting: _Setting, launcher: Launcher, file: str) -> list[str]:
     script = '[ -r "$0" ] || echo "unreadable on ${SLURMD_NODENAME:-$(uname -n)}"'
     words = [*launcher.command(Shape(len(setting.hosts)), setting.hosts), "/bin/sh", "-c", script]
-    job = run_command([*words, file], setting.environment, LAUNCH_TIMEOUT_S)
+    job = run_launch([*words, file], setting.environment, len(setting.hosts))
     if job.failure:
         raise TunerError(f"{launcher} failed ({job.failure}); check the profile and the hosts")
     blind = re.findall(r"unreadable on (\S+)", job.output)

@@ -90,7 +90,7 @@ def files_of(setup: Setup, plan: Plan, folder: Path) -> dict[str, str]:
         files[SELECTOR_TABLE] = format_table(rules, mpich.library)
     if plan.pins or plan.selector_rules:
         largest = max(setup.shapes, key=lambda shape: shape.ranks)
-        files[COORDINATES] = format_coordinates(setup.placement(largest))
+        files[COORDINATES] = format_coordinates(setup.placement(largest), spare=bool(plan.pins))
     files[ENV_SCRIPT] = format_script(setup, plan, folder, names, folder / COORDINATES)
     return files
 

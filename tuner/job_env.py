@@ -43,7 +43,9 @@ def job_lines(run: Run, hosts: Sequence[str], ppn: int | None, topology: Path | 
         if nodes := _nodes(run, hosts, topology, allocation):
             node_of = dict(zip(hosts, nodes, strict=True))
             if by_rank := _hosts_by_rank(hosts, counts, ppn, own_job):
-                coordinates = _write_coordinates(run.folder, [node_of[host] for host in by_rank])
+                coordinates = _write_coordinates(
+                    run.folder, [node_of[host] for host in by_rank], bool(plan.pins)
+                )
         else:
             log.warning(
                 "topology trees are left out, since the job's switches are unknown; "
@@ -136,9 +138,9 @@ def _unknown_order(cause: str) -> tuple[()]:
     return ()
 
 
-def _write_coordinates(folder: Path, by_rank: Sequence[Node]) -> Path:
+def _write_coordinates(folder: Path, by_rank: Sequence[Node], spare: bool) -> Path:
     """Named after their content, so that jobs share a file only if they would write the same."""
-    text = format_coordinates(Placement(tuple(by_rank)))
+    text = format_coordinates(Placement(tuple(by_rank)), spare)
     # An administrator's folder is read-only to the users, whose homes the nodes see too.
     parent = folder if os.access(folder, os.W_OK) else Path.home() / ".cache" / "mpi-tuner"
     path = parent / "jobs" / f"coordinates-{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"

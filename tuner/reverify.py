@@ -12,6 +12,7 @@ from topology.files import read_text
 from topology.model import Topology
 from tuner.attempt import Progress
 from tuner.bench import Bench
+from tuner.conformance import conforming
 from tuner.deliver import deliver, keep_earlier_export, mpich_files, restore
 from tuner.messages import log
 from tuner.prune import Note, as_dropped, prune, verify_and_prune
@@ -58,17 +59,20 @@ def reverify(
         if not drop:
             if faults:
                 return Verification(site.source, [], faults)
+            _, wrong = conforming(site, setup, run.folder, plan)
             tuned = site.evaluator(run.folder, run.folder / ENV_SCRIPT)
             trial = compare(bench, tuned, plan, points, stage, progress.budget_s)
             _, findings = prune(plan, with_side_effects(setup, plan, trial))
-            return Verification(site.source, list(trial.rows), findings)
+            return Verification(site.source, list(trial.rows), wrong + findings)
         if site.source != setup.source:
             raise TunerError(
                 f"{site.source} times cannot amend a run of {setup.source} ones; "
                 "search here, with another --out"
             )
         on_trial = trials(site, setup, run.folder, bench, stage, progress.budget_s)
-        plan, rows, notes = verify_and_prune(plan, points, on_trial)
+        plan, wrong = conforming(site, setup, run.folder, plan)
+        plan, rows, pruned = verify_and_prune(plan, points, on_trial)
+        notes = wrong + pruned
         keep_earlier_export(run.folder, store, mpich_files)
         all_notes = (*run.result.notes, *as_dropped(notes))
         store.add(RESULT, replace(run.result, plan=plan, rows=tuple(rows), notes=all_notes))

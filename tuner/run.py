@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from tuner.damage import (
     faults_in_selector_rule,
     rules_of,
 )
+from tuner.known_faults import without_known_faults
 from tuner.plan import Plan, Route
 from tuner.request import Machine, Policy
 from tuner.stats import Speedup
@@ -130,7 +131,8 @@ class Run:
     folder: Path
     store: Store
     setup: Setup
-    result: Result
+    result: Result  # less what has since been found unsafe
+    withdrawn: tuple[tuple[str, str], ...] = ()  # a note on each such part
 
     @classmethod
     def open(cls, folder: Path, store: Store | None = None) -> "Run":
@@ -139,7 +141,11 @@ class Run:
         setup, result = store.last(SETUP), store.last(RESULT)
         if not setup or not result:
             raise TunerError(f"the search in {folder} has not finished; run it again to resume")
-        return cls(folder.absolute(), store, setup, result)
+        plan, withdrawn = result.plan, list[tuple[str, str]]()
+        if setup.mpich:
+            plan, withdrawn = without_known_faults(plan, setup.mpich.library.version)
+        result = replace(result, plan=plan, notes=(*result.notes, *withdrawn))
+        return cls(folder.absolute(), store, setup, result, tuple(withdrawn))
 
     @property
     def is_replaced(self) -> bool:

@@ -85,7 +85,7 @@ class Site:
             if cvars or COORDINATES_VARIABLE in environment:
                 scratch = stack.enter_context(scratch_folder(folder))
                 coordinates = scratch / "coordinates.txt"
-                write_whole(coordinates, format_coordinates(self.placement(shape)))
+                write_whole(coordinates, format_coordinates(self.placement(shape), spare=False))
                 environment[COORDINATES_VARIABLE] = str(coordinates)
             hosts = self.hosts[: shape.nodes]
             yield Launch(self.launcher.command(shape, hosts), environment, hosts, emulation)

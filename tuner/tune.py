@@ -14,8 +14,10 @@ from topology.model import Topology
 from tuner.attempt import Progress, begin, is_finished
 from tuner.bench import Bench
 from tuner.calls import read_calls
+from tuner.conformance import conforming
 from tuner.decide import Decider
 from tuner.deliver import claim_folder, deliver, keep_earlier_export, mpich_files
+from tuner.known_faults import without_known_faults
 from tuner.messages import log
 from tuner.plan import Plan
 from tuner.prediction import predictor
@@ -66,7 +68,7 @@ class _Search:
         self._folder, self._store = folder, store
         self._trees = TreeCache(folder)
         self._predict_us = predictor(setup, self._trees.get)
-        self._earlier = store.last(RESULT)
+        self._earlier = Run.open(folder, store).result if store.last(RESULT) else None
 
     def run(self, progress: Progress, used_s: float) -> Result:
         site, setup = self._site, self._setup
@@ -87,7 +89,17 @@ class _Search:
                 decision = self._decide(collective, attempt, bench, schedule, plans)
                 plans[collective] = decision.plan
                 notes += [(collective, note) for note in decision.notes]
-            plan, dropped = without_idle_rules(setup, sum(plans.values(), Plan()))
+            plan, withdrawn = without_known_faults(
+                sum(plans.values(), Plan()), site.library.version
+            )
+            plan, dropped = without_idle_rules(setup, plan)
+            notes += withdrawn
+            if not is_model:
+                progress.on_phase("conformance")
+                plan, wrong = conforming(site, setup, self._folder, plan)
+                dropped += wrong
+            outdated = {row.collective for row in kept_rows if not _still_holds(row, plan)}
+            kept_rows = [row for row in kept_rows if row.collective not in outdated]
             unproven = [c for c in plans if all(row.collective != c for row in kept_rows)]
             points = points_to_verify(setup, plan, unproven)
             if is_model:
@@ -168,3 +180,7 @@ class _Search:
         for point in bench.samples():
             if point not in known:
                 self._store.add(PREDICTION, Sample(point, self._predict_us(point), "model"))
+
+
+def _still_holds(row: Row, plan: Plan) -> bool:
+    return plan.choice_at(row.point) == (row.route, row.choice)

@@ -47,7 +47,7 @@ def launch(library, shape, environment, command, cwd=None, spawns=False):
     """Local ranks that MPICH sees as `shape`'s nodes, and that nap when idle."""
     nodes = pretended_nodes(shape)
     variables = os.environ | LOOPBACK | nodes | {n: str(v) for n, v in environment.items()}
-    idle = shared_library([HERE / "idle.c"])
+    idle = shared_library([HERE.parent.parent / "benchmarks/idle.c"])
     variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {idle}"
     variables["MPIEXEC_TIMEOUT"] = str(_TIMEOUT_S)  # Hydra ends its ranks; a kill might not
     launcher = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])

@@ -20,7 +20,7 @@ from topology.placement import Shape
 from tuner.conformance import conforming
 from tuner.messages import log
 from tuner.plan import Pin, Plan
-from tuner.request import Machine, Policy
+from tuner.request import Machine
 from tuner.run import MpichSetup, Setup
 from tuner.site import Site
 from tuning_json.builtin import read_builtin
@@ -32,7 +32,7 @@ INNOCENT = rule(Candidate("allreduce", "recursive_doubling"), PAIR, 8, 64)
 GUILTY = rule(RING, PAIR, 65, 4096)
 
 
-def checked(library, plan, folder, shape=SHAPE, promise=False):
+def checked(library, plan, folder, shape=SHAPE):
     nodes, trees = placement_of(shape).nodes, read_builtin(library.path)
     site = Site(
         source="emulated",
@@ -48,7 +48,7 @@ def checked(library, plan, folder, shape=SHAPE, promise=False):
     )
     mpich = MpichSetup(library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK)
     setup = Setup("emulated", {}, (shape,), (8, 1 << 20), nodes, mpich)
-    return conforming(site, setup, folder, plan, Policy(assume_commutative=promise))
+    return conforming(site, setup, folder, plan)
 
 
 def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
@@ -98,9 +98,10 @@ def test_a_pin_and_the_selector_pass_with_the_rules_under_them(each_library, tmp
 
 
 @pytest.mark.slow
-def test_an_allreduce_pin_passes_only_by_the_users_promise(library, tmp_path):
+def test_an_allreduce_pin_passes_only_by_the_users_promise(library, tmp_path, monkeypatch):
     plan = Plan((rule(RING, SHAPE),), (Pin(tree("allreduce", "tree", "topology_aware")),))
-    assert checked(library, plan, tmp_path, promise=True) == (plan, [])
+    assert checked(library, plan, tmp_path) == (plan, [])
+    monkeypatch.setattr("benchmarks.conformance_cases.Case.has_user_operation", False)
     left, [(_, note)] = checked(library, plan, tmp_path)
     assert left == Plan(plan.rules)
     assert note.startswith("the pinned tree (tree ") and "non-commutative" in note

@@ -71,7 +71,7 @@ def test_allreduce_is_pinned_only_on_request(tmp_path):
     assert routes(summary) == {"pin"}
     assert any("every communicator" in remark for remark in summary["remarks"])
     assert "replacing the export" in notes
-    assert (folder / "earlier-1/env.sh").read_text() == unpinned
+    assert (folder / "earlier-1/env.sh").read_text().replace("/earlier-1", "") == unpinned
     assert "pin" not in routes(search(folder, *words, "--assume-commutative", "--no-pin")[0])
     assert routes(search(folder, *words, "--selector")[0]) == {"selector"}
 

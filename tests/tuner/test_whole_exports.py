@@ -8,12 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from algorithms.candidate import Candidate
+from tests.safety.support import rule
 from tests.support import ROOT, tuner
-from tests.tuner.runs import variables_after
+from tests.tuner.runs import exported_run, variables_after
 from topology.errors import TunerError
+from topology.placement import Shape
 from tuner import export_tuning, run_search
 from tuner.export import EXPORTED_NAMES
 from tuner.job_env import job_lines
+from tuner.plan import Plan
 from tuner.run import Run
 from tuner.summary import summary_of
 
@@ -134,3 +138,21 @@ def test_a_damaged_record_is_named_by_its_line(tmp_path, name):
             export_tuning(tmp_path)
     assert any("delete that one line" in message for message in messages)
     assert any("restore that line" in message for message in messages)
+
+
+def test_a_stored_rule_with_a_fault_learnt_since_is_no_longer_deployed(
+    library_43, tmp_path, monkeypatch, caplog
+):
+    shape, faulty = Shape(8), Candidate.of("allreduce", "recursive_multiplying", k=8)
+    plan = Plan(
+        (rule(faulty, shape, 8, 512), rule(Candidate("allreduce", "ring"), shape, 513, 999))
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("algorithms.catalog.KNOWN_FAULTS", ())
+        exported_run(library_43, shape, plan, tmp_path)
+    assert "recursive_multiplying" in (tmp_path / "tuning.json").read_text()
+    job_lines(Run.open(tmp_path), (), None, None)
+    deployed = (tmp_path / "tuning.json").read_text()
+    assert "recursive_multiplying" not in deployed
+    assert "MPIR_Allreduce_intra_ring" in deployed
+    assert "MPI_LONG_DOUBLE_INT" in caplog.text

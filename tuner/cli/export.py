@@ -23,6 +23,8 @@ def command(folder: Path, output: Path | None) -> None:
     from tuner.run import Run
 
     run = Run.open(folder)
+    for collective, text in run.withdrawn:
+        warn(f"{collective}: {text}")
     if run.setup.mpich:
         base, plan = run.mpich.base, run.result.plan
         trees = trees_of(run.setup, plan)
