@@ -61,7 +61,10 @@ def restore(run: Run, files_of_run: FilesOfRun, announce: bool = True) -> Mappin
     for collective, text in run.withdrawn:
         log.warning(f"{collective}: {text}")
     for name in edited:
-        log.warning(f"{name} is not as the store would export it; taking it as it is")
+        log.warning(
+            f"{name} is not as the store would export it today; "
+            "taking it as it is (delete it to have it rebuilt)"
+        )
     stale = [name for name, text in texts.items() if found.get(name) != edited.get(name, text)]
     selector = run.folder / SELECTOR_LIBRARY
     copies = {SELECTOR_LIBRARY: selector} if run.result.plan.selector_rules else {}

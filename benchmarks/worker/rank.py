@@ -8,6 +8,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from benchmarks.shared_memory import unname_own_segments
 from benchmarks.worker.loop import Call, CompiledLoop, Times, python_loop
 from benchmarks.worker.operations import Buffers
 from benchmarks.worker.team import Team
@@ -40,6 +41,7 @@ class Rank:
         return self.team.collect(getattr(self, name)(**arguments), _MERGES.get(name, all))
 
     def introduce(self) -> list[dict[str, Any]]:
+        unname_own_segments()  # MPI_Init has ended everywhere, so all have attached
         report = {
             "rank": self.team.rank,
             "hostname": os.uname().nodename,

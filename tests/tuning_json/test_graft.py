@@ -13,7 +13,9 @@ from algorithms.catalog import (
     FILE_TREE_TYPES,
     WAVE_DEFAULTS,
     Needs,
+    Via,
     algorithms_for,
+    faults_of,
 )
 from algorithms.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
 from tests.tuning_json.trees import DOUBLING, builtin, kary, random_tree, with_branches
@@ -64,7 +66,9 @@ def random_rules(random, version):
                 if composition.within_node:
                     params["shm"] = random.choice(SHARED_MEMORY_ALGORITHMS)
             candidate = Candidate.of(collective, algorithm.name, **params)
-            rules.append(Rule(candidate, nodes, nodes + random.randint(0, 1), ppn, low, high))
+            rule = Rule(candidate, nodes, nodes + random.randint(0, 1), ppn, low, high)
+            if not faults_of(candidate, version, Via.FILE):
+                rules.append(rule)
     return rules
 
 
