@@ -13,10 +13,10 @@ from contextlib import closing, contextmanager
 
 from algorithms.candidate import Candidate, Value
 from benchmarks.emulator import emulate, slowdown_for
-from benchmarks.evaluator import Point, Sample
-from benchmarks.launchers import Mpiexec
-from benchmarks.library import Library, load_library
-from benchmarks.mpi import Launch, MpiEvaluator
+from benchmarks.evaluators.interface import Point, Sample, Source
+from benchmarks.evaluators.mpi import Launch, MpiEvaluator
+from benchmarks.launch.launchers import Mpiexec
+from benchmarks.mpich.installation import InstalledMpich, load_library
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Level, Node
 from topology.placement import Placement, Shape
@@ -29,14 +29,14 @@ NODES = (Node("a", 0, 0), Node("b", 0, 0), Node("c", 0, 1), Node("d", 1, 2))
 Comparison = tuple[str, float, float]  # what was timed, the topology's time, the emulated time
 
 
-def evaluator_on(library: Library, placement: Placement) -> closing[MpiEvaluator]:
+def evaluator_on(library: InstalledMpich, placement: Placement) -> closing[MpiEvaluator]:
     @contextmanager
     def start(shape: Shape, _: Mapping[str, Value]) -> Iterator[Launch]:
         command = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
         with emulate(placement, EXAMPLE_NETWORK) as emulation:
             yield Launch(command, os.environ | emulation.environment, emulation=emulation)
 
-    return closing(MpiEvaluator(library, start, "emulated"))
+    return closing(MpiEvaluator(library, start, Source.EMULATED))
 
 
 def topology_us(level: Level, size_bytes: int) -> float:
@@ -44,7 +44,7 @@ def topology_us(level: Level, size_bytes: int) -> float:
     return link.latency_us + size_bytes / link.bandwidth_bytes_per_us
 
 
-def ping_pongs(library: Library) -> Iterator[Comparison]:
+def ping_pongs(library: InstalledMpich) -> Iterator[Comparison]:
     for level in Level:
         placement = Placement((NODES[0], NODES[level])) if level else Placement(NODES[:1], ppn=2)
         with evaluator_on(library, placement) as evaluator:
@@ -58,7 +58,7 @@ def ping_pongs(library: Library) -> Iterator[Comparison]:
                 )
 
 
-def shared_links(library: Library) -> Iterator[Comparison]:
+def shared_links(library: InstalledMpich) -> Iterator[Comparison]:
     two_switches = Placement((*NODES[:3], Node("e", 0, 1)))
     cases = (
         ("two flows, a node's uplink", Placement(NODES[:2], 2), [(0, 2), (1, 3)], Level.SWITCH, 2),
@@ -72,7 +72,7 @@ def shared_links(library: Library) -> Iterator[Comparison]:
         yield name, topology_us(level, sharers * LARGE_BYTES), time_us
 
 
-def print_steadiness(library: Library, placement: Placement) -> None:
+def print_steadiness(library: InstalledMpich, placement: Placement) -> None:
     with evaluator_on(library, placement) as evaluator:
         for size in (8, LARGE_BYTES):
             points = [Point(placement.shape, Candidate("allreduce"), size)] * REPEATS

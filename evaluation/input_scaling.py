@@ -15,11 +15,11 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.library import load_library
+from benchmarks.mpich.installation import load_library
 from topology.sources import load_topology
-from tuner.calls import read_calls
 from tuner.cli.output import print_table
-from tuning_json.lint import lint_file
+from tuner.workload.calls import read_calls
+from tuning_json.mpich.lint import lint_file
 
 USUAL = 10_000  # nodes or rows
 MOST_RATIO = 20

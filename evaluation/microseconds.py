@@ -16,22 +16,22 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point, Sample
-from benchmarks.shell import source_script
+from benchmarks.evaluators.interface import Point, Sample
+from benchmarks.launch.shell import source_script
 from topology.placement import Shape
 from topology.units import format_size
-from tuner.bench import Bench
-from tuner.export import export
+from tuner.cluster.site import open_site
+from tuner.libraries.mpich.export import export
+from tuner.libraries.mpich.script import ENV_SCRIPT
 from tuner.plan import Plan
-from tuner.prune import prune
 from tuner.request import Machine
 from tuner.run import MpichSetup, Row, Run, Setup
-from tuner.script import ENV_SCRIPT
-from tuner.site import open_site
-from tuner.stats import Speedup, geometric_mean, median_us, speedups
-from tuner.store import Store
-from tuner.verify import Trial, compare, points_to_verify
-from tuning_json.builtin import read_builtin
+from tuner.search.bench import Bench
+from tuner.storage.store import Store
+from tuner.validation.prune import prune
+from tuner.validation.statistics import Speedup, geometric_mean, median_us, speedups
+from tuner.validation.verify import Trial, compare, points_to_verify
+from tuning_json.mpich.builtin import read_builtin
 from tuning_json.table import Rule
 
 SHAPE = Shape(1, 2)

@@ -16,15 +16,15 @@ import click
 import orjson
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import Version, algorithms_for
 from algorithms.cost import CostModel
+from algorithms.mpich.catalog import Version, algorithms_for
 from algorithms.schedules import Scheduler
-from benchmarks.evaluator import Evaluator, Point, Sample
+from benchmarks.evaluators.interface import Evaluator, Point, Sample
 from topology.model import Network
 from topology.placement import Placement, Shape
-from tuner.probe import fit_network
+from tuner.cluster.probe import fit_network
+from tuner.cluster.site import open_site
 from tuner.request import Machine
-from tuner.site import open_site
 
 COLLECTIVES = ("allreduce", "bcast", "reduce")
 SIZES_BYTES = (8, 1000, 24_000, 200_000, 1_048_576)

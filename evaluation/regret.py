@@ -27,14 +27,14 @@ from sweep import SWEEP, Sweep
 
 from algorithms.candidate import Candidate
 from algorithms.cost import CostModel
-from algorithms.cvars import startup_cvars
-from benchmarks.evaluator import Outcome, Point, Sample
-from benchmarks.replay import Overheads, ReplayEvaluator, medians_us
-from tuner.bench import MEASUREMENT, Bench, Measurement
+from algorithms.mpich.cvars import startup_cvars
+from benchmarks.evaluators.interface import Outcome, Point, Sample
+from benchmarks.evaluators.replay import Overheads, ReplayEvaluator, medians_us
+from tuner.search.bench import MEASUREMENT, Bench, Measurement
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
 from tuner.search.proposals import Proposer
-from tuner.store import Store
+from tuner.storage.store import Store
 
 TARGET = 1.03
 SWEEP_SAMPLES = 30

@@ -14,13 +14,13 @@ import click
 import orjson
 
 from algorithms.candidate import Candidate
-from benchmarks.replay import ReplayEvaluator, Timings, medians_us
-from benchmarks.timings_csv import read_timings
+from benchmarks.evaluators.replay import ReplayEvaluator, Timings, medians_us
+from benchmarks.evaluators.timings_csv import read_timings
 from topology.errors import TunerError
-from tuner.bench import Bench
+from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
-from tuner.store import Store
+from tuner.storage.store import Store
 
 SWEEP_SAMPLES = 30
 BUDGET_FRACTION = 0.0195

@@ -15,11 +15,11 @@ import time
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from benchmarks.commands import module_command
-from benchmarks.evaluator import Failure, Sample
-from benchmarks.starting import RETRY_NOTE
-from tuner.bench import MEASUREMENT
-from tuner.store import FILE_NAME, Store
+from benchmarks.evaluators.interface import Failure, Sample
+from benchmarks.launch.commands import module_command
+from benchmarks.launch.starting import RETRY_NOTE
+from tuner.search.bench import MEASUREMENT
+from tuner.storage.store import FILE_NAME, Store
 
 _TIMEOUT_S = 600
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import orjson
 
 from algorithms.candidate import Candidate
-from benchmarks.compiler import shared_library
-from benchmarks.launchers import Mpiexec
-from benchmarks.library import load_library
-from benchmarks.local_ranks import LOOPBACK
-from benchmarks.preload import preloading
-from benchmarks.selector import TABLE_VARIABLE, build_selector, format_table
+from benchmarks.launch.launchers import Mpiexec
+from benchmarks.launch.local_ranks import LOOPBACK
+from benchmarks.mpich.installation import load_library
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.loader import preloading
+from benchmarks.preload.selector import TABLE_VARIABLE, build_selector, format_table
 from topology.files import write_whole
 from topology.placement import Shape
 from tuning_json.table import Rule

@@ -14,16 +14,16 @@ from pathlib import Path
 
 import click
 
-from algorithms.catalog import COLLECTIVES, Version
-from algorithms.space import Space
-from benchmarks.evaluator import Point, Sample
+from algorithms.mpich.catalog import COLLECTIVES, Version
+from algorithms.mpich.space import Space
+from benchmarks.evaluators.interface import Point, Sample
 from topology.model import Network
 from topology.placement import Placement, Shape
-from tuner.bench import Bench
-from tuner.probe import fit_network
+from tuner.cluster.probe import fit_network
+from tuner.cluster.site import open_site
 from tuner.request import Machine
-from tuner.site import open_site
-from tuner.store import Kind, Store
+from tuner.search.bench import Bench
+from tuner.storage.store import Kind, Store
 
 SIZES_BYTES = (8, 1000, 24_000, 200_000, 1_048_576)
 # How close to a size's best a candidate must be, and how many samples it then gets.

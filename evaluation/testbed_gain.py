@@ -16,12 +16,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import WAVE, algorithm_of
-from algorithms.cvars import PREFIX, forcing_cvars
-from benchmarks.library import load_library
+from algorithms.mpich.catalog import WAVE, algorithm_of
+from algorithms.mpich.cvars import PREFIX, forcing_cvars
+from benchmarks.mpich.installation import load_library
 from tests.testbed import Testbed, running_testbed
-from tuner.stats import geometric_mean
-from tuner.summary import label
+from tuner.report.summary import label
+from tuner.validation.statistics import geometric_mean
 
 SIZES = (8, 1000, 24000, 200000, 1048576)
 _TIMEOUT_S = 900

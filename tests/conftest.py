@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from benchmarks.library import load_library
+from benchmarks.mpich.installation import load_library
 from tests.support import missing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

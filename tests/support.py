@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.shared_memory import descendants
+from benchmarks.launch.shared_memory import descendants
 
 ROOT = Path(__file__).parent.parent
 

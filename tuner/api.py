@@ -8,12 +8,12 @@ from typing import Any
 from topology.files import write_whole
 from topology.model import Topology
 from topology.sources import load_topology as _load_topology
-from tuner.export import trees_of
-from tuner.nccl.export import tuning_file
+from tuner.libraries.mpich.export import trees_of
+from tuner.libraries.nccl.export import tuning_file
+from tuner.pipeline.tune import tune
+from tuner.report.summary import summary_of
 from tuner.request import parse_request
 from tuner.run import Run
-from tuner.summary import summary_of
-from tuner.tune import tune
 
 File = str | os.PathLike[str]
 Items = str | int | Iterable[str | int]

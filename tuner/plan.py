@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import HANDS_OVER_TO
-from benchmarks.evaluator import Point
+from algorithms.mpich.catalog import HANDS_OVER_TO
+from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuning_json.table import Rule, find_rule
 
@@ -24,7 +24,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class Plan:
-    """Rules are for the node counts that were tuned; `tuner.rules.bridged` adds those between."""
+    """Rules are for the node counts that were tuned; `bridged` adds those between."""
 
     rules: tuple[Rule, ...] = ()  # for a pinned collective, they serve jobs with no coordinates
     pins: tuple[Pin, ...] = ()

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from algorithms.catalog import COLLECTIVES, THREAD_LEVELS, Promise, whole_elements
-from benchmarks.profile import default_ppn, load_profile
+from algorithms.mpich.catalog import COLLECTIVES, THREAD_LEVELS, Promise, whole_elements
+from benchmarks.launch.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
 from topology.model import MAX_NODES

@@ -7,29 +7,29 @@ from functools import partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point, Sample, Source
-from benchmarks.library import Library
+from benchmarks.evaluators.interface import Point, Sample, Source
+from benchmarks.mpich.installation import InstalledMpich
 from topology.errors import TunerError
 from topology.model import Network, Node
 from topology.placement import Placement, Shape
-from tuner.damage import (
+from tuner.libraries.mpich.damage import (
     faults_in_candidate,
     faults_in_library,
     faults_in_plan,
     faults_in_selector_rule,
     rules_of,
 )
-from tuner.known_faults import without_known_faults
+from tuner.libraries.mpich.known_faults import without_known_faults
 from tuner.plan import Plan, Route
 from tuner.request import Machine, Policy
-from tuner.stats import Speedup
-from tuner.store import FILE_NAME, Kind, Store
-from tuning_json.builtin import Trees
+from tuner.storage.store import FILE_NAME, Kind, Store
+from tuner.validation.statistics import Speedup
+from tuning_json.mpich.builtin import Trees
 
 
 @dataclass(frozen=True)
 class MpichSetup:
-    library: Library
+    library: InstalledMpich
     builtin: Trees
     base: Trees  # the baseline: the built-in trees, or those with --base in place
     machine: Machine

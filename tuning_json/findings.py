@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from tuning_json.syntax import Entry
+from tuning_json.mpich.syntax import Entry
 
 ABORTS_AT_START = "MPICH aborts in MPI_Init"
 

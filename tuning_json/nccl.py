@@ -10,7 +10,7 @@ from topology.errors import TunerError, suggest
 from topology.placement import Shape
 from tuning_json.table import Rule
 
-Library = Literal["nccl", "rccl"]
+Flavour = Literal["nccl", "rccl"]
 
 FILE_NAME = "nccl-tuner.csv"
 FILE_VARIABLE, PLUGIN_VARIABLE = "NCCL_TUNER_CONFIG_FILE", "NCCL_TUNER_PLUGIN"
@@ -27,7 +27,7 @@ _OWN_CHANNELS = {"nccl": 0, "rccl": -1}
 _LAST_RESORT_LL_BYTES = 32 << 10
 
 
-def algorithms_of(library: Library) -> tuple[str, ...]:
+def algorithms_of(library: Flavour) -> tuple[str, ...]:
     return ALGORITHMS if library == "nccl" else ("tree", "ring")
 
 
@@ -41,7 +41,7 @@ def without_channels(candidate: Candidate) -> Candidate:
     return replace(candidate, params=tuple(p for p in candidate.params if p[0] != "channels"))
 
 
-def check_words(candidate: Candidate, library: Library) -> None:
+def check_words(candidate: Candidate, library: Flavour) -> None:
     """NCCL's plugin would silently read any other word as allreduce, ring or simple."""
     for what, word, valid in (
         ("collective", candidate.collective, COLLECTIVES),
@@ -55,7 +55,7 @@ def check_words(candidate: Candidate, library: Library) -> None:
 def format_csv(
     rules: Sequence[Rule],
     own_choices: Sequence[Rule],
-    library: Library,
+    library: Flavour,
     source: str,
     node_counts: Iterable[tuple[Shape, int]] = (),
 ) -> str:
@@ -108,7 +108,7 @@ def _row(
     min_bytes: int,
     max_bytes: int,
     shape: Shape | None,
-    library: Library,
+    library: Flavour,
     counts: Mapping[Shape, int],
 ) -> str:
     check_words(candidate, library)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import whole_elements
+from algorithms.mpich.catalog import whole_elements
 from algorithms.schedules.call import Call
 from algorithms.schedules.compositions import composed
 from algorithms.schedules.steps import Comm, Schedule

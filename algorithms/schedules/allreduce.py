@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from algorithms.candidate import DEFAULT
-from algorithms.catalog import ELEMENT_BYTES
+from algorithms.mpich.catalog import ELEMENT_BYTES
 from algorithms.schedules.call import Algorithm, Call
 from algorithms.schedules.exchange import Exchange, Fold, exchange_among
 from algorithms.schedules.steps import Manner, Ring, Round, Split, Step, Wait

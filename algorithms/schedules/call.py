@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import ELEMENT_BYTES
+from algorithms.mpich.catalog import ELEMENT_BYTES
 from algorithms.schedules.steps import Comm, Manner, Pattern, Pipeline, Round, Split, Step, Sweep
 from algorithms.schedules.sweeps import Sweeps
 

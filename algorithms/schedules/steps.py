@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from algorithms.catalog import ELEMENT_BYTES
+from algorithms.mpich.catalog import ELEMENT_BYTES
 
 Ints = NDArray[np.int64]
 Message = tuple[int, int, int, int]  # source, target, offset in bytes, size in bytes

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from benchmarks.compiler import shared_library
-from benchmarks.local_ranks import LOOPBACK, pretended_nodes
-from benchmarks.preload import preloading
-from benchmarks.traffic import Pair
+from benchmarks.evaluators.traffic import Pair
+from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.loader import preloading
 from topology.errors import TunerError
 from topology.model import Level, Network
 from topology.placement import Placement, Shape

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from algorithms.candidate import DEFAULT, Candidate
-from benchmarks.evaluator import Failure, JobLost, Outcome, Point, Sample, Source
+from benchmarks.evaluators.interface import Failure, JobLost, Outcome, Point, Sample, Source
 from benchmarks.nccl.programs import FIRST_TIMEOUT_S, Programs, Sweep, sweeps_over
 from benchmarks.nccl.space import forcing_variables, suits
 from topology.errors import TunerError
@@ -29,7 +29,7 @@ def ask_by_variables(candidate: Candidate, shape: Shape) -> nullcontext[Mapping[
 class NcclEvaluator:
     """A launch costs far more than its calls, so it times all `sizes` and keeps the spare ones."""
 
-    source: Source = "measured"
+    source = Source.MEASURED
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class NcclEvaluator:
         try:
             times_us = self._time(point, sweep, max(repeats.values()))
         except JobLost as failure:
-            if point.candidate.is_default:
+            if point.candidate.is_default and not self._variables:
                 raise TunerError(
                     f"{point.candidate.collective} on {point.shape} fails with nothing forced "
                     f"({failure.kind}: {failure}); mend that, and the same command resumes"
@@ -108,7 +108,7 @@ class NcclEvaluator:
         log = self._programs.time(
             collective, point.shape, sweep, variables, _ITERATIONS * repeats, timeout_s
         )
-        if point.candidate.is_default:
+        if point.candidate.is_default and not self._variables:
             key, took_s = (point.shape, collective), (time.monotonic() - began_s) / repeats
             self._default_s[key] = max(took_s, self._default_s.get(key, 0.0))
         times_us = {row.size_bytes: row.timings[0].time_us for row in log.rows}

@@ -12,7 +12,7 @@ from benchmarks.nccl.trace import counted_nodes
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.lines import errors_at
-from tuning_json.nccl import Library
+from tuning_json.nccl import Flavour
 
 MAX_LOG_BYTES = 64 << 20
 MAX_LINES, MAX_ROWS = 1_000_000, 100_000
@@ -29,7 +29,7 @@ _GROUP = re.compile(r" Group (\d{1,9}) ")
 _PROGRAM = re.compile(r"Collective test starting: (\S+)", re.IGNORECASE)
 _FAILED_CHECK = re.compile(r"Out of bounds values ?: ?[1-9]", re.IGNORECASE)
 _COMPLAINT = re.compile(r"(?:NCCL WARN|Test \w+ failure|Invalid number of GPUs|error:).*")
-_SIGNS: dict[Library, re.Pattern[str]] = {
+_SIGNS: dict[Flavour, re.Pattern[str]] = {
     "rccl": re.compile(r"RCCL version|rccl-tests:? [Vv]ersion|AMD Instinct"),
     "nccl": re.compile(r"NCCL version \d|nccl-tests version|\] (?:NVIDIA|Tesla|[AH]100)"),
 }
@@ -74,7 +74,7 @@ class Device:
 class Log:
     rows: tuple[LogRow, ...]
     devices: tuple[Device, ...]
-    library: Library | None
+    library: Flavour | None
     warnings: tuple[str, ...]
     jobs: int  # that ran side by side
     counted_nodes: int | None  # by the library, where it says

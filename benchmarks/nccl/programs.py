@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from benchmarks.commands import run_command
-from benchmarks.evaluator import JobLost
+from benchmarks.evaluators.interface import JobLost
+from benchmarks.launch.commands import run_command
+from benchmarks.launch.profile import Profile
+from benchmarks.launch.slurm.allocation import Allocation
+from benchmarks.launch.slurm.container import UNPACK_TIMEOUT_S
+from benchmarks.launch.slurm.launchers import srun_launcher
 from benchmarks.nccl.log import PROGRAMS, Log, WrongResults, complaint_in, parse_log
 from benchmarks.nccl.trace import Trace, parse_trace
-from benchmarks.profile import Profile
-from benchmarks.slurm.allocation import Allocation
-from benchmarks.slurm.container import UNPACK_TIMEOUT_S
-from benchmarks.slurm.launchers import srun_launcher
 from topology.errors import TunerError
 from topology.placement import Shape
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from algorithms.candidate import DEFAULT, Candidate
 from topology.placement import Shape
-from tuning_json.nccl import PROTOCOLS, Library, algorithms_of, setting
+from tuning_json.nccl import PROTOCOLS, Flavour, algorithms_of, setting
 
 SEARCHED_COLLECTIVES = ("allreduce", "bcast", "reduce")
 _CHANNEL_COUNTS = (2, 4, 8, 16, 32, 64)
@@ -15,7 +15,7 @@ _MOST_BYTES_PER_CHANNEL = 32 << 20
 
 def candidates(
     collective: str,
-    library: Library,
+    library: Flavour,
     shape: Shape,
     channels: int | None,
     environment: Mapping[str, str],

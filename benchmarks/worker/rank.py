@@ -8,7 +8,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from benchmarks.shared_memory import unname_own_segments
+from benchmarks.launch.shared_memory import unname_own_segments
 from benchmarks.worker.loop import Call, CompiledLoop, Times, python_loop
 from benchmarks.worker.operations import Buffers
 from benchmarks.worker.team import Team

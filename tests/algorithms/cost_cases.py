@@ -4,7 +4,7 @@ import random
 from itertools import product
 
 from algorithms.candidate import DEFAULT, Candidate
-from algorithms.catalog import SUPPORTED_VERSIONS, algorithms_for
+from algorithms.mpich.catalog import SUPPORTED_VERSIONS, algorithms_for
 from topology.model import Link, Network, Node
 from topology.placement import Placement
 

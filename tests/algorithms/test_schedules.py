@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import ALGORITHMS, ELEMENT_BYTES, HANDS_OVER_TO
-from algorithms.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
+from algorithms.mpich.catalog import ALGORITHMS, ELEMENT_BYTES, HANDS_OVER_TO
+from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
 from algorithms.schedules import Scheduler
 from tests.algorithms.cost_cases import scattered
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import COLLECTIVES, SUPPORTED_VERSIONS, algorithms_for
-from algorithms.cvars import PREFIX, startup_cvars, switchable_cvars
-from algorithms.layers import COMPOSITIONS
+from algorithms.mpich.catalog import COLLECTIVES, SUPPORTED_VERSIONS, algorithms_for
+from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
+from algorithms.mpich.layers import COMPOSITIONS
 from algorithms.schedules import Scheduler
 from benchmarks.emulator import emulate
-from benchmarks.launchers import Mpiexec
+from benchmarks.launch.launchers import Mpiexec
 from tests.algorithms.cost_cases import scattered
 from topology.coordinates import format_coordinates
 from topology.model import Link, Network

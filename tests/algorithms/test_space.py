@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import (
+from algorithms.mpich.catalog import (
     COLLECTIVES,
     WAVE,
     WAVE_DEFAULTS,
@@ -11,8 +11,8 @@ from algorithms.catalog import (
     algorithms_for,
     needs_coordinates,
 )
-from algorithms.layers import composition_of
-from algorithms.space import Space
+from algorithms.mpich.layers import composition_of
+from algorithms.mpich.space import Space
 from algorithms.trees import build_tree, tree_key
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Placement

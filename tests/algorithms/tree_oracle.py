@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from algorithms.catalog import WAVE_DEFAULTS
-from algorithms.cvars import PREFIX
+from algorithms.mpich.catalog import WAVE_DEFAULTS
+from algorithms.mpich.cvars import PREFIX
 from algorithms.trees import TreeKey
 from tests.programs import build_program, launch
 from topology.coordinates import format_coordinates

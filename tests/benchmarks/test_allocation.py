@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.gpu import gpus_in
-from benchmarks.slurm.allocation import Allocation, current_allocation
-from benchmarks.slurm.launchers import MpiexecInAllocation, Srun
+from benchmarks.launch.gpu import gpus_in
+from benchmarks.launch.slurm.allocation import Allocation, current_allocation
+from benchmarks.launch.slurm.launchers import MpiexecInAllocation, Srun
 from topology.errors import TunerError
 from topology.placement import Shape
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.compiler import shared_library
-from benchmarks.preload import preloading
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.loader import preloading
 from topology.errors import TunerError
 
 

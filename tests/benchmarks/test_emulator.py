@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks import emulator
-from benchmarks.compiler import shared_library
 from benchmarks.emulator import MAX_RANKS, check_limit, emulate, slowdown_for
-from benchmarks.launchers import Mpiexec
-from benchmarks.preload import preloading
+from benchmarks.launch.launchers import Mpiexec
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.loader import preloading
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK
 from topology.model import Level, Link, Network, Node

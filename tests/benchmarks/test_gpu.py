@@ -1,9 +1,9 @@
 import pytest
 
-from benchmarks.gpu import GpuPartition
-from benchmarks.gpu_modes import read_gpu_modes
-from benchmarks.launchers import CustomLauncher
-from benchmarks.profile import Profile, default_ppn
+from benchmarks.launch.gpu import GpuPartition
+from benchmarks.launch.gpu_modes import read_gpu_modes
+from benchmarks.launch.launchers import CustomLauncher
+from benchmarks.launch.profile import Profile, default_ppn
 from tests.standins import path_with_standins
 from topology.errors import TunerError
 

@@ -1,6 +1,6 @@
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point
-from benchmarks.model import ModelEvaluator
+from benchmarks.evaluators.interface import Point
+from benchmarks.evaluators.model import ModelEvaluator
 from topology.placement import Shape
 
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 import pytest
 
 from algorithms.candidate import Candidate
-from benchmarks.compiler import shared_library
-from benchmarks.evaluator import Failure, Point, Sample
-from benchmarks.launchers import CustomLauncher
-from benchmarks.preload import preloading
+from benchmarks.evaluators.interface import Failure, Point, Sample
+from benchmarks.launch.launchers import CustomLauncher
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.loader import preloading
 from tests.programs import HERE
 from tests.safety.support import tree
 from tests.support import is_running, ranks_under, wait_for
 from topology.errors import TunerError
 from topology.placement import Shape
+from tuner.cluster.site import open_site
 from tuner.request import Machine
-from tuner.site import open_site
 
 SHAPE = Shape(3)
 DEFAULT = Candidate("allreduce")

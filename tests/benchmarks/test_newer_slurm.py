@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import gpu_modes
-from benchmarks.commands import Finished
-from benchmarks.profile import Profile
-from benchmarks.slurm import choose
-from benchmarks.slurm.allocation import Allocation, current_allocation, topology_text
-from benchmarks.slurm.launchers import MpiexecInAllocation, Srun
+from benchmarks.launch import gpu_modes
+from benchmarks.launch.commands import Finished
+from benchmarks.launch.profile import Profile
+from benchmarks.launch.slurm import choose
+from benchmarks.launch.slurm.allocation import Allocation, current_allocation, topology_text
+from benchmarks.launch.slurm.launchers import MpiexecInAllocation, Srun
 from tests.standins import path_with_standins
 from tests.support import tuner
-from tests.tuner.test_export import PINNED, SHAPE, exported_run
+from tests.tuner.libraries.mpich.test_export import PINNED, SHAPE, exported_run
 from topology.errors import TunerError
 from topology.placement import Shape
 from topology.sources import parse_topology

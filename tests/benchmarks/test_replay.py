@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Failure, Point
-from benchmarks.replay import Overheads, ReplayEvaluator
-from benchmarks.timings_csv import read_timings
+from benchmarks.evaluators.interface import Failure, Point
+from benchmarks.evaluators.replay import Overheads, ReplayEvaluator
+from benchmarks.evaluators.timings_csv import read_timings
 from tests.support import ROOT
 from topology.errors import TunerError
 from topology.placement import Shape

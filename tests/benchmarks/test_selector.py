@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from algorithms.catalog import TOPOLOGY_TREE_TYPES, WAVE, Via, faults_of
-from algorithms.cvars import PREFIX
-from benchmarks.compiler import shared_library
-from benchmarks.selector import (
+from algorithms.mpich.catalog import TOPOLOGY_TREE_TYPES, WAVE, Delivery, faults_of
+from algorithms.mpich.cvars import PREFIX
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.selector import (
     TABLE_VARIABLE,
     build_selector,
     format_table,
@@ -228,7 +228,7 @@ def test_a_process_without_mpi_is_untouched(library):
 
 
 def test_the_c_is_free_of_warnings(library):
-    sources = sorted((HERE.parent.parent / "benchmarks/selector").glob("*.c"))
+    sources = sorted((HERE.parent.parent / "benchmarks/preload/selector").glob("*.c"))
     flags = ["-Wall", "-Wextra", "-Werror", '-DTUNED_RELEASE=""', '-DTABLE_VARIABLE=""']
     subprocess.run([library.program("mpicc"), "-fsyntax-only", *flags, *sources], check=True)
 
@@ -256,7 +256,7 @@ def rules_of_every_kind(library, tree_type, shape):
             middle = middle.with_params(composition="alpha", shm="mpir")
             large = large.with_params(composition=flat[collective])
         bands = {small: (0, 31), middle: (32, 4999), large: (5000, 1 << 40)}
-        safe = [c for c in bands if not faults_of(c, library.version, Via.SELECTOR)]
+        safe = [c for c in bands if not faults_of(c, library.version, Delivery.PRELOAD)]
         rules += [rule(c, shape, *bands[c]) for c in safe]
     return rules
 

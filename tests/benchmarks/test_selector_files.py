@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import selector
-from benchmarks.compiler import shared_library
+from benchmarks.preload import selector
+from benchmarks.preload.compiler import shared_library
 from tests.safety.support import placement_of, rule, tree
 from topology.coordinates import format_coordinates
 from topology.placement import Shape

@@ -11,22 +11,22 @@ from pathlib import Path
 import pytest
 
 from algorithms.candidate import Candidate
-from benchmarks import starting
-from benchmarks.census import launch_fault
-from benchmarks.commands import end_process
-from benchmarks.evaluator import Failure, Point, Sample
-from benchmarks.launchers import CustomLauncher
-from benchmarks.local_ranks import LOOPBACK
-from benchmarks.mpi import Launch
-from benchmarks.shared_memory import remove_segments, segments_under
-from benchmarks.starting import StartFailed, started
+from benchmarks.evaluators.interface import Failure, Point, Sample
+from benchmarks.evaluators.mpi import Launch
+from benchmarks.launch import starting
+from benchmarks.launch.census import launch_fault
+from benchmarks.launch.commands import end_process
+from benchmarks.launch.launchers import CustomLauncher
+from benchmarks.launch.local_ranks import LOOPBACK
+from benchmarks.launch.shared_memory import remove_segments, segments_under
+from benchmarks.launch.starting import StartFailed, started
 from benchmarks.worker import ANSWER_MARK
 from tests.safety.support import tree
 from tests.support import ROOT, ranks_under
 from topology.errors import TunerError
 from topology.placement import Shape
+from tuner.cluster.site import open_site
 from tuner.request import Machine
-from tuner.site import open_site
 
 SHAPE = Shape(2)
 DEFAULT = Point(SHAPE, Candidate("allreduce"), 8)

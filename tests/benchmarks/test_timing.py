@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 
 from algorithms.candidate import Candidate
-from benchmarks import session
-from benchmarks.compiler import shared_library
-from benchmarks.evaluator import Failure, Point, Sample
-from benchmarks.launchers import CustomLauncher
-from benchmarks.preload import preloading
+from benchmarks.evaluators import session
+from benchmarks.evaluators.interface import Failure, Point, Sample
+from benchmarks.launch.launchers import CustomLauncher
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.loader import preloading
 from benchmarks.worker.clock import Clock, Reading, sync_interval_s
 from benchmarks.worker.timing import Timing, time_in_batches, worst
 from tests.programs import HERE
 from topology.placement import Shape
+from tuner.cluster.site import open_site
 from tuner.request import Machine
-from tuner.site import open_site
 
 US = 1e-6
 SHAPE = Shape(1, 2)

@@ -7,9 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.compiler import shared_library
-from benchmarks.launchers import Mpiexec
-from benchmarks.local_ranks import LOOPBACK, pretended_nodes
+from benchmarks.launch.launchers import Mpiexec
+from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
+from benchmarks.preload.compiler import shared_library
 
 HERE = Path(__file__).parent
 _TIMEOUT_S = 240
@@ -47,7 +47,7 @@ def launch(library, shape, environment, command, cwd=None, spawns=False):
     """Local ranks that MPICH sees as `shape`'s nodes, and that nap when idle."""
     nodes = pretended_nodes(shape)
     variables = os.environ | LOOPBACK | nodes | {n: str(v) for n, v in environment.items()}
-    idle = shared_library([HERE.parent.parent / "benchmarks/idle.c"])
+    idle = shared_library([HERE.parent.parent / "benchmarks/launch/idle.c"])
     variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {idle}"
     variables["MPIEXEC_TIMEOUT"] = str(_TIMEOUT_S)  # Hydra ends its ranks; a kill might not
     launcher = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])

@@ -4,24 +4,24 @@ import random
 from itertools import pairwise
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import (
+from algorithms.mpich.catalog import (
     COLLECTIVES,
     FILE_TREE_TYPES,
     WAVE,
     WAVE_DEFAULTS,
+    Delivery,
     Needs,
-    Via,
     algorithm_of,
     algorithms_for,
     faults_of,
 )
-from algorithms.cvars import PREFIX, forcing_cvars
-from algorithms.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
+from algorithms.mpich.cvars import PREFIX, forcing_cvars
+from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
 from topology.coordinates import format_coordinates
 from topology.model import Node
 from topology.placement import Placement
-from tuning_json.builtin import Layer, read_builtin
-from tuning_json.mpich import graft
+from tuning_json.mpich.builtin import Layer, read_builtin
+from tuning_json.mpich.graft import graft
 from tuning_json.table import Rule
 
 # Each band holds at least one of the sizes that the awkward calls use.
@@ -90,7 +90,7 @@ def catalogue_rules(library, shape, rotation):
             if "tree_type" in params:
                 params["tree_type"] = draw(FILE_TREE_TYPES)
             candidate = Candidate.of(collective, algorithm.name, **params)
-            if faults_of(candidate, library.version, Via.FILE):
+            if faults_of(candidate, library.version, Delivery.FILE):
                 continue
             layers = draw(layer_choices(collective, shape))
             rules.append(Rule(candidate.with_params(**layers), 1, shape.nodes, shape.ppn, *band))

@@ -6,24 +6,25 @@ from functools import reduce
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import COLLECTIVES, WAVE
-from benchmarks.compiler import shared_library
-from benchmarks.conformance_cases import cases_within
-from benchmarks.launchers import Mpiexec
-from benchmarks.profile import load_profile
+from algorithms.mpich.catalog import COLLECTIVES, WAVE
+from benchmarks.conformance.cases import cases_within
+from benchmarks.evaluators.interface import Source
+from benchmarks.launch.launchers import Mpiexec
+from benchmarks.launch.profile import load_profile
+from benchmarks.preload.compiler import shared_library
 from benchmarks.worker.conformance.buffers import Buffer
 from benchmarks.worker.conformance.data import DATA, reduction
 from tests.programs import HERE
 from tests.safety.support import placement_of, rule, tree
 from topology.example import EXAMPLE_NETWORK
 from topology.placement import Shape
-from tuner.conformance import conforming
+from tuner.cluster.site import Site
 from tuner.messages import log
 from tuner.plan import Pin, Plan
 from tuner.request import Machine
 from tuner.run import MpichSetup, Setup
-from tuner.site import Site
-from tuning_json.builtin import read_builtin
+from tuner.validation.conformance import conforming
+from tuning_json.mpich.builtin import read_builtin
 
 SHAPE = Shape(5)
 RING = Candidate("allreduce", "ring")
@@ -35,7 +36,7 @@ GUILTY = rule(RING, PAIR, 65, 4096)
 def checked(library, plan, folder, shape=SHAPE):
     nodes, trees = placement_of(shape).nodes, read_builtin(library.path)
     site = Site(
-        source="emulated",
+        source=Source.EMULATED,
         library=library,
         launcher=Mpiexec(library.program("mpiexec"), binding="none"),
         environment=os.environ | {"MPI4PY_LIBMPI": str(library.path)},
@@ -47,14 +48,14 @@ def checked(library, plan, folder, shape=SHAPE):
         network=EXAMPLE_NETWORK,
     )
     mpich = MpichSetup(library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK)
-    setup = Setup("emulated", {}, (shape,), (8, 1 << 20), nodes, mpich)
+    setup = Setup(Source.EMULATED, {}, (shape,), (8, 1 << 20), nodes, mpich)
     return conforming(site, setup, folder, plan)
 
 
 def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
     library_43, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("algorithms.catalog.KNOWN_FAULTS", ())
+    monkeypatch.setattr("algorithms.mpich.catalog.KNOWN_FAULTS", ())
     faulty = rule(Candidate.of("allreduce", "recursive_multiplying", k=4), SHAPE, 8, 4096)
     good = rule(RING, SHAPE, 4097, 65536)
     plan, [(collective, note)] = checked(library_43, Plan((faulty, good)), tmp_path)
@@ -65,7 +66,7 @@ def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
 
 @pytest.mark.slow
 def test_that_fault_shows_in_a_single_pair_on_three_ranks(library_43, tmp_path, monkeypatch):
-    monkeypatch.setattr("algorithms.catalog.KNOWN_FAULTS", ())
+    monkeypatch.setattr("algorithms.mpich.catalog.KNOWN_FAULTS", ())
     faulty = rule(Candidate.of("allreduce", "recursive_multiplying", k=3), Shape(3), 8, 32)
     assert checked(library_43, Plan((faulty,)), tmp_path, Shape(3))[0] == Plan()
 
@@ -101,7 +102,7 @@ def test_a_pin_and_the_selector_pass_with_the_rules_under_them(each_library, tmp
 def test_an_allreduce_pin_passes_only_by_the_users_promise(library, tmp_path, monkeypatch):
     plan = Plan((rule(RING, SHAPE),), (Pin(tree("allreduce", "tree", "topology_aware")),))
     assert checked(library, plan, tmp_path) == (plan, [])
-    monkeypatch.setattr("benchmarks.conformance_cases.Case.has_user_operation", False)
+    monkeypatch.setattr("benchmarks.conformance.cases.Case.has_user_operation", False)
     left, [(_, note)] = checked(library, plan, tmp_path)
     assert left == Plan(plan.rules)
     assert note.startswith("the pinned tree (tree ") and "non-commutative" in note
@@ -113,7 +114,7 @@ def with_fault(library, monkeypatch, tmp_path):
     preloaded = shared_library([HERE / "faulty_rule.c"], library.program("mpicc"))
     monkeypatch.setenv("LD_PRELOAD", str(preloaded))
     monkeypatch.setenv("FAULT_MARK", str(tmp_path / "mark"))
-    monkeypatch.setattr("benchmarks.conformance.PATIENCE_S", 2)
+    monkeypatch.setattr("benchmarks.conformance.driver.PATIENCE_S", 2)
 
     def check(fault):
         monkeypatch.setenv("FAULT", fault)

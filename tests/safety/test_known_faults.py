@@ -5,16 +5,16 @@ import json
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import WAVE, Via, algorithms_for, faults_of
-from algorithms.cvars import PREFIX
+from algorithms.mpich.catalog import WAVE, Delivery, algorithms_for, faults_of
+from algorithms.mpich.cvars import PREFIX
 from tests.programs import HERE, build_program, launch
 from tests.safety.support import pin, rule, tree
 from tests.support import tuner
 from topology.placement import Shape
-from tuner.known_faults import without_known_faults
-from tuner.overrides import overrides_in
+from tuner.cluster.overrides import overrides_in
+from tuner.libraries.mpich.known_faults import without_known_faults
 from tuner.plan import Pin, Plan
-from tuning_json.builtin import read_builtin
+from tuning_json.mpich.builtin import read_builtin
 
 SHAPE = Shape(7)
 
@@ -36,7 +36,7 @@ def test_padded_pairs_are_wrong_exactly_where_the_catalogue_says(each_library, t
             candidate = Candidate.of("allreduce", algorithm.name, **params | radix)
             if candidate.algorithm != "smp":  # it needs nodes with several ranks
                 result = padded(each_library, pin(candidate), "pairs", tmp_path)
-                is_known = bool(faults_of(candidate, each_library.version, Via.FILE))
+                is_known = bool(faults_of(candidate, each_library.version, Delivery.FILE))
                 assert bool(result.returncode) == is_known, candidate
                 assert ("wrong MPI_LONG_DOUBLE_INT" in result.stdout) == is_known
 
@@ -45,7 +45,7 @@ def test_padded_pairs_are_wrong_exactly_where_the_catalogue_says(each_library, t
 def test_a_checking_allocator_sees_the_overrun_at_k_2(each_library, tmp_path):
     checking = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": 3}
     result = padded(each_library, pin(multiplying(2)) | checking, "pairs", tmp_path)
-    is_known = bool(faults_of(multiplying(2), each_library.version, Via.FILE))
+    is_known = bool(faults_of(multiplying(2), each_library.version, Delivery.FILE))
     assert ("invalid pointer" in result.stderr) == is_known
 
 

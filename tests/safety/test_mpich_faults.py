@@ -5,11 +5,11 @@ import json
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import WAVE
+from algorithms.mpich.catalog import WAVE
 from tests.programs import ProgramFailed, run_awkward_calls
 from tests.safety.support import DEEP_WAVE, coordinates, files, grafted, pin, rule, tree
 from topology.placement import Shape
-from tuning_json.builtin import Layer, read_builtin
+from tuning_json.mpich.builtin import Layer, read_builtin
 
 SHAPE = Shape(5)
 WAIT_FOR_A_HANG_S = 3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from algorithms.catalog import TOPOLOGY_TREE_TYPES, WAVE, Promise, Via, faults_of
+from algorithms.mpich.catalog import TOPOLOGY_TREE_TYPES, WAVE, Delivery, Promise, faults_of
 from tests.benchmarks.test_selector import OFF, rules_of_every_kind, selecting
 from tests.programs import ProgramFailed, run_spawning
 from tests.safety.support import coordinates, pin, placement_of, tree
@@ -24,8 +24,8 @@ PINS = [
 def test_a_pin_needs_the_promise_exactly_where_spawning_fails(each_library, candidate, tmp_path):
     environment = pin(candidate) | coordinates(SHAPE, tmp_path)
     version = each_library.version
-    assert not faults_of(candidate, version, Via.PIN, list(Promise))
-    if faults_of(candidate, version, Via.PIN, [Promise.COMMUTATIVE]):
+    assert not faults_of(candidate, version, Delivery.ENVIRONMENT, list(Promise))
+    if faults_of(candidate, version, Delivery.ENVIRONMENT, [Promise.COMMUTATIVE]):
         with pytest.raises(ProgramFailed) as caught:
             run_spawning(each_library, SHAPE, environment, 1, 2, WAIT_FOR_A_HANG_S)
         assert caught.value.kind == ("crash" if candidate.get("tree_type") == WAVE else "hang")

@@ -4,11 +4,11 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.library import load_library
-from benchmarks.profile import load_profile
-from benchmarks.shell import profile_environment
-from benchmarks.slurm.allocation import current_allocation
-from benchmarks.slurm.choose import choose_launcher
+from benchmarks.launch.profile import load_profile
+from benchmarks.launch.shell import profile_environment
+from benchmarks.launch.slurm.allocation import current_allocation
+from benchmarks.launch.slurm.choose import choose_launcher
+from benchmarks.mpich.installation import load_library
 from topology.placement import Shape
 
 path, nodes, ppn, indexes, *program = sys.argv[1:]

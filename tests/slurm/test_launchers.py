@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.census import CENSUS_COMMAND
+from benchmarks.launch.census import CENSUS_COMMAND
 from tests.standins import path_with_standins
 
 pytestmark = pytest.mark.slurm
@@ -131,7 +131,7 @@ def test_a_container_image_is_imported_once(testbed, tmp_path):
 def test_the_allocation_knows_its_end_and_its_switches(testbed):
     program = """
 import os, time
-from benchmarks.slurm.allocation import current_allocation, topology_text
+from benchmarks.launch.slurm.allocation import current_allocation, topology_text
 job = current_allocation(os.environ)
 print(round((job.ends_at - time.time()) / 3600), job.tasks_per_node, topology_text())
 """
@@ -142,7 +142,7 @@ print(round((job.ends_at - time.time()) / 3600), job.tasks_per_node, topology_te
 def test_srun_says_where_it_puts_the_ranks(testbed):
     program = """
 import os
-from benchmarks.slurm.steps import hosts_in_block_order, hosts_under_plain_srun
+from benchmarks.launch.slurm.steps import hosts_in_block_order, hosts_under_plain_srun
 first, second = hosts_in_block_order(2, os.environ)
 print([host == first for host in hosts_under_plain_srun(2, None, os.environ)])
 """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.nccl.support import csv_choice, standin_cluster
+from tests.tuner.libraries.nccl.support import csv_choice, standin_cluster
 
 pytestmark = pytest.mark.slurm
 SEARCH = "tuner nccl search --profile gpu.toml --coll bcast --nodes 2 --sizes 8,32 --budget 20s"

@@ -13,10 +13,10 @@ from tests.tuner.runs import exported_run
 from topology.coordinates import format_coordinates
 from topology.placement import Placement, Shape
 from topology.sources import load_topology
-from tuner.bench import MEASUREMENT
 from tuner.plan import Pin, Plan
 from tuner.run import Run
-from tuner.store import Store
+from tuner.search.bench import MEASUREMENT
+from tuner.storage.store import Store
 
 pytestmark = pytest.mark.slurm
 

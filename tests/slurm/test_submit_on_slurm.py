@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.profile import Profile
-from benchmarks.slurm.batch import BatchJob
+from benchmarks.launch.profile import Profile
+from benchmarks.launch.slurm.batch import BatchJob
 from tests.standins import path_with_standins
 from topology.placement import Shape
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.profile import load_profile
+from benchmarks.launch.profile import load_profile
 from tests.support import tuner
 from topology.sources import load_topology
+from tuner.report.summary import summary_of
 from tuner.run import Run
-from tuner.summary import summary_of
 
 VERSION_1 = Path(__file__).with_name("version-1")
 

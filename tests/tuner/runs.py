@@ -2,20 +2,21 @@
 
 import os
 
-from benchmarks.shell import source_script
+from benchmarks.evaluators.interface import Source
+from benchmarks.launch.shell import source_script
 from tests.safety.support import placement_of
 from topology.example import EXAMPLE_NETWORK
-from tuner.export import export
+from tuner.libraries.mpich.export import export
 from tuner.request import Machine, Policy
 from tuner.run import RESULT, SETUP, Attempt, Goal, MpichSetup, Result, Run, Setup
-from tuner.store import Store
-from tuning_json.builtin import read_builtin
+from tuner.storage.store import Store
+from tuning_json.mpich.builtin import read_builtin
 
 
 def exported_run(library, shape, plan, folder, source="measured"):
     trees = read_builtin(library.path)
     mpich = MpichSetup(library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK)
-    setup = Setup(source, {}, (shape,), (8, 1 << 20), placement_of(shape).nodes, mpich)
+    setup = Setup(Source(source), {}, (shape,), (8, 1 << 20), placement_of(shape).nodes, mpich)
     attempt = Attempt(1, Goal(("bcast",), Policy(), 90, 0), 0)
     with Store.write(folder) as store:
         store.add(SETUP, setup)

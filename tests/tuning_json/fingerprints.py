@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.cvars import PREFIX, switchable_cvars
+from algorithms.mpich.cvars import PREFIX, switchable_cvars
 from tests.programs import build_program, launch
-from tuning_json.builtin import Layer
-from tuning_json.calls import Operation
+from tuning_json.mpich.builtin import Layer
+from tuning_json.mpich.calls import Operation
 
 COMMS = ("world", "even ranks", "all but two", "even ranks first", "self")
 

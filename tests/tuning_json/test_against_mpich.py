@@ -20,11 +20,11 @@ from tests.tuning_json.trees import (
     with_branches,
 )
 from topology.placement import Shape
-from tuning_json.calls import Call, Comm, Operation
 from tuning_json.findings import ABORTS_AT_START
-from tuning_json.lint import lint
-from tuning_json.mpich import graft
-from tuning_json.resolve import Selection, resolve, takes_effect
+from tuning_json.mpich.calls import Call, CommKind, Operation
+from tuning_json.mpich.graft import graft
+from tuning_json.mpich.lint import lint
+from tuning_json.mpich.resolve import Selection, resolve, takes_effect
 from tuning_json.table import Rule
 
 TREES = {"allreduce": "MPIR_Allreduce_intra_tree", "ireduce": "MPIR_Ireduce_intra_tsp_tree"}
@@ -132,18 +132,18 @@ def every_key_in_turn(random, name):
 # The world, and in it each communicator with the layers that bring it to the MPIR tree.
 VIEWS = {
     Shape(4, 2): [
-        ("allreduce", "world", Comm.BLOCKS, Shape(4, 2), {"composition": "beta"}),
-        ("allreduce", "world", Comm.BLOCKS, Shape(4, 2), {}),
-        ("allreduce", "even ranks", Comm.FLAT, Shape(4), {}),
-        ("ireduce", "all but two", Comm.BLOCKS, Shape(3, 2), {}),
-        ("ireduce", "even ranks first", Comm.SCATTERED, Shape(4, 2), {}),
+        ("allreduce", "world", CommKind.BLOCKS, Shape(4, 2), {"composition": "beta"}),
+        ("allreduce", "world", CommKind.BLOCKS, Shape(4, 2), {}),
+        ("allreduce", "even ranks", CommKind.FLAT, Shape(4), {}),
+        ("ireduce", "all but two", CommKind.BLOCKS, Shape(3, 2), {}),
+        ("ireduce", "even ranks first", CommKind.SCATTERED, Shape(4, 2), {}),
     ],
     Shape(1, 4): [
-        ("allreduce", "world", Comm.ONE_NODE, Shape(1, 4), {"composition": "beta"}),
+        ("allreduce", "world", CommKind.ONE_NODE, Shape(1, 4), {"composition": "beta"}),
     ],
     # Two leaders add up alike in any tree, so only the choice within the nodes shows.
     Shape(2, 4): [
-        ("reduce", "world", Comm.BLOCKS, Shape(2, 4), {"composition": "beta", "shm": "mpir"}),
+        ("reduce", "world", CommKind.BLOCKS, Shape(2, 4), {"composition": "beta", "shm": "mpir"}),
     ],
 }
 

@@ -5,15 +5,15 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algorithms.catalog import SUPPORTED_VERSIONS
+from algorithms.mpich.catalog import SUPPORTED_VERSIONS
 from tests.tuning_json.trees import DOUBLING, RING, kary, random_tree
 from topology.placement import Shape
-from tuning_json.builtin import Layer
-from tuning_json.calls import Call, Operation, world_of
-from tuning_json.difference import differences
-from tuning_json.loading import load_tree
-from tuning_json.selection_tree import choose
-from tuning_json.wording import describe
+from tuning_json.mpich.builtin import Layer
+from tuning_json.mpich.calls import Call, Operation, world_of
+from tuning_json.mpich.difference import differences
+from tuning_json.mpich.loading import load_tree
+from tuning_json.mpich.selection_tree import choose
+from tuning_json.mpich.wording import describe
 
 
 def load(branch, version=(5, 0)):

@@ -8,27 +8,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import (
+from algorithms.mpich.catalog import (
     COLLECTIVES,
     FILE_TREE_TYPES,
     WAVE_DEFAULTS,
+    Delivery,
     Needs,
-    Via,
     algorithms_for,
     faults_of,
 )
-from algorithms.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
+from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
 from tests.tuning_json.trees import DOUBLING, builtin, kary, random_tree, with_branches
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuning_json.builtin import PAGE_BYTES, Layer, layer_of, read_builtin
-from tuning_json.calls import Call, Comm, Fact, Operation, world_of
-from tuning_json.conditions import COMMUNICATOR_FACTS
-from tuning_json.lint import lint
-from tuning_json.loading import load_tree
-from tuning_json.mpich import graft, set_wave_latencies
-from tuning_json.resolve import Selection, resolve, takes_effect
-from tuning_json.selection_tree import choose
+from tuning_json.mpich.builtin import PAGE_BYTES, Layer, layer_of, read_builtin
+from tuning_json.mpich.calls import Call, CommKind, Fact, Operation, world_of
+from tuning_json.mpich.conditions import COMMUNICATOR_FACTS
+from tuning_json.mpich.graft import graft, set_wave_latencies
+from tuning_json.mpich.lint import lint
+from tuning_json.mpich.loading import load_tree
+from tuning_json.mpich.resolve import Selection, resolve, takes_effect
+from tuning_json.mpich.selection_tree import choose
 from tuning_json.table import Rule
 
 RING = Candidate.of("allreduce", "ring")
@@ -67,7 +67,7 @@ def random_rules(random, version):
                     params["shm"] = random.choice(SHARED_MEMORY_ALGORITHMS)
             candidate = Candidate.of(collective, algorithm.name, **params)
             rule = Rule(candidate, nodes, nodes + random.randint(0, 1), ppn, low, high)
-            if not faults_of(candidate, version, Via.FILE):
+            if not faults_of(candidate, version, Delivery.FILE):
                 rules.append(rule)
     return rules
 
@@ -75,13 +75,13 @@ def random_rules(random, version):
 def may_touch(rule, call):
     """Stated apart from the graft: what no tree can tell from one of a rule's own calls."""
     calls = {"allreduce": ("bcast", "reduce"), "reduce": ("ireduce",)}.get(rule.collective, ())
-    inner = call.comm in (Comm.LEADERS, Comm.NODE)
+    inner = call.comm in (CommKind.LEADERS, CommKind.NODE)
     ranks = call.shape.ranks
     return (
         call.collective in (rule.collective, *calls)
         and rule.min_bytes <= call.size_bytes <= rule.max_bytes
         and (call.operation is Operation.BUILT_IN or call.collective == "bcast")
-        and call.comm is not Comm.INTER
+        and call.comm is not CommKind.INTER
         and (
             rule.ppn > 1 and (ranks == rule.ppn or rule.min_nodes <= ranks <= rule.max_nodes)
             if inner
@@ -100,7 +100,7 @@ def random_calls(random, rules):
         collective = random.choice((*COLLECTIVES, near.collective, "iallreduce", "alltoall"))
         operation = random.choice((*Operation, Operation.BUILT_IN))
         call = Call(collective, world_of(shape), shape, size, operation, random.random() < 0.3)
-        yield from (call, call.among_leaders(), replace(call, comm=Comm.INTER))
+        yield from (call, call.among_leaders(), replace(call, comm=CommKind.INTER))
         if shape.ppn > 1:
             yield call.within_node(collective)
 

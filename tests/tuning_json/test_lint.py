@@ -3,9 +3,9 @@ import json
 import pytest
 
 from tests.tuning_json.trees import DOUBLING, RING, builtin, kary, leaf, with_branches
-from tuning_json.builtin import PAGE_BYTES, Layer
-from tuning_json.leaves import leaf_kinds
-from tuning_json.lint import lint, lint_file
+from tuning_json.mpich.builtin import PAGE_BYTES, Layer
+from tuning_json.mpich.leaves import leaf_kinds
+from tuning_json.mpich.lint import lint, lint_file
 
 TREE = "MPIR_Allreduce_intra_tree"
 HALVING = leaf("MPIR_Allreduce_intra_reduce_scatter_allgather")

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from tests.tuning_json.trees import CALL_KEYS, COMM_KEYS, DOUBLING, RING
 from topology.errors import TunerError
-from tuning_json.builtin import Layer
-from tuning_json.lint import lint
-from tuning_json.loading import load_tree
-from tuning_json.syntax import MAX_KEYS, parse, to_document
+from tuning_json.mpich.builtin import Layer
+from tuning_json.mpich.lint import lint
+from tuning_json.mpich.loading import load_tree
+from tuning_json.mpich.syntax import MAX_KEYS, parse, to_document
 
 documents = st.recursive(
     st.just({}), lambda inner: st.dictionaries(st.text(), inner, max_size=3), max_leaves=6

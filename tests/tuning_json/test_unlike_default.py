@@ -3,13 +3,13 @@
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.catalog import COLLECTIVES
-from algorithms.space import Space
+from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.mpich.space import Space
 from tests.safety.support import placement_of
 from topology.placement import Shape
-from tuning_json.builtin import read_builtin
-from tuning_json.calls import Call, world_of
-from tuning_json.resolve import resolve, unlike_default
+from tuning_json.mpich.builtin import read_builtin
+from tuning_json.mpich.calls import Call, world_of
+from tuning_json.mpich.resolve import resolve, unlike_default
 
 
 def dropped(library, collective, shape, size_bytes, threaded=False):

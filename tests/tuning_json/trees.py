@@ -3,8 +3,8 @@
 import json
 from functools import cache
 
-from algorithms.catalog import WAVE_DEFAULTS
-from tuning_json.builtin import Layer, read_builtin
+from algorithms.mpich.catalog import WAVE_DEFAULTS
+from tuning_json.mpich.builtin import Layer, read_builtin
 
 DOUBLING = {"algorithm=MPIR_Allreduce_intra_recursive_doubling": {}}
 RING = {"algorithm=MPIR_Allreduce_intra_ring": {}}

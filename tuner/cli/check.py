@@ -22,11 +22,11 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
       tuner check tuner-out/tuning.json
       tuner check site.json --mpich 4.3 --json
     """
-    from algorithms.catalog import format_version
-    from tuner.tuning_files import Target
-    from tuning_json.lint import lint_file
+    from algorithms.mpich.catalog import format_version
+    from tuner.libraries.mpich.tuning_files import IntendedMpich
+    from tuning_json.mpich.lint import lint_file
 
-    version = Target.find(mpich).version
+    version = IntendedMpich.find(mpich).version
     layer, findings = lint_file(file, version)
     errors = sum(finding.is_error for finding in findings)
     counts = {"errors": errors, "warnings": len(findings) - errors}

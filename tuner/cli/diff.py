@@ -8,7 +8,7 @@ from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, print_json, wrap
 
 if TYPE_CHECKING:
-    from tuning_json.difference import Difference
+    from tuning_json.mpich.difference import Difference
 
 
 @click.command("diff", short_help="List where two tuning files choose differently.")
@@ -26,13 +26,13 @@ def command(first: str, second: str, mpich: str | None, as_json: bool) -> None:
       tuner diff builtin tuner-out/tuning.json
       tuner diff old.json new.json --mpich 4.3 --json
     """
-    from algorithms.catalog import format_version
-    from tuner.tuning_files import BUILTIN, Target, read_loadable
-    from tuning_json.builtin import Layer
-    from tuning_json.difference import differences
-    from tuning_json.loading import load_tree
+    from algorithms.mpich.catalog import format_version
+    from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
+    from tuning_json.mpich.builtin import Layer
+    from tuning_json.mpich.difference import differences
+    from tuning_json.mpich.loading import load_tree
 
-    target = Target.find(mpich)
+    target = IntendedMpich.find(mpich)
     names = (first, second)
     files = {name: read_loadable(Path(name), target.version) for name in names if name != BUILTIN}
     layers = [layer for layer, _ in files.values()] or [Layer.MPIR]
@@ -57,7 +57,7 @@ def command(first: str, second: str, mpich: str | None, as_json: bool) -> None:
 
 
 def _print(difference: "Difference") -> None:
-    from tuning_json.wording import describe, describe_leaf
+    from tuning_json.mpich.wording import describe, describe_leaf
 
     click.echo("\n" + wrap(f"{difference.collective}: {describe(difference.region)}", "    "))
     for sign, leaf in (("-", difference.before), ("+", difference.after)):
@@ -65,8 +65,8 @@ def _print(difference: "Difference") -> None:
 
 
 def _as_json(difference: "Difference") -> dict[str, object]:
-    from tuning_json.calls import NO_LIMIT, Fact
-    from tuning_json.wording import leaf_as_json, other_conditions
+    from tuning_json.mpich.calls import NO_LIMIT, Fact
+    from tuning_json.mpich.wording import leaf_as_json, other_conditions
 
     bounds: dict[str, object] = {}
     for fact in (Fact.RANKS, Fact.BYTES):

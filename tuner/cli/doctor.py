@@ -31,8 +31,8 @@ def command(
       salloc -N2 tuner doctor --profile cluster.toml
       tuner doctor --hosts 'n[01-16]'
     """
-    from benchmarks.profile import load_profile
-    from tuner.doctor import examine
+    from benchmarks.launch.profile import load_profile
+    from tuner.cluster.doctor import examine
     from tuner.request import parse_hosts
 
     checks = []

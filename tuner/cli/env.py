@@ -20,7 +20,7 @@ def command(folder: Path, hosts: str | None, ppn: int | None, topology: Path | N
       eval "$(tuner env tuner-out)"
       eval "$(tuner env tuner-out --hosts 'n[17-32]')"
     """
-    from tuner.job_env import job_lines
+    from tuner.libraries.mpich.job_env import job_lines
     from tuner.request import parse_hosts
     from tuner.run import Run
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from algorithms.catalog import INT_MAX, THREAD_LEVELS
+from algorithms.mpich.catalog import INT_MAX, THREAD_LEVELS
 from topology.errors import TunerError, suggest
 from topology.placement import Shape
 from topology.units import counted, format_size, format_time, parse_size
@@ -13,8 +13,8 @@ from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, note, print_json, print_table, wrap
 
 if TYPE_CHECKING:
-    from tuner.explanation import Evidence, Explanation
-    from tuning_json.resolve import Step
+    from tuner.libraries.mpich.explanation import Evidence, Explanation
+    from tuning_json.mpich.resolve import Step
 
 _COUNT = click.IntRange(1, INT_MAX)
 _ROUTES = {
@@ -69,10 +69,10 @@ def command(
       tuner explain site.json --coll reduce --ranks 8 --bytes 4k --op commutative
       tuner explain tuner-out --coll allreduce --ranks 16 --bytes 64k
     """
-    from tuner.explanation import explain_file, explain_run
+    from tuner.libraries.mpich.explanation import explain_file, explain_run
+    from tuner.libraries.mpich.tuning_files import IntendedMpich
     from tuner.run import Run
-    from tuner.tuning_files import Target
-    from tuning_json.calls import ALL_COLLECTIVES, Call, Operation, world_of
+    from tuning_json.mpich.calls import ALL_COLLECTIVES, Call, Operation, world_of
 
     collective = coll.strip().lower().removeprefix("mpi_")
     if collective not in ALL_COLLECTIVES:
@@ -89,7 +89,7 @@ def command(
             raise TunerError("a run's folder knows its own MPICH; leave out --mpich")
         explanation = explain_run(Run.open(Path(source)), call)
     else:
-        explanation = explain_file(source, Target.find(mpich), call)
+        explanation = explain_file(source, IntendedMpich.find(mpich), call)
         if mpich and ppn > 1:
             note("Only this file's layer is followed. Without --mpich, all three are.")
     if as_json:
@@ -106,7 +106,7 @@ def _keys(step: "Step") -> list[str]:
 
 
 def _as_json(explanation: "Explanation") -> dict[str, object]:
-    from tuning_json.wording import leaf_as_json
+    from tuning_json.mpich.wording import leaf_as_json
 
     steps = [
         {
@@ -137,7 +137,7 @@ def _evidence_as_json(evidence: "Evidence") -> dict[str, object]:
 
 
 def _print(explanation: "Explanation") -> None:
-    from tuning_json.wording import describe_leaf
+    from tuning_json.mpich.wording import describe_leaf
 
     for step in explanation.steps:
         call = step.call

@@ -18,8 +18,8 @@ def command(folder: Path, output: Path | None) -> None:
       tuner export tuner-out | less
     """
     from topology.files import write_whole
-    from tuner.export import trees_of
-    from tuner.nccl.export import tuning_file
+    from tuner.libraries.mpich.export import trees_of
+    from tuner.libraries.nccl.export import tuning_file
     from tuner.run import Run
 
     run = Run.open(folder)

@@ -96,8 +96,8 @@ def import_(logs: tuple[str, ...], out: Path, as_json: bool, **given: Any) -> No
           default={base1,base2}.log ring/ll128={a1,a2}.log
     """
     from tuner.cli.results import print_run
-    from tuner.nccl.imported import import_logs
-    from tuner.nccl.labelled import Given, read_labelled
+    from tuner.libraries.nccl.imported import import_logs
+    from tuner.libraries.nccl.labelled import Given, read_labelled
 
     print_run(import_logs(*read_labelled(logs, Given(**given)), out), as_json)
 
@@ -126,20 +126,20 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
       tuner nccl search --profile gpu.toml --coll allreduce,bcast --nodes 4
       tuner nccl search --profile gpu.toml --coll reduce --nodes 2,4 --dry-run
     """
-    from benchmarks.slurm.allocation import current_allocation
-    from tuner.nccl.request import parse_request
+    from benchmarks.launch.slurm.allocation import current_allocation
+    from tuner.libraries.nccl.request import parse_request
 
     request = parse_request(**options)
     allocation = current_allocation(os.environ)
     if dry_run or not allocation:
-        from tuner.submit import search_job
+        from tuner.cluster.submit import search_job
 
         queue(search_job(request, repeat_options_for(["nccl", "search"])), dry_run, as_json)
         return
 
     from tuner.cli.results import print_run, progress_display
-    from tuner.nccl.search import search as run_search
-    from tuner.nccl.survey import FileIgnored
+    from tuner.libraries.nccl.search import search as run_search
+    from tuner.libraries.nccl.survey import FileIgnored
 
     try:
         with progress_display() as progress:

@@ -11,7 +11,7 @@ from tuner.cli.options import typed_options
 from tuner.cli.output import note, print_json, warn
 
 if TYPE_CHECKING:
-    from benchmarks.slurm.batch import BatchJob
+    from benchmarks.launch.slurm.batch import BatchJob
 
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Print the script and its most node-hours; queue nothing."
@@ -20,7 +20,7 @@ dry_run_option = click.option(
 
 def repeat_options_for(subcommand: Sequence[str]) -> tuple[str, ...]:
     """The command line that gives the running command's typed options to `tuner SUBCOMMAND`."""
-    from benchmarks.commands import module_command
+    from benchmarks.launch.commands import module_command
 
     words = [*module_command("tuner"), *subcommand]
     for option in typed_options():
@@ -33,8 +33,8 @@ def repeat_options_for(subcommand: Sequence[str]) -> tuple[str, ...]:
 
 def queue(job: "BatchJob", dry_run: bool, as_json: bool) -> None:
     """Checks the job, submits it unless this is a dry run, and says what follows."""
-    from benchmarks.slurm.batch import submit
-    from tuner.submit import check_job
+    from benchmarks.launch.slurm.batch import submit
+    from tuner.cluster.submit import check_job
 
     script = job.script()
     for warning in check_job(job, needs_slurm=not dry_run):

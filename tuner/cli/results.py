@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import click
 
 from topology.units import format_size, format_time
-from tuner.attempt import Progress
 from tuner.cli.output import note, print_json, print_table, wrap
+from tuner.pipeline.attempt import Progress
+from tuner.report.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
 from tuner.run import Row, Run
-from tuner.stats import is_slower
-from tuner.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
+from tuner.validation.statistics import is_slower
 
 _CHOICE_WIDTH = 31  # what is left of 80 columns
 

@@ -26,7 +26,7 @@ def command(as_json: bool, **options: Any) -> None:
     request = parse_request(**options)
 
     from tuner.cli.results import print_run, progress_display
-    from tuner.tune import tune
+    from tuner.pipeline.tune import tune
 
     with progress_display() as progress:
         run = tune(request, progress)

@@ -91,7 +91,7 @@ def probe_command(infer: bool, ppn: int, output: Path | None, **machine_options:
       tuner topology probe --hosts 'n[01-16]' --infer
     """
     from tuner.cli.topology_view import write_topology
+    from tuner.cluster.topology_probe import probe_topology
     from tuner.request import parse_machine
-    from tuner.topology_probe import probe_topology
 
     write_topology(probe_topology(parse_machine("mpi", **machine_options), ppn, infer), output)

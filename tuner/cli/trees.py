@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from algorithms.catalog import TREE_TYPES, WAVE, WAVE_DEFAULTS
+from algorithms.mpich.catalog import TREE_TYPES, WAVE, WAVE_DEFAULTS
 from topology.errors import TunerError
 from tuner.cli.options import DEFAULT_FOLDER, typed_options
 from tuner.cli.output import json_option, note, warn
@@ -38,7 +38,7 @@ def list_command(folder: Path, as_json: bool) -> None:
       tuner trees list
       tuner trees list my-run --json
     """
-    from tuner.trees.listing import list_trees
+    from tuner.cli.tree_list import list_trees
 
     list_trees(folder, as_json)
 
@@ -106,7 +106,8 @@ def show_command(
     """
     from algorithms.trees import TreeKey, WaveLatencies
     from topology.sources import load_topology
-    from tuner.trees import placing, showing
+    from tuner.cli import tree_view as showing
+    from tuner.trees import placing
     from tuner.trees.dumps import read_dumps
 
     if as_json and _given("form") and form != "json":

@@ -24,9 +24,9 @@ def command(folder: Path, budget: str | None, drop: bool, as_json: bool, **machi
       salloc -N16 tuner verify tuner-out --drop
     """
     from tuner.cli.results import print_rows, progress_display
+    from tuner.pipeline.reverify import reverify
+    from tuner.report.summary import verdicts_json
     from tuner.request import parse_budget_s, parse_machine
-    from tuner.reverify import reverify
-    from tuner.summary import verdicts_json
 
     budget_s = parse_budget_s(budget, 1) if budget else None
     with progress_display() as progress:

@@ -2,10 +2,10 @@
 
 import shlex
 
-from tuner.export import files_of
-from tuner.nccl import export as nccl
+from tuner.libraries.mpich.export import files_of
+from tuner.libraries.mpich.script import ENV_SCRIPT
+from tuner.libraries.nccl import export as nccl
 from tuner.run import Run
-from tuner.script import ENV_SCRIPT
 
 
 def script_of(run: Run) -> str:

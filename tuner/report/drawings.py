@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from algorithms.layers import runs_among_leaders
+from algorithms.mpich.layers import runs_among_leaders
 from algorithms.trees import TreeKey, tree_key
 from topology.placement import Shape
 from tuner.run import Row, Run
-from tuner.stats import geometric_mean
-from tuner.tree_cache import TreeCache
+from tuner.storage.tree_cache import TreeCache
 from tuner.trees.svg import tree_svg
+from tuner.validation.statistics import geometric_mean
 
 _MOST_TREES = 6
 _MOST_SWITCHES = 1300  # in all drawings together, which then take about 700 kB

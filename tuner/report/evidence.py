@@ -7,10 +7,10 @@ from itertools import groupby
 from statistics import median
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Failure, Point, Sample
-from tuner.bench import EXPLORE, MEASUREMENT
+from benchmarks.evaluators.interface import Failure, Point, Sample
 from tuner.run import PREDICTION, Row, Run
-from tuner.stats import Speedup, geometric_mean, speedups
+from tuner.search.bench import EXPLORE, MEASUREMENT
+from tuner.validation.statistics import Speedup, geometric_mean, speedups
 
 _PROGRESS_STEPS = 100
 

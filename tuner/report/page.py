@@ -10,16 +10,16 @@ from topology import hostlist
 from topology.layout import has_names, layout_of
 from topology.model import Level
 from topology.units import counted, format_size, format_time
-from tuner.bench import EXPLORE
 from tuner.report import evidence, plots
 from tuner.report.axes import own_style
 from tuner.report.deployment import script_of, undo_lines
 from tuner.report.drawings import chosen_trees, draw_trees
+from tuner.report.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
 from tuner.report.winners import winner_maps
 from tuner.run import Run, Setup
-from tuner.stats import geometric_mean
-from tuner.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
+from tuner.search.bench import EXPLORE
 from tuner.trees.layout import EDGE_NAMES
+from tuner.validation.statistics import geometric_mean
 
 _CLOSE_FACTOR = 1.25
 

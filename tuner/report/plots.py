@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from tuner.report.axes import inline_svg, log_scale, new_axes, size_scale
 from tuner.report.evidence import ModelPair, RunnerUp
 from tuner.run import Row
-from tuner.stats import Speedup
+from tuner.validation.statistics import Speedup
 
 # Told apart with any colour vision.
 DEFAULT, TUNED, RUNNER_UP = "#555555", "#0072b2", "#d55e00"

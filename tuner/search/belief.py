@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from algorithms.candidate import Candidate
-from tuner.bench import Bench
+from tuner.search.bench import Bench
 from tuner.search.problem import Cell, Estimate
 from tuner.search.similarity import (
     Floats,

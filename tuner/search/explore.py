@@ -7,9 +7,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from algorithms.candidate import Candidate
-from tuner.bench import Bench
 from tuner.search.batches import Launch, Offer, best_batch
 from tuner.search.belief import Belief, Posterior
+from tuner.search.bench import Bench
 from tuner.search.crossovers import midpoints
 from tuner.search.predicted import rank_predictions
 from tuner.search.prices import Prices, Receipt

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from algorithms.candidate import Candidate
 from topology.placement import Shape
-from tuner.bench import Bench
+from tuner.search.bench import Bench
 from tuner.search.crossovers import midpoints
 from tuner.search.priors import ends_first, interpolate_us
 from tuner.search.problem import Cell, Estimate, Problem, Ranking

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point
+from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuner.search.problem import Cell
 from tuner.search.similarity import Floats

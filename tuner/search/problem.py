@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Point
+from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from algorithms.catalog import INT_MAX
+from algorithms.mpich.catalog import INT_MAX
 from algorithms.trees import TreeKey
 from topology.units import format_size
 from tuner.trees.layout import PlacedTree

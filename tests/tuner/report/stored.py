@@ -1,17 +1,17 @@
 """Finished runs with known times, built in memory or in a folder."""
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluator import Failure, Point, Sample
+from benchmarks.evaluators.interface import Failure, Point, Sample, Source
 from topology.example import EXAMPLE_NETWORK
 from topology.model import Node
 from topology.placement import Shape
-from tuner.bench import EXPLORE, MEASUREMENT, Measurement
 from tuner.plan import Plan
 from tuner.request import Machine, Policy
 from tuner.run import PREDICTION, RESULT, SETUP, Attempt, Goal, MpichSetup, Result, Row, Run, Setup
-from tuner.stats import Speedup
-from tuner.store import Store
-from tuning_json.builtin import read_builtin
+from tuner.search.bench import EXPLORE, MEASUREMENT, Measurement
+from tuner.storage.store import Store
+from tuner.validation.statistics import Speedup
+from tuning_json.mpich.builtin import read_builtin
 from tuning_json.table import Rule
 
 SHAPE = Shape(8)
@@ -69,7 +69,7 @@ def stored_run(
     mpich = library and MpichSetup(
         library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK
     )
-    store.add(SETUP, Setup(source, environment or {}, shapes, sizes, nodes, mpich))
+    store.add(SETUP, Setup(Source(source), environment or {}, shapes, sizes, nodes, mpich))
     plan = plan or Plan(tuple(Rule(TREE, s.nodes, s.nodes, s.ppn, 0, 1024) for s in shapes))
     cells = [(shape, size) for shape in shapes for size in sizes]
     outcomes = [(EXPLORE, sample(c, size, shape=shape)) for c in GAINS for shape, size in cells]

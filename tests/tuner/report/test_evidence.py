@@ -9,9 +9,9 @@ from tests.tuner.report.stored import (
     sample,
     stored_run,
 )
-from tuner.bench import EXPLORE
 from tuner.report import evidence
-from tuner.summary import failures_of
+from tuner.report.summary import failures_of
+from tuner.search.bench import EXPLORE
 
 
 def runners_up_by_size(run):

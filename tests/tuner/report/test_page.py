@@ -17,12 +17,12 @@ from tests.tuner.report.stored import (
     stored_run,
 )
 from topology.placement import Shape
-from tuner.bench import EXPLORE
-from tuner.nccl.export import TARGET, Target
+from tuner.libraries.nccl.export import TARGET, Target
 from tuner.plan import Pin, Plan
 from tuner.report import write_report
 from tuner.report.deployment import script_of, undo_lines
-from tuner.store import Store
+from tuner.search.bench import EXPLORE
+from tuner.storage.store import Store
 from tuning_json.nccl import setting
 from tuning_json.table import Rule
 

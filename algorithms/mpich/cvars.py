@@ -1,0 +1,41 @@
+"""The CVAR settings that force a candidate. Names drop their MPIR_CVAR_ prefix."""
+
+from algorithms.candidate import Candidate, Value
+from algorithms.mpich.catalog import WAVE_DEFAULTS, algorithm_of
+from algorithms.mpich.layers import composition_of
+
+PREFIX = "MPIR_CVAR_"
+
+# MPICH reads a tree's type once, and caches trees without regard to the reorder setting.
+_FIXED_AT_START = ("_TREE_TYPE", "_TOPO_REORDER_ENABLE")
+
+
+def forcing_cvars(candidate: Candidate) -> dict[str, Value]:
+    """Enum values are given by name, as the environment takes them."""
+    settings: dict[str, Value] = {}
+    params = dict(candidate.params)
+    if algorithm := algorithm_of(candidate):
+        if algorithm.collective != candidate.collective:
+            settings[f"{candidate.collective.upper()}_INTRA_ALGORITHM"] = "nb"
+        settings[algorithm.cvar] = algorithm.name
+        settings |= {p.cvar: params[p.name] for p in algorithm.parameters}
+        prefix = algorithm.collective.upper()
+        settings |= {f"{prefix}_{n.upper()}": params[n] for n in WAVE_DEFAULTS if n in params}
+        if "reorder" in params:
+            settings[f"{prefix}_TOPO_REORDER_ENABLE"] = params["reorder"]
+    if composition := composition_of(candidate):
+        settings[f"{candidate.collective.upper()}_COMPOSITION"] = composition.cvar_value
+        if "shm" in params:
+            for inner in composition.within_node:
+                settings[f"{inner.upper()}_POSIX_INTRA_ALGORITHM"] = params["shm"]
+    return settings
+
+
+def startup_cvars(candidate: Candidate) -> dict[str, Value]:
+    """The part that only a new launch can change."""
+    return {n: v for n, v in forcing_cvars(candidate).items() if n.endswith(_FIXED_AT_START)}
+
+
+def switchable_cvars(candidate: Candidate) -> dict[str, Value]:
+    """The part that MPI_T can change between two calls."""
+    return {n: v for n, v in forcing_cvars(candidate).items() if not n.endswith(_FIXED_AT_START)}

@@ -1,0 +1,208 @@
+"""The candidates worth timing for one collective on one placement, derived from the catalogue."""
+
+import math
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from itertools import product
+
+from algorithms.candidate import DEFAULT, Candidate, Value
+from algorithms.mpich.catalog import (
+    ELEMENT_BYTES,
+    FILE_TREE_TYPES,
+    TOPOLOGY_TREE_TYPES,
+    TREE_TYPES,
+    WAVE,
+    WAVE_DEFAULTS,
+    Algorithm,
+    Needs,
+    Parameter,
+    Version,
+    algorithms_for,
+)
+from algorithms.mpich.cvars import forcing_cvars
+from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
+from algorithms.trees import Tree, TreeKey, build_tree, tree_key
+from topology.model import Level, Network
+from topology.placement import Placement
+
+Params = dict[str, Value]
+_TREE_PARAMETERS = ("tree_type", "k")
+_WAVE_UNITS = 4096  # the longest latency, in the wave's own units
+_WAVE_OVERHEAD_FACTORS = (1, 1 / 4, 4)
+_NEEDS_ONE_THREAD = "release_gather"
+
+
+class _Detail(IntEnum):
+    """How finely algorithms are varied. Every layering times all of them would be thousands."""
+
+    NONE = 0  # MPICH's own choice alone
+    COARSE = 1  # every other radix and chunk size, and no topology tree
+    PLAIN = 2  # on-off switches at their plainest
+    FULL = 3  # each switch flipped too, one at a time
+
+
+class Space:
+    def __init__(
+        self,
+        collective: str,
+        version: Version,
+        placement: Placement,
+        network: Network | None,
+        trees: Callable[[TreeKey, Placement, bool], Tree] = build_tree,
+        topology_trees: bool = True,
+        multi_threaded: bool = False,
+        offers: Callable[[str, Value], bool] = lambda *_: True,
+    ) -> None:
+        self._collective = collective
+        self._algorithms = algorithms_for(collective, version)
+        self._placement = placement
+        self._network = network
+        self._build_tree = trees
+        self._tree_types = TREE_TYPES if topology_trees else FILE_TREE_TYPES
+        self._multi_threaded = multi_threaded
+        self._offers = offers
+        self._tree_numbers: dict[Tree, int] = {}
+        self._numbers_by_key: dict[tuple[TreeKey | None, bool], int] = {}
+        self._by_size: dict[int, list[Candidate]] = {}
+
+    def candidates(self, size_bytes: int) -> list[Candidate]:
+        """The default first, then those that are right for a built-in operation on the world."""
+        if size_bytes not in self._by_size:
+            found = dict.fromkeys([Candidate(self._collective), *self._all(size_bytes)])
+            self._by_size[size_bytes] = list(found)
+        return list(self._by_size[size_bytes])
+
+    def _all(self, size_bytes: int) -> Iterator[Candidate]:
+        if self._placement.ranks == 1:
+            return
+        for layering, leaders_only, detail in self._layerings():
+            plain = Candidate.of(self._collective, DEFAULT, **layering)
+            if not self._is_offered(plain):
+                continue
+            yield plain
+            for algorithm in self._algorithms if detail else ():
+                if self._holds(algorithm.needs, size_bytes, leaders_only):
+                    yield from self._variants(algorithm, layering, size_bytes, leaders_only, detail)
+
+    def _layerings(self) -> Iterator[tuple[Params, bool, _Detail]]:
+        """Each composition and shm, and whether the algorithm then runs among node leaders."""
+        compositions = [c for c in COMPOSITIONS if c.collective == self._collective]
+        if self._placement.ppn == 1 or not compositions:
+            yield {}, False, _Detail.FULL
+            return
+        one_node = len(self._placement.nodes) == 1
+        shms = [
+            shm
+            for shm in SHARED_MEMORY_ALGORITHMS
+            if not (self._multi_threaded and shm == _NEEDS_ONE_THREAD)
+        ]
+        # On one node there are no leaders to choose for: only a flat call reaches the algorithm.
+        detail = _Detail.NONE if one_node else _Detail.FULL
+        for composition in compositions:
+            if not self._holds(composition.needs, 0, leaders_only=False):
+                continue
+            layering: Params = {"composition": composition.name}
+            if not composition.within_node:
+                yield layering, False, _Detail.FULL if one_node else _Detail.PLAIN
+            for shm in shms if composition.within_node else ():
+                yield layering | {"shm": shm}, True, detail
+                detail = min(detail, _Detail.COARSE)
+
+    def _holds(self, needs: tuple[Needs, ...], size_bytes: int, leaders_only: bool) -> bool:
+        shape = self._placement.shape
+        # A forced algorithm also reaches the communicator within each node.
+        ranks = max(shape.nodes, shape.ppn) if leaders_only else shape.ranks
+        facts = {
+            Needs.COMMUTATIVE: True,
+            Needs.BUILT_IN_OP: True,
+            Needs.COUNT_AT_LEAST_POW2: size_bytes // ELEMENT_BYTES >= 1 << ranks.bit_length() - 1,
+            Needs.PARENT_COMM: shape.ppn > 1 and not leaders_only,
+            Needs.ONE_NODE: shape.nodes == 1,
+            Needs.SINGLE_THREADED: not self._multi_threaded,
+        }
+        return all(facts[need] for need in needs)
+
+    def _variants(
+        self,
+        algorithm: Algorithm,
+        layering: Params,
+        size_bytes: int,
+        leaders_only: bool,
+        detail: _Detail,
+    ) -> Iterator[Candidate]:
+        """Where several give one tree, the first stands for them: the plainest comes first."""
+        ranks = len(self._placement.nodes) if leaders_only else self._placement.ranks
+        values = {p.name: _values(p, size_bytes, ranks, detail) for p in algorithm.parameters}
+        has_tree = "tree_type" in values
+        names = [name for name in values if not (has_tree and name in _TREE_PARAMETERS)]
+        switches = {p.name: p.values[0] for p in algorithm.parameters if _is_switch(p)}
+        for chosen in product(*(values[name] for name in names)):
+            params = dict(zip(names, chosen, strict=True))
+            if sum(params[name] != plainest for name, plainest in switches.items()) > 1:
+                continue
+            piece_bytes = int(params.get("chunk_size", 0)) or size_bytes
+            seen = set()
+            for tree in self._trees(values, piece_bytes, detail) if has_tree else [{}]:
+                candidate = Candidate.of(
+                    self._collective, algorithm.name, **layering, **params, **tree
+                )
+                if self._is_offered(candidate):
+                    number = self._tree_number(tree_key(candidate), leaders_only)
+                    if number not in seen:
+                        seen.add(number)
+                        yield candidate
+
+    def _trees(
+        self, values: dict[str, list[Value]], piece_bytes: int, detail: _Detail
+    ) -> list[Params]:
+        types = FILE_TREE_TYPES if detail == _Detail.COARSE else self._tree_types
+        trees: list[Params] = []
+        for tree_type in types:
+            if tree_type == WAVE:
+                trees += [{"tree_type": WAVE, "k": 2, **wave} for wave in self._waves(piece_bytes)]
+            else:
+                trees += [{"tree_type": tree_type, "k": k} for k in values["k"]]
+        return trees + [t | {"reorder": 0} for t in trees if t["tree_type"] in TOPOLOGY_TREE_TYPES]
+
+    def _waves(self, piece_bytes: int) -> list[Params]:
+        """MPICH's own latencies, then the network's with the time to send one child this piece."""
+        waves: list[Params] = [dict(WAVE_DEFAULTS)]
+        if self._network is None:
+            return waves
+        links = [self._network.links[level] for level in (Level.GLOBAL, Level.GROUP, Level.SWITCH)]
+        send_us = self._network.send_overhead_us + piece_bytes / links[-1].bandwidth_bytes_per_us
+        unit_us = max(1e-3, *(link.latency_us for link in links)) / _WAVE_UNITS
+        latencies = [max(1, round(link.latency_us / unit_us)) for link in links]
+        for factor in _WAVE_OVERHEAD_FACTORS:
+            # A power of four, so that neighbouring sizes share candidates.
+            overhead = min(max(factor * send_us / unit_us, 1), 16 * _WAVE_UNITS)
+            rounded = 4 ** round(math.log(overhead, 4))
+            waves.append(dict(zip(WAVE_DEFAULTS, [rounded, *latencies], strict=True)))
+        return waves
+
+    def _tree_number(self, key: TreeKey | None, leaders_only: bool) -> int:
+        """Equal for keys that give equal trees."""
+        if key and (key, leaders_only) not in self._numbers_by_key:
+            tree = self._build_tree(key, self._placement, leaders_only)
+            number = self._tree_numbers.setdefault(tree, len(self._tree_numbers))
+            self._numbers_by_key[key, leaders_only] = number
+        return self._numbers_by_key.get((key, leaders_only), -1)
+
+    def _is_offered(self, candidate: Candidate) -> bool:
+        return all(self._offers(cvar, value) for cvar, value in forcing_cvars(candidate).items())
+
+
+def _is_switch(parameter: Parameter) -> bool:
+    return set(parameter.values) == {0, 1}
+
+
+def _values(parameter: Parameter, size_bytes: int, ranks: int, detail: _Detail) -> list[Value]:
+    """Those that make a difference for this message on this many ranks."""
+    if _is_switch(parameter):
+        return list(parameter.values[: 2 if detail == _Detail.FULL else 1])
+    values = list(parameter.values[:: 2 if detail == _Detail.COARSE else 1])
+    if parameter.name == "chunk_size":
+        return [value for value in values if int(value) < size_bytes or value == 0]
+    if parameter.name == "k":
+        return values[: 1 + sum(int(value) < ranks for value in values)]
+    return values

@@ -1,0 +1,1 @@
+"""Checking a real library's results on every class of call."""

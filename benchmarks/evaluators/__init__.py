@@ -1,0 +1,1 @@
+"""What answers `measure(points)`: real MPI, the cost model, or recorded timings."""

@@ -1,0 +1,187 @@
+"""Timing candidates on real MPICH, many to a launch."""
+
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from algorithms.candidate import Candidate, Value
+from algorithms.mpich.cvars import startup_cvars, switchable_cvars
+from benchmarks.emulator import Emulation
+from benchmarks.evaluators.interface import (
+    Failure,
+    JobLost,
+    Outcome,
+    Point,
+    Sample,
+    Source,
+    by_launch,
+)
+from benchmarks.evaluators.session import RankReport, Session
+from benchmarks.launch.hostnames import is_another_host, short_names
+from benchmarks.launch.job import Job
+from benchmarks.launch.starting import StartFailed, started
+from benchmarks.mpich.installation import WORKER_COMMAND, InstalledMpich
+from topology.errors import TunerError
+from topology.placement import Shape
+from topology.units import counted
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]  # the launcher's words
+    environment: Mapping[str, str]
+    hosts: Sequence[str] = ()  # where the ranks must turn up; none for this machine
+    emulation: Emulation | None = None
+
+
+# Prepares a launch of this shape with these CVARs, and clears up after it.
+Starter = Callable[[Shape, Mapping[str, Value]], AbstractContextManager[Launch]]
+
+
+class MpiEvaluator:
+    def __init__(
+        self,
+        library: InstalledMpich,
+        start: Starter,
+        source: Source,
+        thread_level: str = "single",
+        route_of: Callable[[Point], Hashable] | None = None,
+    ) -> None:
+        """`route_of` is for launches under an export: what in it chooses each call's algorithm."""
+        self._route_of = route_of
+        self.source = source
+        self._library = library
+        self._start = start
+        self._thread_level = thread_level
+        self.patience_s = 15.0  # on top of what a call may be expected to take
+        self._session: Session | None = None
+        self._startup: Mapping[str, Value] = {}
+        self._cleanup = ExitStack()
+
+    def launch_key(self, point: Point) -> Hashable:
+        startup = startup_cvars(point.candidate)
+        return (point.shape, *startup.items()) if startup else None
+
+    def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
+        failed: set[tuple[Shape, Candidate]] = set()
+        running = (self._session.shape, *self._startup.items()) if self._session else None
+        for batch in by_launch(self, points, running):
+            startup = max((startup_cvars(point.candidate) for point in batch), key=len)
+            refusal = None
+            for point in batch:
+                if (point.shape, point.candidate) in failed:
+                    continue
+                if not refusal and (refusal := self._refusal_of(point.shape, startup)):
+                    startup = {}
+                if refusal and startup_cvars(point.candidate):
+                    outcomes: Sequence[Outcome] = [Failure(point, refusal.kind, str(refusal))]
+                else:
+                    outcomes = self._time(point, startup)
+                for outcome in outcomes:
+                    if isinstance(outcome, Failure):
+                        failed.add((point.shape, point.candidate))
+                    yield outcome
+
+    def traffic(self, shape: Shape) -> Session:
+        """Valid until the evaluator is next used or closed."""
+        return self._session_for(shape, {})
+
+    def close(self) -> None:
+        self._session = None
+        self._cleanup.close()
+
+    def _refusal_of(self, shape: Shape, startup: Mapping[str, Value]) -> StartFailed | None:
+        """Startup CVARs are to blame for a failed start only if the ranks start without them."""
+        if startup:
+            try:
+                self._start_unless_running(shape, startup)
+            except StartFailed as error:
+                self._session_for(shape, {})
+                return error
+        return None
+
+    def _time(self, point: Point, startup: Mapping[str, Value]) -> Sequence[Outcome]:
+        settings = switchable_cvars(point.candidate)
+        cvars = {name: self._library.encode(name, value) for name, value in settings.items()}
+        route = self._route_of and self._route_of(point)
+        # A rank can die or stall for reasons of its own, so only a repeat is the candidate's fault.
+        for _ in range(2):
+            session = self._session_for(point.shape, startup)
+            try:
+                times_us = session.collective_us(point, cvars, route)
+                return [Sample(point, time_us, session.name) for time_us in times_us]
+            except JobLost as error:
+                self.close()
+                failure = Failure(point, error.kind, str(error))
+            if failure.kind == "wrong result":
+                break
+        if point.candidate.is_default and not self._route_of:
+            raise TunerError(
+                f"MPICH's own {point.candidate.collective} failed ({failure.kind}: "
+                f"{failure.reason}); run tuner doctor, then the same command to resume"
+            )
+        return [failure]
+
+    def _session_for(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
+        try:
+            return self._start_unless_running(shape, startup)
+        except StartFailed as error:
+            raise TunerError(f"{error}; run tuner doctor") from error
+
+    def _start_unless_running(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
+        running = self._session
+        if running and running.shape == shape and startup.items() <= self._startup.items():
+            return running
+        self.close()
+        cores = "own" if self.source.is_real else "shared"
+        program = [*WORKER_COMMAND, "serve", self._thread_level, cores]
+        prepare, greet = partial(self._start, shape, startup), partial(self._greet, shape)
+        session = self._cleanup.enter_context(started(prepare, program, shape.ranks, greet))
+        self._session, self._startup = session, startup
+        return session
+
+    def _greet(self, shape: Shape, job: Job, launch: Launch, timeout_s: float) -> Session:
+        emulation = launch.emulation
+        slowdown = emulation.slowdown if emulation else 1.0
+        session = Session(job, slowdown, shape, self.patience_s, timeout_s)
+        _check_world(session.ranks, shape, launch.hosts, self._library)
+        if emulation and shape.nodes > 1 and not emulation.bytes_sent():
+            raise TunerError(
+                "this MPICH's traffic bypasses the emulator, which needs libfabric's tcp provider; "
+                "use MPICH's wheel, real hosts or --backend model"
+            )
+        return session
+
+
+def _check_world(
+    ranks: Sequence[RankReport], shape: Shape, hosts: Sequence[str], library: InstalledMpich
+) -> None:
+    if len(ranks) != shape.ranks:
+        raise TunerError(
+            f"the launcher started a world of {len(ranks)} instead of {shape.ranks} ranks; "
+            "use this library's mpiexec, or srun with --mpi=pmi2 (tuner doctor tries both)"
+        )
+    machines = {(report.hostname, report.slurm_name) for report in ranks}
+    if len(machines) < len(hosts):
+        raise TunerError(
+            f"the ranks started on {counted(len(machines), 'machine')} instead of {len(hosts)}; "
+            "name distinct hosts, and pass {hosts} and {ppn} to any --launcher"
+        )
+    listed = short_names(hosts)
+    for report in ranks:
+        if report.library != library.release:
+            raise TunerError(
+                f"{report.hostname} loads MPICH {report.library}, not {library.release}; "
+                "give all nodes the same environment"
+            )
+        if not hosts:
+            continue
+        expected = hosts[report.rank // shape.ppn]
+        names = (report.hostname, report.slurm_name)
+        leader = ranks[report.rank - report.rank % shape.ppn]
+        if is_another_host(expected, names, listed) or report.hostname != leader.hostname:
+            raise TunerError(
+                f"rank {report.rank} started on {report.hostname} instead of {expected}; "
+                f"the launcher must fill the hosts in order, {shape.ppn} to each"
+            )

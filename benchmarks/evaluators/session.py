@@ -1,0 +1,100 @@
+"""The requests that one running job answers."""
+
+import secrets
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from algorithms.mpich.catalog import builds_by_allgather
+from benchmarks.evaluators.interface import JobLost, Point
+from benchmarks.evaluators.traffic import Pair
+from benchmarks.launch.job import Job
+from benchmarks.preload.compiler import shared_library
+from topology.errors import TunerError
+from topology.placement import Shape
+
+_SLOWEST_BYTES_PER_S = 5e6
+_PAIRS_PER_REQUEST = 1000  # Hydra gives up on long input
+_BURST_REPEATS = 2
+
+
+@dataclass(frozen=True)
+class RankReport:
+    rank: int
+    hostname: str
+    slurm_name: str
+    library: str
+    cores: int
+    work_s: float  # how long a fixed piece of work took
+
+
+@cache
+def compiled_loop() -> str | None:
+    """Without a compiler, the worker's inner loop is in Python."""
+    try:
+        return str(shared_library([Path(__file__).parent.parent / "worker/loop.c"]))
+    except TunerError:
+        return None
+
+
+class Session:
+    """One running job. It is also that job's `Traffic`."""
+
+    def __init__(
+        self, job: Job, slowdown: float, shape: Shape, patience_s: float, start_timeout_s: float
+    ) -> None:
+        self.name = secrets.token_hex(4)
+        self.shape = shape
+        self._job = job
+        self._us_per_s = 1e6 / slowdown
+        self._patience_s = patience_s
+        self._longest_s = 0.0
+        self._kinds_used: set[Hashable] = set()
+        self.ranks = [RankReport(**report) for report in job.answer(start_timeout_s)]
+
+    def collective_us(
+        self, point: Point, cvars: Mapping[str, int], route: Hashable = None
+    ) -> list[float]:
+        candidate = point.candidate
+        # A launch's first call is slow, as is that of shared memory or of a topology tree.
+        kind = (candidate.collective, candidate.get("composition"), candidate.get("shm"), route)
+        first_use = kind not in self._kinds_used or builds_by_allgather(candidate)
+        self._kinds_used.add(kind)
+        call = {"name": candidate.collective, "root": point.root, "cvars": cvars}
+        times_s = self._ask(
+            point.size_bytes, do="collective", first_use=first_use, loop=compiled_loop(), **call
+        )
+        if times_s is None:
+            raise JobLost("wrong result", "a rank's buffer differed from the right answer")
+        return [time_s * self._us_per_s for time_s in times_s]
+
+    def ping_us(self, pairs: Sequence[Pair], size_bytes: int) -> list[float]:
+        return [
+            time_s * self._us_per_s
+            for start in range(0, len(pairs), _PAIRS_PER_REQUEST)
+            for time_s in self._probe(
+                size_bytes, do="ping", pairs=list(pairs[start : start + _PAIRS_PER_REQUEST])
+            )
+        ]
+
+    def burst_us(self, messages: Sequence[Pair], size_bytes: int) -> float:
+        burst = {"do": "burst", "messages": list(messages)}
+        repeats = (self._probe(size_bytes, **burst) for _ in range(_BURST_REPEATS))
+        return min(map(min, repeats)) * self._us_per_s
+
+    def _probe(self, size_bytes: int, **request: Any) -> list[float]:
+        try:
+            return list(self._ask(size_bytes, **request))
+        except JobLost as error:
+            raise TunerError(f"probing the network failed: {error}; run tuner doctor") from error
+
+    def _ask(self, size_bytes: int, **request: Any) -> Any:
+        began = time.monotonic()
+        transfer_s = size_bytes * min(self.shape.ranks, 32) / _SLOWEST_BYTES_PER_S
+        timeout_s = self._patience_s + transfer_s + 10 * self._longest_s
+        answer = self._job.ask(request | {"size_bytes": size_bytes}, timeout_s)
+        self._longest_s = max(self._longest_s, time.monotonic() - began)
+        return answer

@@ -1,0 +1,48 @@
+"""Finding out, with a tiny job, whether a launcher and a library belong together."""
+
+from collections.abc import Mapping, Sequence
+
+import orjson
+
+from benchmarks.launch.commands import module_command
+from benchmarks.launch.hostnames import is_another_host, short_names
+from benchmarks.launch.launchers import Launcher
+from benchmarks.launch.starting import FIRST_TIMEOUT_S, run_launch
+from benchmarks.mpich.installation import InstalledMpich
+from topology.hostlist import abridge
+from topology.placement import Shape
+
+CENSUS_COMMAND = module_command("benchmarks.worker.census")
+LAUNCH_TIMEOUT_S = FIRST_TIMEOUT_S
+
+
+def launch_fault(
+    launcher: Launcher,
+    library: InstalledMpich,
+    shape: Shape,
+    hosts: Sequence[str],
+    environment: Mapping[str, str],
+) -> str | None:
+    """What keeps this launcher from forming one world of this library's ranks on these hosts."""
+    words = [*launcher.command(shape, hosts), *CENSUS_COMMAND]
+    job = run_launch(words, environment, shape.ranks)
+    if job.failure:
+        return job.failure
+    lines = (line.partition("census ") for line in job.output.splitlines())
+    # Many worlds print at once, so their lines may be torn: count them before reading any.
+    worlds = [world for _, mark, world in lines if mark]
+    if len(worlds) != 1:
+        return f"it starts {len(worlds)} separate worlds instead of one of {shape.ranks} ranks"
+    ranks = orjson.loads(worlds[0])
+    if len(ranks) != shape.ranks:
+        return f"it starts {len(ranks)} ranks instead of {shape.ranks}"
+    listed = short_names(hosts)
+    for index, rank in enumerate(ranks):
+        if rank["library"] != str(library.path):
+            return f"{rank['host']} loads {rank['library']} instead of {library.path}"
+        if hosts and is_another_host(hosts[index // shape.ppn], [rank["host"]], listed):
+            landed = abridge(dict.fromkeys(rank["host"] for rank in ranks))
+            return f"its ranks land on {landed} instead of {abridge(hosts[: shape.nodes])}"
+        if rank["ranks_on_node"] != shape.ppn:
+            return f"MPI sees {rank['ranks_on_node']} ranks on a node that has {shape.ppn}"
+    return None

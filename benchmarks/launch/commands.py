@@ -1,0 +1,71 @@
+"""Running a short command to its end."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.launch.shared_memory import remove_segments, segments_under
+
+GRACE_S = 10
+_CAUSE_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    failure: str | None  # the cause, in one line
+
+
+def module_command(module: str) -> tuple[str, ...]:
+    """Runs one of our modules in this Python, whatever the working folder holds."""
+    return sys.executable, "-P", "-m", module
+
+
+def run_command(
+    words: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    timeout_s: float = 60,
+    stdin: str = "",
+) -> Finished:
+    try:
+        process = subprocess.Popen(
+            words,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="surrogateescape",
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Finished("", f"cannot run {words[0]}: {error.strerror}")
+    with process:
+        try:
+            output, errors = process.communicate(stdin, timeout_s)
+        except subprocess.TimeoutExpired:
+            return Finished("", f"no answer within {timeout_s:.0f} s")
+        finally:
+            end_process(process)
+    if not process.returncode:
+        return Finished(output, None)
+    said = " ".join(" ".join(dict.fromkeys((errors or output).splitlines())).split())
+    return Finished(output, said[:_CAUSE_CHARS] or f"it ended with status {process.returncode}")
+
+
+def end_process(process: subprocess.Popen[Any]) -> None:
+    """With its process group and what its ranks on this machine leave in shared memory.
+
+    Launchers end their ranks on SIGTERM, so SIGKILL comes last.
+    """
+    segments = segments_under(process.pid) if process.poll() is None else set()
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        if process.poll() is None:
+            os.killpg(process.pid, ending)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_S)
+    remove_segments(segments)

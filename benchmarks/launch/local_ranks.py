@@ -1,0 +1,24 @@
+"""The variables for a job whose ranks are all on this machine."""
+
+from pathlib import Path
+
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.loader import preloading
+from topology.placement import Shape
+
+LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+def pretended_nodes(shape: Shape) -> dict[str, str]:
+    """Makes MPICH see this many nodes on one machine."""
+    return {
+        "MPIR_CVAR_NOLOCAL": str(int(shape.ppn == 1)),
+        "MPIR_CVAR_NUM_CLIQUES": str(1 if shape.ppn == 1 else shape.nodes),
+        "MPIR_CVAR_CLIQUES_BY_BLOCK": "1",
+    }
+
+
+def undelayed_nodes(shape: Shape) -> dict[str, str]:
+    """Pretended nodes that talk at loopback's own speed, and whose ranks nap when idle."""
+    idle = shared_library([Path(__file__).with_name("idle.c")])
+    return LOOPBACK | pretended_nodes(shape) | preloading(idle)

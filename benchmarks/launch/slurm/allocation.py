@@ -1,0 +1,122 @@
+"""The Slurm job that this process runs in."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from benchmarks.launch.commands import run_command
+from benchmarks.launch.slurm.steps import hosts_in_block_order
+from benchmarks.launch.slurm.time_limits import parse_slurm_time_s
+from topology.errors import TunerError
+from topology.hostlist import expand
+
+_COUNT = re.compile(r"(\d{1,6})(?:\(x(\d{1,6})\))?", re.ASCII)
+_FIRST_IN_TOPOLOGY_ORDER = (26, 5)
+
+
+@dataclass(frozen=True)
+class Allocation:
+    job_id: str
+    hosts: tuple[str, ...]  # Slurm's node names, in the order in which ranks fill them
+    cpus_per_node: tuple[int, ...] | None = None  # by host
+    tasks_per_node: tuple[int, ...] | None = None  # by host, if the job asked for a task count
+    listed_hosts: tuple[str, ...] | None = None  # the node list, unless srun is known to follow it
+    one_node_network: str | None = None  # the --network that a step on one node needs
+
+    @cached_property
+    def ends_at(self) -> float | None:
+        """Epoch seconds, from the time left, which no time zone or skewed clock can distort."""
+        answer = run_command(["squeue", "--noheader", f"--jobs={self.job_id}", "--format=%L"])
+        left_s = parse_slurm_time_s(answer.output.strip().partition("\n")[0])
+        return None if left_s is None else time.time() + left_s
+
+    def is_crowded(self, ppn: int) -> bool:
+        """Whether some node has fewer CPUs than ranks."""
+        return ppn > min(self.cpus_per_node or [ppn])
+
+    def crowding_warning(self, ppn: int) -> str | None:
+        if not self.is_crowded(ppn):
+            return None
+        return (
+            f"this allocation has fewer than {ppn} CPUs on a node, so ranks may share a core and "
+            f"spoil the timings; allocate with --ntasks-per-node={ppn} or --exclusive"
+        )
+
+
+def current_allocation(environment: Mapping[str, str]) -> Allocation | None:
+    job_id, names = environment.get("SLURM_JOB_ID"), environment.get("SLURM_JOB_NODELIST")
+    if not job_id or not names:
+        return None
+    hosts = tuple(expand(names))
+    # Slurm fills in SLURM_TASKS_PER_NODE even for a job that says nothing of tasks.
+    states_tasks = "SLURM_NTASKS" in environment or "SLURM_NTASKS_PER_NODE" in environment
+    allocation = Allocation(
+        job_id,
+        tuple(dict.fromkeys(hosts)),
+        _counts(environment, "SLURM_JOB_CPUS_PER_NODE", len(hosts)),
+        _counts(environment, "SLURM_TASKS_PER_NODE", len(hosts)) if states_tasks else None,
+    )
+    configuration = run_command(["scontrol", "show", "config"], environment).output
+    # Slingshot gives such a step no network unless it asks, and refuses it where it may not ask.
+    if re.search(r"\bsingle_node_vni=user\b", configuration, re.IGNORECASE):
+        options = [*environment.get("SLURM_NETWORK", "").split(","), "single_node_vni"]
+        network = ",".join(dict.fromkeys(filter(None, options)))
+        allocation = replace(allocation, one_node_network=network)
+    if len(allocation.hosts) == 1 or _follows_node_list(configuration):
+        return allocation
+    return _in_rank_order(allocation, environment)
+
+
+def _follows_node_list(configuration: str) -> bool:
+    """Newer ones fill the nodes in the topology's order, even under --distribution=block."""
+    version = re.search(r"^SLURM_VERSION\s*= (\d+)\.(\d+)", configuration, re.MULTILINE)
+    is_older = version and (int(version[1]), int(version[2])) < _FIRST_IN_TOPOLOGY_ORDER
+    return bool(is_older) or "NO_DIST_TOPO_BLOCK" in configuration.upper()
+
+
+def _in_rank_order(allocation: Allocation, environment: Mapping[str, str]) -> Allocation:
+    listed = allocation.hosts
+    hosts = hosts_in_block_order(len(listed), environment)
+    if sorted(hosts) != sorted(listed):
+        hosts = listed  # a worker checks where its ranks land, and `tuner env` asks srun again
+
+    def reordered(counts: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        return counts and tuple(map(dict(zip(listed, counts, strict=False)).__getitem__, hosts))
+
+    return replace(
+        allocation,
+        hosts=hosts,
+        cpus_per_node=reordered(allocation.cpus_per_node),
+        tasks_per_node=reordered(allocation.tasks_per_node),
+        listed_hosts=listed,
+    )
+
+
+def _counts(environment: Mapping[str, str], name: str, nodes: int) -> tuple[int, ...] | None:
+    """From `4(x2),1`. Inside a smaller step the list is the step's, which tells us nothing."""
+    if not environment.get(name):
+        return None
+    runs = []
+    for item in environment[name].split(","):
+        if not (match := _COUNT.fullmatch(item)):
+            raise TunerError(f"{name} holds '{item[:40]}', which Slurm does not write; unset it")
+        runs.append((int(match[1]), int(match[2] or 1)))
+    if sum(repeats for _, repeats in runs) != nodes:
+        return None
+    return tuple(count for count, repeats in runs for _ in range(repeats))
+
+
+def topology_text() -> str | None:
+    """What `scontrol show topology` prints for this job's partition; None if it names no nodes."""
+    own = []
+    if partition := os.environ.get("SLURM_JOB_PARTITION"):
+        answer = run_command(["scontrol", "--all", "--oneliner", "show", "partition", partition])
+        if answer.failure:
+            return None
+        own = re.findall(r"\sTopology=(?!\(null\))(\S+)", answer.output)
+    answer = run_command(["scontrol", "show", "topology", *own])
+    described = not answer.failure and re.search(r"\b(Switch|Block|Ring|Torus)Name=", answer.output)
+    return answer.output if described else None

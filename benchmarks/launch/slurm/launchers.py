@@ -1,0 +1,133 @@
+"""The two ways to start ranks inside an allocation: srun, and MPICH's mpiexec on top of srun."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from benchmarks.launch.commands import module_command
+from benchmarks.launch.launchers import Mpiexec
+from benchmarks.launch.profile import Profile
+from benchmarks.launch.slurm.allocation import Allocation
+from benchmarks.launch.slurm.container import container_flags
+from benchmarks.launch.slurm.steps import CLEAN_START
+from topology.errors import TunerError
+from topology.hostlist import abridge, compress
+from topology.placement import Shape
+
+_STRAGGLER_WAIT_S = 60
+
+
+@dataclass(frozen=True)
+class Srun:
+    allocation: Allocation
+    mpi: str | None = None  # None leaves the choice to the site's default
+    cpu_bind: str = "cores"
+    flags: tuple[str, ...] = ()
+    stage_prefix: str | None = None  # where copies of a launch's files go, if none are shared
+
+    def __str__(self) -> str:
+        return f"srun --mpi={self.mpi}" if self.mpi else "srun"
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        return self.allocation.hosts
+
+    @property
+    def binding(self) -> str:
+        return f"srun --cpu-bind={self.cpu_bind}"
+
+    def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
+        hosts = _taken(self.allocation, shape, hosts)
+        if _is_in(self.order, hosts):
+            layout = ["--distribution=block", f"--ntasks-per-node={shape.ppn}"]
+        elif shape.ppn == 1:
+            layout = ["--distribution=arbitrary"]
+        else:  # Slurm 22.05 then tells MPI that no two ranks share a node
+            raise _out_of_order(self, self.order, hosts)
+        stage = module_command("benchmarks.launch.slurm.stage")
+        return [
+            *_start(self.allocation, shape),
+            *([*stage, self.stage_prefix] if self.stage_prefix else []),
+            "srun",
+            *([f"--mpi={self.mpi}"] if self.mpi else []),
+            f"--nodes={shape.nodes}",
+            f"--ntasks={shape.ranks}",
+            f"--nodelist={compress(hosts)}",
+            *layout,
+            *(["--overcommit"] if self.allocation.is_crowded(shape.ppn) else []),
+            f"--cpu-bind={self.cpu_bind}",
+            "--export=ALL",
+            "--input=0",
+            "--kill-on-bad-exit=1",
+            f"--wait={_STRAGGLER_WAIT_S}",
+            "--quiet",
+            *self.flags,
+        ]
+
+
+@dataclass(frozen=True)
+class MpiexecInAllocation:
+    allocation: Allocation
+    path: Path
+    binding: str = "core"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """Hydra numbers its proxies by the node list, in whatever order srun numbers tasks."""
+        return self.allocation.listed_hosts or self.allocation.hosts
+
+    def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
+        hosts = _taken(self.allocation, shape, hosts)
+        if not _is_in(self.order, hosts):
+            raise _out_of_order(self, self.order, hosts)
+        hydra = Mpiexec(self.path, self.binding, ("-launcher", "slurm"))
+        return [*_start(self.allocation, shape), *hydra.command(shape, hosts)]
+
+
+def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping[str, str]) -> Srun:
+    """srun as the profile describes it, untried. It runs any program, in the container if any."""
+    slurm = profile.slurm
+    flags = container_flags(profile, allocation, environment)
+    mpi = None if slurm.mpi == "mpiexec" else slurm.mpi
+    if slurm.shared_folder:
+        return Srun(allocation, mpi, slurm.cpu_bind, flags)
+    prefix = f"/tmp/mpi-tuner-{allocation.job_id}-{secrets.token_hex(8)}"
+    return Srun(allocation, mpi, slurm.cpu_bind, (*flags, "--chdir=/tmp"), prefix)
+
+
+def _start(allocation: Allocation, shape: Shape) -> tuple[str, ...]:
+    network = allocation.one_node_network if shape.nodes == 1 else None
+    return (*CLEAN_START, f"SLURM_NETWORK={network}") if network else CLEAN_START
+
+
+def _taken(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequence[str]:
+    taken = (hosts or allocation.hosts)[: shape.nodes]
+    ours = set(allocation.hosts)
+    if strangers := [host for host in taken if host not in ours]:
+        raise TunerError(
+            f"job {allocation.job_id} does not hold {abridge(strangers)}; "
+            f"choose hosts from {abridge(allocation.hosts)}"
+        )
+    if len(set(taken)) < shape.nodes:
+        raise TunerError(
+            f"{shape.nodes} nodes are needed, but there are only {len(set(taken))} "
+            f"({abridge(taken)}); allocate more, or lower --nodes"
+        )
+    return taken
+
+
+def _is_in(order: Sequence[str], hosts: Sequence[str]) -> bool:
+    position = {host: index for index, host in enumerate(order)}
+    return all(position[first] < position[second] for first, second in pairwise(hosts))
+
+
+def _out_of_order(launcher: object, order: Sequence[str], hosts: Sequence[str]) -> TunerError:
+    return TunerError(
+        f"{launcher} cannot fill the hosts in the order {abridge(hosts)}; "
+        f"list them in Slurm's order, {abridge(order)}"
+    )

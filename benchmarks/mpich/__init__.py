@@ -1,0 +1,1 @@
+"""Finding out what an installed MPICH is and does."""

@@ -1,0 +1,247 @@
+"""The search on an invented machine, whose true times are known."""
+
+import math
+import random
+import statistics
+import zlib
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Failure, Sample, Source
+from benchmarks.evaluators.model import ModelEvaluator
+from topology.placement import Shape
+from tuner.search.bench import Bench
+from tuner.search.explore import explore
+from tuner.search.prices import Prices, Receipt
+from tuner.search.problem import Cell, Problem
+from tuner.search.proposals import Proposer
+from tuner.storage.store import Store
+
+SHAPE = Shape(16)
+BASELINE = Candidate("bcast")
+RING = Candidate("bcast", "ring")
+TREES = [
+    Candidate.of("bcast", "tree", kind=kind, k=k) for kind, k in product("abc", (2, 3, 4, 8, 16))
+]
+CANDIDATES = [BASELINE, RING, *TREES]
+CELLS = tuple(Cell(SHAPE, size) for size in (8, 1024, 32_768, 1_048_576))
+PROBLEM = Problem(BASELINE, CELLS, lambda cell: CANDIDATES, bisect=False)
+
+
+def true_us(point):
+    """Wide trees win small messages, and the ring large ones."""
+    candidate, wire_us = point.candidate, point.size_bytes / 100
+    if candidate == RING:
+        return 1000 * (point.shape.nodes + 14) + 2 * wire_us
+    if candidate == BASELINE:
+        return 9000 + 9 * wire_us
+    k, quirk = candidate.number("k"), 1 + zlib.crc32(str(candidate).encode()) % 30 / 100
+    return quirk * math.log(point.shape.nodes, k) * (1500 + 20 * k + k * wire_us)
+
+
+class Machine:
+    source = Source.MEASURED
+
+    def __init__(self, seed=0, launch_s=0.0, noise=0.02, broken=(), times=true_us):
+        self.draw, self.launch_s, self.noise = random.Random(seed), launch_s, noise
+        self.broken, self.times = broken, times
+        self.now_s, self.launches, self.running, self.asked = 0.0, 0, "nothing", []
+
+    def launch_key(self, point):
+        return point.candidate.get("kind")
+
+    def measure(self, points):
+        for point in points:
+            self.asked.append(point)
+            if self.running == "nothing" or self.launch_key(point) not in (None, self.running):
+                self.running = self.launch_key(point)
+                self.launches += 1
+                self.now_s += self.launch_s
+            if point.candidate in self.broken and point.size_bytes > 8:
+                yield Failure(point, "wrong result", "invented")
+                continue
+            time_us = self.times(point) * math.exp(self.draw.gauss(0, self.noise))
+            self.now_s += time_us * 1e-6
+            yield Sample(point, time_us, str(self.launches))
+
+    def bench(self, store=None):
+        return Bench(self, store or Store(), clock_s=lambda: self.now_s)
+
+
+def regret(ranking, times=true_us):
+    return statistics.geometric_mean(
+        times(cell.point(ranked[0].candidate)) / min(times(cell.point(c)) for c in CANDIDATES)
+        for cell, ranked in ranking.items()
+    )
+
+
+def pass_s(cells=CELLS):
+    return sum(true_us(cell.point(c)) for cell in cells for c in CANDIDATES) * 1e-6
+
+
+@pytest.mark.parametrize(
+    "model", [None, true_us, lambda point: 1e8 / true_us(point), lambda point: math.nan]
+)
+def test_finds_the_best_and_stops_by_itself_whatever_the_model_says(model):
+    machine = Machine()
+    ranking = explore(replace(PROBLEM, predict_us=model), machine.bench(), math.inf, seed=0)
+    assert regret(ranking) < 1.01
+    assert machine.now_s < 3 * pass_s()
+    for cell, ranked in ranking.items():
+        assert {estimate.candidate for estimate in ranked} == set(CANDIDATES)
+        assert ranked == sorted(ranked, key=lambda estimate: estimate.time_us)
+        assert ranked[0].samples
+        assert ranked[0].time_us == pytest.approx(true_us(cell.point(ranked[0].candidate)), 0.06)
+
+
+def test_finds_a_winner_that_only_the_model_is_wrong_about():
+    def times(point):
+        return 500 + point.size_bytes / 100 if point.candidate == TREES[6] else true_us(point)
+
+    ranking = explore(replace(PROBLEM, predict_us=true_us), Machine(times=times).bench(), 60, 0)
+    assert [ranked[0].candidate for ranked in ranking.values()] == [TREES[6]] * len(CELLS)
+
+
+def test_a_good_model_needs_a_fraction_of_one_pass():
+    machine, budget_s = Machine(), 0.15 * pass_s()
+    ranking = explore(replace(PROBLEM, predict_us=true_us), machine.bench(), budget_s, seed=0)
+    assert regret(ranking) < 1.01
+    assert machine.now_s < 1.1 * budget_s
+
+
+def test_clear_losers_are_dropped_and_close_rivals_raced():
+    bench = Machine(noise=0.05).bench()
+    ranked = explore(PROBLEM, bench, math.inf, seed=0)[CELLS[0]]
+    assert max(e.samples for e in ranked if e.time_us > 2 * ranked[0].time_us) <= 2
+    assert ranked[0].samples > 2
+
+
+def test_a_costly_shape_times_few_of_the_losers_of_a_cheap_one():
+    def times(point):
+        return true_us(replace(point, shape=SHAPE)) * (point.shape.nodes / 16) ** 4
+
+    large = tuple(Cell(Shape(32), cell.size_bytes) for cell in CELLS)
+    bench = Machine(times=times).bench()
+    ranking = explore(replace(PROBLEM, cells=CELLS + large), bench, 6 * pass_s(), seed=0)
+    assert regret(ranking, times) < 1.02
+    assert sum(bool(estimate.samples) for estimate in ranking[large[-1]]) <= 6
+
+
+def test_costly_launches_are_shared():
+    free, costly = Machine(), Machine(launch_s=2.0)
+    explore(PROBLEM, free.bench(), 60, seed=0)
+    assert regret(explore(PROBLEM, costly.bench(), 60, seed=0)) < 1.02
+    assert costly.launches <= 12 < free.launches
+
+
+def test_launches_that_end_with_their_call_are_filled():
+    class OneShot(Machine):
+        def launch_key(self, point):
+            return point.candidate
+
+        def measure(self, points):
+            self.running = "nothing"
+            return super().measure(points)
+
+    machine = OneShot(launch_s=2.0)
+    assert regret(explore(PROBLEM, machine.bench(), 50, seed=0)) < 1.02
+    assert len(machine.asked) > 2.5 * machine.launches
+
+
+def test_a_model_too_slow_to_finish_hides_no_size():
+    machine = Machine()
+
+    def slow_us(point):
+        machine.now_s += 0.15
+        return true_us(point)
+
+    assert regret(explore(replace(PROBLEM, predict_us=slow_us), machine.bench(), 20, seed=0)) < 1.01
+
+
+def test_weights_draw_the_samples():
+    def share_of_first(weight):
+        machine = Machine(noise=0.1)
+        problem = replace(PROBLEM, cells=CELLS[:2], weights={CELLS[0]: weight})
+        explore(problem, machine.bench(), 0.5, seed=0)
+        return statistics.fmean(point.size_bytes == 8 for point in machine.asked)
+
+    assert share_of_first(1000) > 0.65 > 0.35 > share_of_first(0.001)
+
+
+def test_a_failed_candidate_is_ranked_nowhere():
+    winner = min(TREES, key=lambda candidate: true_us(CELLS[0].point(candidate)))
+    ranking = explore(PROBLEM, Machine(broken=[winner]).bench(), math.inf, seed=0)
+    for ranked in ranking.values():
+        assert {estimate.candidate for estimate in ranked} == set(CANDIDATES) - {winner}
+
+
+def test_ends_when_everything_fails():
+    problem = replace(PROBLEM, cells=CELLS[1:], bisect=True)
+    ranking = explore(problem, Machine(broken=CANDIDATES).bench(), math.inf, seed=0)
+    assert ranking == {cell: [] for cell in CELLS[1:]}
+
+
+def test_a_lone_baseline_is_timed():
+    problem = replace(PROBLEM, candidates=lambda cell: [BASELINE])
+    ranking = explore(problem, Machine().bench(), math.inf, seed=0)
+    assert all(ranked[0].samples for ranked in ranking.values())
+
+
+def test_a_seed_repeats_its_search():
+    first, second = Machine(), Machine()
+    assert explore(PROBLEM, first.bench(), 1, seed=3) == explore(PROBLEM, second.bench(), 1, seed=3)
+    assert first.asked == second.asked
+
+
+def test_resuming_with_no_time_left_ranks_what_the_store_holds():
+    store, problem = Store(), replace(PROBLEM, bisect=True)
+    before = explore(problem, Machine().bench(store), math.inf, seed=0)
+    machine = Machine()
+    after = explore(problem, machine.bench(store), 0, seed=0)
+    assert not machine.asked
+    assert list(after) == list(before)
+    assert regret(after) < 1.01
+
+
+@pytest.mark.parametrize("predicted", [False, True])
+def test_bisection_brackets_the_change_of_winner(predicted):
+    tree = TREES[0]
+    problem = Problem(tree, CELLS, lambda cell: [tree, RING])
+    bench = Bench(ModelEvaluator(true_us), Store()) if predicted else Machine().bench()
+    ranking = explore(problem, bench, 0 if predicted else math.inf, seed=0)
+    winners = {cell.size_bytes: ranked[0].candidate for cell, ranked in ranking.items()}
+    below = max(size for size, winner in winners.items() if winner == tree)
+    above = min(size for size, winner in winners.items() if winner == RING)
+    assert below < above <= 2.5 * below
+    assert all(size % 4 == 0 for size in winners)
+
+
+def test_predictions_that_cannot_win_are_skipped_without_changing_the_answer():
+    cells = tuple(Cell(SHAPE, 8 * 4**power) for power in range(10))
+    bench = Bench(ModelEvaluator(true_us), Store())
+    ranking = explore(replace(PROBLEM, cells=cells), bench, until_s=0, seed=0)
+    assert regret(ranking) == 1
+    assert all(len(ranked) == len(CANDIDATES) for ranked in ranking.values())
+    assert len(bench.samples()) < 0.5 * len(cells) * len(CANDIDATES)
+
+
+def test_prices_are_learnt_from_the_clock():
+    prices = Prices()
+    prices.learn(Receipt(1, 1, 1e-5, 0, 0.03))  # a launch that was running already
+    for launches, samples, sampled_s in [(1, 1, 1e-5), (0, 4, 5e-5), (0, 9, 4e-3), (1, 20, 1e-3)]:
+        elapsed_s = 2.5 * launches + 0.025 * samples + 500 * sampled_s
+        prices.learn(Receipt(launches, samples, sampled_s, 0, elapsed_s))
+    assert prices.launch_s == pytest.approx(2.5, rel=0.01)
+    assert prices.sample_s(1000, 0) == pytest.approx(0.525, rel=0.01)
+
+
+def test_optuna_quietly_proposes_from_the_family_that_did_well(capfd):
+    family = [Candidate.of("bcast", "other", x=x, y=y) for x, y in product(range(4), range(4))]
+    proposer = Proposer([*TREES, *family], seed=0)
+    times = dict.fromkeys(TREES[:10], 9.0) | dict.fromkeys(family[:3], 1.0)
+    proposals = [proposer.propose(times, [*TREES[10:], *family[3:]]) for _ in range(5)]
+    assert {candidate.algorithm for candidate in proposals} == {"other"}
+    assert capfd.readouterr() == ("", "")

@@ -1,0 +1,176 @@
+"""Confirmation and verification, on simulated networks whose truth is known."""
+
+import math
+import random
+
+import pytest
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Failure, Sample, Source
+from topology.placement import Shape
+from tuner.plan import Pin, Plan
+from tuner.run import Setup
+from tuner.search.bench import Bench
+from tuner.search.explore import explore
+from tuner.search.problem import Cell, Problem
+from tuner.search.rules import rules_from
+from tuner.storage.store import Store
+from tuner.validation.confirm import confirm, finalists, is_gain, winners
+from tuner.validation.prune import prune, verify_and_prune
+from tuner.validation.statistics import speedups
+from tuner.validation.verify import compare, points_to_verify
+from tuning_json.table import Rule
+
+SHAPE = Shape(8)
+SETUP = Setup(Source.MEASURED, {}, (SHAPE,), (8, 128, 2048, 32768), ())
+DEFAULT = Candidate("bcast")
+RIVALS = [Candidate.of("bcast", "tree", k=k) for k in range(2, 10)]
+
+
+class Cluster:
+    """Every launch has luck of its own, as a whole and for each point; so has every call."""
+
+    def __init__(self, seed, time_us, noise=0.05):
+        self.random, self.time_us, self.noise = random.Random(seed), time_us, noise
+        self.now_s = 0.0
+        self.bench = Bench(Simulated(self, Plan()), Store(), lambda: self.now_s)
+        self.trials = []
+
+    def put_on_trial(self, plan, points):
+        self.trials.append([point.size_bytes for point in points])
+        stage, until_s = f"verify {len(self.trials)}", self.now_s + 10
+        return compare(self.bench, Simulated(self, plan), plan, points, stage, until_s)
+
+    def verify(self, plan):
+        return verify_and_prune(plan, points_to_verify(SETUP, plan, ["bcast"]), self.put_on_trial)
+
+    def tune(self, seed):
+        cells = tuple(Cell(SHAPE, size) for size in SETUP.sizes)
+        problem = Problem(DEFAULT, cells, lambda cell: [DEFAULT, *RIVALS], bisect=False)
+        contenders = finalists(explore(problem, self.bench, until_s=2, seed=seed))
+        points = [cell.point(c) for cell, rivals in contenders.items() for c in rivals]
+        confirmed = confirm(self.bench, points, "confirm", self.now_s + 4)
+        return self.verify(Plan(rules_from(winners(contenders, confirmed, DEFAULT))))[0]
+
+
+class Simulated:
+    source = Source.MEASURED
+
+    def __init__(self, cluster, plan):
+        self.cluster, self.plan, self.launch = cluster, plan, None
+
+    def launch_key(self, point):
+        return None
+
+    def close(self):
+        self.launch = None
+
+    def measure(self, points):
+        cluster = self.cluster
+        if self.launch is None:
+            self.launch = cluster.random.random()
+            cluster.now_s += 1
+        for point in points:
+            candidate = point.candidate
+            if candidate.algorithm == "default":
+                candidate = self.plan.choice("bcast", SHAPE, point.size_bytes)[1]
+            if not (time_us := cluster.time_us(candidate, point.size_bytes)):
+                yield Failure(point, "wrong result", "as the test wishes")
+                return
+            sources = (random.Random(self.launch), random.Random(f"{self.launch}{point}"))
+            luck = sum(source.gauss(0, cluster.noise) for source in (*sources, cluster.random))
+            cluster.now_s += 0.01
+            yield Sample(point, time_us * math.exp(luck), str(self.launch))
+
+
+def test_where_nothing_beats_the_default_twenty_runs_export_at_most_one_gain():
+    plans = [Cluster(seed, lambda candidate, size: 100).tune(seed) for seed in range(20)]
+    assert sum(plan != Plan() for plan in plans) <= 1
+
+
+def test_with_both_arms_the_same_at_most_one_rule_in_a_hundred_is_kept():
+    plan = Plan(tuple(Rule(RIVALS[0], 8, 8, 1, size, size) for size in (8, 512, 32768)))
+    points = points_to_verify(SETUP, plan, ["bcast"])
+    trials = (
+        Cluster(s, lambda candidate, size: 100).put_on_trial(plan, points) for s in range(200)
+    )
+    assert sum(len(prune(plan, trial)[0].rules) for trial in trials) <= 6
+
+
+@pytest.mark.parametrize(("rules_us", "is_kept"), [(100, False), (80, True)])
+def test_what_untouched_sizes_gain_too_is_no_gain(rules_us, is_kept):
+    plan = Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32),))
+    points = points_to_verify(SETUP, plan, ["bcast"])
+    usual = Cluster(0, lambda candidate, size: 100, noise=0.01)
+    favoured = Cluster(1, lambda c, size: 0.85 * (100 if c.is_default else rules_us), noise=0.01)
+    trial = compare(usual.bench, Simulated(favoured, plan), plan, points, "verify", 10)
+    assert all(row.speedup.low > 1.1 for row in trial.rows)
+    assert prune(plan, trial)[0] == (plan if is_kept else Plan())
+
+
+def test_a_disturbed_launch_is_set_aside():
+    def time_us(candidate, size_bytes):
+        return (100 if candidate.is_default else 90) * (3 if cluster.now_s < 2 else 1)
+
+    cluster, plan = Cluster(0, time_us, noise=0.005), Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32),))
+    points = points_to_verify(SETUP, plan, ["bcast"])
+    cluster.bench = Bench(
+        Simulated(cluster, Plan()), Store(), lambda: cluster.now_s, calls_are_cheap=True
+    )
+    trial = compare(cluster.bench, Simulated(cluster, plan), plan, points, "verify", 20)
+    for row in trial.rows:
+        assert row.speedup.ratio == pytest.approx(100 / 90 if row.route == "file" else 1, rel=0.02)
+
+
+def test_the_tree_walk_that_forcing_skips_is_no_gain():
+    cluster = Cluster(0, lambda candidate, size: 0.48 if candidate.is_default else 0.43, noise=0.01)
+    confirmed = confirm(cluster.bench, [Cell(SHAPE, 8).point(RIVALS[0])], "confirm", 10)
+    assert [is_gain(speedup) for speedup in confirmed.values()] == [False]
+
+
+def test_a_real_gain_survives_the_same_noise():
+    plan = Cluster(0, lambda candidate, size: 50 if candidate == RIVALS[3] else 100).tune(0)
+    assert plan.rules == (Rule(RIVALS[3], 8, 8, 1, 8, 32768),)
+
+
+def test_a_rule_loses_the_stretch_in_which_it_is_slower():
+    def time_us(candidate, size_bytes):
+        return 100 if candidate.is_default else 150 if size_bytes == 512 else 50
+
+    cluster = Cluster(0, time_us, noise=0.01)
+    plan, rows, notes = cluster.verify(Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),)))
+    assert [(rule.min_bytes, rule.max_bytes) for rule in plan.rules] == [(8, 128), (2048, 32768)]
+    assert [row.size_bytes for row in rows if row.route == "default"] == [512]
+    assert cluster.trials[1:] == [[512]]
+    assert notes == [("bcast", "the rule for 8 B to 32 KiB on 8x1 was slower at 512 B.")]
+
+
+def test_a_rule_that_mpich_ignores_is_dropped():
+    cluster = Cluster(1, lambda candidate, size: 100, noise=0.01)
+    plan, _, [(_, note)] = cluster.verify(Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),)))
+    assert plan == Plan()
+    assert "showed no gain" in note
+
+
+@pytest.mark.parametrize("pinned_us_at_8", [150, None], ids=["slower", "wrong"])
+def test_a_bad_pin_gives_way_to_the_files_rules(pinned_us_at_8):
+    def time_us(candidate, size_bytes):
+        if candidate == RIVALS[1]:
+            return pinned_us_at_8 if size_bytes == 8 else 20
+        return 100 if candidate.is_default else 50
+
+    rules = (Rule(RIVALS[0], 8, 8, 1, 8, 32768),)
+    plan, rows, notes = Cluster(0, time_us, noise=0.01).verify(Plan(rules, (Pin(RIVALS[1]),)))
+    assert plan == Plan(rules)
+    assert {row.route for row in rows} == {"file"}
+    assert len(notes) == 1
+
+
+@pytest.mark.parametrize("launches", [2, 3, 5])
+def test_intervals_hold_the_truth_as_often_as_they_claim(launches):
+    draw = random.Random(launches).lognormvariate
+    runs = (
+        {size: [draw(0, 0.1) for _ in range(launches)] for size in range(10)} for _ in range(60)
+    )
+    found = [speedup for ratios in runs for speedup in speedups(ratios).values()]
+    assert 0.93 < sum(s.low < 1 < s.high for s in found) / len(found) < 0.995

@@ -1,0 +1,129 @@
+"""`tuner trees show`: choosing a tree, comparing it with MPICH's dumps, and printing it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from algorithms.trees import Tree, TreeKey, build_tree, fallback_reason
+from topology.errors import TunerError
+from topology.example import EXAMPLE_NETWORK
+from topology.model import Network
+from topology.placement import Placement
+from topology.units import counted
+from tuner.cli.output import note, print_json, print_table, warn, wrap
+from tuner.cli.tree_list import open_cache
+from tuner.trees.dot import tree_dot
+from tuner.trees.dumps import differing_ranks
+from tuner.trees.facts import tree_facts
+from tuner.trees.layout import PlacedTree
+from tuner.trees.svg import tree_svg
+from tuner.trees.terminal import outline, summary
+
+_DIFFERENCES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Subject:
+    key: TreeKey | None  # None for a tree known only from its dumps
+    tree: Tree
+    placement: Placement
+    network: Network | None
+
+    @property
+    def leaders_only(self) -> bool:
+        return self.tree.ranks < self.placement.ranks
+
+    @property
+    def title(self) -> str:
+        return str(self.key or "MPICH's dumps") + (", node leaders" if self.leaders_only else "")
+
+
+def cached_subject(run_folder: Path, tree_id: str) -> Subject:
+    cache = open_cache(run_folder)
+    matches = [known for known in cache.ids() if known.startswith(tree_id.lower())]
+    if len(matches) != 1:
+        raise TunerError(
+            f"{counted(len(matches), 'tree')} in {run_folder} start with '{tree_id}'; "
+            "take an ID from 'tuner trees list', and name its folder with --run"
+        )
+    if not (cached := cache.find(matches[0])):
+        raise TunerError(f"tree {matches[0]} is damaged; build it with --type instead")
+    return Subject(cached.key, cached.tree, cached.placement, cache.network())
+
+
+def placed_subject(
+    source: TreeKey | Tree, placement: Placement, network: Network | None, leaders_only: bool
+) -> Subject:
+    """From a key, or from the tree that MPICH dumped."""
+    if isinstance(source, TreeKey):
+        return Subject(source, build_tree(source, placement, leaders_only), placement, network)
+    _check_ranks(source, len(placement.nodes) if leaders_only else placement.ranks)
+    if not source.is_sound:
+        raise TunerError(
+            "the dumps do not form one tree, so different calls wrote them; "
+            "dump one collective into an empty folder, or add --type to see which ranks differ"
+        )
+    return Subject(None, source, placement, network)
+
+
+def show(subject: Subject, dumped: Tree | None, form: str, fold: bool | None) -> bool:
+    """Returns whether the dumps, if any, agree with the subject."""
+    key, tree, placement = subject.key, subject.tree, subject.placement
+    differing = None
+    if dumped and key:
+        _check_ranks(dumped, tree.ranks)
+        differing = differing_ranks(tree, dumped)
+    if key and (reason := fallback_reason(key, placement, subject.leaders_only)):
+        warn(f"{reason}, so MPICH builds {'a k-ary tree' if key.latencies else 'a chain'} instead")
+    if not subject.network:
+        note("No latencies are known here, so times are predicted for an example network.")
+    placed = PlacedTree(tree, placement, subject.network or EXAMPLE_NETWORK)
+
+    if form == "json":
+        facts = tree_facts(key, placed) | {"parent": tree.parent, "children": tree.children}
+        facts["predicted_arrival_us"] = placed.arrival_us
+        print_json(facts if differing is None else facts | {"differing_ranks": differing})
+    elif form == "dot":
+        click.echo(tree_dot(placed.drawing(fold), subject.title))
+    elif form == "svg":
+        click.echo(tree_svg(tree, placement, placed.network, subject.title, fold))
+    else:
+        _print_text(placed, subject.title, fold)
+    if dumped and differing is not None:
+        for line in _comparison(tree, dumped, differing):
+            click.echo(wrap(line, "    "), err=form != "text")
+    return not differing
+
+
+def _check_ranks(dumped: Tree, ranks: int) -> None:
+    if dumped.ranks != ranks:
+        raise TunerError(
+            f"the dumps are of {counted(dumped.ranks, 'rank')} but this tree has {ranks:,}; "
+            "check --nodes, --ppn and --leaders"
+        )
+
+
+def _print_text(placed: PlacedTree, title: str, fold: bool | None) -> None:
+    drawing = placed.drawing(fold)
+    for line in [title, *summary(placed)]:
+        click.echo(wrap(line, "  "))
+    if drawing.folded:
+        click.echo("folded: each switch is under the one that reaches it first (see --no-fold)")
+    click.echo()
+    print_table(*outline(drawing))
+
+
+def _comparison(tree: Tree, dumped: Tree, differing: list[int]) -> list[str]:
+    if not differing:
+        return ["", "MPICH's dumps are equal to this tree at every rank."]
+    lines = ["", f"MPICH's dumps differ at {len(differing):,} of {counted(tree.ranks, 'rank')}:"]
+    for rank in differing[:_DIFFERENCES_SHOWN]:
+        here, there = (
+            f"parent {one.parent[rank]}, children {list(one.children[rank])}"
+            for one in (tree, dumped)
+        )
+        lines.append(f"  rank {rank}: {here}; MPICH has {there}")
+    if len(differing) > _DIFFERENCES_SHOWN:
+        lines.append("  --json lists the rest")
+    return lines

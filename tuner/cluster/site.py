@@ -1,0 +1,218 @@
+"""Where a run measures: a library, and real hosts, the emulator or nothing but the model."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from algorithms.candidate import Value
+from algorithms.mpich.cvars import PREFIX
+from benchmarks import emulator
+from benchmarks.evaluators.interface import Source
+from benchmarks.evaluators.mpi import Launch, MpiEvaluator
+from benchmarks.launch.launchers import CustomLauncher, Launcher, Mpiexec
+from benchmarks.launch.local_ranks import undelayed_nodes
+from benchmarks.launch.profile import Profile, load_profile
+from benchmarks.launch.shell import profile_environment, source_script
+from benchmarks.launch.slurm.allocation import Allocation, current_allocation, topology_text
+from benchmarks.launch.slurm.choose import choose_launcher
+from benchmarks.mpich.installation import InstalledMpich, load_library
+from topology.coordinates import format_coordinates
+from topology.errors import TunerError
+from topology.example import EXAMPLE_NETWORK, example_dragonfly
+from topology.files import scratch_folder, write_whole
+from topology.locate import place
+from topology.model import Network, Node, Topology
+from topology.placement import Placement, Shape
+from topology.sources import load_topology, parse_topology
+from topology.units import counted
+from tuner.cluster.overrides import without_overrides
+from tuner.messages import log
+from tuner.request import Machine
+
+SOURCES: dict[str, Source] = {
+    "mpi": Source.MEASURED,
+    "emulated": Source.EMULATED,
+    "model": Source.PREDICTED,
+}
+COORDINATES_VARIABLE = f"{PREFIX}COORDINATES_FILE"
+# Shared-memory collectives otherwise take over only after a few calls; we time the steady state.
+_STEADY_STATE = {f"{PREFIX}POSIX_NUM_COLLS_THRESHOLD": "0"}
+
+
+@dataclass(frozen=True)
+class Site:
+    source: Source
+    library: InstalledMpich
+    launcher: Launcher
+    environment: Mapping[str, str]
+    thread_level: str
+    profile: Profile
+    allocation: Allocation | None
+    hosts: tuple[str, ...]  # none for this machine
+    nodes: tuple[Node, ...]  # in rank order; empty while the hosts' switches are unknown
+    network: Network  # as described; an example where nothing describes it
+
+    def placement(self, shape: Shape) -> Placement:
+        return Placement(self.nodes[: shape.nodes], shape.ppn)
+
+    def evaluator(self, folder: Path | None = None, script: Path | None = None) -> MpiEvaluator:
+        start = partial(self.launch, folder=folder, script=script)
+        return MpiEvaluator(self.library, start, self.source, self.thread_level)
+
+    @contextmanager
+    def launch(
+        self,
+        shape: Shape,
+        cvars: Mapping[str, Value],
+        folder: Path | None = None,
+        script: Path | None = None,
+        is_timed: bool = True,
+    ) -> Iterator[Launch]:
+        """It first sources `script`. Its coordinates go to `folder`, which the nodes see.
+
+        Where nothing is timed, emulated nodes do without their network's delays.
+        """
+        with ExitStack() as stack:
+            environment, emulation = {**self.environment, **_STEADY_STATE}, None
+            if self.source == "emulated" and is_timed:
+                network = emulator.emulate(self.placement(shape), self.network)
+                emulation = stack.enter_context(network)
+                environment |= emulation.environment
+            elif self.source == "emulated":
+                environment |= undelayed_nodes(shape)
+            if script:
+                environment = source_script(script, environment)
+            environment |= {PREFIX + name: str(value) for name, value in cvars.items()}
+            if cvars or COORDINATES_VARIABLE in environment:
+                scratch = stack.enter_context(scratch_folder(folder))
+                coordinates = scratch / "coordinates.txt"
+                write_whole(coordinates, format_coordinates(self.placement(shape), spare=False))
+                environment[COORDINATES_VARIABLE] = str(coordinates)
+            hosts = self.hosts[: shape.nodes]
+            yield Launch(self.launcher.command(shape, hosts), environment, hosts, emulation)
+
+
+def open_site(
+    machine: Machine,
+    shapes: Sequence[Shape],
+    topology: Topology | None = None,
+    imagined: Topology | None = None,
+) -> Site:
+    """With no shapes, it holds all hosts. `imagined` is the topology only where there are none."""
+    profile = load_profile(machine.profile)
+    for warning in profile.warnings:
+        log.warning(warning)
+    if machine.topology:
+        topology = load_topology(machine.topology)
+        for note in topology.notes:
+            log.info(note)
+    environment = without_overrides(profile_environment(profile, os.environ))
+    allocation = current_allocation(environment)
+    available = machine.hosts or (allocation.hosts if allocation else ())
+    node_count = max((shape.nodes for shape in shapes), default=len(available))
+    is_real = available or machine.launcher or node_count <= 1
+    backend = machine.backend or ("mpi" if is_real else "emulated")
+    if backend == "mpi":
+        hosts = _take_hosts(available, node_count)
+        nodes = locate_hosts(hosts, topology, allocation) if len(hosts) > 1 else _lone_node(hosts)
+    else:
+        hosts, allocation = (), None
+        topology = _imagined_topology(backend, shapes, topology or imagined)
+        nodes = topology.nodes[:node_count]
+    library = load_library(environment)
+    launcher: Launcher
+    if backend == "model":
+        launcher = CustomLauncher("")
+    elif backend == "emulated":
+        launcher = Mpiexec(library.program("mpiexec"), binding="none")
+    else:
+        launcher = _real_launcher(machine, shapes, library, allocation, profile, environment)
+    return Site(
+        source=SOURCES[backend],
+        library=library,
+        launcher=launcher,
+        environment=environment,
+        thread_level=machine.thread_level,
+        profile=profile,
+        allocation=allocation,
+        hosts=hosts,
+        nodes=nodes,
+        network=(topology and topology.network) or EXAMPLE_NETWORK,
+    )
+
+
+def locate_hosts(
+    hosts: Sequence[str], topology: Topology | None, allocation: Allocation | None
+) -> tuple[Node, ...]:
+    """By the user's topology, or else by Slurm's; nothing where neither tells."""
+    if topology:
+        return place(topology, hosts)
+    if allocation and (text := topology_text()):
+        try:
+            return place(parse_topology(text, "scontrol show topology"), hosts)
+        except TunerError as error:
+            log.warning(f"Slurm's topology is of no use: {error}")
+    return ()
+
+
+def _lone_node(hosts: Sequence[str]) -> tuple[Node, ...]:
+    return (Node(hosts[0] if hosts else os.uname().nodename, 0, 0),)
+
+
+def _take_hosts(available: Sequence[str], node_count: int) -> tuple[str, ...]:
+    if not available and node_count != 1:
+        raise TunerError(
+            "there are no nodes to measure on; give --hosts, or run in a Slurm allocation "
+            "(salloc, or tuner submit)"
+        )
+    if available and len(available) < node_count:
+        raise TunerError(
+            f"{node_count} nodes are needed, but there are only {len(available)}; "
+            "give more hosts, or allocate more"
+        )
+    return tuple(available[:node_count])
+
+
+def _imagined_topology(backend: str, shapes: Sequence[Shape], given: Topology | None) -> Topology:
+    node_count = max(shape.nodes for shape in shapes)
+    if backend == "emulated":
+        emulator.check_limit(max(shapes, key=lambda shape: shape.ranks))
+    topology = given or example_dragonfly(node_count)
+    if not given:
+        log.info(
+            f"No --topology: using the example dragonfly ({counted(node_count, 'node')}, "
+            f"{counted(topology.switch_count, 'switch')}, "
+            f"{counted(topology.group_count, 'group')})."
+        )
+    elif not given.network:
+        log.warning("the topology gives no latencies, so the example dragonfly's are used")
+    if len(topology.nodes) < node_count:
+        raise TunerError(
+            f"the topology has {len(topology.nodes)} nodes, too few for --nodes {node_count}"
+        )
+    return topology
+
+
+def _real_launcher(
+    machine: Machine,
+    shapes: Sequence[Shape],
+    library: InstalledMpich,
+    allocation: Allocation | None,
+    profile: Profile,
+    environment: Mapping[str, str],
+) -> Launcher:
+    ppn = max((shape.ppn for shape in shapes), default=1)
+    cores = len(os.sched_getaffinity(0))
+    is_crowded = not allocation and not machine.hosts and ppn > cores
+    if is_crowded:
+        log.warning(f"{ppn} ranks outnumber this machine's {cores} cores, so timings will mislead")
+    if allocation and (warning := allocation.crowding_warning(ppn)):
+        log.warning(warning)
+    if machine.launcher:
+        return CustomLauncher(machine.launcher)
+    if allocation:
+        return choose_launcher(library, allocation, profile, environment)
+    return Mpiexec(library.program("mpiexec"), binding="none" if is_crowded else "core")

@@ -1,0 +1,1 @@
+"""MPICH: tuning files, pinned topology trees and the selector."""

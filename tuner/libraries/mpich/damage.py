@@ -1,0 +1,74 @@
+"""Finding what is wrong in stored values that are well formed, but that no search wrote."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from algorithms.candidate import Candidate
+from algorithms.mpich.catalog import (
+    COLLECTIVES,
+    SUPPORTED_VERSIONS,
+    TREE_TYPES,
+    WAVE_DEFAULTS,
+    algorithms_for,
+)
+from algorithms.mpich.cvars import switchable_cvars
+from algorithms.mpich.layers import composition_of
+from benchmarks.mpich.installation import InstalledMpich
+from topology.errors import TunerError
+from topology.placement import Shape
+from tuner.plan import Plan
+from tuning_json.mpich.builtin import Layer, Trees
+from tuning_json.mpich.loading import load_tree
+from tuning_json.table import Rule
+
+_OPTIONAL_PARAMETERS = {"composition", "shm", "reorder", *WAVE_DEFAULTS}
+
+
+def faults_in_library(library: InstalledMpich, all_trees: Iterable[Trees]) -> Iterator[str]:
+    if not re.match(r"\d+\.\d+", library.release) or library.version not in SUPPORTED_VERSIONS:
+        yield f"MPICH {library.release} is not a release that we tune"
+    for trees in set(all_trees):
+        for layer in Layer:
+            try:
+                load_tree(trees.text(layer), layer, library.version)
+            except TunerError as error:
+                yield f"the {layer} tree, {error}"
+
+
+def rules_of(plan: Plan) -> list[Rule]:
+    return [*plan.rules, *plan.selector_rules, *(r for pin in plan.pins for r in pin.variations)]
+
+
+def faults_in_plan(plan: Plan, shapes: Sequence[Shape]) -> Iterator[str]:
+    for rule in rules_of(plan):
+        if not 0 <= rule.min_bytes <= rule.max_bytes or not any(map(rule.covers_shape, shapes)):
+            yield f"a rule of {rule.collective} covers nothing that was searched"
+
+
+def faults_in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str]:
+    """For use with `next`: each check relies on those before it."""
+    if candidate.collective not in COLLECTIVES:
+        yield f"'{candidate.collective}' is no collective"
+    offered = {a.name: a.parameters for a in algorithms_for(candidate.collective, library.version)}
+    if (parameters := (offered | {"default": ()}).get(candidate.algorithm)) is None:
+        yield f"'{candidate.algorithm}' is no algorithm of {candidate.collective}"
+        return
+    params = dict(candidate.params)
+    for name in sorted((params.keys() - _OPTIONAL_PARAMETERS) ^ {p.name for p in parameters}):
+        yield f"the parameter '{name}' is missing, or unknown to {candidate.algorithm}"
+    minimums = {p.name: p.minimum for p in parameters}
+    for name, value in params.items():
+        is_valid = {
+            "tree_type": value in TREE_TYPES,
+            "composition": composition_of(candidate) is not None,
+            "shm": isinstance(value, str),
+        }.get(name, isinstance(value, int) and value >= minimums.get(name, 0))
+        if not is_valid:
+            yield f"{name} cannot be {value!r}"
+
+
+def faults_in_selector_rule(rule: Rule, library: InstalledMpich) -> Iterator[str]:
+    """The selector's table holds the library's own numbers for an enumeration's values."""
+    for cvar, value in switchable_cvars(rule.candidate).items():
+        if isinstance(value, str) and value not in library.cvars.get(cvar, ()):
+            yield f"the stored library has no {cvar}={value}"

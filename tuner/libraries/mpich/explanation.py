@@ -1,0 +1,137 @@
+"""Why MPICH runs what it does for one call: the path through each layer, and a run's evidence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from algorithms.mpich.catalog import Version, format_version
+from benchmarks.evaluators.interface import Source
+from tuner.libraries.mpich.export import trees_of
+from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
+from tuner.plan import Route
+from tuner.run import Row, Run
+from tuner.search.rules import bridged
+from tuning_json.mpich.builtin import Layer
+from tuning_json.mpich.calls import Call, Fact, Operation
+from tuning_json.mpich.conditions import DEFINED_FOR
+from tuning_json.mpich.leaves import leaf_kinds
+from tuning_json.mpich.resolve import Selection, Step, deciding_step
+from tuning_json.table import Rule, find_rule
+
+
+@dataclass(frozen=True)
+class Evidence:
+    route: Route
+    rule: Rule | None
+    source: Source
+    verified: bool
+    rows: tuple[Row, ...]  # at the call's size and node count, or else on either side
+
+
+@dataclass(frozen=True)
+class Explanation:
+    version: Version
+    steps: list[Step]
+    origins: dict[Layer, str]  # where each layer's tree came from
+    chosen: Step
+    evidence: Evidence | None = None
+
+    @property
+    def faults(self) -> list[str]:
+        return [fault for step in self.steps for fault in _faults(step, self.version)]
+
+
+def explain_file(name: str, target: IntendedMpich, call: Call) -> Explanation:
+    """The library's own trees stand at the other layers, where there is a library."""
+    version = target.version
+    origins = dict.fromkeys(Layer, "built in")
+    if name == BUILTIN:
+        steps = Selection.of(target.builtin(), version).follow(call)
+        return Explanation(version, steps, origins, _main_step(steps, call))
+    layer, text = read_loadable(Path(name), version)
+    origins[layer] = name
+    if target.library_path:
+        steps = Selection.of(target.builtin().with_layer(layer, text), version).follow(call)
+    else:
+        by_node = layer is Layer.POSIX and call.shape.nodes > 1
+        start = call.within_node(call.collective) if by_node else call
+        steps = list(Selection({layer: text}, version, {}).steps_from(layer, start))
+    steps = steps or [Step(layer, call, (), None)]
+    own = [step for step in steps if step.layer is layer]
+    chosen = own[0] if own and layer is not Layer.MPIR else _main_step(steps, call)
+    return Explanation(version, steps, origins, chosen)
+
+
+def explain_run(run: Run, call: Call) -> Explanation:
+    """As a job that sources the run's env.sh, with coordinates, would run it."""
+    plan, version = run.result.plan, run.mpich.library.version
+    trees = trees_of(run.setup, plan)
+    where = (call.collective, call.shape, call.size_bytes)
+    counts = run.setup.node_counts
+    forcing = [pin.candidate for pin in plan.pins]
+    selected = None
+    if call.operation is Operation.BUILT_IN and not call.multi_threaded:
+        selected = find_rule(bridged(plan.selector_rules, counts), *where)
+    forcing += [selected.candidate] if selected else []
+    steps = Selection.of(trees, version, *forcing).follow(call)
+    untuned = Selection.of(run.mpich.base, version).follow(call)
+
+    route: Route = "default"
+    rule = None
+    if selected:
+        route, rule = "selector", selected
+    elif any(step.forced for step in steps):
+        variations = [rule for pin in plan.pins for rule in pin.variations]
+        route, rule = "pin", find_rule(bridged(variations, counts), *where)
+    elif [step.leaf for step in steps] != [step.leaf for step in untuned]:
+        route, rule = "file", find_rule(bridged(plan.rules, counts), *where)
+    rows = _nearest_rows(run, call) if call.operation is Operation.BUILT_IN else ()
+    origins = {
+        layer: "built in" if trees.text(layer) == run.mpich.builtin.text(layer) else "exported"
+        for layer in Layer
+    }
+    evidence = Evidence(route, rule, run.setup.source, run.result.verified, rows)
+    return Explanation(version, steps, origins, _main_step(steps, call), evidence)
+
+
+def _main_step(steps: list[Step], call: Call) -> Step:
+    return deciding_step(steps, call.collective) or steps[-1]
+
+
+def _nearest_rows(run: Run, call: Call) -> tuple[Row, ...]:
+    alike = [
+        row
+        for row in run.result.rows
+        if (row.collective, row.shape.ppn) == (call.collective, call.shape.ppn)
+    ]
+    node_counts = _around({row.shape.nodes for row in alike}, call.shape.nodes)
+    sizes = _around({row.size_bytes for row in alike}, call.size_bytes)
+    return tuple(r for r in alike if r.shape.nodes in node_counts and r.size_bytes in sizes)
+
+
+def _around(measured: set[int], value: int) -> set[int]:
+    """The value itself or its two neighbours. Beyond what was measured there is no evidence."""
+    below, above = ([m for m in measured if m <= value], [m for m in measured if m >= value])
+    return {max(below), min(above)} if below and above else set()
+
+
+def _faults(step: Step, version: Version) -> Iterator[str]:
+    collective = step.call.collective
+    for branch in step.path:
+        subject = branch.condition.subject
+        if branch.condition.fact and collective not in DEFINED_FOR.get(subject, (collective,)):
+            yield f"MPICH aborts: {subject} is not defined for {collective}"
+    if not step.leaf:
+        if step.layer is Layer.MPIR:
+            yield "MPICH aborts: no key matches this call"
+        return
+    kind = leaf_kinds(step.layer, version)[step.leaf.name]
+    if kind.collective != collective or kind.scope == "inter":
+        yield f"MPICH aborts: {kind.name} is not for this call"
+    facts = step.call.facts(version)
+    for guard in kind.guards:
+        if facts[Fact.BYTES] and not guard.is_met(facts, version):
+            yield f"{kind.name} needs {guard.needs}: this call returns a wrong result or aborts"
+    for fault in kind.known_faults(step.leaf, version) if facts[Fact.BYTES] else ():
+        if not fault.is_latent:
+            yield f"with {kind.name} on MPICH {format_version(version)}, {fault.effect}"

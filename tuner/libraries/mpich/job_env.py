@@ -1,0 +1,149 @@
+"""An export's shell lines for the job at hand, whose nodes are rarely the tuned ones."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from benchmarks.launch.slurm.allocation import Allocation, current_allocation
+from benchmarks.launch.slurm.steps import hosts_under_plain_srun
+from benchmarks.mpich.installation import load_library
+from topology.coordinates import format_coordinates
+from topology.errors import TunerError
+from topology.files import write_whole
+from topology.model import Node
+from topology.placement import Placement, Shape
+from topology.sources import load_topology
+from tuner.cluster.overrides import overrides_in
+from tuner.cluster.site import locate_hosts
+from tuner.libraries.mpich.script import format_lines, variables
+from tuner.libraries.nccl import export as nccl
+from tuner.messages import log
+from tuner.pipeline.deliver import mpich_files, restore
+from tuner.run import Run
+
+
+def job_lines(run: Run, hosts: Sequence[str], ppn: int | None, topology: Path | None) -> str:
+    if not run.setup.mpich:
+        return nccl.job_lines(run)
+    plan = run.result.plan
+    names = restore(run, mpich_files).keys()
+    if run.setup.source != "measured":
+        log.warning(f"{run.folder} was tuned on {run.setup.source} times, not on this cluster")
+    _warn_if_library_differs(run)
+    allocation = current_allocation(os.environ)
+    own_job = None if hosts else allocation
+    hosts = hosts or (allocation.hosts if allocation else ())
+    counts = _ranks_per_host(run, hosts, ppn, allocation)
+    if hosts:
+        _warn_if_shape_differs(run, counts)
+    coordinates = None
+    if plan.pins or plan.selector_rules:
+        if nodes := _nodes(run, hosts, topology, allocation):
+            node_of = dict(zip(hosts, nodes, strict=True))
+            if by_rank := _hosts_by_rank(hosts, counts, ppn, own_job):
+                coordinates = _write_coordinates(
+                    run.folder, [node_of[host] for host in by_rank], bool(plan.pins)
+                )
+        else:
+            log.warning(
+                "topology trees are left out, since the job's switches are unknown; "
+                "run this inside the job, or give --hosts and --topology"
+            )
+    ours = variables(plan, run.folder, names, coordinates)
+    if foreign := [name for name in overrides_in(os.environ) if name not in ours]:
+        log.warning(f"the inherited {', '.join(foreign)} may override the tuning; unset them")
+    return format_lines(plan, run.folder, names, coordinates)
+
+
+def _warn_if_library_differs(run: Run) -> None:
+    tuned = run.mpich.library
+    try:
+        library = load_library()
+    except TunerError as error:
+        log.warning(f"the run tuned MPICH {tuned.release}, but here {error}")
+        return
+    if library.build != tuned.build:
+        log.warning(
+            f"the run tuned MPICH {tuned.release} (build {tuned.build}), but this is "
+            f"{library.release} (build {library.build}); tune it again"
+        )
+
+
+def _ranks_per_host(
+    run: Run, hosts: Sequence[str], ppn: int | None, allocation: Allocation | None
+) -> Sequence[int]:
+    if not ppn and allocation and allocation.tasks_per_node and hosts == allocation.hosts:
+        return allocation.tasks_per_node
+    # Too many lines of coordinates only cost speed, but too few abort MPI_Init.
+    return [ppn or max(shape.ppn for shape in run.setup.shapes)] * len(hosts)
+
+
+def _warn_if_shape_differs(run: Run, counts: Sequence[int]) -> None:
+    shape = Shape(len(counts), max(counts))
+    if shape not in run.setup.shapes or len(set(counts)) > 1:
+        log.warning(
+            f"this job has {sum(counts)} ranks on {len(counts)} nodes, but the run tuned "
+            f"{', '.join(map(str, run.setup.shapes))} (nodes x ranks per node)"
+        )
+
+
+def _nodes(
+    run: Run, hosts: Sequence[str], topology: Path | None, allocation: Allocation | None
+) -> Sequence[Node]:
+    """By the given topology, or Slurm's, or what the run knew."""
+    if not hosts:
+        return ()
+    if nodes := locate_hosts(hosts, load_topology(topology) if topology else None, allocation):
+        return nodes
+    if run.setup.source != "measured":
+        return ()
+    tuned = {node.name: node for node in run.setup.nodes}
+    if tuned.keys() >= set(hosts):
+        return [tuned[host] for host in hosts]
+    searched_with = run.mpich.machine.topology
+    try:
+        return locate_hosts(hosts, load_topology(searched_with), None) if searched_with else ()
+    except TunerError:
+        return ()
+
+
+def _hosts_by_rank(
+    hosts: Sequence[str], counts: Sequence[int], ppn: int | None, job: Allocation | None
+) -> Sequence[str]:
+    """Nothing, with a warning, where the order is unknown. `job` is None if hosts were given."""
+    in_blocks = [host for host, count in zip(hosts, counts, strict=True) for _ in range(count)]
+    if not job:
+        return in_blocks
+    if "SLURM_JOB_NODELIST_HET_GROUP_1" in os.environ:
+        return _unknown_order("each srun of a heterogeneous job chooses its own components")
+    is_redistributed = os.environ.keys() & {"SLURM_DISTRIBUTION", "SLURM_HOSTFILE"}
+    if not (job.listed_hosts or is_redistributed):
+        return in_blocks
+    stated = None if job.tasks_per_node and not ppn else counts[0]
+    by_rank = hosts_under_plain_srun(len(hosts), stated, os.environ)
+    if not by_rank or not set(by_rank) <= set(hosts):
+        return _unknown_order("srun does not say where it puts the ranks")
+    if tuple(host for host, _ in groupby(by_rank)) != (job.listed_hosts or job.hosts):
+        log.warning(
+            "the coordinates follow srun, which does not fill this job's node list in order; "
+            "for mpiexec, give --hosts"
+        )
+    return by_rank
+
+
+def _unknown_order(cause: str) -> tuple[()]:
+    log.warning(f"topology trees are left out, since {cause}; give --hosts in the ranks' order")
+    return ()
+
+
+def _write_coordinates(folder: Path, by_rank: Sequence[Node], spare: bool) -> Path:
+    """Named after their content, so that jobs share a file only if they would write the same."""
+    text = format_coordinates(Placement(tuple(by_rank)), spare)
+    # An administrator's folder is read-only to the users, whose homes the nodes see too.
+    parent = folder if os.access(folder, os.W_OK) else Path.home() / ".cache" / "mpi-tuner"
+    path = parent / "jobs" / f"coordinates-{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
+    if not path.exists():
+        write_whole(path, text)
+    return path

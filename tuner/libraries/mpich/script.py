@@ -1,0 +1,73 @@
+"""The shell lines that put an export into effect."""
+
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+
+from algorithms.mpich.cvars import PREFIX, forcing_cvars
+from benchmarks.preload.loader import preload_entries
+from benchmarks.preload.selector import TABLE_VARIABLE, required_cvars
+from tuner.plan import Plan
+from tuner.run import Setup
+from tuning_json.mpich.builtin import Layer
+
+LAYER_FILES = {Layer.MPIR: "tuning.json", Layer.CH4: "ch4.json", Layer.POSIX: "posix.json"}
+UNPINNED = "unpinned-"  # before a layer file's name: its twin for jobs with no coordinates
+COORDINATES = "coordinates.txt"
+SELECTOR_TABLE = "selector.txt"
+SELECTOR_LIBRARY = "libmpi-tuner-selector.so"
+ENV_SCRIPT = "env.sh"
+
+
+def variables(
+    plan: Plan, folder: Path, names: Collection[str], coordinates: Path | None
+) -> dict[str, str]:
+    """For these layer files. With no coordinates, topology trees are left out."""
+    prefix = UNPINNED if plan.pins and not coordinates else ""
+    cvars: dict[str, object] = {
+        layer.cvar: folder / (prefix + name)
+        for layer, name in LAYER_FILES.items()
+        if prefix + name in names
+    }
+    if coordinates and (plan.pins or plan.selector_rules):
+        cvars["COORDINATES_FILE"] = coordinates
+        cvars |= required_cvars(plan.selector_rules)
+        for pin in plan.pins:
+            cvars |= forcing_cvars(pin.candidate)
+    settings = {PREFIX + name: str(value) for name, value in cvars.items()}
+    if coordinates and plan.selector_rules:
+        settings[TABLE_VARIABLE] = str(folder / SELECTOR_TABLE)
+    return settings
+
+
+def format_lines(plan: Plan, folder: Path, names: Collection[str], coordinates: Path | None) -> str:
+    settings = variables(plan, folder, names, coordinates)
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in settings.items()]
+    if TABLE_VARIABLE in settings:
+        lines += _preload_lines(folder / SELECTOR_LIBRARY)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def format_script(
+    setup: Setup, plan: Plan, folder: Path, names: Collection[str], coordinates: Path
+) -> str:
+    assert setup.mpich
+    shapes = ", ".join(map(str, setup.shapes))
+    header = (
+        f"# mpi-tuner: MPICH {setup.mpich.library.release}, {shapes} (nodes x ranks per node), "
+        f"from {setup.source} times.\n"
+    )
+    if plan.pins or plan.selector_rules:
+        header += (
+            "# The coordinates fit the tuned placement alone. For any other job, use instead:\n"
+            '#   eval "$(tuner env THIS_FOLDER)"\n'
+        )
+    return header + format_lines(plan, folder, names, coordinates)
+
+
+def _preload_lines(library: Path) -> list[str]:
+    entries = preload_entries(library, "use a folder without a colon")
+    return [
+        f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"'
+        for name, value in entries.items()
+    ]

@@ -1,0 +1,128 @@
+"""Getting to know a site before a search."""
+
+import hashlib
+import os
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from benchmarks.launch.gpu_modes import read_gpu_modes
+from topology.errors import TunerError
+from topology.files import read_text
+from topology.infer import infer_topology
+from topology.placement import Shape
+from topology.units import counted, format_size
+from tuner.cluster.health import warn_about_slow_nodes
+from tuner.cluster.probe import fit_network
+from tuner.cluster.site import Site
+from tuner.messages import log
+from tuner.request import Request
+from tuner.run import SETUP, MpichSetup, Setup
+from tuner.storage.same_run import check_same
+from tuner.storage.store import Store
+from tuning_json.findings import ABORTS_AT_START
+from tuning_json.mpich.builtin import Trees, read_builtin
+from tuning_json.mpich.lint import lint
+
+_TRANSPORT_VARIABLES = (
+    "MPIR_CVAR_CH4_NETMOD",
+    "MPIR_CVAR_NOLOCAL",
+    "FI_PROVIDER",
+    "FI_TCP_IFACE",
+    "UCX_TLS",
+    "UCX_NET_DEVICES",
+)
+_BUFFERS_PER_RANK = 6  # three of the worker's, and MPICH's temporary ones
+
+
+def survey(site: Site, request: Request, store: Store) -> tuple[Site, Setup]:
+    """Probes once; a resumed run keeps what it found then."""
+    stored = store.last(SETUP)
+    builtin = read_builtin(site.library.path)
+    base = _with_base(builtin, request.base, site) if request.base else builtin
+    site = located(site, stored, request.out)
+    environment = _environment(site, "built-in" if base == builtin else _digest(base))
+    setup = Setup(site.source, environment, request.shapes, request.sizes, site.nodes)
+    if stored:
+        check_same(stored, setup, request.out)
+        return site, stored
+    if site.allocation and site.library.is_wheel:
+        log.warning(
+            "the library being tuned is MPICH's wheel; if your programs use the site's MPICH, "
+            "uninstall the wheel or set MPI4PY_LIBMPI"
+        )
+    fitted = site.network
+    if site.source != "predicted":
+        largest = max(request.shapes, key=lambda shape: shape.ranks)
+        with closing(site.evaluator(request.out)) as evaluator:
+            session = evaluator.traffic(largest)
+            if site.hosts:
+                warn_about_slow_nodes(session, site.placement(largest))
+            fitted = fit_network(session, site.placement(largest), quick=True)
+    machine = replace(request.machine, backend=None)
+    mpich = MpichSetup(site.library, builtin, base, machine, site.network, fitted)
+    store.add(SETUP, setup := replace(setup, mpich=mpich))
+    return site, setup
+
+
+def located(site: Site, earlier: Setup | None, folder: Path) -> Site:
+    """Where no topology places the hosts, an earlier run's does, or else their latencies."""
+    if site.nodes:
+        return site
+    if earlier and tuple(node.name for node in earlier.nodes) == site.hosts:
+        return replace(site, nodes=earlier.nodes)
+    with closing(site.evaluator(folder)) as evaluator:
+        session = evaluator.traffic(Shape(len(site.hosts)))
+        topology = infer_topology(site.hosts, partial(session.ping_us, size_bytes=8))
+    log.info(
+        f"No --topology: latencies show {counted(topology.switch_count, 'switch')} "
+        f"in {counted(topology.group_count, 'group')}."
+    )
+    return replace(site, nodes=topology.nodes)
+
+
+def check_memory(site: Site, request: Request) -> None:
+    """Takes this machine's memory for the nodes'."""
+    if site.source == "predicted":
+        return
+    ranks = max(shape.ppn if site.hosts else shape.ranks for shape in request.shapes)
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    most_mib = memory_bytes // (_BUFFERS_PER_RANK * ranks) >> 20
+    if max(request.sizes) > most_mib << 20:
+        raise TunerError(
+            f"--sizes: {ranks} ranks on one machine have memory for messages of at most "
+            f"{format_size(most_mib << 20)}"
+        )
+
+
+def _environment(site: Site, baseline: str) -> dict[str, str]:
+    facts = {
+        "library": f"MPICH {site.library.release}, build {site.library.build}",
+        "baseline": baseline,
+        "thread level": site.thread_level,
+    }
+    if site.source != "measured":
+        return facts | {"network": _digest(site.network)}
+    settings = [f"{n}={site.environment[n]}" for n in _TRANSPORT_VARIABLES if n in site.environment]
+    facts["transport"] = " ".join(settings) or "the library's own choice"
+    facts["binding"] = site.launcher.binding
+    if modes := read_gpu_modes(site.launcher, site.hosts, site.profile, site.environment):
+        facts["GPU mode"] = modes
+    return facts
+
+
+def _digest(value: object) -> str:
+    return f"digest {hashlib.sha256(repr(value).encode()).hexdigest()[:12]}"
+
+
+def _with_base(builtin: Trees, path: Path, site: Site) -> Trees:
+    """A file that MPICH can run is taken with its faults, which are the site's to mend."""
+    text = read_text(path)
+    errors = [finding for finding in lint(text, site.library.version) if finding.is_error]
+    for error in errors:
+        if error.consequence == ABORTS_AT_START or not error.path:
+            raise TunerError(f"--base {path}, {error}")
+    if errors:
+        log.warning(f"--base {path} has faults that the export will keep; see tuner check {path}")
+    return builtin.with_file(text)

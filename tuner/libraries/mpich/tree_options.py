@@ -1,0 +1,121 @@
+"""The best ways to use topology trees: one pinned for all sizes, or a selector's for some."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from algorithms.candidate import Candidate
+from algorithms.mpich.catalog import WAVE_DEFAULTS, algorithm_of, needs_coordinates
+from algorithms.mpich.cvars import startup_cvars
+from algorithms.mpich.layers import without_layers
+from algorithms.trees import tree_key
+from benchmarks.evaluators.interface import Point
+from tuner.search.problem import Cell, Ranking
+from tuner.validation.confirm import LEAST_GAIN
+from tuner.validation.statistics import geometric_mean
+
+# Bcast looks its leaf up by a wrong size where a rank's datatype has gaps, so with latencies that
+# differ by size the ranks would build different trees.
+_WAVE_MAY_VARY = ("allreduce",)
+
+
+@dataclass(frozen=True)
+class Option:
+    choices: Mapping[Cell, Candidate]
+    gain: float  # over the tuning files alone, by the search's estimates
+
+    @property
+    def points(self) -> list[Point]:
+        return [cell.point(candidate) for cell, candidate in self.choices.items()]
+
+
+class TreeOptions:
+    def __init__(
+        self,
+        ranking: Ranking,
+        weigh: Callable[[Cell], float],
+        predict_us: Callable[[Point], float],
+    ) -> None:
+        self._ranking = ranking
+        self._weigh = weigh
+        self._predict_us = predict_us
+        self._times_us = {
+            cell: {estimate.candidate: estimate.time_us for estimate in estimates}
+            for cell, estimates in ranking.items()
+        }
+        self._file_us = {
+            cell: min(t for candidate, t in times.items() if not needs_coordinates(candidate))
+            for cell, times in self._times_us.items()
+        }
+        ranked = dict.fromkeys(c for times in self._times_us.values() for c in times)
+        self._trees = list(filter(needs_coordinates, ranked))
+
+    def pin(self, is_allowed: Callable[[Candidate], bool]) -> Option | None:
+        """The best allowed one that promises a gain."""
+        families = defaultdict(list)
+        for candidate in dict.fromkeys(map(without_layers, self._trees)):
+            if is_allowed(candidate):
+                families[_pin_family(candidate)].append(candidate)
+        return _best([self._pin_of(family) for family in families.values()])
+
+    def selection(self, startup: Mapping[str, object]) -> Option | None:
+        """The best family of those that agree with these start-up settings."""
+        families = defaultdict(list)
+        for candidate in self._trees:
+            settings = startup_cvars(candidate)
+            if all(startup.get(name, value) == value for name, value in settings.items()):
+                # MPICH caches one tree of a type, so a second would be rebuilt again and again.
+                families[tree_key(candidate)].append(candidate)
+        return _best([self._selection_of(family) for family in families.values()])
+
+    def _pin_of(self, family: Sequence[Candidate]) -> Option:
+        gains = {c: self._option(dict.fromkeys(self._ranking, c)).gain for c in family}
+        usual = max(gains, key=gains.__getitem__)
+        choices = {}
+        for cell in self._ranking:
+            best = self._fastest(cell, family)
+            is_worth_a_rule = self._time_us(cell, usual) > LEAST_GAIN * self._time_us(cell, best)
+            choices[cell] = best if is_worth_a_rule else usual
+        return self._option(choices)
+
+    def _selection_of(self, family: Sequence[Candidate]) -> Option:
+        choices = {}
+        for cell, times_us in self._times_us.items():
+            best = min(family, key=lambda candidate: times_us.get(candidate, math.inf))
+            if times_us.get(best, math.inf) < self._file_us[cell]:
+                choices[cell] = best
+        return self._option(choices)
+
+    def _fastest(self, cell: Cell, candidates: Sequence[Candidate]) -> Candidate:
+        return min(candidates, key=lambda candidate: self._time_us(cell, candidate))
+
+    def _option(self, choices: Mapping[Cell, Candidate]) -> Option:
+        gains = (
+            file_us / self._time_us(cell, choices[cell]) if cell in choices else 1.0
+            for cell, file_us in self._file_us.items()
+        )
+        return Option(choices, geometric_mean(gains, map(self._weigh, self._file_us)))
+
+    def _time_us(self, cell: Cell, candidate: Candidate) -> float:
+        """A cell's ranking leaves out those that equal another there; the model relates them."""
+        if candidate in self._times_us[cell]:
+            return self._times_us[cell][candidate]
+        predicted_us = self._predict_us(cell.point(candidate))
+        anchor = self._ranking[cell][0]
+        for estimate in self._ranking[cell]:
+            if math.isclose(self._predict_us(cell.point(estimate.candidate)), predicted_us):
+                return estimate.time_us
+        return predicted_us * anchor.time_us / self._predict_us(cell.point(anchor.candidate))
+
+
+def _best(options: Sequence[Option]) -> Option | None:
+    return max((o for o in options if o.gain > 1.01), key=lambda o: o.gain, default=None)
+
+
+def _pin_family(candidate: Candidate) -> Hashable:
+    """What the environment fixes. The file can vary the rest by size."""
+    algorithm = algorithm_of(candidate)
+    if algorithm and algorithm.wave_in_leaf and candidate.collective in _WAVE_MAY_VARY:
+        return tuple(param for param in candidate.params if param[0] not in WAVE_DEFAULTS)
+    return candidate

@@ -1,0 +1,49 @@
+"""A user's tuning file, and the MPICH that it is meant for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from algorithms.mpich.catalog import SUPPORTED_VERSIONS, Version, format_version
+from benchmarks.mpich.installation import load_library
+from topology.errors import TunerError
+from tuning_json.mpich.builtin import Layer, Trees, layer_of, read_builtin
+from tuning_json.mpich.loading import load_tree
+from tuning_json.mpich.syntax import read_tuning_file
+
+BUILTIN = "builtin"
+
+
+@dataclass(frozen=True)
+class IntendedMpich:
+    version: Version
+    library_path: Path | None  # None where the user named a version instead
+
+    @classmethod
+    def find(cls, named_version: str | None) -> "IntendedMpich":
+        if named_version:
+            known = {format_version(version): version for version in SUPPORTED_VERSIONS}
+            series = ".".join(named_version.strip().split(".")[:2])
+            if series not in known:
+                raise TunerError(f"--mpich: '{named_version}' is not one of {', '.join(known)}")
+            return cls(known[series], None)
+        try:
+            library = load_library()
+        except TunerError as error:
+            raise TunerError(f"{error}; or name the file's MPICH, as in --mpich 5.0") from error
+        return cls(library.version, library.path)
+
+    def builtin(self) -> Trees:
+        if not self.library_path:
+            raise TunerError(f"'{BUILTIN}' is the loaded library's own tree; leave out --mpich")
+        return read_builtin(self.library_path)
+
+
+def read_loadable(path: Path, version: Version) -> tuple[Layer, str]:
+    """A file's layer and text, unless MPICH would abort on it."""
+    text = read_tuning_file(path)
+    layer = layer_of(text)
+    try:
+        load_tree(text, layer, version)
+    except TunerError as error:
+        raise TunerError(f"{path}, {error}") from error
+    return layer, text

@@ -1,0 +1,181 @@
+"""A run made of a user's logs. Nothing is launched, so nothing is verified."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import median
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Point, Sample, Source
+from benchmarks.nccl.log import LogRow
+from topology.errors import TunerError
+from topology.layout import unnamed
+from topology.model import Node
+from topology.units import format_size
+from tuner.libraries.nccl.export import TARGET, Target, deliver, side_effects
+from tuner.libraries.nccl.labelled import LabelledLog
+from tuner.libraries.nccl.rows import row_of
+from tuner.pipeline.deliver import claim_folder
+from tuner.plan import Plan
+from tuner.request import Policy
+from tuner.run import RESULT, SETUP, Attempt, Goal, Result, Row, Run, Setup
+from tuner.search.bench import EXPLORE, MEASUREMENT, Measurement
+from tuner.search.problem import Cell
+from tuner.search.rules import rules_from
+from tuner.storage.same_run import check_same
+from tuner.validation.confirm import winners
+from tuner.validation.prune import Note
+from tuner.validation.statistics import Speedup, geometric_mean, is_slower, speedups
+from tuning_json.nccl import Flavour
+from tuning_json.table import Rule
+
+# By point and log: the time out of place and, where there is one, in place.
+Times = Mapping[Point, Sequence[Sequence[float]]]
+_UNSEEN_NOISE = 1.1  # allowed between launches, where a lone log cannot show it
+_RISK = 0.05
+
+
+def import_logs(library: Flavour, logs: Sequence[LabelledLog], folder: Path) -> Run:
+    times = _times(logs)
+    gains, notes = _gains(times)
+    rules: list[Rule] = []
+    own_choices: list[Rule] = []
+    rows: list[Row] = []
+    losses: list[Note] = []
+    collectives = tuple(dict.fromkeys(point.candidate.collective for point in gains))
+    for collective in collectives:
+        default = Candidate(collective)
+        contenders = defaultdict(list)
+        for point in (point for point in gains if point.candidate.collective == collective):
+            contenders[Cell(point.shape, point.size_bytes)].append(point.candidate)
+        best = winners(contenders, gains, default)
+        rules += rules_from(best)
+        for cell, choice in best.items():
+            default_us = geometric_mean(each[0] for each in times[cell.point(default)])
+            rows.append(row_of(cell, choice, default_us, gains))
+        if library == "nccl":
+            fastest = _fastest(contenders, gains)
+            own_choices += rules_from(fastest)
+            losses += _losses(fastest, gains)
+    counts = {p.shape: n for each in logs if (n := each.log.counted_nodes) for p in each.rows}
+    target = Target(library, None, tuple(own_choices), tuple(counts.items()))
+    if rules:
+        notes += [*losses, ("export", side_effects(target))]
+    attempt = Attempt(1, Goal(collectives, Policy(), 0.0, 0), 0.0)
+    result = Result(attempt, Plan(tuple(rules)), tuple(rows), tuple(notes), False, 0.0)
+    return _keep(folder, _setup(library, logs, rows), target, logs, result)
+
+
+def _times(logs: Sequence[LabelledLog]) -> Times:
+    times = defaultdict(list)
+    first_kinds: dict[str, tuple[set[tuple[str, str | None]], Path]] = {}
+    for each in logs:
+        for point, rows in each.rows.items():
+            kinds = {(row.datatype, row.redop) for row in rows}
+            usual, path = first_kinds.setdefault(point.candidate.collective, (kinds, each.path))
+            if kinds != usual:
+                raise TunerError(
+                    f"{path} and {each.path} differ in data type or operation, so they cannot be "
+                    "compared"
+                )
+            times[point].append(_medians_us(rows))
+    return times
+
+
+def _medians_us(rows: Sequence[LogRow]) -> list[float]:
+    places = zip(*(row.timings for row in rows), strict=False)
+    return [median(timing.time_us for timing in place) for place in places]
+
+
+def _gains(times: Times) -> tuple[dict[Point, Speedup], list[Note]]:
+    """A log is one launch, and so one observation."""
+    repeated, lone = {}, {}
+    for point, rival in times.items():
+        default = times.get(point.under_default)
+        if point.candidate.is_default or not default:
+            continue
+        if (pairs := min(len(default), len(rival))) > 1:
+            repeated[point] = [
+                _mean_us(default[i::pairs], 0) / _mean_us(rival[i::pairs], 0) for i in range(pairs)
+            ]
+        else:
+            places = range(min(map(len, (*default, *rival))))
+            lone[point] = [_mean_us(default, i) / _mean_us(rival, i) for i in places]
+    if not (repeated or lone):
+        raise TunerError(
+            "there is nothing to compare; give a default=LOG and at least one other, of the same "
+            "collective, ranks and sizes"
+        )
+    # No fresh launch will expose a lucky winner, so the risk is shared among all comparisons.
+    gains = speedups(repeated, 1 - _RISK / max(1, len(repeated)))
+    for point, both in speedups(lone).items():
+        ratio = lone[point][0]
+        low, high = min(ratio, both.low) / _UNSEEN_NOISE, max(ratio, both.high) * _UNSEEN_NOISE
+        gains[point] = Speedup(ratio, low, high)
+    note = (
+        "one log cannot show how launches differ, so a gain had to exceed the scatter between "
+        "in place and out of place by 10%. Two or more logs of each setting can show smaller ones."
+    )
+    return gains, [("import", note)] if lone else []
+
+
+def _mean_us(logs: Sequence[Sequence[float]], place: int) -> float:
+    return geometric_mean(times_us[place] for times_us in logs)
+
+
+def _fastest(
+    contenders: Mapping[Cell, Sequence[Candidate]], gains: Mapping[Point, Speedup]
+) -> dict[Cell, Candidate]:
+    """A file for NCCL must name a setting even where the default won: the fastest one known."""
+    return {
+        cell: max(map(cell.point, candidates), key=lambda point: gains[point].ratio).candidate
+        for cell, candidates in contenders.items()
+    }
+
+
+def _losses(fastest: Mapping[Cell, Candidate], gains: Mapping[Point, Speedup]) -> list[Note]:
+    points = [cell.point(candidate) for cell, candidate in fastest.items()]
+    if not (slower := [point for point in points if is_slower(gains[point])]):
+        return []
+    worst = min(slower, key=lambda point: gains[point].ratio)
+    text = (
+        f"at {len(slower)} sizes no log is as fast as the default, whose choice the file cannot "
+        f"keep; under it, {format_size(worst.size_bytes)} runs at {gains[worst].ratio:.2f}x. "
+        "Add logs of the other algorithms and protocols."
+    )
+    return [(worst.candidate.collective, text)]
+
+
+def _setup(library: Flavour, logs: Sequence[LabelledLog], rows: Sequence[Row]) -> Setup:
+    models = sorted({device.model for each in logs for device in each.log.devices})
+    if len(models) > 1:
+        raise TunerError(f"the logs are of different GPUs ({', '.join(models)}); import one kind")
+    digest = hashlib.sha256(repr([each.rows for each in logs]).encode()).hexdigest()[:12]
+    facts = {
+        "library": library.upper(),
+        "GPU": models[0] if models else "unknown",
+        "logs": f"{len(logs)}, digest {digest}",
+    }
+    shapes = tuple(sorted({row.shape for row in rows}))
+    nodes = tuple(Node(unnamed(index), 0, 0) for index in range(shapes[-1].nodes))
+    return Setup(Source.IMPORTED, facts, shapes, tuple(sorted({r.size_bytes for r in rows})), nodes)
+
+
+def _keep(
+    folder: Path, setup: Setup, target: Target, logs: Sequence[LabelledLog], result: Result
+) -> Run:
+    with claim_folder(folder) as store:
+        if stored := store.last(SETUP):
+            check_same(stored, setup, folder)
+        if not store.last(RESULT):
+            store.add(SETUP, setup)
+            store.add(TARGET, target)
+            for each in logs:
+                for point, rows in each.rows.items():
+                    sample = Sample(point, _medians_us(rows)[0], str(each.path))
+                    store.add(MEASUREMENT, Measurement(EXPLORE, 0.0, sample))
+            store.add(RESULT, result)
+        run = Run.open(folder, store)
+        deliver(run)
+    return run

@@ -1,0 +1,133 @@
+"""Logs that a user brings, each labelled with the settings that it ran under."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from algorithms.candidate import DEFAULT, Candidate
+from benchmarks.evaluators.interface import Point
+from benchmarks.nccl.log import Log, LogRow, read_log
+from topology.errors import TunerError
+from topology.lines import errors_at
+from topology.placement import Shape
+from tuner.libraries.nccl.request import spelt
+from tuner.messages import log
+from tuner.request import parse_collectives
+from tuning_json.nccl import ALGORITHMS, COLLECTIVES, MAX_CHANNELS, Flavour, check_words, setting
+
+MAX_LOGS = 10_000
+_FORM = "write default=LOG, ring/ll128=LOG or, with a channel count, tree/simple/8=LOG"
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the command line says of all logs, for those that do not say it themselves."""
+
+    coll: str | None = None
+    nodes: int | None = None
+    ppn: int | None = None
+    library: Flavour | None = None
+
+
+@dataclass(frozen=True)
+class LabelledLog:
+    path: Path
+    log: Log
+    rows: dict[Point, list[LogRow]]
+
+
+def read_labelled(arguments: Sequence[str], given: Given) -> tuple[Flavour, list[LabelledLog]]:
+    if len(arguments) > MAX_LOGS:
+        raise TunerError(f"more logs than the limit of {MAX_LOGS:,}")
+    labels = list(map(_parse_label, arguments))
+    logs = [read_log(path) for _, path in labels]
+    library = _library(logs, given)
+    coll = parse_collectives(spelt(given.coll), COLLECTIVES) if given.coll else ()
+    if len(coll) > 1:
+        raise TunerError("--coll takes one collective: that of the logs that name none")
+    labelled = []
+    first_with: dict[tuple[LogRow, ...], Path] = {}
+    for (label, path), each in zip(labels, logs, strict=True):
+        with errors_at(str(path)):
+            if each.rows in first_with:  # it would pass for a second launch with no noise
+                raise TunerError(f"the same times as {first_with[each.rows]}; give each log once")
+            first_with[each.rows] = path
+            rows = _rows_by_point(each, label, coll, _shape(each, given), library)
+        for warning in each.warnings:
+            log.warning(f"{path}: {warning}")
+        labelled.append(LabelledLog(path, each, rows))
+    return library, labelled
+
+
+def _parse_label(argument: str) -> tuple[Candidate, Path]:
+    """The candidate has no collective yet."""
+    label, _, file = argument.partition("=")
+    words = [word.strip() for word in label.lower().split("/")]
+    if file and words == [DEFAULT]:
+        return Candidate(""), Path(file).expanduser()
+    if not file or len(words) not in (2, 3):
+        raise TunerError(f"'{argument}' does not say its settings; {_FORM}")
+    algorithm, protocol, channels = (*words, "0")[:3]
+    if not re.fullmatch("[0-9]{1,3}", channels) or int(channels) > MAX_CHANNELS:
+        raise TunerError(f"'{argument}': channels must be a whole number up to {MAX_CHANNELS}")
+    # As NCCL_ALGO spells them, too.
+    algorithm = {name.replace("_", ""): name for name in ALGORITHMS}.get(algorithm, algorithm)
+    return setting("", algorithm, protocol, int(channels)), Path(file).expanduser()
+
+
+def _library(logs: Sequence[Log], given: Given) -> Flavour:
+    libraries = {name for name in (given.library, *(each.library for each in logs)) if name}
+    if not libraries:
+        raise TunerError(
+            "the logs do not say whether they are NCCL's or RCCL's, whose files differ; "
+            "give --library"
+        )
+    if len(libraries) > 1:
+        raise TunerError("NCCL and RCCL are mixed; import one's logs at a time, without --library")
+    return libraries.pop()
+
+
+def _shape(each: Log, given: Given) -> Shape:
+    if not each.devices:
+        if not (given.nodes and given.ppn):
+            raise TunerError("it does not list its ranks; give --nodes and --ppn")
+        return Shape(given.nodes, given.ppn)
+    ranks = len({device.rank for device in each.devices})
+    nodes = len({device.host for device in each.devices})
+    if ranks == 1:
+        raise TunerError("its ranks did not form one job; run it again with the right srun --mpi")
+    if each.jobs > 1:
+        raise TunerError(
+            f"it holds {each.jobs} separate jobs, not one; build the program with MPI=1, and "
+            "run it once with the right srun --mpi and no NCCL_TESTS_SPLIT"
+        )
+    if nodes == 1:  # containers may all go by one name
+        nodes = given.nodes or 1
+    shape = Shape(given.nodes or nodes, given.ppn or ranks // nodes)
+    if (shape.nodes, shape.ranks) != (nodes, ranks):
+        raise TunerError(f"it lists {ranks} ranks on {nodes} nodes, which is not {shape}")
+    return shape
+
+
+def _rows_by_point(
+    each: Log, label: Candidate, coll: Sequence[str], shape: Shape, library: Flavour
+) -> dict[Point, list[LogRow]]:
+    rows = defaultdict(list)
+    for row in each.rows:
+        collective = row.collective or next(iter(coll), None)
+        if not collective:
+            raise TunerError("it does not name its collective; give --coll")
+        if collective not in COLLECTIVES:
+            raise TunerError(
+                f"no tuner serves '{collective}'; import only {', '.join(COLLECTIVES)}"
+            )
+        if bool(row.redop) != ("reduce" in collective):
+            raise TunerError(f"its rows are not those of {collective}; correct --coll")
+        candidate = replace(label, collective=collective)
+        if not candidate.is_default:
+            check_words(candidate, library)
+        if row.size_bytes and all(timing.time_us for timing in row.timings):
+            rows[Point(shape, candidate, row.size_bytes)].append(row)
+    return dict(rows)

@@ -1,0 +1,51 @@
+"""What a user asks of `tuner nccl search`, checked before anything is launched."""
+
+from pathlib import Path
+
+from benchmarks.launch.profile import default_ppn, load_profile
+from benchmarks.nccl.space import SEARCHED_COLLECTIVES
+from topology.errors import TunerError
+from tuner.request import (
+    Machine,
+    Request,
+    parse_budget_s,
+    parse_collectives,
+    parse_shapes,
+    parse_sizes,
+)
+
+DEFAULT_BUDGET_S = 900.0  # for each collective and shape: every setting takes a launch
+MAX_SIZE_BYTES = 64 << 30
+
+
+def spelt(collectives: str) -> str:
+    """NCCL's and nccl-tests' spellings, as ours."""
+    return collectives.lower().replace("_", "").replace("broadcast", "bcast")
+
+
+def parse_request(
+    profile: Path,
+    coll: str,
+    nodes: str,
+    ppn: str | None,
+    sizes: str,
+    budget: str | None,
+    seed: int,
+    out: Path,
+) -> Request:
+    cluster = load_profile(profile)
+    collectives = parse_collectives(spelt(coll), SEARCHED_COLLECTIVES)
+    if not (ppn or cluster.gpu or cluster.slurm.gpus):
+        raise TunerError(
+            "the profile does not say how many GPUs a node has; set slurm.gpus_per_node in it, "
+            "or give --ppn"
+        )
+    shapes = parse_shapes(nodes, ppn or str(default_ppn(cluster)))
+    if cluster.gpu:
+        cluster.gpu.partition.ranks_by_device(max(shape.ppn for shape in shapes))
+    searches = len(collectives) * len(shapes)
+    budget_s = parse_budget_s(budget, searches) if budget else DEFAULT_BUDGET_S * searches
+    machine = Machine(profile=profile.absolute())
+    return Request(
+        collectives, shapes, parse_sizes(sizes, MAX_SIZE_BYTES), budget_s, out, seed, machine
+    )

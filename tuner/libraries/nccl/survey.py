@@ -1,0 +1,252 @@
+"""Getting to know a GPU cluster: how a job starts, its library, and whether that reads a file."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import JobLost, Source
+from benchmarks.launch.gpu_modes import read_gpu_modes
+from benchmarks.launch.profile import Profile, load_profile
+from benchmarks.launch.shell import profile_environment
+from benchmarks.launch.slurm.allocation import Allocation
+from benchmarks.launch.slurm.launchers import srun_launcher
+from benchmarks.nccl.log import PROGRAMS, Log
+from benchmarks.nccl.programs import Programs, Sweep
+from benchmarks.nccl.trace import Trace
+from topology.errors import TunerError
+from topology.files import scratch_folder, write_whole
+from topology.model import Node
+from topology.placement import Shape
+from topology.units import format_size
+from tuner.cluster.site import locate_hosts
+from tuner.libraries.nccl.export import FORCING_VARIABLES, Target
+from tuner.messages import log
+from tuner.request import Request
+from tuner.run import SETUP, Setup
+from tuner.search.problem import Cell
+from tuner.search.rules import rules_from
+from tuner.storage.same_run import check_same
+from tuner.storage.store import Kind, Store
+from tuning_json.nccl import (
+    ALGORITHMS,
+    COLLECTIVES,
+    FILE_NAME,
+    FILE_VARIABLE,
+    MAX_BYTES,
+    PLUGIN_VARIABLE,
+    Flavour,
+    format_csv,
+    setting,
+)
+from tuning_json.table import Rule
+
+_MPI_TYPES = (None, "pmix", "pmi2")  # None is the site's default
+_ONE_SIZE = Sweep(1024, 1024)
+_WATCHED_SIZES = Sweep(8, 1 << 30)
+# The first would take the library's messages away, the others split the ranks into several jobs.
+_DISTURBING = ("NCCL_DEBUG_FILE", "NCCL_TESTS_SPLIT", "NCCL_TESTS_SPLIT_MASK")
+
+
+@dataclass(frozen=True)
+class Watched:
+    """What the library did with nothing forced."""
+
+    collective: str
+    shape: Shape
+    channels: int | None
+    choices: tuple[Rule, ...]
+    nodes: int | None = None
+
+
+WATCHED = Kind("nccl_watched", Watched)
+
+
+@dataclass(frozen=True)
+class GpuSite:
+    programs: Programs
+    setup: Setup
+    target: Target
+    channels: Mapping[Shape, int | None]
+    has_own_tuner: bool  # which an export would displace
+
+
+class FileIgnored(TunerError):
+    """No tuning file takes effect here, so a search would be of no use."""
+
+
+def survey(request: Request, allocation: Allocation, store: Store) -> GpuSite:
+    assert request.machine.profile
+    profile = _unbound(load_profile(request.machine.profile))
+    for warning in profile.warnings:
+        log.warning(warning)
+    environment = _without_overrides(profile_environment(profile, os.environ), profile)
+    largest = max(request.shapes)
+    hosts = allocation.hosts[: largest.nodes]
+    srun = srun_launcher(allocation, profile, environment)
+    srun.command(largest, hosts)  # refuses an allocation that is too small
+    modes = read_gpu_modes(srun, hosts, profile, environment)
+    programs, first, trace = _form_one_job(Programs(allocation, profile, environment), request)
+    library = first.library or ("rccl" if modes else "nccl")
+    settings = sorted(
+        f"{name}={value}"
+        for name, value in environment.items()
+        if name.startswith(("NCCL_", "RCCL_")) and not name.startswith("NCCL_DEBUG")
+    )
+    facts = {
+        "library": f"{library.upper()} {trace.version or 'of unknown version'}",
+        "GPU": ", ".join(sorted({device.model for device in first.devices})),
+        **({"GPU mode": modes} if modes else {}),
+        "settings": " ".join(settings) or "none",
+        "binding": srun.binding,
+    }
+    nodes = locate_hosts(hosts, None, allocation) or tuple(Node(host, 0, 0) for host in hosts)
+    setup = Setup(Source.MEASURED, facts, request.shapes, request.sizes, nodes)
+    if stored := store.last(SETUP):
+        check_same(stored, setup, request.out)
+    _check_memory(first, request)
+    target = Target(library, profile.nccl.tuner_plugin)
+    _check_file_works(programs, target, request, trace.nodes)
+    if not stored:
+        store.add(SETUP, setup)
+    watched = _watch(programs, request, library, store)
+    own_choices = tuple(rule for each in watched for rule in each.choices)
+    counts = {each.shape: each.nodes for each in watched if each.nodes}
+    target = replace(target, own_choices=own_choices, node_counts=tuple(counts.items()))
+    channels = {each.shape: each.channels for each in watched if each.channels}
+    return GpuSite(programs, stored or setup, target, channels, trace.has_tuner)
+
+
+@contextmanager
+def asking_by_file(
+    target: Target, folder: Path, candidate: Candidate, shape: Shape
+) -> Iterator[Mapping[str, str]]:
+    """Variables can force what a file cannot get, such as LL128 on links where it is unsafe."""
+    rule = Rule(candidate, shape.nodes, shape.nodes, shape.ppn, 0, MAX_BYTES)
+    with scratch_folder(folder) as scratch:
+        text = format_csv([rule], (), target.library, "no", target.node_counts)
+        write_whole(scratch / FILE_NAME, text)
+        yield target.variables(scratch / FILE_NAME)
+
+
+def _unbound(profile: Profile) -> Profile:
+    """Unless the profile binds: the library's proxy thread spins, and needs a core of its own."""
+    if "cpu_bind" in profile.slurm.model_fields_set:
+        return profile
+    slurm = profile.slurm.model_copy(update={"cpu_bind": "none"})
+    return profile.model_copy(update={"slurm": slurm})
+
+
+def _widest(request: Request) -> Shape:
+    return max(request.shapes, key=lambda shape: shape.ranks)
+
+
+def _without_overrides(environment: Mapping[str, str], profile: Profile) -> dict[str, str]:
+    """A site's own tuner plugin stays, as a part of the default."""
+    names = [*FORCING_VARIABLES, FILE_VARIABLE]
+    if (
+        FILE_VARIABLE in environment
+        or environment.get(PLUGIN_VARIABLE) == profile.nccl.tuner_plugin
+    ):
+        names.append(PLUGIN_VARIABLE)
+    if found := [name for name in names if name in environment]:
+        log.warning(f"measuring without {', '.join(found)}; unset them in tuned jobs too")
+    return {n: value for n, value in environment.items() if n not in (*found, *_DISTURBING)}
+
+
+def _form_one_job(programs: Programs, request: Request) -> tuple[Programs, Log, Trace]:
+    """Under the wrong --mpi, each rank runs alone and reports splendid times."""
+    profile, collective = programs.profile, request.collectives[0]
+    largest = _widest(request)
+    sweep = Sweep(request.sizes[-1], request.sizes[-1])
+    faults = []
+    for mpi in [profile.slurm.mpi] if profile.slurm.mpi not in (None, "mpiexec") else _MPI_TYPES:
+        slurm = profile.slurm.model_copy(update={"mpi": mpi})
+        tried = replace(programs, profile=profile.model_copy(update={"slurm": slurm}))
+        try:
+            return tried, *tried.trace(collective, largest, sweep, {})
+        except JobLost as failure:
+            faults.append(f"  srun{f' --mpi={mpi}' if mpi else ''}: {failure}")
+    advice = (
+        f"{PROGRAMS[collective]} does not run as one job of {largest.ranks} ranks; check "
+        "nccl.tests_folder and slurm.mpi in the profile, and that it was built with MPI=1"
+    )
+    raise TunerError("\n".join([advice, *faults]))
+
+
+def _check_memory(first: Log, request: Request) -> None:
+    """The programs lower a size that does not fit."""
+    most_bytes = max(row.size_bytes for row in first.rows)
+    if most_bytes < request.sizes[-1]:
+        raise TunerError(
+            "--sizes: these GPUs have memory for messages of at most "
+            f"{format_size(most_bytes >> 20 << 20)}"
+        )
+
+
+def _watch(programs: Programs, request: Request, library: Flavour, store: Store) -> list[Watched]:
+    """A file for NCCL has to repeat its own choices, also for a job's single-node communicators."""
+    collectives, shapes = request.collectives, request.shapes
+    if library == "nccl":
+        collectives = COLLECTIVES
+        shapes = (*shapes, *(Shape(1, shape.ppn) for shape in shapes if shape.ppn > 1))
+    known = {(each.collective, each.shape) for each in store.all(WATCHED)}
+    for collective in collectives:
+        for shape in (s for s in dict.fromkeys(shapes) if (collective, s) not in known):
+            try:
+                _, trace = programs.trace(collective, shape, _WATCHED_SIZES, {})
+            except JobLost as failure:
+                cause = f"{PROGRAMS[collective]} fails on {shape} with nothing forced ({failure})"
+                if collective in request.collectives and shape in request.shapes:
+                    raise TunerError(f"{cause}; mend that first") from failure
+                log.warning(f"{cause}, so the file cannot repeat NCCL's choices there")
+                continue
+            choices = {
+                Cell(shape, size_bytes): choice
+                for size_bytes, choice in trace.choices.items()
+                if choice.algorithm in ALGORITHMS
+            }
+            store.add(
+                WATCHED,
+                Watched(collective, shape, trace.channels, rules_from(choices), trace.nodes),
+            )
+    return store.all(WATCHED)
+
+
+def _check_file_works(
+    programs: Programs, target: Target, request: Request, counted_nodes: int | None
+) -> None:
+    shape = _widest(request)
+    target = replace(target, node_counts=((shape, counted_nodes or shape.nodes),))
+    if fault := _file_fault(programs, target, request, shape):
+        reader = (
+            "use ROCm 7.13 or later, whose RCCL is the first to read it"
+            if target.library == "rccl" and not target.plugin
+            else "check nccl.tuner_plugin in the profile"
+        )
+        raise FileIgnored(
+            f"a tuning file has no effect, so nothing was timed: {fault}; {reader}, and let the "
+            "ranks see the run's folder"
+        )
+
+
+def _file_fault(programs: Programs, target: Target, request: Request, shape: Shape) -> str | None:
+    """A library that finds no plugin, or a plugin no file, goes on in silence."""
+    collective = request.collectives[0]
+    plain = setting(collective, "ring", "simple")
+    try:
+        with asking_by_file(target, request.out, plain, shape) as variables:
+            _, trace = programs.trace(collective, shape, _ONE_SIZE, variables, on_every_node=True)
+    except JobLost as failure:
+        return f"a launch with the tuner plugin failed ({failure})"
+    if len(trace.rows_read) < shape.nodes:
+        said = f" ({trace.tuner_fault})" if trace.tuner_fault else ""
+        return (
+            f"the tuner plugin was not loaded, or found no file, on "
+            f"{shape.nodes - len(trace.rows_read)} of {shape.nodes} nodes{said}"
+        )
+    if trace.choices and plain not in trace.choices.values():
+        return f"the library read a row for {shape}, and did not follow it"
+    return None

@@ -1,0 +1,1 @@
+"""The one flow, for every library: survey, search, confirm, export, verify, deliver."""

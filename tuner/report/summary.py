@@ -1,0 +1,202 @@
+"""A run's outcome in figures and sentences, for the terminal, summary.json and the report."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from statistics import median
+from typing import Any
+
+from algorithms.candidate import Candidate
+from algorithms.mpich.catalog import HANDS_OVER_TO, WAVE_DEFAULTS, algorithm_of
+from benchmarks.evaluators.interface import Failure
+from topology.placement import Shape
+from topology.units import counted, format_size
+from tuner.run import Row, Run
+from tuner.search.bench import MEASUREMENT
+from tuner.validation.statistics import geometric_mean
+
+VERSION = 1
+_NOISY_FACTOR = 1.3
+_FLAG_WORDS = {
+    ("is_non_blocking", 0): "blocking",
+    ("recv_pre_posted", 0): "late-recv",
+    ("buffer_per_child", 1): "child-buffers",
+    ("single_phase_recv", 1): "single-phase",
+    ("reorder", 0): "no-reorder",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    collective: str
+    shape: Shape
+    rows: Sequence[Row]
+
+    @property
+    def gain(self) -> float:
+        """Where the default stays, any difference is noise, so those sizes count as 1."""
+        return geometric_mean(1 if r.route == "default" else r.speedup.ratio for r in self.rows)
+
+    @property
+    def worst(self) -> Row:
+        return min(self.rows, key=lambda row: (row.route == "default", row.speedup.ratio))
+
+    @property
+    def is_tuned(self) -> bool:
+        return any(row.route != "default" for row in self.rows)
+
+
+def verdicts(rows: Sequence[Row]) -> list[Verdict]:
+    groups = groupby(rows, key=lambda row: (row.collective, row.shape))
+    return [Verdict(collective, shape, list(group)) for (collective, shape), group in groups]
+
+
+def sentence(verdict: Verdict, source: str) -> str:
+    subject = f"{verdict.collective} on {verdict.shape}"
+    if not verdict.is_tuned:
+        return f"{subject}: nothing beat the default ({source}), so it stays."
+    worst = verdict.worst
+    return (
+        f"{subject}: speed-up {verdict.gain:.2f}x ({source}); "
+        f"worst tuned size {format_size(worst.size_bytes)}, {worst.speedup.ratio:.2f}x."
+    )
+
+
+def label(candidate: Candidate) -> str:
+    """Short enough for a table: switches show only where they are not as usual."""
+    params = dict(candidate.params)
+    layers = "/".join(str(params.pop(name)) for name in ("composition", "shm") if name in params)
+    words = [f"{layers}:"] if layers else []
+    words += [candidate.algorithm, *(str(params.pop(n, "")) for n in ("tree_type", "protocol"))]
+    if wave := [str(params.pop(name)) for name in WAVE_DEFAULTS if name in params]:
+        del params["k"]
+        words.append("/".join(wave))
+    if "k" in params:
+        words.append(f"k={params.pop('k')}")
+    if chunk_bytes := int(params.pop("chunk_size", 0)):
+        words.append(f"by {format_size(chunk_bytes)}")
+    switches = {name for name, _ in _FLAG_WORDS}
+    words += [
+        _FLAG_WORDS.get((name, int(value)), "") if name in switches else f"{name}={value}"
+        for name, value in params.items()
+    ]
+    return " ".join(filter(None, words))
+
+
+def failures_of(run: Run) -> list[Failure]:
+    outcomes = (measurement.outcome for measurement in run.store.all(MEASUREMENT))
+    return [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+
+
+def remarks(run: Run) -> list[str]:
+    """All that a reader should know before deploying."""
+    result, texts = run.result, []
+    if run.setup.source == "emulated":
+        texts.append(
+            "These times are of an emulated network. Tune on the cluster before deploying."
+        )
+    if not result.verified:
+        texts.append(
+            f"These times are {run.setup.source} and unverified: no launch tried the files."
+        )
+    if (factor := median(r.speedup.high / r.speedup.ratio for r in result.rows)) > _NOISY_FACTOR:
+        texts.append(
+            f"These times are noisy: a typical speed-up is known only within a factor of "
+            f"{factor:.1f}, which can hide a gain. Measure again on idle nodes, or for longer."
+        )
+    if any("reduce" in row.collective and row.route != "default" for row in result.rows):
+        texts.append(
+            "Tuned reductions add in another order, which changes the last digits of "
+            "floating-point sums."
+        )
+    if result.cut_short:
+        texts.append("The job's time limit cut the search short; the same command goes on with it.")
+    for pin in result.plan.pins:
+        collective = pin.candidate.collective
+        texts.append(
+            f"{collective} is pinned to {label(pin.candidate)}. A pin reaches every communicator "
+            "and size, also those not measured; --no-pin forbids it."
+        )
+        if pin.assumes_no_spawn:
+            texts.append(
+                f"Under this pin, {collective} can crash or hang in a program that spawns ranks or "
+                "connects to others."
+            )
+        if collective == "allreduce":
+            texts.append(
+                "Under this pin, allreduce is wrong with a non-commutative operation, and can "
+                "crash with a user operation on a datatype whose true lower bound is not 0."
+            )
+    if result.verified and (result.plan.pins or result.plan.selector_rules):
+        texts.append(
+            "Where topology trees are off, file rules take their place; those were confirmed, "
+            "but not verified."
+        )
+    if result.plan.selector_rules:
+        texts.append("The selector stays off in programs that use MPI_THREAD_MULTIPLE.")
+    allreduce_rules = result.plan.only("allreduce").rules
+    for collective, delegate in HANDS_OVER_TO.items():
+        rules = result.plan.only(collective).rules if run.setup.mpich else ()
+        if any((a := algorithm_of(r.candidate)) and a.collective == delegate for r in rules):
+            texts.append(f"Rules that hand {collective} over to {delegate} change {delegate} too.")
+    if any(r.candidate.get("shm") == "mpir" and r.min_nodes > 1 for r in allreduce_rules):
+        texts.append("Allreduce rules with shm=mpir also change reduce and bcast within a node.")
+    texts += [f"{collective}: {text}" for collective, text in dict.fromkeys(result.notes)]
+    if failures := failures_of(run):
+        texts.append(f"{counted(len(failures), 'candidate')} failed; the report says why.")
+    return texts
+
+
+def deploy_line(run: Run) -> str:
+    return f'eval "$(tuner env {shlex.quote(str(run.folder))})"'
+
+
+def candidate_json(candidate: Candidate) -> dict[str, Any]:
+    return {"algorithm": candidate.algorithm, "params": dict(candidate.params)}
+
+
+def verdicts_json(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    return [
+        {
+            "collective": verdict.collective,
+            **asdict(verdict.shape),
+            "speedup": verdict.gain,
+            "sizes": [
+                {
+                    "bytes": row.size_bytes,
+                    "chosen_by": row.route,
+                    **candidate_json(row.choice),
+                    "default_us": row.default_us,
+                    "tuned_us": row.tuned_us,
+                    "speedup": row.speedup.ratio,
+                    "interval": [row.speedup.low, row.speedup.high],
+                }
+                for row in verdict.rows
+            ],
+        }
+        for verdict in verdicts(rows)
+    ]
+
+
+def summary_of(run: Run) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "source": run.setup.source,
+        "verified": run.result.verified,
+        "spent_s": run.result.spent_s,
+        "environment": run.setup.environment,
+        "results": verdicts_json(run.result.rows),
+        "pinned": [pin.candidate.collective for pin in run.result.plan.pins],
+        "failures": [
+            {
+                "collective": failure.point.candidate.collective,
+                **candidate_json(failure.point.candidate),
+                "bytes": failure.point.size_bytes,
+                "kind": failure.kind,
+                "reason": failure.reason,
+            }
+            for failure in failures_of(run)
+        ],
+        "remarks": remarks(run),
+    }

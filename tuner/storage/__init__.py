@@ -1,0 +1,1 @@
+"""All that a run stores, and its formats."""

@@ -1,0 +1,1 @@
+"""Showing that a gain is real and that results stay right."""

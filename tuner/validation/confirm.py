@@ -1,0 +1,113 @@
+"""The search's leaders against the default, interleaved, in launches that it has not seen."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Point, by_launch
+from tuner.search.bench import Bench
+from tuner.search.problem import Cell, Estimate, Ranking
+from tuner.validation.statistics import Speedup, median_us, speedups
+
+LEAST_GAIN = 1.03  # anything less is not worth a rule
+_TIE = 1.02
+_NEAR = 1.06
+_WORTH_A_LAUNCH = 1.03
+_FINALISTS = 3
+# A forced algorithm skips the walk through MPICH's trees, which the same choice in a file does not.
+_FORCING_SAVES_US = 0.1
+
+
+def finalists(
+    ranking: Ranking, launch_key: Callable[[Point], Hashable] = lambda point: None
+) -> dict[Cell, list[Candidate]]:
+    """Each cell's leader, then those near it: first any that lead elsewhere and so save a rule."""
+    ranking = _in_few_launches(ranking, launch_key)
+    leaders = {estimates[0].candidate for estimates in ranking.values() if estimates}
+    chosen = {}
+    for cell, estimates in ranking.items():
+        rivals = list(takewhile(lambda estimate: not estimate.candidate.is_default, estimates))
+        near = [rival.candidate for rival in rivals[1:] if _is_near(rival, rivals[0])]
+        near.sort(key=lambda candidate: candidate not in leaders)
+        chosen[cell] = [*(rival.candidate for rival in rivals[:1]), *near][:_FINALISTS]
+    return chosen
+
+
+def _is_near(rival: Estimate, leader: Estimate) -> bool:
+    return rival.time_us <= leader.time_us * _NEAR * math.exp(2 * leader.log_error)
+
+
+def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) -> Ranking:
+    """Without the candidates of each kind of launch that no cell would miss much."""
+    keys = {cell: [launch_key(cell.point(e.candidate)) for e in ranking[cell]] for cell in ranking}
+
+    def left(cell: Cell, kept: set[Hashable]) -> Iterator[Estimate]:
+        pairs = zip(ranking[cell], keys[cell], strict=True)
+        return (e for e, key in pairs if not key or key in kept or e.candidate.is_default)
+
+    def loss(kept: set[Hashable]) -> float:
+        return max(next(left(c, kept)).time_us / ranking[c][0].time_us for c in ranking)
+
+    kept = dict.fromkeys(key for cell in ranking for key in keys[cell] if key)
+    while kept:
+        least_missed = min(kept, key=lambda key: loss(kept.keys() - {key}))
+        if loss(kept.keys() - {least_missed}) > _WORTH_A_LAUNCH:
+            break
+        del kept[least_missed]
+    return {cell: list(left(cell, set(kept))) for cell in ranking}
+
+
+def confirm(
+    bench: Bench, points: Iterable[Point], stage: str, until_s: float
+) -> dict[Point, Speedup]:
+    groups = by_launch(bench.evaluator, list(points))
+    ratios: dict[Point, list[float]] = defaultdict(list)
+    handicap_us = _FORCING_SAVES_US if bench.evaluator.source == "measured" else 0.0
+    for name, repeats in bench.rounds(stage, until_s):
+        for index, group in enumerate(groups):
+            launch = f"{name}, launch {index}"
+            pairs = [point for rival in group for point in (rival.under_default, rival)]
+            bench.measure_fresh(bench.evaluator, pairs, repeats, launch)
+            samples = bench.samples(launch)
+            for rival in filter(samples.__contains__, group):
+                default_us = median_us(samples[rival.under_default])
+                ratios[rival].append(default_us / (median_us(samples[rival]) + handicap_us))
+    sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
+    return speedups(sound, exact=bench.evaluator.source == "predicted")
+
+
+def is_gain(speedup: Speedup) -> bool:
+    return speedup.low > 1 and speedup.ratio >= LEAST_GAIN
+
+
+def winners(
+    contenders: Mapping[Cell, Sequence[Candidate]],
+    confirmed: Mapping[Point, Speedup],
+    default: Candidate,
+) -> dict[Cell, Candidate]:
+    """The best confirmed gain in each cell. Among ties, the one that makes the fewest rules."""
+    cells = sorted(contenders)
+    tied = {cell: _tied(cell, contenders[cell], confirmed) or [default] for cell in cells}
+    chosen: dict[Cell, Candidate] = {}
+
+    def reach(candidate: Candidate, cell: Cell) -> tuple[bool, int, int]:
+        same_shape = [other for other in cells if other.shape == cell.shape]
+        index = same_shape.index(cell)
+        continues = index > 0 and chosen[same_shape[index - 1]] == candidate
+        ahead = takewhile(lambda other: candidate in tied[other], same_shape[index:])
+        return continues, len(list(ahead)), sum(candidate in tied[other] for other in cells)
+
+    for cell in cells:
+        chosen[cell] = max((reach(c, cell), -i, c) for i, c in enumerate(tied[cell]))[-1]
+    return chosen
+
+
+def _tied(
+    cell: Cell, candidates: Sequence[Candidate], confirmed: Mapping[Point, Speedup]
+) -> list[Candidate]:
+    found = {c: confirmed[cell.point(c)] for c in candidates if cell.point(c) in confirmed}
+    gains = {candidate: speedup.ratio for candidate, speedup in found.items() if is_gain(speedup)}
+    best_first = sorted(gains, key=gains.__getitem__, reverse=True)
+    return [c for c in best_first if gains[c] * _TIE >= gains[best_first[0]]]

@@ -1,0 +1,150 @@
+"""Taking out of a plan whatever makes the user's own library give a wrong result, hang or crash."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks.conformance.cases import Case, cases_at_the_edges, cases_within
+from benchmarks.conformance.driver import FailedCase, first_fault
+from topology.errors import TunerError
+from topology.files import scratch_folder
+from topology.placement import Shape
+from topology.units import format_size
+from tuner.cluster.site import Site
+from tuner.libraries.mpich.export import export
+from tuner.libraries.mpich.script import ENV_SCRIPT
+from tuner.messages import log
+from tuner.plan import Plan
+from tuner.run import Setup
+from tuner.validation.prune import Note
+
+# What each rank may send for one rule. Emulated ranks share a few cores.
+_BUDGET_BYTES = {"measured": 64 << 20, "emulated": 1 << 20}
+_VERBS = {"wrong result": "gave a wrong result", "hang": "hung", "crash": "crashed"}
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What can be dropped by itself: a rule or a pin."""
+
+    alone: Plan
+    name: str
+    collective: str
+    ranges: tuple[tuple[int, int], ...]  # of bytes
+
+
+def conforming(site: Site, setup: Setup, folder: Path, plan: Plan) -> tuple[Plan, list[Note]]:
+    """What is left once every call is right, and a finding for each rule or pin that had to go."""
+    checker = _Checker(site, setup, folder)
+    notes = []
+    while found := checker.first_culprit(plan):
+        part, fault = found
+        call = f"in {fault.case}" if fault.case else "at the start"
+        text = f"{part.name} {_VERBS[fault.kind]} {call}, where the default is right"
+        notes.append((part.collective, f"{text} ({fault.reason})."))
+        plan = _without(plan, part.alone)
+    return plan, notes
+
+
+class _Checker:
+    def __init__(self, site: Site, setup: Setup, folder: Path) -> None:
+        self._site, self._setup, self._folder = site, setup, folder
+        self._wrong_untuned: set[tuple[Shape, Case]] = set()
+
+    def first_culprit(self, plan: Plan) -> tuple[_Part, FailedCase] | None:
+        # Jobs with no coordinates get the file rules that otherwise lie under a topology tree.
+        trees = _parts(replace(plan, rules=()), self._setup)
+        covered = {part.collective for part in trees}
+        hidden = Plan(tuple(rule for rule in plan.rules if rule.collective in covered))
+        views = [(plan, _without(plan, hidden)), (Plan(plan.rules), hidden)]
+        for exported, tried in views:
+            for shape in self._setup.shapes:
+                if found := self._culprit_on(shape, exported, _parts(tried, self._setup, shape)):
+                    return found
+        return None
+
+    def _culprit_on(
+        self, shape: Shape, plan: Plan, parts: Sequence[_Part]
+    ) -> tuple[_Part, FailedCase] | None:
+        meant_for: dict[Case, _Part] = {}
+        for part in parts:
+            for case in self._cases(shape, plan, part):
+                meant_for.setdefault(case, part)
+        lost_once: set[_Part] = set()
+        while cases := [case for case in meant_for if (shape, case) not in self._wrong_untuned]:
+            if not (fault := self._fault(shape, plan, cases)):
+                break
+            failing = [fault.case] if fault.case else []
+            if untuned := self._fault(shape, Plan(), failing):
+                self._excuse(shape, untuned)
+                continue
+            part = meant_for[fault.case or cases[0]]
+            # A rank can die or stall for reasons of its own, so only a repeat is a rule's fault.
+            if fault.kind == "wrong result" or not fault.case or part in lost_once:
+                return self._isolated(shape, plan, part, failing), fault
+            log.warning(f"{fault.case} {_VERBS[fault.kind]} ({fault.reason}); trying it again")
+            lost_once.add(part)
+        return None
+
+    def _cases(self, shape: Shape, plan: Plan, part: _Part) -> Iterator[Case]:
+        budget_bytes = _BUDGET_BYTES[self._site.source]
+        cases = [
+            case
+            for sizes in part.ranges
+            for case in cases_within(part.collective, shape.ranks, *sizes, budget_bytes)
+        ]
+        # Allreduce is pinned only where the user has promised to use built-in operations.
+        is_exempt = part.collective == "allreduce" and plan.only(part.collective).pins
+        for case in [*cases, *cases_at_the_edges(part.collective, shape.ranks)]:
+            if not (is_exempt and case.has_user_operation):
+                yield case
+
+    def _excuse(self, shape: Shape, untuned: FailedCase) -> None:
+        if not untuned.case:
+            raise TunerError(f"the ranks did not start: {untuned.reason}; run tuner doctor")
+        log.info(f"Even untuned, the library {_VERBS[untuned.kind]} in {untuned.case} on {shape}.")
+        self._wrong_untuned.add((shape, untuned.case))
+
+    def _isolated(self, shape: Shape, plan: Plan, suspect: _Part, cases: list[Case]) -> _Part:
+        """A rule can reach calls that are meant for another, such as those among node leaders."""
+        others = [part for part in _parts(plan, self._setup) if part != suspect]
+        others.sort(key=lambda part: part.collective != suspect.collective)
+        parts = [suspect, *others] if others else []
+        return next((part for part in parts if self._fault(shape, part.alone, cases)), suspect)
+
+    def _fault(self, shape: Shape, plan: Plan, cases: Sequence[Case]) -> FailedCase | None:
+        site, folder = self._site, self._folder
+        with scratch_folder(folder) as scratch:
+            export(self._setup, plan, scratch)
+            return first_fault(
+                lambda: site.launch(shape, {}, folder, scratch / ENV_SCRIPT, is_timed=False),
+                shape.ranks,
+                site.thread_level,
+                cases,
+            )
+
+
+def _parts(plan: Plan, setup: Setup, shape: Shape | None = None) -> list[_Part]:
+    """Those that are meant for this shape, or all."""
+    parts = []
+    for pin in plan.pins:
+        varied = [rule for rule in pin.variations if not shape or rule.covers_shape(shape)]
+        ranges = ((0, setup.sizes[-1]), *((rule.min_bytes, rule.max_bytes) for rule in varied))
+        name = f"the pinned tree ({pin.candidate})"
+        parts.append(_Part(Plan(pins=(pin,)), name, pin.candidate.collective, ranges))
+    rules = [("the selector's", rule, Plan(selector_rules=(rule,))) for rule in plan.selector_rules]
+    for whose, rule, alone in [*rules, *(("the", rule, Plan((rule,))) for rule in plan.rules)]:
+        if not shape or rule.covers_shape(shape):
+            span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
+            name = f"{whose} rule for {span} on {rule.min_nodes}x{rule.ppn} ({rule.candidate})"
+            parts.append(_Part(alone, name, rule.collective, ((rule.min_bytes, rule.max_bytes),)))
+    return parts
+
+
+def _without(plan: Plan, other: Plan) -> Plan:
+    return replace(
+        plan,
+        rules=tuple(rule for rule in plan.rules if rule not in other.rules),
+        pins=tuple(pin for pin in plan.pins if pin not in other.pins),
+        selector_rules=tuple(r for r in plan.selector_rules if r not in other.selector_rules),
+    )

@@ -1,0 +1,62 @@
+"""Speed-ups with intervals. Launches differ more than calls do, so a launch is one observation."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median, variance
+from typing import TypeVar
+
+from benchmarks.evaluators.interface import Sample
+
+# A few launches say little about one size's noise, so each size borrows from the others this
+# many degrees of freedom at most (a moderated t statistic).
+_BORROWED_DEGREES = 4
+_MAX_LOG = 5.0
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Speedup:
+    ratio: float
+    low: float
+    high: float
+
+
+def is_slower(speedup: Speedup) -> bool:
+    """Beyond noise, or by so much that noise is no excuse."""
+    return speedup.ratio < (0.99 if speedup.high < 1 else 0.95)
+
+
+def median_us(samples: Iterable[Sample]) -> float:
+    return median(sample.time_us for sample in samples)
+
+
+def geometric_mean(values: Iterable[float], weights: Iterable[float] | None = None) -> float:
+    return math.exp(fmean([math.log(value) for value in values], weights and list(weights)))
+
+
+def speedups(
+    ratios: Mapping[Key, Sequence[float]], confidence: float = 0.95, exact: bool = False
+) -> dict[Key, Speedup]:
+    """From each key's ratios, one for each pair of launches. `exact` ratios have no noise."""
+    from scipy.special import stdtrit
+
+    logs = {key: [math.log(r) for r in values] for key, values in ratios.items() if values}
+    variances = {key: variance(values) for key, values in logs.items() if len(values) > 1}
+    # A median, so that one disturbed launch does not widen every range. Each variance is first
+    # divided by the median of its distribution (Wilson and Hilferty's approximation).
+    centred = [v / (1 - 2 / (9 * (len(logs[key]) - 1))) ** 3 for key, v in variances.items()]
+    typical = median(centred or [0.0])
+    results = {}
+    for key, values in logs.items():
+        own = len(values) - 1
+        borrowed = min(_BORROWED_DEGREES, len(variances) - bool(own))
+        margin = 0.0 if exact else _MAX_LOG
+        if degrees := own + borrowed:
+            pooled = (own * variances.get(key, 0.0) + borrowed * typical) / degrees
+            quantile = float(stdtrit(degrees, (1 + confidence) / 2))
+            margin = min(_MAX_LOG, quantile * math.sqrt(pooled / len(values)))
+        mean = fmean(values)
+        results[key] = Speedup(*map(math.exp, (mean, mean - margin, mean + margin)))
+    return results

@@ -1,0 +1,1 @@
+"""An application's calls, and how much each size matters to it."""

@@ -1,0 +1,1 @@
+"""MPICH's selection trees: reading, checking, comparing and grafting rules onto them."""

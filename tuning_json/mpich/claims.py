@@ -1,0 +1,135 @@
+"""What each rule asks of each layer, in the terms that a tree can test."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from algorithms.mpich.catalog import INT_MAX, Needs, Version
+from tuning_json.mpich.builtin import Layer
+from tuning_json.mpich.calls import INNER_COMMS_ALIKE_SINCE, CommKind, Fact
+from tuning_json.mpich.conditions import DEFINED_FOR, condition
+from tuning_json.mpich.forcing import COMPOSITION_NAMED, forced_leaves
+from tuning_json.mpich.leaves import GUARDS, leaf_kinds
+from tuning_json.mpich.regions import Region, Test
+from tuning_json.mpich.selection_tree import NO_MATCH, Node, outcomes
+from tuning_json.table import Rule
+
+_Keys = list[tuple[str, bool]]
+
+
+@dataclass(frozen=True)
+class Claim:
+    layer: Layer
+    collective: str
+    tests: tuple[Test, ...]
+    choice: Node | None  # None keeps the base tree's, which is what the rule was timed with
+    precedence: tuple[object, ...]  # the lowest wins where a tree cannot tell two claims apart
+
+
+def claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[Claim]:
+    """In order of precedence, whatever the order of the rules."""
+    claims = [claim for rule in rules for claim in _claims(rule, base_ch4, version)]
+    return sorted(claims, key=lambda claim: claim.precedence)
+
+
+def _claims(rule: Rule, base_ch4: Node, version: Version) -> Iterator[Claim]:
+    forced = forced_leaves(rule.candidate)
+    own = rule.collective
+    yield from _claim(rule, Layer.CH4, own, None, version)
+    whole = Region.of(own, version).passing(_tests(rule, own, None, version))
+    if not whole:
+        return
+    for leaf, region in outcomes(forced.get((Layer.CH4, own)) or base_ch4, whole):
+        part = _within(rule, region)
+        composition = COMPOSITION_NAMED.get(leaf.name) if leaf else None
+        if not composition or not composition.within_node:
+            yield from _algorithm_claims(part, None, version)
+            continue
+        by_node = Needs.ONE_NODE not in composition.needs
+        inside = CommKind.NODE if by_node else None
+        if by_node:
+            yield from _algorithm_claims(part, CommKind.LEADERS, version)
+        for inner in composition.within_node:
+            yield from _claim(part, Layer.POSIX, inner, inside, version)
+        if own in composition.within_node and not forced.get((Layer.POSIX, own)):
+            # Left to itself, the shared-memory layer passes on only multi-threaded calls.
+            threads = [] if (Layer.POSIX, own) in forced else [("is_multi_threaded=no", False)]
+            yield from _algorithm_claims(part, inside, version, threads if by_node else [])
+
+
+def _algorithm_claims(
+    rule: Rule, inner: CommKind | None, version: Version, also: Iterable[tuple[str, bool]] = ()
+) -> Iterator[Claim]:
+    for collective in (rule.collective, f"i{rule.collective}"):
+        yield from _claim(rule, Layer.MPIR, collective, inner, version, also)
+
+
+def _claim(
+    rule: Rule,
+    layer: Layer,
+    collective: str,
+    inner: CommKind | None,
+    version: Version,
+    also: Iterable[tuple[str, bool]] = (),
+) -> Iterator[Claim]:
+    """`inner` is one of the communicators that MPICH makes, or None for the program's own."""
+    forced = forced_leaves(rule.candidate)
+    borrowed = collective != rule.collective
+    tests = _tests(rule, collective, inner, version)
+    tests += [(condition(key, version), holds) for key, holds in also]
+    choice: Node | None = None
+    if (layer, collective) in forced:
+        leaf = forced[layer, collective]
+        choice = leaf or NO_MATCH
+        if leaf:
+            tests += [guard.test(version) for guard in leaf_kinds(layer, version)[leaf.name].guards]
+    elif borrowed:
+        return
+    larger_first = (-rule.ppn, -rule.max_nodes, rule.min_bytes, rule.collective)
+    precedence = (borrowed, inner is CommKind.NODE, *larger_first)
+    yield Claim(layer, collective, tuple(tests), choice, precedence)
+
+
+def _tests(rule: Rule, collective: str, inner: CommKind | None, version: Version) -> list[Test]:
+    keys: _Keys = [("comm_type=intra", True)]
+    if collective in DEFINED_FOR["is_op_built_in"]:
+        keys.append((GUARDS[Needs.BUILT_IN_OP].key, True))
+    keys += _communicator_keys(rule, inner, version)
+    keys += _between("avg_msg_size", rule.min_bytes, rule.max_bytes)
+    return [(condition(key, version), holds) for key, holds in keys]
+
+
+def _communicator_keys(rule: Rule, inner: CommKind | None, version: Version) -> _Keys:
+    if inner is None:
+        low, high = rule.min_nodes * rule.ppn, rule.max_nodes * rule.ppn
+        keys = [
+            (f"comm_hierarchy={'flat' if rule.ppn == 1 else 'parent'}", True),
+            (f"comm_avg_ppn<{rule.ppn}", False),
+            (f"comm_avg_ppn<={rule.ppn}", True),
+        ]
+    else:
+        leaders = inner is CommKind.LEADERS
+        low, high = (rule.min_nodes, rule.max_nodes) if leaders else (rule.ppn, rule.ppn)
+        if version >= INNER_COMMS_ALIKE_SINCE:
+            keys = [("comm_hierarchy=flat", True), ("comm_avg_ppn<=1", False)]
+        else:
+            keys = [(f"comm_hierarchy={'node_roots' if leaders else 'node'}", True)]
+    # A lone leader has nothing to send, and ireduce's trees abort there.
+    return keys + _between("comm_size", max(low, 2), high)
+
+
+def _between(subject: str, low: int, high: int) -> _Keys:
+    return [
+        (f"{subject}<={min(low - 1, INT_MAX)}", False),
+        (f"{subject}<={min(high, INT_MAX)}", True),
+    ]
+
+
+def _within(rule: Rule, region: Region) -> Rule:
+    ranks, sizes = region.span(Fact.RANKS), region.span(Fact.BYTES)
+    return replace(
+        rule,
+        min_nodes=-(-ranks[0] // rule.ppn),
+        max_nodes=ranks[-1] // rule.ppn,
+        min_bytes=sizes[0],
+        max_bytes=sizes[-1],
+    )

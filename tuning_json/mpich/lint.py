@@ -1,0 +1,261 @@
+"""Finds what makes MPICH abort, return wrong results, or silently ignore part of a tuning file."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from algorithms.mpich.catalog import Needs, Version, format_version
+from tuning_json.findings import ABORTS_AT_START, Finding, error, warning
+from tuning_json.mpich.builtin import PAGE_BYTES, Layer, layer_of
+from tuning_json.mpich.calls import ALL_COLLECTIVES, WITHOUT_INTER, CommKind, Fact, Operation
+from tuning_json.mpich.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condition
+from tuning_json.mpich.leaves import (
+    GPU_LIBRARY,
+    GUARDS,
+    Guard,
+    Leaf,
+    LeafKind,
+    handover,
+    leaf_kinds,
+    leaf_prefix,
+)
+from tuning_json.mpich.lint_form import form_findings
+from tuning_json.mpich.regions import Region
+from tuning_json.mpich.selection_tree import Branch, Node, build, divide, leaf_entry, outcomes
+from tuning_json.mpich.syntax import Entry, NotJsonError, parse, read_tuning_file
+from tuning_json.mpich.wording import describe
+
+__all__ = ["Finding", "lint", "lint_file"]
+
+MAX_ERRORS = 100
+_ABORTS = "MPICH aborts in the call"
+_BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
+_LARGEST_BUILT_IN_TYPE_BYTES = 32
+# With no data it does no harm on any communicator, and MPICH's own tree relies on that.
+_HARMLESS_WHEN_EMPTY = ("MPIR_Allreduce_intra_smp", GUARDS[Needs.PARENT_COMM])
+
+_Path = tuple[Entry, ...]
+
+
+def lint(text: str, version: Version, layer: Layer | None = None) -> list[Finding]:
+    """In the order of their lines. Without `layer`, the leaves show which one the text is for."""
+    return _lint(text, version, layer or layer_of(text), text.encode())
+
+
+def lint_file(path: Path, version: Version) -> tuple[Layer, list[Finding]]:
+    """MPICH reads the bytes as they are stored, so those are checked too."""
+    text = read_tuning_file(path)
+    layer = layer_of(text)
+    return layer, _lint(text, version, layer, path.read_bytes() if path.is_file() else b"")
+
+
+def _lint(text: str, version: Version, layer: Layer, stored: bytes) -> list[Finding]:
+    findings = list(_storage(stored))
+    try:
+        entries = parse(text.removeprefix(_BYTE_ORDER_MARK))
+    except NotJsonError as fault:
+        place = (Entry("", fault.line, None),)
+        problem = f"this is not JSON: {fault.cause}"
+        return [*findings, error(place, problem, ABORTS_AT_START, "correct the syntax")]
+    walk = _Walk(build(entries, version), layer, version)
+    errors = 0
+    for finding in chain(form_findings(entries, layer, version), walk.findings()):
+        findings.append(finding)
+        errors += finding.is_error
+        if errors == MAX_ERRORS:
+            problem = f"the check stopped after {MAX_ERRORS} errors"
+            findings.append(warning((), problem, "more may follow", "fix these and check again"))
+            break
+    return sorted(findings, key=lambda finding: finding.line)
+
+
+def _storage(stored: bytes) -> Iterator[Finding]:
+    if stored.startswith(_BYTE_ORDER_MARK.encode()):
+        fix = "save it as UTF-8 without one"
+        yield error((), "the file starts with a byte-order mark", ABORTS_AT_START, fix)
+    if stored and len(stored) % PAGE_BYTES == 0:
+        problem = f"the file's length is a multiple of the page size, {PAGE_BYTES} bytes"
+        yield error((), problem, "MPICH reads past its end and can crash", "add a blank line")
+
+
+class _Walk:
+    """Follows every call through a tree at once."""
+
+    def __init__(self, tree: Node, layer: Layer, version: Version) -> None:
+        self._tree = tree
+        self._layer = layer
+        self._version = version
+        self._kinds = leaf_kinds(layer, version)
+        self._intra = condition("comm_type=intra", version)
+
+    def findings(self) -> Iterator[Finding]:
+        return self._node(self._tree, Region.everything(self._version), ())
+
+    def _node(self, node: Node, region: Region, path: _Path) -> Iterator[Finding]:
+        if isinstance(node, Leaf):
+            if path and node.name in self._kinds:
+                yield from self._leaf(node, region, path)
+            return
+        taken, rest = divide(node, region)
+        reached = {id(branch) for branch, _ in taken}
+        for branch in node:
+            if id(branch) not in reached and not self._passes_on(node):
+                yield from _never_taken(branch, region, _below(path, branch))
+            if branch.condition.fact is None:
+                break  # keys after a catch-all are a fault of form
+        for branch, inside in taken:
+            here = _below(path, branch)
+            yield from _misread(branch, region, here)
+            yield from self._node(branch.then, inside, here)
+        if rest and node and node[-1].condition.may_end_a_level:
+            yield from self._unmatched(node, rest, path)
+
+    def _passes_on(self, level: tuple[Branch, ...]) -> bool:
+        """The only way to send a call from these layers to the next is a key that cannot match."""
+        return self._layer is not Layer.MPIR and [b.condition.key for b in level] == [
+            "comm_type=inter"
+        ]
+
+    def _unmatched(self, level: tuple[Branch, ...], rest: Region, path: _Path) -> Iterator[Finding]:
+        collectives = [name for name in ALL_COLLECTIVES if name in rest.values[Fact.COLLECTIVE]]
+        if level[-1].condition.fact is Fact.COLLECTIVE:
+            yield from self._missing(collectives, path)
+        elif len(collectives) > 1:
+            fix = "put the collective= keys at the top"
+            yield error(path, "some communicators reach no collective", "MPICH aborts", fix)
+        elif self._layer is Layer.MPIR and (calls := self._possible(rest)):
+            problem = f"no key matches some calls ({describe(calls)}), and there is no way back"
+            fix = f"add the catch-all '{level[-1].condition.subject}=any' at the end"
+            yield error(path, problem, _ABORTS, fix)
+
+    def _missing(self, collectives: list[str], path: _Path) -> Iterator[Finding]:
+        offered = {kind.collective for kind in self._kinds.values()}
+        if not (names := [name for name in collectives if name in offered]):
+            return
+        problem = f"collectives are missing: {', '.join(names)}"
+        fix = "a file replaces MPICH's whole tree, so start from one that tuner export wrote"
+        if self._layer is Layer.MPIR:
+            yield error(path, problem, "MPICH aborts in the first call of each", fix)
+        else:
+            yield warning(path, problem, "they skip this layer and may be slower", fix)
+
+    def _possible(self, region: Region) -> Region | None:
+        """MPI defines some collectives on intra-communicators only."""
+        if set(region.values[Fact.COLLECTIVE]) <= set(WITHOUT_INTER):
+            return region.where(self._intra)
+        return region
+
+    def _leaf(self, leaf: Leaf, region: Region, path: _Path) -> Iterator[Finding]:
+        kind, calls = self._kinds[leaf.name], self._possible(region)
+        entry = leaf_entry(path[-1].children or ())
+        if not calls or not entry or len(calls.values[Fact.COLLECTIVE]) > 1:
+            return
+        path = (*path, entry)
+        if kind.collective not in calls.values[Fact.COLLECTIVE]:
+            fix = f"name an {leaf_prefix(self._layer)} leaf of this collective"
+            yield error(path, f"this leaf belongs to {kind.collective}", _ABORTS, fix)
+            return
+        yield from _narrow_tree(leaf, calls, path)
+        if leaf.name == GPU_LIBRARY:
+            problem = "ccl sends what the GPU library cannot take back to this same leaf"
+            fix = "force it with MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=ccl instead"
+            yield error(path, problem, "a call on host memory overflows the stack", fix)
+        if leaf.name == handover("reduce") and self._hands_a_lone_leader_to_a_tree(calls):
+            problem = "on one node, this hands a single rank to ireduce's tree"
+            yield error(path, problem, _ABORTS, "put it in a catch-all after 'comm_size<=1'")
+        yield from self._preconditions(kind, calls, path)
+        # No fault shows without data, and MPICH's own tree relies on that.
+        for fault in kind.known_faults(leaf, self._version) if calls.span(Fact.BYTES)[-1] else ():
+            problem = f"{kind.name} has a known fault in MPICH {format_version(self._version)}"
+            finding = warning if fault.is_latent else error
+            yield finding(path, problem, fault.effect, "choose another algorithm")
+
+    def _hands_a_lone_leader_to_a_tree(self, calls: Region) -> bool:
+        leaders = frozenset(calls.values[Fact.COMM]) & {CommKind.LEADERS}
+        lone = calls.with_values(Fact.COMM, leaders)
+        lone = lone and lone.where(condition("comm_size<=1", self._version))
+        handed = lone and lone.with_values(Fact.COLLECTIVE, frozenset({"ireduce"}))
+        reached = outcomes(self._tree, handed) if handed else ()
+        return any(leaf and "_tsp_" in leaf.name for leaf, _ in reached)
+
+    def _preconditions(self, kind: LeafKind, calls: Region, path: _Path) -> Iterator[Finding]:
+        scope = Guard(f"an {kind.scope}-communicator", f"comm_type={kind.scope}")
+        for guard in (*([] if kind.scope == "allcomm" else [scope]), *kind.guards):
+            test, holds = guard.test(self._version)
+            among = calls if guard is scope else calls.where(self._intra)
+            failing = among and among.where(test, not holds)
+            if failing and not _is_safe(kind, guard, failing):
+                place = "below" if holds else "in a catch-all after"
+                problem = f"{kind.name} needs {guard.needs}, but other calls reach it"
+                if guard == GUARDS[Needs.COUNT_AT_LEAST_POW2]:
+                    problem += f" from {_first_too_many_ranks(failing):,} ranks up"
+                consequence = "those calls return wrong results or abort"
+                yield error(path, problem, consequence, f"put it {place} '{guard.key}'")
+
+
+def _narrow_tree(leaf: Leaf, calls: Region, path: _Path) -> Iterator[Finding]:
+    """Allreduce's trees become knomial for a non-commutative operation, whatever their type."""
+    params = dict(leaf.params)
+    ordered = Operation.NON_COMMUTATIVE in calls.values[Fact.OPERATION]
+    knomial = params.get("tree_type", "kary") != "kary"
+    if params.get("k") == 1 and (knomial or (ordered and leaf.name == "MPIR_Allreduce_intra_tree")):
+        fix = "raise k, or keep to kary and to is_commutative=yes"
+        yield error(path, "k=1 is too small for a knomial tree", _ABORTS, fix)
+
+
+def _is_safe(kind: LeafKind, guard: Guard, failing: Region) -> bool:
+    """Whether the tests of size on the way ensure what the guard would."""
+    if guard == GUARDS[Needs.COUNT_AT_LEAST_POW2]:
+        return _first_too_many_ranks(failing) not in failing.span(Fact.RANKS)
+    return (kind.name, guard) == _HARMLESS_WHEN_EMPTY and failing.span(Fact.BYTES)[-1] == 0
+
+
+def _first_too_many_ranks(calls: Region) -> int:
+    """The fewest ranks whose power of two exceeds the smallest count among these calls."""
+    by_size = -(-calls.span(Fact.BYTES)[0] // _LARGEST_BUILT_IN_TYPE_BYTES)
+    count = max(calls.span(Fact.COUNT)[0], by_size)
+    return max(calls.span(Fact.RANKS)[0], 1 << count.bit_length())
+
+
+def _never_taken(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
+    consequence = "MPICH silently ignores all that it holds"
+    if branch.condition.fact is None:
+        return  # a spare catch-all is good practice, and MPICH demands some
+    if not region.where(branch.condition):
+        if branch.condition.key.endswith("=no") and branch.condition.fact is Fact.OPERATION:
+            problem = "the keys above leave no such operation"
+            yield warning(path, problem, "this branch is never taken", "remove it")
+            return
+        problem = "this rule can never match, as the keys above it exclude it"
+        yield error(path, problem, consequence, "move it up, or remove it")
+        return
+    problem = "this rule can never match, as earlier keys take all its calls"
+    fix = "the first match wins: list thresholds in rising order"
+    if branch.condition.fact is Fact.COMM and CommKind.NODE in branch.condition.values:
+        fix = "from MPICH 5.0 on, flat, node and node_roots all mean 'not parent'; keep one"
+    yield error(path, problem, consequence, fix)
+
+
+def _misread(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
+    subject = branch.condition.subject
+    collectives = region.values[Fact.COLLECTIVE]
+    if (
+        branch.condition.fact
+        and subject in DEFINED_FOR
+        and not set(collectives) & set(DEFINED_FOR[subject])
+    ):
+        usable = [name for name, where in DEFINED_FOR.items() if set(collectives) & set(where)]
+        fix = f"test only {', '.join(usable) or 'the communicator'} here"
+        yield error(path, f"{subject} is not defined for this collective", _ABORTS, fix)
+    written = THRESHOLD_KEY.fullmatch(path[-1].key)
+    if written and written[0].startswith("comm_size") and written[2] == "<":
+        limit = atoi(written[3])
+        if limit in branch.condition.values:
+            problem = "comm_size< comes after a condition on the call"
+            consequence = f"MPICH reads it as comm_size<={limit}"
+            yield warning(path, problem, consequence, f"write comm_size<={limit - 1}")
+
+
+def _below(path: _Path, branch: Branch) -> _Path:
+    assert branch.source
+    return (*path, branch.source)
