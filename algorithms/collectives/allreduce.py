@@ -1,0 +1,10 @@
+"""Every rank gets the reduction of all ranks' blocks."""
+
+from algorithms.collectives.base import Block, Collective
+
+ALLREDUCE = Collective(
+    "allreduce",
+    parameters=("send", "receive", "count", "type", "op"),
+    result=lambda rank, ranks, root: [Block(None)],
+    schedules="algorithms.schedules.allreduce:SCHEDULES",
+)
