@@ -1,9 +1,18 @@
-"""One way to run a collective."""
+"""One way to run a collective, and the ways to make a library run it."""
 
 from dataclasses import dataclass
+from enum import Flag, auto
 
 Value = int | str
 DEFAULT = "default"
+
+
+class Delivery(Flag):
+    """How a choice reaches a user's program."""
+
+    FILE = auto()  # a rule in the library's tuning file
+    ENVIRONMENT = auto()  # a pin
+    PRELOAD = auto()  # a rule of the selector
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ CVAR names here drop their MPIR_CVAR_ prefix.
 
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, Flag, auto
+from enum import Enum
 
 from algorithms.candidate import DEFAULT, Candidate, Value
+from algorithms.candidate import Delivery as Delivery
 
 Version = tuple[int, int]
 SUPPORTED_VERSIONS: tuple[Version, ...] = ((4, 3), (5, 0))
@@ -55,6 +56,7 @@ class Algorithm:
     parameters: tuple[Parameter, ...] = ()
     needs: tuple[Needs, ...] = ()
     wave_in_leaf: bool = False  # a pinned wave takes its latencies from this algorithm's leaf
+    wave_may_vary: bool = False  # and all ranks find the same leaf, so they may differ by size
     since: Version = SUPPORTED_VERSIONS[0]
 
     @property
@@ -120,7 +122,9 @@ ALGORITHMS = (
     Algorithm("allreduce", "k_reduce_scatter_allgather", _EXCHANGE, _COMMUTATIVE),
     Algorithm("allreduce", "ring", needs=_COMMUTATIVE),
     Algorithm("allreduce", "smp", needs=_BY_NODE),
-    Algorithm("allreduce", "tree", _reduction_tree("ALLREDUCE"), wave_in_leaf=True),
+    Algorithm(
+        "allreduce", "tree", _reduction_tree("ALLREDUCE"), wave_in_leaf=True, wave_may_vary=True
+    ),
     Algorithm("allreduce", "nb"),
     Algorithm("reduce", "binomial"),
     Algorithm("reduce", "reduce_scatter_gather", needs=_HALVING),
@@ -135,14 +139,6 @@ ALGORITHMS = (
 
 # Blocking reduce has no tree of its own: its `nb` hands the call to one of ireduce's algorithms.
 HANDS_OVER_TO = {"reduce": "ireduce"}
-
-
-class Delivery(Flag):
-    """The ways to make MPICH run a candidate."""
-
-    FILE = auto()
-    ENVIRONMENT = auto()  # a pin
-    PRELOAD = auto()  # the selector
 
 
 class Promise(Enum):
@@ -284,8 +280,14 @@ def algorithm_of(candidate: Candidate) -> Algorithm | None:
     return {algorithm.name: algorithm for algorithm in offered}[candidate.algorithm]
 
 
+def deliveries_of(candidate: Candidate) -> Delivery:
+    """The ways to make MPICH run it, known faults aside. No file can choose a topology tree."""
+    by_cvars = Delivery.ENVIRONMENT | Delivery.PRELOAD
+    return by_cvars if needs_coordinates(candidate) else by_cvars | Delivery.FILE
+
+
 def needs_coordinates(candidate: Candidate) -> bool:
-    """Whether this is a topology tree, which no tuning file can choose."""
+    """Whether this is a topology tree, which MPICH builds from the coordinates file."""
     return candidate.get("tree_type") in TOPOLOGY_TREE_TYPES
 
 
