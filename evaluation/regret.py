@@ -33,7 +33,7 @@ from benchmarks.evaluators.replay import Overheads, ReplayEvaluator, medians_us
 from tuner.search.bench import MEASUREMENT, Bench, Measurement
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
-from tuner.search.proposals import Proposer
+from tuner.search.tpe import Proposer
 from tuner.storage.store import Store
 
 TARGET = 1.03

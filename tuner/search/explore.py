@@ -7,24 +7,24 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from algorithms.candidate import Candidate
-from tuner.search.batches import Launch, Offer, best_batch
-from tuner.search.belief import Belief, Posterior
+from tuner.search.acquisition import expected_gains
+from tuner.search.batches import JobKey, Request, best_batch
 from tuner.search.bench import Bench
 from tuner.search.crossovers import midpoints
+from tuner.search.kernels import Floats
+from tuner.search.measuring_cost import MeasuringCost, TimedBatch
 from tuner.search.predicted import rank_predictions
-from tuner.search.prices import Prices, Receipt
 from tuner.search.priors import Priors, ends_first
 from tuner.search.problem import Cell, Problem, Ranking
-from tuner.search.proposals import Proposer
-from tuner.search.similarity import Floats
-from tuner.search.worth import expected_gains
+from tuner.search.surrogate import Posterior, Surrogate
+from tuner.search.tpe import Proposer
 
-# Measuring stops when, at the rate on offer, timing everything once more would gain less than this.
-_WORTH_OF_A_PASS = 0.001
+# Measuring stops when, at the best rate, timing everything once more would gain less than this.
+_MIN_GAIN_PER_PASS = 0.001
 _NEGLIGIBLE_GAIN = 2e-5
 _PREDICTING_SHARE, _PREDICTING_AT_LEAST_S = 0.15, 1.0
-_ROUNDS = 40  # into which the budget is cut, where thinking is free
-_MEASURING_PER_THINKING = 15
+_ROUNDS = 40  # into which the budget is cut, where planning is free
+_MEASURING_PER_PLANNING = 15
 _BISECT_AFTER_SHARE = 0.5
 _MIDPOINT_WEIGHT = 0.3
 _BASELINE_SHARE = 0.02  # of the time left, for which the baseline is timed whatever its chances
@@ -34,14 +34,21 @@ _TRIALS = 24  # the best and the worst that TPE is shown
 
 def explore(problem: Problem, bench: Bench, until_s: float, seed: int = 0) -> Ranking:
     """Measure until more is not worth its cost, or until `bench.spent_s` reaches `until_s`."""
-    if bench.evaluator.source == "predicted":
+    if not bench.evaluator.source.has_noise:
         return rank_predictions(problem, bench)
     # Idle threads of the matrix library spin, and would disturb ranks on this machine.
     with threadpool_limits(1):
         return _Exploration(problem, bench, until_s, seed).run()
 
 
+def rank(problem: Problem, bench: Bench) -> Ranking:
+    """Rank the candidates by the samples that the bench has, without timing any more."""
+    return explore(problem, bench, until_s=0)
+
+
 class _Exploration:
+    """Bayesian optimisation in rounds: fit the surrogate, choose a batch, measure it."""
+
     def __init__(self, problem: Problem, bench: Bench, until_s: float, seed: int) -> None:
         self._problem, self._bench, self._until_s, self._seed = problem, bench, until_s, seed
         self._start_s = bench.spent_s
@@ -49,14 +56,14 @@ class _Exploration:
         self._priors = Priors(
             problem.predict_us, lambda: bench.spent_s < self._start_s + predicting_s
         )
-        self._belief = Belief(bench)
-        self._prices = Prices()
+        self._surrogate = Surrogate(bench)
+        self._cost = MeasuringCost()
         self._weights: dict[Cell, float] = {}
         self._keys: dict[Cell, list[Hashable]] = {}
         self._proposers: dict[Cell, Proposer] = {}
-        self._running: Launch | None = None
+        self._running: JobKey | None = None
         self._launch_names: set[str] = set()
-        self._launches_last = True  # until one is seen to end with its call
+        self._launches_persist = True  # until one is seen to end with its call
         self._rounds = 0
         self._add(sorted({*problem.cells, *self._earlier_midpoints()}))
 
@@ -66,25 +73,26 @@ class _Exploration:
 
     def run(self) -> Ranking:
         while self._left_s > 0:
-            thinking_from_s = self._bench.spent_s
-            posteriors = self._belief.posteriors()
-            batch = self._plan(posteriors, thinking_from_s)
+            planning_from_s = self._bench.spent_s
+            posteriors = self._surrogate.posteriors()
+            batch = self._plan(posteriors, planning_from_s)
             elapsed_s = self._bench.spent_s - self._start_s
             if batch and not self._measure(*batch, posteriors):
                 break
             late = elapsed_s > _BISECT_AFTER_SHARE * (self._until_s - self._start_s)
             if not ((late or not batch) and self._bisect(posteriors)) and not batch:
                 break
-        return self._ranking(self._belief.posteriors())
+        return self._ranking(self._surrogate.posteriors())
 
     def _ranking(self, posteriors: Mapping[Cell, Posterior]) -> Ranking:
         return {
             cell: posterior.ranking()
             for cell, posterior in sorted(posteriors.items())
-            if cell in self._problem.cells or posterior.evidence.counts.any()
+            if cell in self._problem.cells or posterior.observed.counts.any()
         }
 
     def _earlier_midpoints(self) -> set[Cell]:
+        """The cells that bisection added in an earlier search on this bench."""
         problem = self._problem
         timed = {
             Cell(point.shape, point.size_bytes)
@@ -107,7 +115,7 @@ class _Exploration:
         for cell in ends_first(cells):
             self._priors.predict(cell, candidates[cell])
         for cell, rivals in candidates.items():
-            self._belief.add(cell, rivals, self._priors.times_us(cell, rivals))
+            self._surrogate.add(cell, rivals, self._priors.times_us(cell, rivals))
             self._keys[cell] = [self._bench.evaluator.launch_key(cell.point(c)) for c in rivals]
             if cell in problem.cells:
                 self._weights[cell] = problem.weights.get(cell, 1.0)
@@ -116,7 +124,7 @@ class _Exploration:
                 self._weights[cell] = _MIDPOINT_WEIGHT * sum(around) / len(around)
 
     def _bisect(self, posteriors: Mapping[Cell, Posterior]) -> bool:
-        """Add the most telling cell between two others, up to as many as were asked for."""
+        """Add a cell at the likeliest crossover, until the number of cells has doubled."""
         if not self._problem.bisect or len(posteriors) >= 2 * len(self._problem.cells):
             return False
         cells = [cell for cell in midpoints(self._ranking(posteriors)) if cell not in posteriors]
@@ -125,24 +133,24 @@ class _Exploration:
         return bool(cells)
 
     def _plan(
-        self, posteriors: Mapping[Cell, Posterior], thinking_from_s: float
-    ) -> tuple[Launch, list[Offer]] | None:
+        self, posteriors: Mapping[Cell, Posterior], planning_from_s: float
+    ) -> tuple[JobKey, list[Request]] | None:
         costs_s = {cell: self._costs_s(posterior) for cell, posterior in posteriors.items()}
         launches = {(cell.shape, key) for cell, keys in self._keys.items() for key in keys}
-        pass_s = sum(c.sum() for c in costs_s.values()) + len(launches) * self._prices.launch_s
-        price = _WORTH_OF_A_PASS * sum(self._weights.values()) / pass_s
-        offers = [
-            offer
+        pass_s = sum(c.sum() for c in costs_s.values()) + len(launches) * self._cost.launch_s
+        min_rate = _MIN_GAIN_PER_PASS * sum(self._weights.values()) / pass_s
+        requests = [
+            request
             for cell in posteriors
-            for offer in self._offers(cell, posteriors, costs_s[cell], price)
+            for request in self._requests(cell, posteriors, costs_s[cell], min_rate)
         ]
-        # Rounds double in length at first, while little is known, least of all the prices.
+        # Rounds double in length at first, while little is known, least of all the costs.
         elapsed_s = self._bench.spent_s - self._start_s
         length_s = max(
             min(elapsed_s, min(pass_s, self._until_s - self._start_s) / _ROUNDS),
-            _MEASURING_PER_THINKING * (self._bench.spent_s - thinking_from_s),
+            _MEASURING_PER_PLANNING * (self._bench.spent_s - planning_from_s),
         )
-        batch = best_batch(offers, self._running, self._prices.launch_s, length_s, self._left_s)
+        batch = best_batch(requests, self._running, self._cost.launch_s, length_s, self._left_s)
         if batch is None:
             return None
         launch, chosen = batch
@@ -152,35 +160,36 @@ class _Exploration:
         return launch, chosen + self._proposal(launch, chosen, posteriors[cell], costs_s[cell])
 
     def _costs_s(self, posterior: Posterior) -> Floats:
-        untimed = np.where(posterior.evidence.counts == 0, 1.0, 0.0)
-        return self._prices.sample_s(np.exp(posterior.mean + posterior.gap_variance / 2), untimed)
+        untimed = np.where(posterior.observed.counts == 0, 1.0, 0.0)
+        return self._cost.sample_s(np.exp(posterior.mean + posterior.gap_variance / 2), untimed)
 
-    def _offers(
-        self, cell: Cell, posteriors: Mapping[Cell, Posterior], costs_s: Floats, price: float
-    ) -> list[Offer]:
+    def _requests(
+        self, cell: Cell, posteriors: Mapping[Cell, Posterior], costs_s: Floats, min_rate: float
+    ) -> list[Request]:
+        """The cell's measurements that promise more than `min_rate` of gain per second."""
         posterior = posteriors[cell]
         gains, repeats = expected_gains(cell, posteriors)
         cheap_baseline = costs_s[0] < _BASELINE_SHARE * self._left_s
-        untimed = gains[0] and not posterior.evidence.counts[0]
+        untimed = gains[0] and not posterior.observed.counts[0]
         if posterior.candidates[0] == self._problem.baseline and untimed and cheap_baseline:
-            gains[0] = max(gains.max(), 2 * price * costs_s[0])
+            gains[0] = max(gains.max(), 2 * min_rate * costs_s[0])
         weighted = gains * self._weights[cell]
-        worthwhile = (gains > _NEGLIGIBLE_GAIN) & (weighted > price * costs_s)
+        worthwhile = (gains > _NEGLIGIBLE_GAIN) & (weighted > min_rate * costs_s)
         return [
-            Offer(cell, i, self._keys[cell][i], n, weighted[i] * n, costs_s[i] * n)
+            Request(cell, i, self._keys[cell][i], n, weighted[i] * n, costs_s[i] * n)
             for i, n in zip(
                 np.flatnonzero(worthwhile).tolist(), repeats[worthwhile].tolist(), strict=True
             )
         ]
 
     def _proposal(
-        self, launch: Launch, batch: Sequence[Offer], posterior: Posterior, costs_s: Floats
-    ) -> list[Offer]:
+        self, launch: JobKey, batch: Sequence[Request], posterior: Posterior, costs_s: Floats
+    ) -> list[Request]:
         """TPE's pick in the batch's first cell: a second opinion, with other blind spots."""
-        cell, counts = batch[0].cell, posterior.evidence.counts
-        batch_s = sum(offer.cost_s for offer in batch)
+        cell, counts = batch[0].cell, posterior.observed.counts
+        batch_s = sum(request.cost_s for request in batch)
         room_s = min(_PROPOSAL_SHARE * batch_s, self._left_s - batch_s)
-        taken = {offer.index for offer in batch if offer.cell == cell}
+        taken = {request.index for request in batch if request.cell == cell}
         untimed: dict[Candidate, int] = {
             posterior.candidates[i]: i
             for i in posterior.alive.tolist()
@@ -201,9 +210,9 @@ class _Exploration:
         return [replace(batch[0], index=index, samples=1)]
 
     def _measure(
-        self, launch: Launch, batch: Sequence[Offer], posteriors: Mapping[Cell, Posterior]
+        self, launch: JobKey, batch: Sequence[Request], posteriors: Mapping[Cell, Posterior]
     ) -> bool:
-        """Whether anything came of it."""
+        """Run a batch and update both models. False if it gave no sample and no failure."""
         bench = self._bench
         asked = {o.cell.point(posteriors[o.cell].candidates[o.index]): o.samples for o in batch}
         had = {point: len(bench.samples().get(point, ())) for point in asked}
@@ -215,16 +224,16 @@ class _Exploration:
         failed = len(bench.failures) > failures
         started = {s.launch for samples in new.values() for s in samples} - self._launch_names
         self._launch_names |= started
-        if not failed:  # a hang's timeout is no price
-            self._launches_last &= not (started and launch == self._running)
-            receipt = Receipt(
+        if not failed:  # a hang's timeout is no cost of measuring
+            self._launches_persist &= not (started and launch == self._running)
+            timed = TimedBatch(
                 launches=len(started),
                 samples=sum(map(len, counted.values())),
                 sampled_s=sum(sampled_s.values()),
                 first_sampled_s=sum(s for point, s in sampled_s.items() if not had[point]),
                 elapsed_s=bench.spent_s - from_s,
             )
-            self._prices.learn(receipt)
-        self._running = launch if self._launches_last and not failed else None
-        self._belief.absorb({offer.cell for offer in batch})
+            self._cost.update(timed)
+        self._running = launch if self._launches_persist and not failed else None
+        self._surrogate.update({request.cell for request in batch})
         return failed or bool(counted)

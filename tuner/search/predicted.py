@@ -1,4 +1,4 @@
-"""The search where predictions are the answer: no noise, so only bounds save work."""
+"""Ranking by the cost model alone. It has no noise, so only lower bounds can save work."""
 
 import math
 from collections import defaultdict
@@ -39,8 +39,8 @@ def _rank(
     estimates, best_us = [], math.inf
     for candidate in sorted(problem.candidates(cell), key=guess_us):
         point, known = cell.point(candidate), known_us[cell.shape, candidate]
-        floor_us = _floor_us(known, cell.size_bytes)
-        if floor_us <= best_us or candidate == problem.baseline:
+        bound_us = _lower_bound_us(known, cell.size_bytes)
+        if bound_us <= best_us or candidate == problem.baseline:
             bench.measure({point: 1})
         if bench.has_failed(point):
             continue
@@ -49,18 +49,18 @@ def _rank(
             best_us = min(best_us, time_us)
             estimates.append(Estimate(candidate, time_us, 0.0, 1))
         else:
-            time_us = max(floor_us, guess_us(candidate))
+            time_us = max(bound_us, guess_us(candidate))
             estimates.append(Estimate(candidate, time_us, _INFERRED_LOG_ERROR, 0))
     order = {candidate: index for index, candidate in enumerate(problem.candidates(cell))}
     return sorted(estimates, key=lambda estimate: (estimate.time_us, order[estimate.candidate]))
 
 
-def _floor_us(known_us: dict[int, float], size_bytes: int) -> float:
-    """A message takes no less than a smaller one, and no less per byte than a far larger one."""
-    floors = [0.0]
+def _lower_bound_us(known_us: dict[int, float], size_bytes: int) -> float:
+    """The least time possible: a smaller message's, or a far larger one's per byte."""
+    bounds = [0.0]
     for size, time_us in known_us.items():
         if size <= size_bytes:
-            floors.append(time_us)
+            bounds.append(time_us)
         elif size >= _PAST_PROTOCOL_STEPS * size_bytes:
-            floors.append(time_us * size_bytes / size)
-    return max(floors)
+            bounds.append(time_us * size_bytes / size)
+    return max(bounds)

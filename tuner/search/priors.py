@@ -1,4 +1,4 @@
-"""Each candidate's time before it is measured: the cost model's, as far as there is time to ask."""
+"""The prior mean: the cost model's predictions, interpolated where there was no time for all."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,15 +8,15 @@ import numpy as np
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
+from tuner.search.kernels import Floats
 from tuner.search.problem import Cell
-from tuner.search.similarity import Floats
 
 # With no model, all that matters is that larger messages cost more.
 _ROUGH_LATENCY_US, _ROUGH_BYTES_PER_US = 30.0, 3000.0
 
 
 def ends_first(cells: Iterable[Cell]) -> list[Cell]:
-    """The smallest size, the largest, and then the middle of each gap that is left."""
+    """Sorts cells: the smallest size, the largest, and then the middle of each gap that is left."""
     in_order = sorted(set(cells))
     sizes = sorted({cell.size_bytes for cell in in_order})
     turns = sizes[:1] + sizes[-1:]
@@ -30,7 +30,7 @@ def ends_first(cells: Iterable[Cell]) -> list[Cell]:
 
 
 def interpolate_us(known_us: Mapping[int, float], size_bytes: int) -> float:
-    """Time is about linear in size between two sizes, and at most proportional past the last."""
+    """Interpolates linearly between known sizes, and in proportion to size past the last."""
     sizes = sorted(known_us)
     inside = float(np.interp(size_bytes, sizes, [known_us[size] for size in sizes]))
     return inside * max(1.0, size_bytes / max(sizes[-1], 1))
@@ -53,7 +53,7 @@ class Priors:
                 self._known_us[cell.shape, candidate][cell.size_bytes] = time_us
 
     def times_us(self, cell: Cell, candidates: Sequence[Candidate]) -> Floats:
-        """A candidate with no prediction at or around this size starts among the better ones."""
+        """Each candidate's prior time: the lower quartile of the rest, if it has no prediction."""
         size = cell.size_bytes
         known = [self._known_us.get((cell.shape, candidate)) for candidate in candidates]
         times = np.array(

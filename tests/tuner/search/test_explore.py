@@ -14,10 +14,10 @@ from benchmarks.evaluators.interface import Failure, Sample, Source
 from benchmarks.evaluators.model import ModelEvaluator
 from topology.placement import Shape
 from tuner.search.bench import Bench
-from tuner.search.explore import explore
-from tuner.search.prices import Prices, Receipt
+from tuner.search.explore import explore, rank
+from tuner.search.measuring_cost import MeasuringCost, TimedBatch
 from tuner.search.problem import Cell, Problem
-from tuner.search.proposals import Proposer
+from tuner.search.tpe import Proposer
 from tuner.storage.store import Store
 
 SHAPE = Shape(16)
@@ -200,7 +200,7 @@ def test_resuming_with_no_time_left_ranks_what_the_store_holds():
     store, problem = Store(), replace(PROBLEM, bisect=True)
     before = explore(problem, Machine().bench(store), math.inf, seed=0)
     machine = Machine()
-    after = explore(problem, machine.bench(store), 0, seed=0)
+    after = rank(problem, machine.bench(store))
     assert not machine.asked
     assert list(after) == list(before)
     assert regret(after) < 1.01
@@ -222,20 +222,20 @@ def test_bisection_brackets_the_change_of_winner(predicted):
 def test_predictions_that_cannot_win_are_skipped_without_changing_the_answer():
     cells = tuple(Cell(SHAPE, 8 * 4**power) for power in range(10))
     bench = Bench(ModelEvaluator(true_us), Store())
-    ranking = explore(replace(PROBLEM, cells=cells), bench, until_s=0, seed=0)
+    ranking = rank(replace(PROBLEM, cells=cells), bench)
     assert regret(ranking) == 1
     assert all(len(ranked) == len(CANDIDATES) for ranked in ranking.values())
     assert len(bench.samples()) < 0.5 * len(cells) * len(CANDIDATES)
 
 
-def test_prices_are_learnt_from_the_clock():
-    prices = Prices()
-    prices.learn(Receipt(1, 1, 1e-5, 0, 0.03))  # a launch that was running already
+def test_the_cost_of_measuring_is_learnt_from_the_clock():
+    cost = MeasuringCost()
+    cost.update(TimedBatch(1, 1, 1e-5, 0, 0.03))  # a launch that was running already
     for launches, samples, sampled_s in [(1, 1, 1e-5), (0, 4, 5e-5), (0, 9, 4e-3), (1, 20, 1e-3)]:
         elapsed_s = 2.5 * launches + 0.025 * samples + 500 * sampled_s
-        prices.learn(Receipt(launches, samples, sampled_s, 0, elapsed_s))
-    assert prices.launch_s == pytest.approx(2.5, rel=0.01)
-    assert prices.sample_s(1000, 0) == pytest.approx(0.525, rel=0.01)
+        cost.update(TimedBatch(launches, samples, sampled_s, 0, elapsed_s))
+    assert cost.launch_s == pytest.approx(2.5, rel=0.01)
+    assert cost.sample_s(1000, 0) == pytest.approx(0.525, rel=0.01)
 
 
 def test_optuna_quietly_proposes_from_the_family_that_did_well(capfd):

@@ -1,18 +1,18 @@
-"""What measuring costs, learnt from the clock."""
+"""A linear model of the seconds that measuring takes, fitted to the batches so far."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import nnls
 
-from tuner.search.similarity import Floats
+from tuner.search.kernels import Floats
 
 _GUESS_WEIGHT = 0.02
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """One call to the evaluator."""
+class TimedBatch:
+    """What one call to the evaluator did, and how long it took."""
 
     launches: int
     samples: int
@@ -21,29 +21,29 @@ class Receipt:
     elapsed_s: float
 
 
-class Prices:
+class MeasuringCost:
     def __init__(self) -> None:
-        self._receipts: list[Receipt] = []
+        self._batches: list[TimedBatch] = []
         self.launch_s = 0.0
         self._per_sample_s = 0.0
         self._slowdown = 1.0  # far above 1 on an emulated network
         self._warm_up = 0.0
 
     def sample_s(self, time_us: Floats, first: Floats) -> Floats:
-        """`first` is 1 for a point that has never been timed, and otherwise 0."""
+        """The seconds for one sample. `first` is 1 for a point never timed, and otherwise 0."""
         return self._per_sample_s + time_us * 1e-6 * (self._slowdown + self._warm_up * first)
 
-    def learn(self, receipt: Receipt) -> None:
-        if receipt.elapsed_s <= 0:
+    def update(self, batch: TimedBatch) -> None:
+        if batch.elapsed_s <= 0:
             return
-        self._receipts.append(receipt)
+        self._batches.append(batch)
         # The first call may have found its launch running, so a later launch replaces it.
-        receipts = self._receipts[any(r.launches for r in self._receipts[1:]) :]
+        batches = self._batches[any(b.launches for b in self._batches[1:]) :]
         # Relative errors, so that the short calls, which show the overheads, count too.
         rows = np.array(
             [
-                np.array([r.launches, r.samples, r.sampled_s, r.first_sampled_s]) / r.elapsed_s
-                for r in receipts
+                np.array([b.launches, b.samples, b.sampled_s, b.first_sampled_s]) / b.elapsed_s
+                for b in batches
             ]
         )
         # Until the calls tell them apart, a sample takes its own time.

@@ -12,7 +12,7 @@ _ALGORITHM = "algorithm"
 
 
 class Proposer:
-    """First an algorithm, then each parameter that this algorithm has."""
+    """Proposes a candidate: first an algorithm, then each parameter that this algorithm has."""
 
     def __init__(self, candidates: Sequence[Candidate], seed: int, random_trials: int = 0) -> None:
         self._seed = seed % 2**32

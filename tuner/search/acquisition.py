@@ -1,4 +1,4 @@
-"""What another sample is worth: how much faster it is expected to make a cell's choice."""
+"""The acquisition function: how much faster another sample should make a cell's choice."""
 
 import math
 from collections.abc import Mapping
@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import ndtr
 
-from tuner.search.belief import Posterior
+from tuner.search.kernels import Floats, Indices
 from tuner.search.problem import Cell
-from tuner.search.similarity import Floats, Indices
+from tuner.search.surrogate import Posterior
 
 MAX_SAMPLES = 40
 _REPEATS = (1, 3, 9)
 # Timings and models have heavier tails than a Gaussian: now and then an error is this much wider.
 _WIDE_CHANCE, _WIDE = 0.1, 2.5
-# However sure the belief is, a point never timed may be a surprise, and a lone sample an outlier.
+# Whatever the posterior says, a point never timed may be a surprise, and a lone sample an outlier.
 _SURPRISE = 2e-4
 _OUTLIER_REACH = 0.3
 _OVERTAKING_GAIN = 0.02
@@ -27,25 +27,28 @@ def expected_gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Fl
     A clear loser's gain is next to nothing after a sample or two, which is what ends its race.
     """
     posterior = posteriors[cell]
-    counts, noise = posterior.evidence.counts, posterior.evidence.noise
+    counts, noise = posterior.observed.counts, posterior.observed.noise
     gains, repeats = np.zeros(len(counts)), np.ones(len(counts), np.intp)
     if len(posterior.alive) == 0:
         return gains, repeats
     leader, rivals = posterior.alive[0], posterior.alive[1:]
     behind = posterior.mean - posterior.mean[leader]
-    doubt = np.where(counts == 0, posterior.gap_variance, posterior.variance)
+    variance = np.where(counts == 0, posterior.gap_variance, posterior.variance)
     margin = behind.copy()
     margin[leader] = behind[rivals].min(initial=math.inf).clip(max=10)
     options = np.array(
-        [_improvement(margin, doubt / np.sqrt(doubt + noise / n)) / n for n in _REPEATS]
+        [
+            _expected_improvement(margin, variance / np.sqrt(variance + noise / n)) / n
+            for n in _REPEATS
+        ]
     )
-    worth = options.max(axis=0)
-    worth += _SURPRISE * np.where(counts == 0, 1 / (1 + behind), 0)
-    worth += _SURPRISE * np.where(counts == 1, np.exp(-behind / _OUTLIER_REACH), 0)
-    worth += _OVERTAKING_GAIN * posterior.novelty * _overtaking_chances(cell, posteriors)
+    gain = options.max(axis=0)
+    gain += _SURPRISE * np.where(counts == 0, 1 / (1 + behind), 0)
+    gain += _SURPRISE * np.where(counts == 1, np.exp(-behind / _OUTLIER_REACH), 0)
+    gain += _OVERTAKING_GAIN * posterior.novelty * _overtaking_chances(cell, posteriors)
     if counts[leader] == 0:
-        worth[leader] = 2 * worth[posterior.alive].max()  # every rival is judged against it
-    gains[posterior.alive] = np.where(counts < MAX_SAMPLES, worth, 0)[posterior.alive]
+        gain[leader] = 2 * gain[posterior.alive].max()  # every rival is judged against it
+    gains[posterior.alive] = np.where(counts < MAX_SAMPLES, gain, 0)[posterior.alive]
     return gains, np.where(counts == 0, repeats, np.take(_REPEATS, options.argmax(axis=0)))
 
 
@@ -63,7 +66,7 @@ def _overtaking_chances(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> Flo
     rows = [
         (index, low.timed[candidate], high.timed[candidate])
         for index, candidate in enumerate(here.candidates)
-        if not here.evidence.counts[index] and candidate in low.timed and candidate in high.timed
+        if not here.observed.counts[index] and candidate in low.timed and candidate in high.timed
     ]
     untimed, at_low, at_high = np.array(rows, np.intp).reshape(-1, 3).T
     low_us, high_us = np.exp(low.mean[at_low]), np.exp(high.mean[at_high])
@@ -77,7 +80,7 @@ def _overtaking_chances(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> Flo
     return chances
 
 
-def _improvement(margin: Floats, shift: Floats) -> Floats:
+def _expected_improvement(margin: Floats, shift: Floats) -> Floats:
     """The expected gain when an estimate `margin` behind moves by a deviation of `shift`."""
 
     def gaussian(deviation: Floats) -> Floats:

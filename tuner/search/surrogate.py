@@ -1,0 +1,222 @@
+"""The surrogate model: estimates every candidate's time in every cell from the samples so far.
+
+Log time is a Gaussian process round the cost model's prediction. Each cell is fitted on its own
+samples and its nearest cells', so the work grows with the number of cells and no faster, and each
+region learns for itself how far results carry and how far the cost model can be trusted.
+"""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from algorithms.candidate import Candidate
+from tuner.search.bench import Bench
+from tuner.search.gaussian_process import GaussianProcess, Inputs, Kernel
+from tuner.search.kernels import (
+    Floats,
+    Indices,
+    candidate_correlations,
+    cell_coordinates,
+    cell_correlations,
+)
+from tuner.search.problem import Cell, Estimate
+
+_WINDOW_CELLS = 10
+_WINDOW_POINTS = 320
+_PRIOR_NOISE = 0.05
+_NOISE_FLOOR = 0.004  # what repeating does not average away
+_NOISE_PRIOR_SAMPLES = 3
+_MAD_TO_DEVIATION = 1.4826
+# How large each effect is expected to be, in log time. Rows are `Kernel.terms`, and columns
+# `cell_correlations`: everywhere, nearby, along a shape, along a size, one cell.
+_PRIOR_VARIANCES = np.square(
+    [
+        [3.00, 1.00, 0.20, 0.20, 0.10],  # on all candidates alike
+        [0.30, 0.15, 0.10, 0.05, 0.05],  # in proportion to the prediction: the model's trust
+        [0.20, 0.25, 0.10, 0.08, 0.05],  # on candidates with similar parameters
+        [0.10, 0.10, 0.05, 0.05, 0.04],  # on one candidate
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One cell's samples, by candidate."""
+
+    counts: Indices
+    log_us: Floats  # the median; 0 with no sample
+    noise: Floats  # the variance of one sample
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The estimated times of one cell's candidates, in log microseconds."""
+
+    candidates: Sequence[Candidate]
+    observed: Observations
+    mean: Floats
+    variance: Floats
+    gap_variance: Floats  # of the difference from the leader
+    novelty: Floats  # from 0 to 1: how unlike all that were timed in this cell
+    alive: Indices  # those that have not failed, fastest first
+
+    @cached_property
+    def timed(self) -> dict[Candidate, int]:
+        return {self.candidates[i]: i for i in np.flatnonzero(self.observed.counts).tolist()}
+
+    def ranking(self) -> list[Estimate]:
+        return [
+            Estimate(
+                self.candidates[i],
+                math.exp(self.mean[i]),
+                math.sqrt(self.variance[i]),
+                int(self.observed.counts[i]),
+            )
+            for i in self.alive
+        ]
+
+
+class _CellState:
+    """One cell's candidates, their samples' statistics, and the last fit."""
+
+    def __init__(
+        self, cell: Cell, candidates: Sequence[Candidate], ids: Indices, prior: Floats
+    ) -> None:
+        self.candidates = candidates
+        self.points = [cell.point(candidate) for candidate in candidates]
+        self.ids = ids
+        self.prior = prior
+        self.handicap = prior - np.quantile(prior, 0.25)
+        self.counts = np.zeros(len(ids), np.intp)
+        self.log_us = np.zeros(len(ids))
+        self.scatter = np.zeros(len(ids))
+        self.failed = np.zeros(len(ids), bool)
+        self.variances = _PRIOR_VARIANCES
+        self.fitted_on: object = None
+        self.posterior: Posterior | None = None
+
+
+class Surrogate:
+    """Tracks the bench's samples, and refits a cell when it or its neighbours get more."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._states: dict[Cell, _CellState] = {}
+        self._ids: dict[Candidate, int] = {}
+        self._correlations = np.zeros((0, 0))
+        self._failure_count = 0
+
+    def add(self, cell: Cell, candidates: Sequence[Candidate], prior_us: Floats) -> None:
+        ids = np.array([self._ids.setdefault(c, len(self._ids)) for c in candidates])
+        self._states[cell] = state = _CellState(cell, candidates, ids, np.log(prior_us))
+        self._read_samples(state)
+        self._read_failures(state)
+
+    def update(self, cells: set[Cell]) -> None:
+        """Read these cells' new samples, and any new failures."""
+        for cell in cells:
+            self._read_samples(self._states[cell])
+        if self._failure_count != len(self._bench.failures):
+            self._failure_count = len(self._bench.failures)
+            for state in self._states.values():
+                self._read_failures(state)
+
+    def posteriors(self) -> dict[Cell, Posterior]:
+        if len(self._correlations) != len(self._ids):
+            self._correlations = candidate_correlations(list(self._ids))
+        states = list(self._states.values())
+        coordinates = cell_coordinates(list(self._states))
+        overall = _pooled_noise(states, _PRIOR_NOISE**2)
+        observed = [_observations(state, overall) for state in states]
+        timed = np.array([np.count_nonzero(state.counts) for state in states])
+        posteriors = {}
+        for index, (cell, state) in enumerate(self._states.items()):
+            nearest = np.argsort(
+                np.abs(coordinates - coordinates[index]).sum(axis=1), kind="stable"
+            )
+            window = [index, *(i for i in nearest[1:] if timed[i])][:_WINDOW_CELLS]
+            # Once all of a cell is timed, news from its neighbours does not justify a new fit.
+            news = 0 if state.counts.all() else timed[window].sum()
+            basis = (news, state.counts.sum(), state.failed.sum())
+            if state.posterior is None or state.fitted_on != basis:
+                state.posterior = self._fit(
+                    [states[i] for i in window], [observed[i] for i in window], coordinates[window]
+                )
+                state.fitted_on = basis
+            posteriors[cell] = state.posterior
+        return posteriors
+
+    def _read_samples(self, state: _CellState) -> None:
+        taken = self._bench.samples()
+        for index, point in enumerate(state.points):
+            samples = taken.get(point, ())
+            if len(samples) != state.counts[index]:
+                # Clocks that are synchronised only so well can give a time of nothing.
+                logs = [math.log(max(sample.time_us, 1e-3)) for sample in samples]
+                middle = statistics.median(logs)
+                deviation = _MAD_TO_DEVIATION * statistics.median(abs(x - middle) for x in logs)
+                state.counts[index], state.log_us[index] = len(logs), middle
+                state.scatter[index] = deviation**2 * len(logs)
+
+    def _read_failures(self, state: _CellState) -> None:
+        state.failed = np.array([self._bench.has_failed(point) for point in state.points])
+
+    def _fit(
+        self, states: list[_CellState], observed: list[Observations], where: Floats
+    ) -> Posterior:
+        """The first cell's posterior, given the samples of all these cells."""
+        own, timed = states[0], _window(states)
+
+        def gather(by_cell: Iterable[NDArray[Any]]) -> NDArray[Any]:
+            return np.concatenate([values[i] for values, i in zip(by_cell, timed, strict=True)])
+
+        inputs = Inputs(
+            list(map(len, timed)), gather(s.ids for s in states), gather(s.handicap for s in states)
+        )
+        residuals = gather(s.log_us - s.prior for s in states)
+        noise = gather(o.noise for o in observed) / gather(o.counts for o in observed)
+        noise += _NOISE_FLOOR**2
+        kernel = Kernel(self._correlations, cell_correlations(where))
+        # A few steps settle a first fit; later fits start from the last.
+        for _ in range(3 if own.posterior is None else 1):
+            process = GaussianProcess(kernel, own.variances, inputs, residuals, noise)
+            own.variances = process.updated_variances(_PRIOR_VARIANCES)
+        shift, variance, gap_from = process.predict(Inputs([len(own.ids)], own.ids, own.handicap))
+        mean = own.prior + shift
+        alive = np.flatnonzero(~own.failed)
+        alive = alive[np.argsort(mean[alive], kind="stable")]
+        gap = gap_from(alive[0] if len(alive) else 0)
+        novelty = 1 - self._correlations[own.ids[timed[0]]][:, own.ids].max(axis=0, initial=0)
+        return Posterior(
+            own.candidates, observed[0], mean, variance.clip(1e-10), gap.clip(1e-10), novelty, alive
+        )
+
+
+def _window(states: Sequence[_CellState]) -> list[Indices]:
+    """The points to fit: all timed in the first cell, then the others' fastest that have room."""
+    chosen = [np.flatnonzero(states[0].counts)]
+    for state in states[1:]:
+        room = max(0, _WINDOW_POINTS - sum(map(len, chosen)))
+        timed = np.flatnonzero(state.counts)
+        chosen.append(timed[np.argsort(state.log_us[timed], kind="stable")][:room])
+    return chosen
+
+
+def _pooled_noise(states: Sequence[_CellState], prior: float) -> float:
+    repeats = sum(int((state.counts - 1).clip(0).sum()) for state in states)
+    scatter = sum(float(state.scatter.sum()) for state in states)
+    return (scatter + _NOISE_PRIOR_SAMPLES * prior) / (repeats + _NOISE_PRIOR_SAMPLES)
+
+
+def _observations(state: _CellState, overall_noise: float) -> Observations:
+    """Shrinks each point's noise towards its cell's, and the cell's towards `overall_noise`."""
+    pooled = _pooled_noise([state], overall_noise)
+    repeats = (state.counts - 1).clip(0)
+    noise = (state.scatter + _NOISE_PRIOR_SAMPLES * pooled) / (repeats + _NOISE_PRIOR_SAMPLES)
+    return Observations(state.counts.copy(), state.log_us.copy(), noise)
