@@ -1,11 +1,15 @@
 """The one error that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
 class TunerError(Exception):
-    """Bad input or a bad environment. The message names the cause and the next step."""
+    """Bad input or a bad environment. It reads `cause; next step`, with any details below."""
+
+    def __init__(self, cause: str, next_step: str | None = None, details: Sequence[str] = ()):
+        super().__init__("\n".join([f"{cause}; {next_step}" if next_step else cause, *details]))
+        self.cause, self.next_step, self.details = cause, next_step, details
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -50,13 +50,13 @@ class GpuPartition:
 
     def __post_init__(self) -> None:
         if self.model not in _MODELS:
-            raise TunerError(f"unknown GPU model '{self.model}'; {_nearest(self.model, *_MODELS)}")
+            raise TunerError(f"unknown GPU model '{self.model}'", _nearest(self.model, *_MODELS))
         if self.memory_mode not in MEMORY_MODES:
             nearest = _nearest(self.memory_mode, *MEMORY_MODES)
-            raise TunerError(f"unknown memory mode '{self.memory_mode}'; {nearest}")
+            raise TunerError(f"unknown memory mode '{self.memory_mode}'", nearest)
         known = self.compute_mode in _MODELS[self.model].compute_modes
         if not known or self.modes == "SPX/NPS4":
-            raise TunerError(f"an {self.model} cannot run {self.modes}; {self._valid_pairs()}")
+            raise TunerError(f"an {self.model} cannot run {self.modes}", self._valid_pairs())
 
     @property
     def modes(self) -> str:
@@ -72,17 +72,19 @@ class GpuPartition:
         return _MODELS[self.model].devices_per_node * self.gpus_per_device
 
     @property
-    def warning(self) -> str | None:
+    def warning(self) -> TunerError | None:
         if self.memory_mode in _MODELS[self.model].compute_modes[self.compute_mode].memory_modes:
             return None
-        return f"{self.modes} is not a listed pair for an {self.model}; {self._valid_pairs()}"
+        cause = f"{self.modes} is not a listed pair for an {self.model}"
+        return TunerError(cause, self._valid_pairs())
 
     def ranks_by_device(self, ppn: int) -> list[range]:
         """Which of a node's ranks share each device, when local rank i takes logical GPU i."""
         if ppn > self.gpus_per_node:
             raise TunerError(
                 f"a node of {self.model}s in {self.compute_mode} has {self.gpus_per_node} logical "
-                f"GPUs, too few for {ppn} ranks; lower --ppn"
+                f"GPUs, too few for {ppn} ranks",
+                "lower --ppn",
             )
         step = self.gpus_per_device
         return [range(first, min(first + step, ppn)) for first in range(0, ppn, step)]

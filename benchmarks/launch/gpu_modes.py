@@ -39,7 +39,7 @@ def read_gpu_modes(
         return None  # a launcher's own faults are better told by the first real launch
     if job.failure or len(answers) < shape.nodes:
         cause = job.failure or f"{len(answers)} of {shape.nodes} nodes answered"
-        raise TunerError(f"cannot read the nodes' GPU modes ({cause}); run tuner doctor")
+        raise TunerError(f"cannot read the nodes' GPU modes ({cause})", "run tuner doctor")
     hosts_by_modes = defaultdict(list)
     for host, found in sorted(answers):
         hosts_by_modes[_spelt(found.split())].append(host)
@@ -59,17 +59,18 @@ def _agreed(hosts_by_modes: Mapping[str | None, list[str]], profile: Profile) ->
     modes, *others = hosts_by_modes
     if others or "+" in (modes or ""):
         raise TunerError(
-            f"the GPUs are in different modes ({seen}); leave the odd nodes out with "
-            "slurm.exclude in the profile, or ask an administrator to set one mode"
+            f"the GPUs are in different modes ({seen})",
+            "leave the odd nodes out with slurm.exclude in the profile, "
+            "or ask an administrator to set one mode",
         )
     if profile.gpu and not modes:
         raise TunerError(
-            f"neither amd-smi nor rocm-smi reports a GPU mode ({seen}); ask for GPUs with "
-            "slurm.gres in the profile, and put one of the two on PATH"
+            f"neither amd-smi nor rocm-smi reports a GPU mode ({seen})",
+            "ask for GPUs with slurm.gres in the profile, and put one of the two on PATH",
         )
     if profile.gpu and modes != profile.gpu.partition.modes:
         raise TunerError(
-            f"the profile says {profile.gpu.partition.modes}, but the GPUs say otherwise ({seen}); "
-            "correct [gpu] in the profile, or ask an administrator to set the mode"
+            f"the profile says {profile.gpu.partition.modes}, but the GPUs say otherwise ({seen})",
+            "correct [gpu] in the profile, or ask an administrator to set the mode",
         )
     return modes

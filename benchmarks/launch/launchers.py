@@ -63,9 +63,7 @@ class CustomLauncher:
             raise TunerError(f"--launcher: {error}") from error
         for name in re.findall(r"(?<!\$)\{(\w+)\}", self.template):
             if name not in fields:
-                raise TunerError(
-                    f"--launcher: nothing fills in {{{name}}}; {suggest(name, fields)}"
-                )
+                raise TunerError(f"--launcher: nothing fills in {{{name}}}", suggest(name, fields))
         for name, value in fields.items():
             words = [word.replace(f"{{{name}}}", str(value)) for word in words]
         return words

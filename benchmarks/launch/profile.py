@@ -211,7 +211,7 @@ class Profile(_Table):
     @property
     def warnings(self) -> list[str]:
         warning = self.gpu and self.gpu.partition.warning
-        return [warning] if warning else []
+        return [str(warning)] if warning else []
 
 
 def load_profile(path: Path | None) -> Profile:

@@ -30,10 +30,10 @@ def source_script(script: Path, inherited: Mapping[str, str]) -> dict[str, str]:
             timeout=_SOURCE_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired as error:
-        raise TunerError(f"sourcing {script} hung; try it in bash") from error
+        raise TunerError(f"sourcing {script} hung", "try it in bash") from error
     if shell.returncode or not shell.stdout:
         said = shell.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         cause = said or f"it ended with status {shell.returncode}"
-        raise TunerError(f"sourcing {script} failed ({cause}); try it in bash")
+        raise TunerError(f"sourcing {script} failed ({cause})", "try it in bash")
     entries = (entry.partition("=") for entry in os.fsdecode(shell.stdout).split("\0")[:-1])
     return {name: value for name, _, value in entries}

@@ -44,7 +44,7 @@ class InstalledMpich:
         """The `mpiexec` or `mpicc` installed with the library, or else the one on the path."""
         found = which(name, path=self.path.parent.parent / "bin") or which(name)
         if not found:
-            raise TunerError(f"no {name} beside {self.path} or on PATH; load its module")
+            raise TunerError(f"no {name} beside {self.path} or on PATH", "load its module")
         return Path(found)
 
     def offers(self, cvar: str, value: Value) -> bool:
@@ -68,23 +68,23 @@ def load_library(environment: Mapping[str, str] | None = None) -> InstalledMpich
             timeout=_DESCRIBE_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired as error:
-        raise TunerError(f"loading the MPI library hung; {_NEXT_STEP}") from error
+        raise TunerError("loading the MPI library hung", _NEXT_STEP) from error
     if answer.returncode:
         cause = answer.stderr.strip().rpartition("\n")[2]
-        raise TunerError(f"no MPI library could be loaded ({cause}); {_NEXT_STEP}")
+        raise TunerError(f"no MPI library could be loaded ({cause})", _NEXT_STEP)
     facts = orjson.loads(answer.stdout.splitlines()[-1])
     path = Path(facts["path"])
     release = re.match(r"MPICH Version:\s*(\d+\.\d+\S*)", facts["banner"])
     if not release:
         name = facts["banner"].strip().partition("\n")[0].partition(",")[0]
-        raise TunerError(f"{path} is {name}, which ignores MPICH's tuning files; {_NEXT_STEP}")
+        raise TunerError(f"{path} is {name}, which ignores MPICH's tuning files", _NEXT_STEP)
     with path.open("rb") as stream:
         build = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
     cvars = {name: _enum_values(text) for name, text in facts["cvars"].items()}
     library = InstalledMpich(path, release[1], build, cvars)
     if library.version not in SUPPORTED_VERSIONS or "COLL_SELECTION_TUNING_JSON_FILE" not in cvars:
         raise TunerError(
-            f"{path} is MPICH {library.release}, whose tuning files differ; {_NEXT_STEP}"
+            f"{path} is MPICH {library.release}, whose tuning files differ", _NEXT_STEP
         )
     return library
 

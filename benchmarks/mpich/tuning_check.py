@@ -39,8 +39,8 @@ def honours_tuning_file(
             job = run_launch(words, under_file, shape.ranks)
         if job.failure:
             raise TunerError(
-                f"a job under a tuning file failed ({job.failure}); "
-                f"check that the ranks can read {folder}"
+                f"a job under a tuning file failed ({job.failure})",
+                f"check that the ranks can read {folder}",
             )
         if expected not in job.output:
             return False

@@ -33,7 +33,7 @@ def test_impossible_pairs_are_refused_and_unlisted_ones_warned_of():
     for modes in (("SPX", "NPS4"), ("QPX", "NPS1")):
         with pytest.raises(TunerError, match=r"SPX/NPS1, TPX/NPS1, CPX/NPS1$"):
             GpuPartition("MI300A", *modes)
-    assert "CPX/NPS2 is not a listed pair" in GpuPartition("MI300X", "CPX", "NPS2").warning
+    assert "CPX/NPS2 is not a listed pair" in GpuPartition("MI300X", "CPX", "NPS2").warning.cause
     assert GpuPartition("MI300X", "DPX", "NPS2").warning is None
 
 

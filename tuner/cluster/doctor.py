@@ -55,16 +55,17 @@ class _Setting:
 def examine(
     profile: Profile, folder: Path, hosts: Sequence[str], launch_command: str | None
 ) -> Iterator[Check]:
-    """Yields each check as it ends, since some start a job."""
+    """Runs every check, and yields each as it ends, since some start a job."""
     try:
         environment = profile_environment(profile, os.environ)
     except TunerError as error:
-        yield _problem("profile", error)
+        yield _failed("profile", error)
         return
     allocation = current_allocation(os.environ)
     hosts = hosts or (allocation.hosts if allocation else ())
     setting = _Setting(profile, environment, allocation, hosts, launch_command)
-    yield from (Check("profile", "warning", *text.split("; ", 1)) for text in profile.warnings)
+    if profile.gpu and (unlisted := profile.gpu.partition.warning):
+        yield _failed("profile", unlisted, "warning")
     yield _inherited_settings(environment)
     library, launcher = yield from _mpi_checks(setting)
     # The run's folder is left uncreated; the nearest one above it stands for it.
@@ -86,34 +87,31 @@ def examine(
         yield Check("allocation", "skipped", unchecked, _ON_A_CLUSTER)
 
 
-def _problem(name: str, error: TunerError) -> Check:
-    """Our messages read `cause; next step`, with any details on further lines."""
-    first, *details = str(error).splitlines()
-    cause, _, fix = first.rpartition("; ")
-    return Check(name, "problem", "\n".join([cause or fix, *details]), fix if cause else None)
+def _failed(name: str, error: TunerError, status: Status = "problem") -> Check:
+    return Check(name, status, "\n".join([error.cause, *error.details]), error.next_step)
 
 
 def _guarded(name: str, check: Callable[[], Check]) -> Check:
     try:
         return check()
     except TunerError as error:
-        return _problem(name, error)
+        return _failed(name, error)
 
 
 def _mpi_checks(
     setting: _Setting,
 ) -> Generator[Check, None, tuple[InstalledMpich | None, Launcher | None]]:
-    """Returns what works, for the checks that need it."""
+    """Checks the library and the launcher, and returns those that work, for later checks."""
     try:
         library = load_library(setting.environment)
     except TunerError as error:
-        yield _problem("library", error)
+        yield _failed("library", error)
         return None, None
     yield _library(library)
     try:
         launcher = _working_launcher(setting, library)
     except TunerError as error:
-        yield _problem("launcher", error)
+        yield _failed("launcher", error)
         return library, None
     yield _launcher(launcher, library, setting.environment)
     if setting.allocation:
@@ -148,7 +146,7 @@ def _working_launcher(setting: _Setting, library: InstalledMpich) -> Launcher:
             fix = f"check that ssh reaches the hosts without a password, and {fix}"
     shape = trial_shape(setting.hosts)
     if fault := launch_fault(launcher, library, shape, setting.hosts[:2], setting.environment):
-        raise TunerError(f"{launcher} does not start a job of {library.path} ({fault}); {fix}")
+        raise TunerError(f"{launcher} does not start a job of {library.path} ({fault})", fix)
     return launcher
 
 
@@ -232,7 +230,7 @@ def _hosts_without(setting: _Setting, launcher: Launcher, file: str) -> list[str
     words = [*launcher.command(Shape(len(setting.hosts)), setting.hosts), "/bin/sh", "-c", script]
     job = run_launch([*words, file], setting.environment, len(setting.hosts))
     if job.failure:
-        raise TunerError(f"{launcher} failed ({job.failure}); check the profile and the hosts")
+        raise TunerError(f"{launcher} failed ({job.failure})", "check the profile and the hosts")
     blind = re.findall(r"unreadable on (\S+)", job.output)
     return sorted(blind, key=lambda host: (len(host), host))  # n9 before n10
 
@@ -240,7 +238,7 @@ def _hosts_without(setting: _Setting, launcher: Launcher, file: str) -> list[str
 def _pinning(setting: _Setting) -> Check:
     assert setting.allocation
     if crowding := setting.allocation.crowding_warning(default_ppn(setting.profile)):
-        return Check("pinning", "warning", *crowding.split("; ", 1))
+        return _failed("pinning", crowding, "warning")
     if not re.search("affinity|cgroup", site.configuration().get("TaskPlugin", "")):
         return Check(
             "pinning",
@@ -270,5 +268,5 @@ def _request(profile: Profile, folder: Path) -> Check:
     try:
         notes = preflight(least)
     except site.SlurmUnreachable as error:
-        return replace(_problem("Slurm request", error), status="skipped")
+        return _failed("Slurm request", error, "skipped")
     return Check("Slurm request", "ok", "; ".join(["Slurm would take a one-node job", *notes]))

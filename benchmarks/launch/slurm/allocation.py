@@ -37,12 +37,13 @@ class Allocation:
         """Whether some node has fewer CPUs than ranks."""
         return ppn > min(self.cpus_per_node or [ppn])
 
-    def crowding_warning(self, ppn: int) -> str | None:
+    def crowding_warning(self, ppn: int) -> TunerError | None:
         if not self.is_crowded(ppn):
             return None
-        return (
+        return TunerError(
             f"this allocation has fewer than {ppn} CPUs on a node, so ranks may share a core and "
-            f"spoil the timings; allocate with --ntasks-per-node={ppn} or --exclusive"
+            "spoil the timings",
+            f"allocate with --ntasks-per-node={ppn} or --exclusive",
         )
 
 
@@ -102,7 +103,7 @@ def _counts(environment: Mapping[str, str], name: str, nodes: int) -> tuple[int,
     runs = []
     for item in environment[name].split(","):
         if not (match := _COUNT.fullmatch(item)):
-            raise TunerError(f"{name} holds '{item[:40]}', which Slurm does not write; unset it")
+            raise TunerError(f"{name} holds '{item[:40]}', which Slurm does not write", "unset it")
         runs.append((int(match[1]), int(match[2] or 1)))
     if sum(repeats for _, repeats in runs) != nodes:
         return None

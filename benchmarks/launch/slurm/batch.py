@@ -49,8 +49,8 @@ class BatchJob:
         """sbatch's options; None for one that takes no value."""
         if "\\" in str(self.folder) or not str(self.folder).isprintable():
             raise TunerError(
-                f"Slurm cannot write a log to {str(self.folder)!r}; "
-                "choose an --out without backslashes or control characters"
+                f"Slurm cannot write a log to {str(self.folder)!r}",
+                "choose an --out without backslashes or control characters",
             )
         slurm = self.profile.slurm
         values = {
@@ -115,7 +115,7 @@ def submit(job: BatchJob) -> str:
     job_id = re.search(r"^\d+", answer.output, re.MULTILINE)
     if answer.failure or not job_id:
         raise TunerError(
-            f"sbatch gave no job id ({answer.failure or answer.output.strip()}); "
-            "look at squeue before submitting again"
+            f"sbatch gave no job id ({answer.failure or answer.output.strip()})",
+            "look at squeue before submitting again",
         )
     return job_id[0]

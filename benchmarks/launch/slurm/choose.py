@@ -44,16 +44,14 @@ def choose_launcher(
         next_step = "mount this Python and that library in the container, at the same paths"
     else:
         next_step = "check that every node has this Python and that library, at the same paths"
-    raise TunerError(
-        "\n".join([f"no launcher starts a job of {library.path}; {next_step}", *faults])
-    )
+    raise TunerError(f"no launcher starts a job of {library.path}", next_step, faults)
 
 
 def _unpack(srun: Srun, environment: Mapping[str, str]) -> None:
     """On every node, and at leisure: pyxis would reuse a container that a timeout cut short."""
     words = [*replace(srun, mpi="none").command(Shape(len(srun.order)), ()), "true"]
     if failure := run_command(words, environment, UNPACK_TIMEOUT_S).failure:
-        raise TunerError(f"the container does not start ({failure}); check [container]")
+        raise TunerError(f"the container does not start ({failure})", "check [container]")
 
 
 def _candidates(

@@ -17,8 +17,8 @@ _IMPORT_TIMEOUT_S = 3600
 def require_pyxis(environment: Mapping[str, str]) -> None:
     if "--container-image" not in run_command(["srun", "--help"], environment).output:
         raise TunerError(
-            "the profile names a container, but this srun has no --container-image; "
-            "ask for the pyxis plugin, or remove [container] from the profile"
+            "the profile names a container, but this srun has no --container-image",
+            "ask for the pyxis plugin, or remove [container] from the profile",
         )
 
 
@@ -60,12 +60,12 @@ def _import_image(
         squash_file.parent.mkdir(parents=True, exist_ok=True)
         try:
             if failure := run_command([*one_task, *saving], environment, _IMPORT_TIMEOUT_S).failure:
-                raise TunerError(f"cannot import {image} ({failure}); check container.image")
+                raise TunerError(f"cannot import {image} ({failure})", "check container.image")
             draft.replace(squash_file)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise TunerError(
-            f"cannot write {squash_file}: {error.strerror}; "
-            "set container.squash_folder to a folder that all nodes share"
+            f"cannot write {squash_file}: {error.strerror}",
+            "set container.squash_folder to a folder that all nodes share",
         ) from error

@@ -110,13 +110,14 @@ def _taken(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequen
     ours = set(allocation.hosts)
     if strangers := [host for host in taken if host not in ours]:
         raise TunerError(
-            f"job {allocation.job_id} does not hold {abridge(strangers)}; "
-            f"choose hosts from {abridge(allocation.hosts)}"
+            f"job {allocation.job_id} does not hold {abridge(strangers)}",
+            f"choose hosts from {abridge(allocation.hosts)}",
         )
     if len(set(taken)) < shape.nodes:
         raise TunerError(
             f"{shape.nodes} nodes are needed, but there are only {len(set(taken))} "
-            f"({abridge(taken)}); allocate more, or lower --nodes"
+            f"({abridge(taken)})",
+            "allocate more, or lower --nodes",
         )
     return taken
 
@@ -128,6 +129,6 @@ def _is_in(order: Sequence[str], hosts: Sequence[str]) -> bool:
 
 def _out_of_order(launcher: object, order: Sequence[str], hosts: Sequence[str]) -> TunerError:
     return TunerError(
-        f"{launcher} cannot fill the hosts in the order {abridge(hosts)}; "
-        f"list them in Slurm's order, {abridge(order)}"
+        f"{launcher} cannot fill the hosts in the order {abridge(hosts)}",
+        f"list them in Slurm's order, {abridge(order)}",
     )

@@ -39,11 +39,13 @@ def preflight(job: BatchJob) -> list[str]:
         and (types := site.mpi_types())
         and slurm.mpi not in types
     ):
-        raise TunerError(f"srun has no --mpi={slurm.mpi}; {suggest(slurm.mpi or '', types)}")
+        raise TunerError(f"srun has no --mpi={slurm.mpi}", suggest(slurm.mpi or "", types))
     if job.profile.container:
         require_pyxis(os.environ)
     if failure := sbatch(job, "--test-only").failure:
-        raise TunerError(f"Slurm would refuse this job ({failure}); correct [slurm] in the profile")
+        raise TunerError(
+            f"Slurm would refuse this job ({failure})", "correct [slurm] in the profile"
+        )
     return notes
 
 
@@ -53,12 +55,12 @@ def _named_partitions(slurm: Slurm) -> list[site.Partition]:
         if default := [each for each in known.values() if each.settings["Default"] == "YES"]:
             return default
         raise TunerError(
-            f"there is no default partition; set slurm.partition to one of {', '.join(known)}"
+            "there is no default partition", f"set slurm.partition to one of {', '.join(known)}"
         )
     names = slurm.partition.split(",")
     for name in names:
         if name not in known:
-            raise TunerError(f"partition '{name}' does not exist; {suggest(name, known)}")
+            raise TunerError(f"partition '{name}' does not exist", suggest(name, known))
     return [known[name] for name in names]
 
 
@@ -71,17 +73,17 @@ def _check_accounting(job: BatchJob, configuration: Mapping[str, str]) -> site.Q
     associations = site.own_associations(configuration["ClusterName"])
     accounts = {association.account for association in associations}
     if account and accounts and account not in accounts:
-        raise TunerError(f"account '{account}' is not one of yours; {suggest(account, accounts)}")
+        raise TunerError(f"account '{account}' is not one of yours", suggest(account, accounts))
     if not name:
         return None
     known = site.qos_by_name()
     if name not in known:
-        raise TunerError(f"QOS '{name}' does not exist; {suggest(name, known)}")
+        raise TunerError(f"QOS '{name}' does not exist", suggest(name, known))
     open_to_us = {
         q for each in associations if account in ("", each.account) for q in each.qos_names
     }
     if "qos" in enforced and open_to_us and name not in open_to_us:
-        raise TunerError(f"QOS '{name}' is not open to your account; {suggest(name, open_to_us)}")
+        raise TunerError(f"QOS '{name}' is not open to your account", suggest(name, open_to_us))
     if "limits" in enforced:
         _check_limits(job, known[name].limits)
     return known[name]
@@ -91,13 +93,15 @@ def _check_partition(job: BatchJob, partition: site.Partition, qos: site.Qos | N
     slurm, limits, flags = job.profile.slurm, partition.limits, qos.flags if qos else ()
     other = "choose another slurm.partition"
     if partition.settings["State"] != "UP":
-        raise TunerError(f"{limits.owner} is {partition.settings['State']}; {other}")
+        raise TunerError(f"{limits.owner} is {partition.settings['State']}", other)
     # AllowAccounts is left to sbatch, since it also admits the accounts below those it lists.
     if slurm.qos and not partition.admits_qos(slurm.qos):
-        raise TunerError(f"{limits.owner} does not admit QOS '{slurm.qos}'; {other}, or slurm.qos")
+        raise TunerError(
+            f"{limits.owner} does not admit QOS '{slurm.qos}'", f"{other}, or slurm.qos"
+        )
     least = int(partition.settings["MinNodes"])
     if job.shape.nodes < least and "PartitionMinNodes" not in flags:
-        raise TunerError(f"{limits.owner} takes jobs of {least} nodes or more; {other}")
+        raise TunerError(f"{limits.owner} takes jobs of {least} nodes or more", other)
     if "PartitionTimeLimit" in flags:
         limits = replace(limits, max_time_s=None)
     if "PartitionMaxNodes" in flags:
@@ -109,15 +113,15 @@ def _check_partition(job: BatchJob, partition: site.Partition, qos: site.Qos | N
 def _check_limits(job: BatchJob, limits: site.Limits) -> None:
     if limits.max_nodes is not None and job.shape.nodes > limits.max_nodes:
         raise TunerError(
-            f"{limits.owner} allows {limits.max_nodes} nodes for a job, not {job.shape.nodes}; "
-            "lower --nodes"
+            f"{limits.owner} allows {limits.max_nodes} nodes for a job, not {job.shape.nodes}",
+            "lower --nodes",
         )
     if limits.max_time_s is not None and job.time_limit_s > limits.max_time_s:
         most, asked = map(format_slurm_time, (limits.max_time_s, job.time_limit_s))
         fix = "" if job.profile.slurm.time else "lower --budget, or "
         raise TunerError(
-            f"{limits.owner} has a time limit of {most}, and this job asks for {asked}; "
-            f'{fix}set time = "{most}" under [slurm]'
+            f"{limits.owner} has a time limit of {most}, and this job asks for {asked}",
+            f'{fix}set time = "{most}" under [slurm]',
         )
 
 
@@ -126,7 +130,7 @@ def _check_nodes(job: BatchJob, owner: str, nodes: list[site.NodeOffer]) -> None
 
     def require(left: list[site.NodeOffer], which: str, fix: str) -> list[site.NodeOffer]:
         if len(left) < shape.nodes:
-            raise TunerError(f"{owner} has {len(left)} nodes{which}, not {shape.nodes}; {fix}")
+            raise TunerError(f"{owner} has {len(left)} nodes{which}, not {shape.nodes}", fix)
         return left
 
     excluded = set(expand(",".join(slurm.exclude)))

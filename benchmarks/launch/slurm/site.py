@@ -69,7 +69,7 @@ def _ask(*words: str) -> list[str]:
     answer = run_command(words)
     if answer.failure:
         raise SlurmUnreachable(
-            f"Slurm does not answer ({answer.failure}); run this on the cluster's login node"
+            f"Slurm does not answer ({answer.failure})", "run this on the cluster's login node"
         )
     return answer.output.splitlines()
 

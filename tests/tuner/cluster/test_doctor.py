@@ -4,9 +4,12 @@ import os
 from benchmarks.launch.census import launch_fault
 from benchmarks.launch.launchers import CustomLauncher, Mpiexec
 from benchmarks.launch.local_ranks import LOOPBACK
+from benchmarks.launch.profile import Profile
 from benchmarks.mpich.tuning_check import honours_tuning_file
 from tests.support import tuner
+from topology.errors import TunerError
 from topology.placement import Shape
+from tuner.cluster import doctor
 
 
 def test_an_override_is_a_problem_with_its_fix(tmp_path):
@@ -24,6 +27,18 @@ def test_no_library_is_a_problem_with_its_fix(tmp_path):
     (problem,) = (check for check in report["checks"] if check["status"] == "problem")
     assert (result.returncode, report["ok"], problem["name"]) == (1, False, "library")
     assert "MPI4PY_LIBMPI" in problem["fix"]
+
+
+def test_a_semicolon_in_a_cause_or_a_fix_stays_there(monkeypatch, tmp_path):
+    error = TunerError("no a; b", "try c; d", ["  e; f"])
+
+    def load_library(environment):
+        raise error
+
+    monkeypatch.setattr(doctor, "load_library", load_library)
+    checks = doctor.examine(Profile(), tmp_path, (), None)
+    assert doctor.Check("library", "problem", "no a; b\n  e; f", "try c; d") in checks
+    assert str(error) == "no a; b; try c; d\n  e; f"
 
 
 def test_the_users_launcher_is_the_one_checked(tmp_path):
