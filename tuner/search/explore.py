@@ -12,7 +12,7 @@ from tuner.search.batches import JobKey, Request, best_batch
 from tuner.search.bench import Bench
 from tuner.search.crossovers import midpoints
 from tuner.search.kernels import Floats
-from tuner.search.measuring_cost import MeasuringCost, TimedBatch
+from tuner.search.measuring_cost import MeasuringCost
 from tuner.search.predicted import rank_predictions
 from tuner.search.priors import Priors, ends_first
 from tuner.search.problem import Cell, Problem, Ranking
@@ -226,14 +226,13 @@ class _Exploration:
         self._launch_names |= started
         if not failed:  # a hang's timeout is no cost of measuring
             self._launches_persist &= not (started and launch == self._running)
-            timed = TimedBatch(
+            self._cost.update(
                 launches=len(started),
                 samples=sum(map(len, counted.values())),
                 sampled_s=sum(sampled_s.values()),
-                first_sampled_s=sum(s for point, s in sampled_s.items() if not had[point]),
+                first_s=sum(s for point, s in sampled_s.items() if not had[point]),
                 elapsed_s=bench.spent_s - from_s,
             )
-            self._cost.update(timed)
         self._running = launch if self._launches_persist and not failed else None
         self._surrogate.update({request.cell for request in batch})
         return failed or bool(counted)

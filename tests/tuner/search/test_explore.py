@@ -15,7 +15,7 @@ from benchmarks.evaluators.model import ModelEvaluator
 from topology.placement import Shape
 from tuner.search.bench import Bench
 from tuner.search.explore import explore, rank
-from tuner.search.measuring_cost import MeasuringCost, TimedBatch
+from tuner.search.measuring_cost import MeasuringCost
 from tuner.search.problem import Cell, Problem
 from tuner.search.tpe import Proposer
 from tuner.storage.store import Store
@@ -230,10 +230,10 @@ def test_predictions_that_cannot_win_are_skipped_without_changing_the_answer():
 
 def test_the_cost_of_measuring_is_learnt_from_the_clock():
     cost = MeasuringCost()
-    cost.update(TimedBatch(1, 1, 1e-5, 0, 0.03))  # a launch that was running already
+    cost.update(1, 1, 1e-5, 0, 0.03)  # a launch that was running already
     for launches, samples, sampled_s in [(1, 1, 1e-5), (0, 4, 5e-5), (0, 9, 4e-3), (1, 20, 1e-3)]:
         elapsed_s = 2.5 * launches + 0.025 * samples + 500 * sampled_s
-        cost.update(TimedBatch(launches, samples, sampled_s, 0, elapsed_s))
+        cost.update(launches, samples, sampled_s, 0, elapsed_s)
     assert cost.launch_s == pytest.approx(2.5, rel=0.01)
     assert cost.sample_s(1000, 0) == pytest.approx(0.525, rel=0.01)
 
