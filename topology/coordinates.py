@@ -7,9 +7,9 @@ _MOST_LINES = 500_000  # about 8 MiB
 
 
 def format_coordinates(placement: Placement, spare: bool = True) -> str:
-    """A spawned world reads the same file, and aborts unless it finds a line for each rank.
+    """The file's text: a line for each rank, then spare lines for all that its nodes could hold.
 
-    So spare lines follow the job's own, for the most ranks that its nodes could hold.
+    A spawned world reads the same file, and aborts unless it finds a line for each rank.
     """
     nodes = map(placement.node_of, range(placement.ranks))
     lines = [f"{rank}: {node.group} {node.switch} -1\n" for rank, node in enumerate(nodes)]

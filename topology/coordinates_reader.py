@@ -16,14 +16,14 @@ _PLACE = re.compile(
 
 
 def parse_coordinates(text: str) -> Topology:
-    """With groups and switches numbered anew, as in any other topology."""
+    """The file's topology, with groups and switches numbered anew, as in any other."""
     written = coordinates_as_written(text)
     order = [node.name for node in written.nodes]
     return replace(written, nodes=nodes_of(layout_of(written.nodes), order))
 
 
 def coordinates_as_written(text: str) -> Topology:
-    """The file does not say which ranks share a node, so each rank becomes one."""
+    """The topology under the file's own numbers. It names no nodes, so each rank becomes one."""
     nodes: dict[int, Node] = {}
     notes = []
     for number, line in content_lines(text):

@@ -59,6 +59,6 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
 
 
 def clear_scratch_folders(parent: Path) -> None:
-    """Those that a killed process left."""
+    """Remove the scratch folders that a killed process left."""
     for leftover in parent.glob(f"{_SCRATCH_PREFIX}*"):
         shutil.rmtree(leftover, ignore_errors=True)

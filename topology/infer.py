@@ -16,7 +16,7 @@ from topology.layout import layout_of, nodes_of
 from topology.model import Level, Node, Topology
 from topology.units import format_time
 
-_SCOUTS = 8
+_LANDMARKS = 8
 _MOST_LONERS = 8  # more than this stand alone because they are alone
 _MOST_SUSPECTS = 3
 _HIDES_A_LEVEL = 0.07  # a spread this wide may be two levels that are 10% apart
@@ -25,21 +25,21 @@ _DELAY_PENALTY = 0.01  # of two places that fit alike, prefers the one that need
 
 
 def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
-    """`ping_us` gives the latency of each pair of indices into `names`."""
+    """The topology that latencies show. `ping_us` times pairs of indices into `names`."""
     if len(names) < 3:
         return Topology(nodes_of([[names]]), notes=("Too few nodes to tell switches apart.",))
     survey = Survey(ping_us)
     everyone = range(len(names))
-    scouts = random.Random(0).sample(everyone, min(_SCOUTS, len(names)))
-    survey.measure((scout, node) for node in everyone for scout in scouts)
+    landmarks = random.Random(0).sample(everyone, min(_LANDMARKS, len(names)))
+    survey.measure((landmark, node) for node in everyone for landmark in landmarks)
     suspects = _slow_nodes(survey, most=min(_MOST_SUSPECTS, max(1, len(names) - 4)))
-    sound = [node for node in everyone if node not in suspects]
-    cuts_us = level_cuts_us(survey, suspects, fewest_far=len(scouts) - 2)
-    groups = _split(survey, sound, cuts_us[1]) if len(cuts_us) == 2 else [sound]
+    healthy = [node for node in everyone if node not in suspects]
+    cuts_us = level_cuts_us(survey, suspects, fewest_far=len(landmarks) - 2)
+    groups = _cluster(survey, healthy, cuts_us[1]) if len(cuts_us) == 2 else [healthy]
     switches = [
         (group, members)
         for group, nodes in enumerate(groups)
-        for members in (_split(survey, nodes, cuts_us[0]) if cuts_us else [nodes])
+        for members in (_cluster(survey, nodes, cuts_us[0]) if cuts_us else [nodes])
     ]
     placed = {
         node: Node(names[node], group, switch)
@@ -62,7 +62,7 @@ def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
 
 
 def _slow_nodes(survey: Survey, most: int) -> list[int]:
-    """In a tree every node has the same worst latency, so one with several worse ones is slow."""
+    """Nodes with several latencies above all others' worst: in a tree, all have the same worst."""
     slow: list[int] = []
     while len(slow) < most:
         _, ends = survey.worst(slow)
@@ -74,7 +74,7 @@ def _slow_nodes(survey: Survey, most: int) -> list[int]:
     return slow
 
 
-def _split(survey: Survey, nodes: list[int], cut_us: float) -> list[list[int]]:
+def _cluster(survey: Survey, nodes: list[int], cut_us: float) -> list[list[int]]:
     """The sets whose members are nearer to each other than the cut."""
     parts = []
     while nodes:
@@ -111,7 +111,7 @@ def _best_place(
     places = [replace(switch, name=name) for switch in seen]
     places += [Node(name, group, new_switch) for group in [*groups, groups[-1] + 1]]
     fits = {
-        place: _fit([(typical_us[place.level_to(s)], *seen[s]) for s in seen])
+        place: _fit_delay([(typical_us[place.level_to(s)], *seen[s]) for s in seen])
         for place in places
         if all(place.level_to(switch) in typical_us for switch in seen)
     }
@@ -126,7 +126,7 @@ def _best_place(
     return best, delay_us
 
 
-def _fit(rows: Sequence[tuple[float, float, int]]) -> tuple[float, float]:
+def _fit_delay(rows: Sequence[tuple[float, float, int]]) -> tuple[float, float]:
     """The relative misfit and the delay that make `seen = expected + delay` for each switch."""
     weighted = [(seen - expected, count / seen**2) for expected, seen, count in rows]
     delay_us = max(0.0, sum(late * w for late, w in weighted) / sum(w for _, w in weighted))
@@ -151,7 +151,7 @@ def _describe(topology: Topology, survey: Survey, suspects: Sequence[int]) -> st
 
 
 def _widest_spread(topology: Topology, latencies_us: Mapping[Pair, float]) -> float:
-    """Within one level, as a share, and without its fastest and slowest few."""
+    """The largest relative spread of latencies within one level, outliers aside."""
     by_level = defaultdict(list)
     for (a, b), time_us in latencies_us.items():
         by_level[topology.nodes[a].level_to(topology.nodes[b])].append(time_us)

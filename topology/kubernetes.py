@@ -21,7 +21,7 @@ _NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
 
 
 def parse_kubernetes(text: str) -> Topology:
-    """The lowest label is the switch, and the one above it the group."""
+    """The nodes' topology: the lowest label is the switch, and the one above it the group."""
     labels_of = _labels_by_node(text)
     places = []
     unlabelled = []

@@ -39,7 +39,7 @@ class Survey:
         return min(max(1 + multiple * median(self._disagreements), least), most)
 
     def measure(self, pairs: Iterable[Pair]) -> None:
-        """Noise only adds time, so a pair is repeated until its two best times agree."""
+        """Time the new pairs, each until its two best times agree: noise only adds time."""
         wanted = ((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
         tries: dict[Pair, list[float]] = {p: [] for p in wanted if p not in self.latencies_us}
         for _ in range(_MOST_TRIES):

@@ -40,7 +40,7 @@ def _by_name(topology: Topology, hosts: Sequence[str]) -> dict[str, Node]:
         if host in exact:
             found[host] = exact[host]
             continue
-        matches = [node for node in by_short_name[_labels(host)[0]] if _agree(host, node.name)]
+        matches = [node for node in by_short_name[_labels(host)[0]] if _same_host(host, node.name)]
         if len(matches) > 1:
             raise TunerError(
                 f"host '{host}' could be '{matches[0].name}' or '{matches[1].name}' "
@@ -56,7 +56,7 @@ def _by_name(topology: Topology, hosts: Sequence[str]) -> dict[str, Node]:
     return found
 
 
-def _agree(name: str, other: str) -> bool:
+def _same_host(name: str, other: str) -> bool:
     """Whether one is the other with more of its domain."""
     return all(a == b for a, b in zip(_labels(name), _labels(other), strict=False))
 

@@ -24,7 +24,7 @@ def parse_time_us(text: str) -> float:
 
 
 def parse_rate_bytes_per_us(text: str) -> float:
-    """As on a data sheet: G is 10^9, Gi is 2^30, `B` is a byte and `b` a bit."""
+    """Reads a rate as on a data sheet: G is 10^9, Gi is 2^30, `B` is a byte and `b` a bit."""
     match = _QUANTITY.fullmatch(text.strip())
     unit = _RATE.fullmatch(match[2]) if match else None
     if not match or not unit or not Decimal(match[1]):
@@ -51,5 +51,5 @@ def exact_rate(bytes_per_us: float) -> str:
 
 
 def _digits(value: float, shift: int) -> str:
-    """Shifted in decimal, so that reading it back gives the very same float."""
+    """The value's digits, shifted in decimal, so that they read back as the very same float."""
     return f"{Decimal(str(value)).scaleb(shift).normalize():f}"

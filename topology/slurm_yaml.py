@@ -116,7 +116,7 @@ def _fields(node: yaml.Node, keys: Collection[str], required: str) -> _Fields:
 
 
 def _items(node: yaml.Node | None) -> list[yaml.Node]:
-    """A lone value counts as a list of one."""
+    """A list's items. A lone value counts as a list of one."""
     if node is None or (isinstance(node, yaml.ScalarNode) and node.value in ("", "null", "~")):
         return []
     return list(node.value) if isinstance(node, yaml.SequenceNode) else [node]

@@ -29,7 +29,7 @@ def load_topology(path: Path) -> Topology:
 
 
 def parse_topology(text: str, name: str) -> Topology:
-    """`name` says in messages where the text came from."""
+    """Reads text in any of the formats. `name` says in messages where it came from."""
     with errors_at(name):
         if re.match(r"\s*+\{", text):
             return parse_kubernetes(text)

@@ -27,7 +27,7 @@ class Switch:
 
 
 def fold_tree(switches: Sequence[Switch]) -> Topology:
-    """A leaf is a switch, and the leaves under one lowest parent are a group."""
+    """A tree's topology: a leaf is a switch, and the leaves under one lowest parent a group."""
     nodes, children = _expand(switches)
     for switch in switches:
         for child in children[switch.name]:
@@ -57,7 +57,7 @@ def fold_tree(switches: Sequence[Switch]) -> Topology:
 def fold_blocks(
     blocks: Sequence[Switch], sizes: Sequence[int] = (), kind: str = "block"
 ) -> Topology:
-    """A block is a switch, and Slurm's next larger block size makes groups of adjacent ones."""
+    """Blocks' topology: each is a switch, and the next larger block size groups adjacent ones."""
     nodes, _ = _expand(blocks)
     leaves, notes = _attach(nodes, dict.fromkeys(nodes, 0))
     ordered = sorted(set(sizes))
@@ -117,7 +117,7 @@ def _heights(children: Mapping[str, Sequence[str]]) -> dict[str, int]:
 def _attach(
     nodes: Mapping[str, Sequence[str]], heights: Mapping[str, int]
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """Each node goes to the lowest, then smallest, then first switch that lists it."""
+    """Each switch's nodes, and notes. A node goes to the lowest, smallest, first that lists it."""
     home: dict[str, str] = {}
     on_several: dict[str, None] = {}
     for switch in sorted(nodes, key=lambda name: (heights[name], len(nodes[name]))):
@@ -153,7 +153,7 @@ def _groups(
             leaf: [name] if name == leaf and heights[name] else parents[name] or [name]
             for leaf, name in switches.items()
         }
-        joined = _join(above.values())
+        joined = _connected_components(above.values())
         return {leaf: joined[names[0]] for leaf, names in above.items()}
 
     groups = higher = climb({leaf: leaf for leaf in leaves})
@@ -163,7 +163,7 @@ def _groups(
     return higher if len(set(higher.values())) > 1 else groups
 
 
-def _join(overlapping: Iterable[Sequence[str]]) -> dict[str, str]:
+def _connected_components(overlapping: Iterable[Sequence[str]]) -> dict[str, str]:
     """One name for all the spines that are linked through shared leaves."""
     neighbours: dict[str, list[str]] = defaultdict(list)
     for first, *others in overlapping:

@@ -25,7 +25,7 @@ def parse_toml(text: str) -> Topology:
 
 
 def format_topology(topology: Topology) -> str:
-    """Reads back as the same topology, with groups and switches numbered from 0 in their order."""
+    """TOML that reads back as the same topology, with groups and switches numbered from 0."""
     layout = layout_of(topology.nodes)
     names = [node.name for node in topology.nodes]
     in_order = names == [name for group in layout for switch in group for name in switch]
@@ -117,5 +117,5 @@ def _notes(value: object) -> tuple[str, ...]:
 
 
 def _quote(text: str) -> str:
-    """A JSON string is a TOML string, except that TOML forbids a bare DEL."""
+    """The text as a TOML string, which is a JSON string except that a bare DEL is forbidden."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -59,7 +59,7 @@ def _format_step(step: ProtocolStep) -> str:
 
 
 def _is_needed(level: Level, topology: Topology) -> bool:
-    """A level that no two nodes are apart by may be left out."""
+    """Whether the file must give this level, because messages between nodes use its link."""
     return {
         Level.NODE: False,
         Level.SWITCH: len(topology.nodes) > 1,  # it also holds every node's uplink

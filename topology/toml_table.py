@@ -71,7 +71,7 @@ class Table:
         return self._values[key]
 
     def _position(self, key: str) -> int:
-        """tomllib keeps no positions: this is the key's first use after the table's own name."""
+        """Where the key is first used after the table's name. tomllib keeps no positions."""
         use = re.compile(rf"#.*|\b({re.escape(key[:80])})[\"' \t]*+[=.\]]", re.IGNORECASE)
         starts = (match.start() for match in use.finditer(self._text, self._start) if match[1])
         return next(starts, self._start)

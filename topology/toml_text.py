@@ -15,7 +15,7 @@ _DEEP_KEY = re.compile(r"^(?:[^.\n]*+\.){100}", re.MULTILINE)
 
 
 def toml_values(text: str) -> dict[str, Any]:
-    """Raises RecursionError where it is nested too deeply, and ValueError where it is not TOML."""
+    """Parses TOML. Raises RecursionError if nested too deeply, and ValueError if not TOML."""
     # tomllib is slow on markup, and quadratic in the parts of a dotted key.
     markup = _STRING_OR_COMMENT.sub("_", text)
     if len(markup) > _MAX_MARKUP_BYTES:

@@ -32,7 +32,7 @@ def parse_duration_s(text: str) -> float:
 
 
 def format_size(size_bytes: int) -> str:
-    """Exact, so that it can be typed back: `8 B`, `1000 B`, `64 KiB`."""
+    """A size in exact words, which can be typed back: `8 B`, `1000 B`, `64 KiB`."""
     for unit, factor in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size_bytes and size_bytes % factor == 0:
             return f"{size_bytes // factor} {unit}"

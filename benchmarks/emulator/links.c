@@ -143,7 +143,7 @@ static void enqueue(Transmitter *transmitter, SegmentNumber number) {
     transmitter->last = number;
 }
 
-// The latency is end to end, so the overhead delays only the messages that follow this one.
+// Queues bytes for sending. The latency is end to end, so the overhead delays only later messages.
 void transmit(Stream *stream, int64_t length, bool starts_message) {
     Transmitter *transmitter = &table->transmitters[stream->source];
     bool acknowledges = starts_message && length <= ACKNOWLEDGEMENT_BYTES;
@@ -176,8 +176,8 @@ bool collect_arrivals(Stream *stream) {
     return stream->segments_arrived > before;
 }
 
-// Exact once the segment has left. Until then it assumes empty links, so that a receiver who sleeps
-// this long is never late, whatever other ranks do meanwhile.
+// When the stream's next segment can arrive: exact once it has left. Until then it assumes empty
+// links, so that a receiver who sleeps this long is never late, whatever other ranks do meanwhile.
 double earliest_arrival(const Stream *stream) {
     if (stream->segments_arrived == stream->segments_sent) return INFINITY;
     const Segment *segment = &stream->ring[stream->segments_arrived % SEGMENTS_PER_STREAM];

@@ -36,7 +36,7 @@ WRAPPER int munmap(void *start, size_t length) {
     return REAL(munmap)(start, length);
 }
 
-// 0 for an address that is not in shared memory.
+// An address's place in shared memory, or 0 if it is not there.
 static uint64_t place_of(const char *address) {
     for (int i = 0; i < region_count; i++)
         if (regions[i].start <= address && address < regions[i].end)
@@ -44,8 +44,8 @@ static uint64_t place_of(const char *address) {
     return 0;
 }
 
-// When other ranks can see the outcome. A sleep for every small copy would cost more than the
-// copy, so this rank may run a little ahead.
+// Charges a copy to the memory link, and returns when other ranks can see it. A sleep for every
+// small copy would cost more than the copy, so this rank may run a little ahead.
 static double cross_memory_link(double bytes) {
     double latency = table->settings.level[NODE].latency;
     double *free_at = &table->memory_free_at[table->settings.place[my_rank][NODE]];

@@ -1,4 +1,4 @@
-// The sockets between ranks: recognising them, booking what is sent, and hiding it until it is due.
+// The sockets between ranks: recognising them, scheduling sends, and hiding data until it is due.
 #include "emulator.h"
 
 #include <errno.h>
@@ -112,7 +112,7 @@ static ssize_t try_again(void) {
     return -1;
 }
 
-static void book(Socket *socket, int64_t length, double sent_at) {
+static void schedule_send(Socket *socket, int64_t length, double sent_at) {
     Stream *stream = socket->out;
     advance_links(sent_at);
     if (stream->greeted) {
@@ -139,7 +139,7 @@ WRAPPER ssize_t sendmsg(int descriptor, const struct msghdr *message, int flags)
     lock_table();
     socket->out->sender_blocked = sent < length_of(message);
     if (sent > 0) {
-        book(socket, sent, sent_at);
+        schedule_send(socket, sent, sent_at);
         socket->mid_message = socket->out->sender_blocked;
     }
     unlock_table();

@@ -22,7 +22,7 @@ class Finished:
 
 
 def module_command(module: str) -> tuple[str, ...]:
-    """Runs one of our modules in this Python, whatever the working folder holds."""
+    """The words that run one of our modules in this Python, whatever the working folder holds."""
     return sys.executable, "-P", "-m", module
 
 
@@ -58,7 +58,7 @@ def run_command(
 
 
 def end_process(process: subprocess.Popen[Any]) -> None:
-    """With its process group and what its ranks on this machine leave in shared memory.
+    """End a process and its group, and remove what its local ranks leave in shared memory.
 
     Launchers end their ranks on SIGTERM, so SIGKILL comes last.
     """

@@ -42,17 +42,17 @@ def read_gpu_modes(
         raise TunerError(f"cannot read the nodes' GPU modes ({cause})", "run tuner doctor")
     hosts_by_modes = defaultdict(list)
     for host, found in sorted(answers):
-        hosts_by_modes[_spelt(found.split())].append(host)
-    return _agreed(hosts_by_modes, profile)
+        hosts_by_modes[_format_modes(found.split())].append(host)
+    return _common_modes(hosts_by_modes, profile)
 
 
-def _spelt(words: Sequence[str]) -> str | None:
+def _format_modes(words: Sequence[str]) -> str | None:
     compute = "+".join(word for word in words if word.endswith("PX"))
     memory = "+".join(word for word in words if word.startswith("NPS"))
     return f"{compute or 'unknown'}/{memory or 'unknown'}" if words else None
 
 
-def _agreed(hosts_by_modes: Mapping[str | None, list[str]], profile: Profile) -> str | None:
+def _common_modes(hosts_by_modes: Mapping[str | None, list[str]], profile: Profile) -> str | None:
     seen = ", ".join(
         f"{abridge(hosts)}: {modes or 'no mode'}" for modes, hosts in hosts_by_modes.items()
     )

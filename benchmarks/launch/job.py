@@ -60,11 +60,13 @@ class Job:
                 self._log.write(line + b"\n")
             wait_s = max(0.0, deadline - time.monotonic())
             if not select.select([self._process.stdout], [], [], wait_s)[0]:
-                raise JobLost("hang", f"no answer within {timeout_s:.0f} s {self._said()}".strip())
+                raise JobLost(
+                    "hang", f"no answer within {timeout_s:.0f} s {self._first_output()}".strip()
+                )
             if not (chunk := self._process.stdout.read(1 << 16)):
                 self._wait()
                 status = f"the launcher ended with status {self._process.returncode}"
-                raise JobLost("crash", self._said() or status)
+                raise JobLost("crash", self._first_output() or status)
             self._unread += chunk
 
     def stop(self) -> None:
@@ -87,7 +89,7 @@ class Job:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(GRACE_S)
 
-    def _said(self) -> str:
+    def _first_output(self) -> str:
         """The first things that the job printed, which name the cause; the rest is fallout."""
         self._log.seek(0)
         lines = self._log.read(1 << 16).decode(errors="replace").splitlines()

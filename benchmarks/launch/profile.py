@@ -30,7 +30,7 @@ MAX_PROFILE_BYTES = 1 << 20
 
 
 def _text(value: object) -> str:
-    """TOML's numbers and times are taken as they were typed."""
+    """A value as text. TOML's numbers and times are taken as they were typed."""
     if isinstance(value, bool) or not isinstance(value, str | int | float | datetime.time):
         raise ValueError("must be text in quotes")
     if "\0" in str(value):
@@ -70,12 +70,12 @@ def _host_lists(lists: tuple[str, ...]) -> tuple[str, ...]:
     return lists
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
 Line = Annotated[str, BeforeValidator(_line)]
-Lines = Annotated[tuple[Line, ...], BeforeValidator(_listed)]
+Lines = Annotated[tuple[Line, ...], BeforeValidator(_as_list)]
 Upper = Annotated[Line, AfterValidator(str.upper)]
 Lower = Annotated[Line, AfterValidator(str.lower)]
 FilePath = Annotated[Path, BeforeValidator(_path)]  # relative to the profile's folder
@@ -159,7 +159,7 @@ class Gpu(_Table):
         return GpuPartition(self.model, self.compute_mode, self.memory_mode)
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check_modes(self) -> Self:
         try:
             _ = self.partition
         except TunerError as error:
@@ -168,7 +168,7 @@ class Gpu(_Table):
 
 
 class Nccl(_Table):
-    """Paths as the ranks see them, so inside the container if there is one."""
+    """NCCL's paths as the ranks see them, so inside the container if there is one."""
 
     tests_folder: Line | None = None
     tuner_plugin: Line | None = None
@@ -202,7 +202,7 @@ class Profile(_Table):
         return bool(self.container) or not self.slurm.shared_folder
 
     @model_validator(mode="after")
-    def _launchable(self) -> Self:
+    def _check_launcher(self) -> Self:
         if self.slurm.mpi == "mpiexec" and self.needs_srun:
             complaint = "cannot be mpiexec with a container or without a shared folder; remove it"
             raise _KeyError("mpi", complaint)
@@ -215,7 +215,7 @@ class Profile(_Table):
 
 
 def load_profile(path: Path | None) -> Profile:
-    """With no file, the defaults."""
+    """Reads and checks a profile. With no file, gives the defaults."""
     if not path:
         return Profile()
     text = read_text(path, MAX_PROFILE_BYTES)
@@ -233,12 +233,12 @@ def load_profile(path: Path | None) -> Profile:
     try:
         profile = Profile.model_validate(table, context=path.absolute().parent)
     except ValidationError as error:
-        raise TunerError(_first_complaint(error, path, text)) from error
+        raise TunerError(_describe_first_error(error, path, text)) from error
     profile._path = path.absolute()
     return profile
 
 
-def _first_complaint(error: ValidationError, path: Path, text: str) -> str:
+def _describe_first_error(error: ValidationError, path: Path, text: str) -> str:
     first = error.errors()[0]
     cause = first.get("ctx", {}).get("error")
     keys = [key for key in first["loc"] if isinstance(key, str) and key != "[key]"]
@@ -257,7 +257,7 @@ def _first_complaint(error: ValidationError, path: Path, text: str) -> str:
 
 
 def _line_of(keys: list[str], text: str) -> int:
-    """tomllib keeps no positions, so each key is looked for below the one that holds it."""
+    """A nested key's line. tomllib keeps none, so each key is sought below its parent."""
     offset = 0
     for key in keys:
         name = re.escape(key).replace("_", "[-_]")

@@ -23,7 +23,7 @@ def descendants(pid: int) -> list[int]:
 
 
 def segments_under(pid: int) -> set[Segment]:
-    """Those that a process and its descendants map, and that still have a name."""
+    """The named segments that a process and its descendants map."""
     listings = (_read_while_alive(Path(f"/proc/{each}/maps")) for each in (pid, *descendants(pid)))
     return {(Path(name), int(inode)) for maps in listings for inode, name in _MAPPING.findall(maps)}
 
@@ -36,7 +36,7 @@ def remove_segments(segments: Iterable[Segment]) -> None:
 
 
 def unname_own_segments() -> None:
-    """For a rank, once all on its node have attached. The memory goes with the last of them."""
+    """Unlink this rank's segments, once its node has attached. They go with the last rank."""
     remove_segments(segments_under(os.getpid()))
 
 

@@ -19,7 +19,7 @@ def profile_environment(profile: Profile, inherited: Mapping[str, str]) -> dict[
 
 
 def source_script(script: Path, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The environment that bash is left with."""
+    """The environment after bash has sourced the script."""
     sourcing = f"source {shlex.quote(str(script.absolute()))} >&2 && /usr/bin/env -0"
     try:
         shell = subprocess.run(

@@ -38,7 +38,7 @@ class StartFailed(JobLost):
     """Every try failed, so this is no bad luck."""
 
 
-class _Tries:
+class _Retries:
     def __init__(self, ranks: int) -> None:
         self._first_timeout_s = FIRST_TIMEOUT_S + _FIRST_S_PER_RANK * ranks
         self._failures: list[str] = []
@@ -70,11 +70,12 @@ def started(
     ranks: int,
     greet: Callable[[Job, L, float], T],
 ) -> Iterator[T]:
-    """What `greet` makes of a job that runs until the block ends, or else `StartFailed`.
+    """Start a job that runs until the block ends, and yield what `greet` returns.
 
-    Each try is prepared afresh. `greet` waits for the job's first answer, for the seconds given.
+    `greet` waits for the job's first answer, for the seconds given. Each try is prepared afresh,
+    and the last failure raises `StartFailed`.
     """
-    tries = _Tries(ranks)
+    tries = _Retries(ranks)
     while True:
         with ExitStack() as stack:
             launch = stack.enter_context(prepare())
@@ -96,7 +97,7 @@ def started(
 
 def run_launch(words: Sequence[str], environment: Mapping[str, str], ranks: int) -> Finished:
     """Runs to its end a job that does little more than start."""
-    tries = _Tries(ranks)
+    tries = _Retries(ranks)
     while True:
         job = run_command(words, environment, tries.begin(words))
         if not job.failure:

@@ -28,7 +28,7 @@ class Allocation:
 
     @cached_property
     def ends_at(self) -> float | None:
-        """Epoch seconds, from the time left, which no time zone or skewed clock can distort."""
+        """When the job ends, in epoch seconds: from the time left, which no clock skew distorts."""
         answer = run_command(["squeue", "--noheader", f"--jobs={self.job_id}", "--format=%L"])
         left_s = parse_slurm_time_s(answer.output.strip().partition("\n")[0])
         return None if left_s is None else time.time() + left_s
@@ -72,7 +72,7 @@ def current_allocation(environment: Mapping[str, str]) -> Allocation | None:
 
 
 def _follows_node_list(configuration: str) -> bool:
-    """Newer ones fill the nodes in the topology's order, even under --distribution=block."""
+    """Whether srun fills nodes in the list's order. Newer ones follow the topology's."""
     version = re.search(r"^SLURM_VERSION\s*= (\d+)\.(\d+)", configuration, re.MULTILINE)
     is_older = version and (int(version[1]), int(version[2])) < _FIRST_IN_TOPOLOGY_ORDER
     return bool(is_older) or "NO_DIST_TOPO_BLOCK" in configuration.upper()
@@ -97,7 +97,7 @@ def _in_rank_order(allocation: Allocation, environment: Mapping[str, str]) -> Al
 
 
 def _counts(environment: Mapping[str, str], name: str, nodes: int) -> tuple[int, ...] | None:
-    """From `4(x2),1`. Inside a smaller step the list is the step's, which tells us nothing."""
+    """Each node's count, from `4(x2),1`. None inside a smaller step, whose own list it is."""
     if not environment.get(name):
         return None
     runs = []

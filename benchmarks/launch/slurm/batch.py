@@ -27,7 +27,7 @@ class BatchJob:
 
     @property
     def time_limit_s(self) -> int:
-        """Whole minutes, as Slurm rounds it."""
+        """The job's time limit, in whole minutes as Slurm rounds it."""
         stated_s = parse_slurm_time_s(self.profile.slurm.time or "")
         return 60 * math.ceil((stated_s or self.budget_s * _MARGIN_FACTOR + _MARGIN_S) / 60)
 
@@ -96,14 +96,14 @@ class BatchJob:
 
 
 def _directive_quote(value: str) -> str:
-    """sbatch has its own rules: a backslash escapes even inside quotes, and # starts a comment."""
+    """Quotes for an #SBATCH line, where a backslash always escapes and # starts a comment."""
     if re.fullmatch(r"[\w%+,./:=@\[\]-]+", value):
         return value
     return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
 
 def sbatch(job: BatchJob, flag: str) -> Finished:
-    """The options are repeated as arguments, since inherited SBATCH_* variables beat a script's."""
+    """Runs sbatch, with the options as arguments too: SBATCH_* variables beat a script's."""
     options = (f"--{n}" if v is None else f"--{n}={v}" for n, v in job.options().items())
     return run_command(["sbatch", flag, *options], stdin=job.script())
 

@@ -1,4 +1,4 @@
-"""Sites differ in which launcher starts a real MPI job, so each is tried."""
+"""Choosing a launcher by trying each: sites differ in which one starts a real MPI job."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -48,7 +48,7 @@ def choose_launcher(
 
 
 def _unpack(srun: Srun, environment: Mapping[str, str]) -> None:
-    """On every node, and at leisure: pyxis would reuse a container that a timeout cut short."""
+    """Unpack the container on every node, unhurried: pyxis would reuse one cut short."""
     words = [*replace(srun, mpi="none").command(Shape(len(srun.order)), ()), "true"]
     if failure := run_command(words, environment, UNPACK_TIMEOUT_S).failure:
         raise TunerError(f"the container does not start ({failure})", "check [container]")

@@ -25,7 +25,7 @@ def require_pyxis(environment: Mapping[str, str]) -> None:
 def container_flags(
     profile: Profile, allocation: Allocation, environment: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """Imports the image into the squash folder first, unless it is there."""
+    """srun's flags for the container. Imports the image first, unless it is there."""
     container = profile.container
     if not container:
         return ()

@@ -39,8 +39,8 @@ class Srun:
         return f"srun --cpu-bind={self.cpu_bind}"
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
-        hosts = _taken(self.allocation, shape, hosts)
-        if _is_in(self.order, hosts):
+        hosts = _step_hosts(self.allocation, shape, hosts)
+        if _follows(self.order, hosts):
             layout = ["--distribution=block", f"--ntasks-per-node={shape.ppn}"]
         elif shape.ppn == 1:
             layout = ["--distribution=arbitrary"]
@@ -48,7 +48,7 @@ class Srun:
             raise _out_of_order(self, self.order, hosts)
         stage = module_command("benchmarks.launch.slurm.stage")
         return [
-            *_start(self.allocation, shape),
+            *_env_prefix(self.allocation, shape),
             *([*stage, self.stage_prefix] if self.stage_prefix else []),
             "srun",
             *([f"--mpi={self.mpi}"] if self.mpi else []),
@@ -78,15 +78,15 @@ class MpiexecInAllocation:
 
     @property
     def order(self) -> tuple[str, ...]:
-        """Hydra numbers its proxies by the node list, in whatever order srun numbers tasks."""
+        """The hosts as Hydra fills them: by the node list, however srun numbers tasks."""
         return self.allocation.listed_hosts or self.allocation.hosts
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
-        hosts = _taken(self.allocation, shape, hosts)
-        if not _is_in(self.order, hosts):
+        hosts = _step_hosts(self.allocation, shape, hosts)
+        if not _follows(self.order, hosts):
             raise _out_of_order(self, self.order, hosts)
         hydra = Mpiexec(self.path, self.binding, ("-launcher", "slurm"))
-        return [*_start(self.allocation, shape), *hydra.command(shape, hosts)]
+        return [*_env_prefix(self.allocation, shape), *hydra.command(shape, hosts)]
 
 
 def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping[str, str]) -> Srun:
@@ -100,12 +100,12 @@ def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping
     return Srun(allocation, mpi, slurm.cpu_bind, (*flags, "--chdir=/tmp"), prefix)
 
 
-def _start(allocation: Allocation, shape: Shape) -> tuple[str, ...]:
+def _env_prefix(allocation: Allocation, shape: Shape) -> tuple[str, ...]:
     network = allocation.one_node_network if shape.nodes == 1 else None
     return (*CLEAN_START, f"SLURM_NETWORK={network}") if network else CLEAN_START
 
 
-def _taken(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequence[str]:
+def _step_hosts(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequence[str]:
     taken = (hosts or allocation.hosts)[: shape.nodes]
     ours = set(allocation.hosts)
     if strangers := [host for host in taken if host not in ours]:
@@ -122,7 +122,7 @@ def _taken(allocation: Allocation, shape: Shape, hosts: Sequence[str]) -> Sequen
     return taken
 
 
-def _is_in(order: Sequence[str], hosts: Sequence[str]) -> bool:
+def _follows(order: Sequence[str], hosts: Sequence[str]) -> bool:
     position = {host: index for index, host in enumerate(order)}
     return all(position[first] < position[second] for first, second in pairwise(hosts))
 

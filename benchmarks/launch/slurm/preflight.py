@@ -65,7 +65,7 @@ def _named_partitions(slurm: Slurm) -> list[site.Partition]:
 
 
 def _check_accounting(job: BatchJob, configuration: Mapping[str, str]) -> site.Qos | None:
-    """Slurm keeps these names in lower case, and takes them in any."""
+    """Checks the account and QOS, in any case of letters, and returns the QOS."""
     account, name = (
         (text or "").lower() for text in (job.profile.slurm.account, job.profile.slurm.qos)
     )
@@ -125,10 +125,10 @@ def _check_limits(job: BatchJob, limits: site.Limits) -> None:
         )
 
 
-def _check_nodes(job: BatchJob, owner: str, nodes: list[site.NodeOffer]) -> None:
+def _check_nodes(job: BatchJob, owner: str, nodes: list[site.NodeResources]) -> None:
     slurm, shape = job.profile.slurm, job.shape
 
-    def require(left: list[site.NodeOffer], which: str, fix: str) -> list[site.NodeOffer]:
+    def require(left: list[site.NodeResources], which: str, fix: str) -> list[site.NodeResources]:
         if len(left) < shape.nodes:
             raise TunerError(f"{owner} has {len(left)} nodes{which}, not {shape.nodes}", fix)
         return left

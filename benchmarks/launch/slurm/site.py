@@ -43,13 +43,13 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class NodeOffer:
+class NodeResources:
     name: str
     cpus: int
     gpus: dict[str, int]  # by type; "" where they have none
 
     def gpu_count(self, kind: str) -> int:
-        """Of one type, or of all if none is named."""
+        """The node's GPUs of one type, or of all if none is named."""
         return self.gpus.get(kind, 0) if kind else sum(self.gpus.values())
 
 
@@ -85,14 +85,14 @@ def partitions() -> dict[str, Partition]:
     return {each["PartitionName"]: Partition(each["PartitionName"], each) for each in found}
 
 
-def nodes_of(partition: Partition) -> list[NodeOffer]:
+def nodes_of(partition: Partition) -> list[NodeResources]:
     words = ("--noheader", "--Node", f"--partition={partition.name}", "--format=%N|%c|%G")
     rows = (line.split("|") for line in _ask("sinfo", *words))
-    return [NodeOffer(name, int(cpus.rstrip("+")), gpus_in(gres)) for name, cpus, gres in rows]
+    return [NodeResources(name, int(cpus.rstrip("+")), gpus_in(gres)) for name, cpus, gres in rows]
 
 
 def mpi_types() -> list[str]:
-    """Empty before Slurm 22.05, which lists them on standard error."""
+    """What srun takes for --mpi. Empty before Slurm 22.05, which lists it on standard error."""
     listing = run_command(["srun", "--mpi=list"]).output
     return re.findall(r"^\t(\w+)$", listing, re.MULTILINE) + re.findall(r"pmix_v\d+", listing)
 

@@ -35,16 +35,16 @@ _STREAM_OPTIONS = (
 _REPORT = 'echo "rank $SLURM_PROCID of $SLURM_NTASKS on $SLURMD_NODENAME"'
 
 
-def _start_without(*names: str) -> tuple[str, ...]:
+def _env_without(*names: str) -> tuple[str, ...]:
     # Overlap, because an interactive shell or a step that is still ending holds the CPUs.
     return ("env", *(f"--unset={name}" for name in names), "SLURM_OVERLAP=1")
 
 
-CLEAN_START = _start_without(*_TASK_OPTIONS, *_STREAM_OPTIONS)
+CLEAN_START = _env_without(*_TASK_OPTIONS, *_STREAM_OPTIONS)
 
 
 def hosts_in_block_order(nodes: int, environment: Mapping[str, str]) -> tuple[str, ...]:
-    """As our own steps fill them. Nothing if srun does not say."""
+    """The hosts in the order that our own steps fill them. Empty if srun does not say."""
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
     return _hosts_by_rank([*CLEAN_START, "srun", *layout, "--distribution=block"], environment)
 
@@ -56,7 +56,7 @@ def hosts_under_plain_srun(
     layout = (
         [f"--nodes={nodes}", f"--ntasks={nodes * ppn}", f"--ntasks-per-node={ppn}"] if ppn else []
     )
-    return _hosts_by_rank([*_start_without(*_STREAM_OPTIONS), "srun", *layout], environment)
+    return _hosts_by_rank([*_env_without(*_STREAM_OPTIONS), "srun", *layout], environment)
 
 
 def _hosts_by_rank(srun: list[str], environment: Mapping[str, str]) -> tuple[str, ...]:
