@@ -12,11 +12,11 @@ import numpy as np
 
 from algorithms.cost.fabric import Fabric, Floats
 from algorithms.schedules.steps import (
-    Comm,
     Ints,
     Manner,
     Pattern,
     Pipeline,
+    RankGroup,
     Ring,
     Round,
     Schedule,
@@ -61,7 +61,7 @@ class _TreeTraffic:
 class Estimate:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._rounds: dict[tuple[Comm, Pattern], _Traffic] = {}
+        self._rounds: dict[tuple[RankGroup, Pattern], _Traffic] = {}
         self._room = _KEPT_ROUND_MESSAGES
         kept_trees = min(256, max(4, _KEPT_TREE_EDGES // fabric.ranks))
         self._tree_traffic = lru_cache(maxsize=kept_trees)(self._route_tree)
@@ -201,7 +201,7 @@ class Estimate:
         ranks = traffic.sources
         clocks_us[ranks] = clocks_us[ranks].max() + laps * max(lap_us, held_us.max())
 
-    def _round_traffic(self, comm: Comm, pattern: Pattern) -> _Traffic:
+    def _round_traffic(self, comm: RankGroup, pattern: Pattern) -> _Traffic:
         """Each size asks for the same rounds in turn, so evicting the oldest would keep none."""
         if traffic := self._rounds.get((comm, pattern)):
             return traffic
@@ -211,15 +211,15 @@ class Estimate:
             self._rounds[comm, pattern] = traffic
         return traffic
 
-    def _route_round(self, comm: Comm, pattern: Pattern) -> _Traffic:
+    def _route_round(self, comm: RankGroup, pattern: Pattern) -> _Traffic:
         sources, targets = comm.world_ranks(pattern.sources), comm.world_ranks(pattern.targets)
         return self._route(sources, targets, np.zeros_like(sources))
 
-    def _route_ring(self, comm: Comm) -> _Traffic:
+    def _route_ring(self, comm: RankGroup) -> _Traffic:
         members = np.arange(comm.size)
         return self._route_round(comm, Pattern.whole(members, members + 1))
 
-    def _route_tree(self, comm: Comm, sweep: Sweep) -> _TreeTraffic:
+    def _route_tree(self, comm: RankGroup, sweep: Sweep) -> _TreeTraffic:
         """Edges count as one round where their senders are equally many hops from a start."""
         hops = np.zeros(comm.size, dtype=np.int64)
         for pattern in sweep.patterns:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import collective
 from algorithms.mpich.catalog import whole_elements
-from algorithms.schedules.call import Call
+from algorithms.schedules.call import Invocation
 from algorithms.schedules.compositions import composed
-from algorithms.schedules.steps import Comm, Schedule
+from algorithms.schedules.steps import RankGroup, Schedule
 from algorithms.schedules.sweeps import Sweeps, tree_sweeps
 from algorithms.trees import Tree, TreeKey, build_tree, tree_key
 from topology.placement import Placement
@@ -25,15 +26,16 @@ class Scheduler:
 
     def schedule(self, candidate: Candidate, size_bytes: int, root: int = 0) -> Schedule:
         """Candidates that send the same messages in the same way give equal schedules."""
-        if candidate.collective != "bcast":
+        called, placement = collective(candidate.collective), self._placement
+        if called.reduces:
             size_bytes = whole_elements(size_bytes)
-        if not size_bytes:
+        if called.size_key and not size_bytes:
             return ()
-        root = 0 if candidate.collective == "allreduce" else root
-        call = Call(candidate, Comm(self._placement.ranks), size_bytes, root, self._sweeps_of)
-        return tuple(step for step in composed(call, self._placement.ppn) if step.message_count)
+        comm, root = RankGroup(placement.ranks), root if called.is_rooted else 0
+        call = Invocation(candidate, comm, placement.ppn, size_bytes, root, self._sweeps_of)
+        return tuple(step for step in composed(call) if step.message_count)
 
-    def _sweeps_of(self, candidate: Candidate, comm: Comm, root: int) -> Sweeps:
+    def _sweeps_of(self, candidate: Candidate, comm: RankGroup, root: int) -> Sweeps:
         key = tree_key(candidate, root)
         assert key, f"{candidate} names no tree type"
         return self._sweeps(key, comm.stride > 1)

@@ -1,10 +1,16 @@
 """The messages of MPICH's allreduces."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from algorithms.candidate import DEFAULT
 from algorithms.mpich.catalog import ELEMENT_BYTES
-from algorithms.schedules.call import Algorithm, Call
+from algorithms.schedules.call import Algorithm, Invocation
+from algorithms.schedules.compositions import (
+    ByNode,
+    Schedules,
+    split_by_node,
+)
 from algorithms.schedules.exchange import Exchange, Fold, exchange_among
 from algorithms.schedules.steps import Manner, Ring, Round, Split, Step, Wait
 
@@ -16,13 +22,13 @@ _RING_PIECE_BYTES = 32_768
 _REDUCING = Manner(reduces=True)
 
 
-def _folded(call: Call, exchange: Exchange, rounds: Iterable[Step]) -> Iterator[Step]:
+def _folded(call: Invocation, exchange: Exchange, rounds: Iterable[Step]) -> Iterator[Step]:
     yield call.whole(exchange.fold_in, _REDUCING)
     yield from rounds
     yield call.whole(exchange.fold_in.reversed, Manner())
 
 
-def _exchange_whole(call: Call, k: int, fold: Fold) -> Iterator[Step]:
+def _exchange_whole(call: Invocation, k: int, fold: Fold) -> Iterator[Step]:
     # Every way of folding is the same where nobody is left over.
     exchange = exchange_among(call.comm.size, k, fold)
     if exchange.power == call.comm.size:
@@ -30,47 +36,47 @@ def _exchange_whole(call: Call, k: int, fold: Fold) -> Iterator[Step]:
     return _folded(call, exchange, (call.whole(p, _REDUCING) for p in exchange.whole))
 
 
-def _scatter_and_gather(call: Call, k: int, split: Split) -> Iterator[Step]:
+def _scatter_and_gather(call: Invocation, k: int, split: Split) -> Iterator[Step]:
     exchange = exchange_among(call.comm.size, k, Fold.TO_NEXT)
     rounds = [Round(call.comm, pattern, split, _REDUCING) for pattern in exchange.scattering]
     rounds += [Round(call.comm, pattern, split) for pattern in exchange.gathering]
     return _folded(call, exchange, rounds)
 
 
-def _radix(call: Call) -> int:
+def _radix(call: Invocation) -> int:
     return min(call.candidate.number("k"), call.comm.size)
 
 
-def _recursive_doubling(call: Call) -> Iterator[Step]:
+def _recursive_doubling(call: Invocation) -> Iterator[Step]:
     return _exchange_whole(call, 2, Fold.TO_NEXT)
 
 
-def _recursive_multiplying(call: Call) -> Iterator[Step]:
+def _recursive_multiplying(call: Invocation) -> Iterator[Step]:
     return _exchange_whole(call, call.candidate.number("k"), Fold.WRAPPED)
 
 
-def _recexch(call: Call) -> Iterator[Step]:
+def _recexch(call: Invocation) -> Iterator[Step]:
     return _exchange_whole(call, _radix(call), Fold.TO_NEXT)
 
 
-def _reduce_scatter_allgather(call: Call) -> Iterator[Step]:
+def _reduce_scatter_allgather(call: Invocation) -> Iterator[Step]:
     if not call.can_halve:
         return _recursive_doubling(call)
     return _scatter_and_gather(call, 2, Split.evenly(call.size_bytes, call.power_of_two))
 
 
-def _k_reduce_scatter_allgather(call: Call) -> Iterator[Step]:
+def _k_reduce_scatter_allgather(call: Invocation) -> Iterator[Step]:
     power = exchange_among(call.comm.size, _radix(call), Fold.TO_NEXT).power
     return _scatter_and_gather(call, _radix(call), Split.rounded_down(call.size_bytes, power))
 
 
-def _ring(call: Call) -> Iterator[Step]:
+def _ring(call: Invocation) -> Iterator[Step]:
     split = Split.rounded_up(call.size_bytes, call.comm.size, ELEMENT_BYTES)
     yield Ring(call.comm, split, shift=-1, reduces=True)
     yield Ring(call.comm, split, piece_bytes=_RING_PIECE_BYTES)
 
 
-def _tree(call: Call) -> Iterator[Step]:
+def _tree(call: Invocation) -> Iterator[Step]:
     """A chunk goes all the way up and down before the next one starts."""
     tree = call.tree()
     up = tree.up, Manner(Wait.DETACHED, Wait.IN_TURN, reduces=True)
@@ -78,18 +84,30 @@ def _tree(call: Call) -> Iterator[Step]:
     yield call.pipeline(call.comm, call.candidate.number("chunk_size"), up, down)
 
 
-def _built_in(call: Call) -> Iterator[Step]:
+def _built_in(call: Invocation) -> Iterator[Step]:
     short = call.size_bytes <= _SHORT_BYTES
     return _recursive_doubling(call) if short else _reduce_scatter_allgather(call)
 
 
-def _nb(call: Call) -> Iterator[Step]:
+def _nb(call: Invocation) -> Iterator[Step]:
     if call.size_bytes <= _NB_SHORT_BYTES or not call.can_halve:
         return _recursive_doubling(call)
     return _scatter_and_gather(call, 2, Split.rounded_down(call.size_bytes, call.power_of_two))
 
 
-ALGORITHMS: dict[str, Algorithm] = {
+def _among_leaders(parts: ByNode) -> Iterator[Step]:
+    yield from parts.within("reduce", parts.nodes)
+    yield from parts.leaders(0)
+    yield from parts.within("bcast", parts.nodes)
+
+
+def _on_one_node(parts: ByNode) -> Iterator[Step]:
+    if len(parts.nodes) == 1 and parts.within_algorithm == DEFAULT:
+        return replace(parts, call=replace(parts.call, ppn=1)).flat()
+    return _among_leaders(parts)
+
+
+_ALGORITHMS: dict[str, Algorithm] = {
     DEFAULT: _built_in,
     "recursive_doubling": _recursive_doubling,
     "recursive_multiplying": _recursive_multiplying,
@@ -99,4 +117,10 @@ ALGORITHMS: dict[str, Algorithm] = {
     "ring": _ring,
     "tree": _tree,
     "nb": _nb,
+    "smp": split_by_node(_among_leaders, DEFAULT, _built_in),
 }
+SCHEDULES = Schedules(
+    _ALGORITHMS,
+    {"alpha": _among_leaders, "beta": ByNode.flat, "gamma": _on_one_node},
+    lambda call: "gamma" if call.comm.size == call.ppn else "alpha",
+)

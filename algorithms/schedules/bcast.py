@@ -6,30 +6,37 @@ from functools import lru_cache
 import numpy as np
 
 from algorithms.candidate import DEFAULT
-from algorithms.schedules.call import Algorithm, Call
+from algorithms.schedules.call import Algorithm, Invocation
+from algorithms.schedules.compositions import (
+    RELEASE_GATHER,
+    ByNode,
+    Schedules,
+    split_by_node,
+    through_shared_memory,
+)
 from algorithms.schedules.steps import Manner, Pattern, Ring, Round, Split, Step, Wait
-from algorithms.schedules.sweeps import binomial_sweeps
+from algorithms.schedules.sweeps import binomial_sweeps, kary_sweeps
 
 # Where MPICH's built-in choice changes.
-SHORT_BYTES = 12_288
-LONG_BYTES = 524_288
-FEW_RANKS = 8
+_SHORT_BYTES = 12_288
+_LONG_BYTES = 524_288
+_FEW_RANKS = 8
 
 _BLOCKING = Manner(sends=Wait.IN_TURN)
 _NON_BLOCKING = Manner(sends=Wait.DETACHED)
 
 
-def _binomial(call: Call, blocking: bool = True) -> Iterator[Step]:
+def _binomial(call: Invocation, blocking: bool = True) -> Iterator[Step]:
     manner = _BLOCKING if blocking else _NON_BLOCKING
     yield call.pipeline(call.from_root, 0, (binomial_sweeps(call.comm.size).down, manner))
 
 
-def _tree(call: Call) -> Iterator[Step]:
+def _tree(call: Invocation) -> Iterator[Step]:
     manner = _NON_BLOCKING if call.candidate.get("is_non_blocking") else _BLOCKING
     yield call.pipeline(call.comm, 0, (call.tree().down, manner))
 
 
-def _pipelined_tree(call: Call) -> Iterator[Step]:
+def _pipelined_tree(call: Invocation) -> Iterator[Step]:
     chunk_bytes = call.candidate.number("chunk_size")
     manner = _NON_BLOCKING if call.candidate.get("is_non_blocking") else _BLOCKING
     # Up to three chunks are posted early in any case.
@@ -39,37 +46,37 @@ def _pipelined_tree(call: Call) -> Iterator[Step]:
     yield call.pipeline(call.comm, chunk_bytes, (call.tree().down, manner))
 
 
-def _scatter(call: Call, blocking: bool) -> Iterator[Step]:
+def _scatter(call: Invocation, blocking: bool) -> Iterator[Step]:
     manner = Manner() if blocking else _NON_BLOCKING
     for pattern in _scatter_patterns(call.comm.size, blocking):
         yield Round(call.from_root, pattern, _blocks(call), manner, skips_empty=True)
 
 
-def _scatter_doubling(call: Call, blocking: bool = True) -> Iterator[Step]:
+def _scatter_doubling(call: Invocation, blocking: bool = True) -> Iterator[Step]:
     yield from _scatter(call, blocking)
     for pattern in _doubling_patterns(call.comm.size):
         yield Round(call.from_root, pattern, _blocks(call))
 
 
-def _scatter_ring(call: Call, blocking: bool = True) -> Iterator[Step]:
+def _scatter_ring(call: Invocation, blocking: bool = True) -> Iterator[Step]:
     yield from _scatter(call, blocking)
     yield Ring(call.from_root, _blocks(call))
 
 
-def _built_in(call: Call, blocking: bool = True) -> Iterator[Step]:
+def _built_in(call: Invocation, blocking: bool = True) -> Iterator[Step]:
     size_bytes = call.size_bytes + (not blocking)  # Ibcast's thresholds exclude their bound
-    if call.comm.size < FEW_RANKS or size_bytes <= SHORT_BYTES:
+    if call.comm.size < _FEW_RANKS or size_bytes <= _SHORT_BYTES:
         return _binomial(call, blocking)
-    if call.comm.size == call.power_of_two and size_bytes <= LONG_BYTES:
+    if call.comm.size == call.power_of_two and size_bytes <= _LONG_BYTES:
         return _scatter_doubling(call, blocking)
     return _scatter_ring(call, blocking)
 
 
-def _nb(call: Call) -> Iterator[Step]:
+def _nb(call: Invocation) -> Iterator[Step]:
     return _built_in(call, blocking=False)
 
 
-def _blocks(call: Call) -> Split:
+def _blocks(call: Invocation) -> Split:
     return Split.rounded_up(call.size_bytes, call.comm.size, unit_bytes=1)
 
 
@@ -106,12 +113,54 @@ def _doubling_patterns(size: int) -> tuple[Pattern, ...]:
     return tuple(patterns)
 
 
-ALGORITHMS: dict[str, Algorithm] = {
+def _leaders_first(parts: ByNode) -> Iterator[Step]:
+    root, ppn = parts.call.root, parts.call.ppn
+    yield from parts.send(root, root - root % ppn)
+    yield from parts.leaders(root // ppn)
+    yield from parts.within("bcast", parts.nodes)
+
+
+def _roots_node_first(parts: ByNode) -> Iterator[Step]:
+    home, local_root = divmod(parts.call.root, parts.call.ppn)
+    if not local_root:
+        yield from _leaders_first(parts)
+        return
+    yield from parts.within("bcast", parts.nodes[home : home + 1], local_root)
+    yield from parts.leaders(home)
+    yield from parts.within("bcast", parts.nodes[:home])
+    yield from parts.within("bcast", parts.nodes[home + 1 :])
+
+
+def _built_in_composition(call: Invocation) -> str:
+    if call.comm.size < _FEW_RANKS or call.size_bytes < _SHORT_BYTES:
+        return "alpha"
+    medium = call.comm.size == call.power_of_two and call.size_bytes < _LONG_BYTES
+    return "beta" if medium else "gamma"
+
+
+def _smp(parts: ByNode) -> Iterator[Step]:
+    name = _built_in_composition(parts.call)
+    return _scatter_ring(parts.call) if name == "gamma" else SCHEDULES.compositions[name](parts)
+
+
+_ALGORITHMS: dict[str, Algorithm] = {
     DEFAULT: _built_in,
     "binomial": _binomial,
     "scatter_recursive_doubling_allgather": _scatter_doubling,
     "scatter_ring_allgather": _scatter_ring,
     "tree": _tree,
     "pipelined_tree": _pipelined_tree,
-    "nb": _nb,
+    "nb": split_by_node(_leaders_first, "nb", _nb),
+    "smp": split_by_node(_smp, DEFAULT, _built_in),
+    RELEASE_GATHER: lambda call: through_shared_memory(call, kary_sweeps(call.comm.size, 64).down),
 }
+SCHEDULES: Schedules = Schedules(
+    _ALGORITHMS,
+    {
+        "alpha": _leaders_first,
+        "beta": _roots_node_first,
+        "gamma": ByNode.flat,
+        "delta": _leaders_first,
+    },
+    _built_in_composition,
+)

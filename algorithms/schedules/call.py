@@ -4,21 +4,36 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import collective
 from algorithms.mpich.catalog import ELEMENT_BYTES
-from algorithms.schedules.steps import Comm, Manner, Pattern, Pipeline, Round, Split, Step, Sweep
+from algorithms.schedules.steps import (
+    Manner,
+    Pattern,
+    Pipeline,
+    RankGroup,
+    Round,
+    Split,
+    Step,
+    Sweep,
+)
 from algorithms.schedules.sweeps import Sweeps
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     candidate: Candidate
-    comm: Comm
+    comm: RankGroup
+    ppn: int  # members to a node; 1 once a composition has split them
     size_bytes: int
     root: int  # a member of the communicator
-    sweeps_of: Callable[[Candidate, Comm, int], Sweeps]  # a candidate's tree, from a root
+    sweeps_of: Callable[[Candidate, RankGroup, int], Sweeps]  # a candidate's tree, from a root
 
     @property
-    def from_root(self) -> Comm:
+    def reduces(self) -> bool:
+        return collective(self.candidate.collective).reduces
+
+    @property
+    def from_root(self) -> RankGroup:
         """The communicator, numbered from the root."""
         return replace(self.comm, origin=self.root)
 
@@ -37,12 +52,14 @@ class Call:
         """A round in which every message is the whole buffer."""
         return Round(self.comm, pattern, Split(self.size_bytes), manner)
 
-    def pipeline(self, comm: Comm, chunk_bytes: int, *sweeps: tuple[Sweep, Manner]) -> Pipeline:
-        """A chunk size below one element means no chunks."""
-        unit = 1 if self.candidate.collective == "bcast" else ELEMENT_BYTES
+    def pipeline(
+        self, comm: RankGroup, chunk_bytes: int, *sweeps: tuple[Sweep, Manner]
+    ) -> Pipeline:
+        """The buffer through these sweeps in chunks, or whole if they are below one element."""
+        unit = ELEMENT_BYTES if self.reduces else 1
         chunk = chunk_bytes // unit * unit
         size = self.size_bytes
         return Pipeline(comm, sweeps, size, chunk if 0 < chunk < size else size)
 
 
-Algorithm = Callable[[Call], Iterator[Step]]
+Algorithm = Callable[[Invocation], Iterator[Step]]

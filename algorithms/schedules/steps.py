@@ -42,7 +42,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comm:
+class RankGroup:
     """Communicators of one size that all take the same step, as the nodes' insides do."""
 
     size: int
@@ -114,7 +114,7 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Round:
-    comm: Comm
+    comm: RankGroup
     pattern: Pattern
     split: Split
     manner: Manner = Manner()
@@ -150,7 +150,7 @@ class Sweep:
 class Pipeline:
     """Each chunk in turn passes through the sweeps. The first chunk is the short one."""
 
-    comm: Comm
+    comm: RankGroup
     sweeps: tuple[tuple[Sweep, Manner], ...]
     total_bytes: int
     chunk_bytes: int
@@ -185,7 +185,7 @@ class Pipeline:
 class Ring:
     """Each member passes on to the next one block after another, downwards, all but the last."""
 
-    comm: Comm
+    comm: RankGroup
     split: Split
     shift: int = 0  # member m starts with block m + shift
     reduces: bool = False
@@ -218,5 +218,6 @@ class Ring:
             yield Batch(messages, Manner(reduces=self.reduces))
 
 
+Comm = RankGroup  # until test_probe.py takes the new name
 Step = Round | Pipeline | Ring
 Schedule = tuple[Step, ...]
