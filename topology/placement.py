@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from topology.errors import TunerError
 from topology.model import Level, Node
 
 MAX_PPN = 1024
@@ -10,7 +11,7 @@ MAX_RANKS = 2_500_000
 
 @dataclass(frozen=True, order=True)
 class Shape:
-    """A job's layout."""
+    """The layout of a job or of a communicator."""
 
     nodes: int
     ppn: int = 1
@@ -21,6 +22,38 @@ class Shape:
 
     def __str__(self) -> str:
         return f"{self.nodes}x{self.ppn}"
+
+
+@dataclass(frozen=True)
+class Communicator:
+    """Which ranks of a job a call runs on.
+
+    The job is cut into blocks of one shape, each of neighbouring nodes and of neighbouring ranks
+    on them. All blocks make the call at once, and the ranks left over stay idle.
+    """
+
+    shape: Shape
+    job: Shape
+
+    def __post_init__(self) -> None:
+        if self.shape.nodes > self.job.nodes or self.shape.ppn > self.job.ppn:
+            raise TunerError(
+                f"a communicator of {self.shape} does not fit a job of {self.job}; "
+                "give it no more nodes, and no more ranks on each, than the job has"
+            )
+
+    @property
+    def is_world(self) -> bool:
+        return self.shape == self.job
+
+    def members(self, rank: int) -> list[int]:
+        """The job's ranks in the block of this one, in order. Empty if it is left over."""
+        node, local = divmod(rank, self.job.ppn)
+        node, local = node - node % self.shape.nodes, local - local % self.shape.ppn
+        nodes, places = range(node, node + self.shape.nodes), range(local, local + self.shape.ppn)
+        if nodes.stop > self.job.nodes or places.stop > self.job.ppn:
+            return []
+        return [node * self.job.ppn + place for node in nodes for place in places]
 
 
 @dataclass(frozen=True)

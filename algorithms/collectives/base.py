@@ -1,7 +1,8 @@
 """What every collective says about itself. A size is one block of a rank's buffer, in bytes."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 
 class Block(NamedTuple):
@@ -13,8 +14,9 @@ class Block(NamedTuple):
 
 class Collective(NamedTuple):
     name: str
-    # In C's order, before the communicator: send, receive, count, counts, offsets, type, op, root.
-    # A `buffer` is the root's input and the other ranks' result.
+    # In C's order, before the communicator: send, receive, count, type, op, root; `counts` and
+    # `offsets` of the result's blocks; `shares`, the counts that a reduction scatters; and
+    # `buffer`, which is the root's input and the other ranks' result.
     parameters: tuple[str, ...]
     # The right answer: what a rank receives, from its rank, the number of ranks and the root.
     result: Callable[[int, int, int], Sequence[Block]]
@@ -27,8 +29,8 @@ class Collective(NamedTuple):
 
     @property
     def function(self) -> str:
-        """mpi4py's method. C's function has `MPI_` in front."""
-        return self.name.capitalize()
+        """C's, with large counts if it takes any."""
+        return f"MPI_{self.name.capitalize()}{'_c' * ('type' in self.parameters)}"
 
     @property
     def is_rooted(self) -> bool:
@@ -41,6 +43,12 @@ class Collective(NamedTuple):
     @property
     def has_in_place(self) -> bool:
         return "send" in self.parameters
+
+    def bind(self, comm: Any, **arguments: object) -> Callable[[], object]:
+        """The whole call through mpi4py, which takes the count and the type with each buffer."""
+        given = (arguments[name] for name in self.parameters if name in arguments)
+        start = partial(getattr(comm, self.name.capitalize()), *given)
+        return start if self.is_blocking else lambda: start().Wait()
 
     def input_blocks(self, ranks: int) -> int:
         return ranks if self.scatters else 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from benchmarks.worker.conformance.collectives import COLLECTIVES
+from algorithms import collectives
 from benchmarks.worker.conformance.data import DATA, ORDERED, PADDED, PLAIN
 from topology.units import counted
 
@@ -27,12 +27,12 @@ class Case:
 
     @property
     def has_user_operation(self) -> bool:
-        return COLLECTIVES[self.collective].reduces and DATA[self.data].is_users
+        return collectives.collective(self.collective).reduces and DATA[self.data].is_users
 
     def __str__(self) -> str:
         data = DATA[self.data]
         words = [f"{counted(self.count, 'element')} of {_spelled(data.element.name)}"]
-        if COLLECTIVES[self.collective].reduces:
+        if collectives.collective(self.collective).reduces:
             words.append(f"with {_spelled(data.operation.name)}")
         if data.on_odd_ranks:
             words.append("laid out with gaps on some ranks")
@@ -53,6 +53,8 @@ def cases_within(
     collective: str, ranks: int, min_bytes: int, max_bytes: int, budget_bytes: int
 ) -> list[Case]:
     """Every kind of call at a size in this range, or as many as `budget_bytes` a rank pay for."""
+
+    budget_bytes //= collectives.collective(collective).buffer_bytes(1, ranks)
 
     def sized(case: Case, count: int) -> Case:
         size_bytes = DATA[case.data].element.size_bytes
@@ -85,15 +87,15 @@ def cases_at_the_edges(collective: str, ranks: int) -> list[Case]:
 
 def _kinds(collective: str) -> Iterator[Case]:
     """The likeliest to fail first."""
-    traits = COLLECTIVES[collective]
-    last, second = (_LAST_RANK, 1) if traits.has_root else (0, 0)
-    in_place = traits.has_in_place
+    called = collectives.collective(collective)
+    last, second = (_LAST_RANK, 1) if called.is_rooted else (0, 0)
+    in_place = called.has_in_place
     yield Case(collective, PLAIN, 0, "reversed", last, in_place)
     # Where nothing is reduced, only the datatypes differ.
     by_kind = {
-        data if traits.reduces else (data.element, data.on_odd_ranks): name
+        data if called.reduces else (data.element, data.on_odd_ranks): name
         for name, data in DATA.items()
-        if data.is_reducible or not traits.reduces
+        if data.is_reducible or not called.reduces
     }
     for index, name in enumerate([*by_kind.values()][1:]):
         yield Case(collective, name, 0, root=(0, second, last)[index % 3])

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import partial
 
+from algorithms.collectives import collective
 from benchmarks.conformance.cases import Case
 from benchmarks.evaluators.interface import FailureKind, JobLost
 from benchmarks.evaluators.mpi import Launch
@@ -38,7 +39,8 @@ def first_fault(
     try:
         with started(launches, program, ranks, partial(_greet, ranks)) as (job, start_s):
             for case in cases:
-                transfer_s = case.size_bytes * min(ranks, 32) / _SLOWEST_BYTES_PER_S
+                buffer_bytes = collective(case.collective).buffer_bytes(case.size_bytes, ranks)
+                transfer_s = buffer_bytes * min(ranks, 32) / _SLOWEST_BYTES_PER_S
                 # A case may make a communicator or a tree, which can cost what the start did.
                 timeout_s = PATIENCE_S + start_s + transfer_s
                 if wrong := job.ask(

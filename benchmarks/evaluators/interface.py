@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Literal, Protocol
 
 from algorithms.candidate import Candidate
-from topology.placement import Shape
+from topology.placement import Communicator, Shape
 
 FailureKind = Literal["wrong result", "hang", "crash", "rejected"]
 
@@ -37,10 +37,22 @@ class Source(StrEnum):
 
 @dataclass(frozen=True)
 class Point:
-    shape: Shape
+    """One call to time."""
+
+    shape: Shape  # the communicator's
     candidate: Candidate
     size_bytes: int
     root: int = 0
+    job: Shape | None = None  # None where the communicator is the world
+
+    @property
+    def job_shape(self) -> Shape:
+        """What must be launched."""
+        return self.job or self.shape
+
+    @property
+    def communicator(self) -> Communicator:
+        return Communicator(self.shape, self.job_shape)
 
     @property
     def under_default(self) -> "Point":
@@ -82,7 +94,7 @@ class Evaluator(Protocol):
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
         """Time each point at least once, in order within a launch. Cheap calls may be repeated.
 
-        A candidate that fails is not tried again on that shape in this call.
+        A candidate that fails is not tried again on that communicator in this call.
         """
 
     def launch_key(self, point: Point) -> Hashable:
@@ -95,11 +107,14 @@ class Evaluator(Protocol):
 def by_launch(
     evaluator: Evaluator, points: Sequence[Point], running: Hashable = None
 ) -> list[list[Point]]:
-    """Points that need no particular launch join another: the running one, which comes first."""
+    """Groups the points by the launch that times them, the running one first.
+
+    Those that need no particular launch join any of their job's shape.
+    """
     needs = {point: evaluator.launch_key(point) for point in points}
     keyed = sorted(needs.items(), key=lambda item: item[1] == running)
-    any_for = {point.shape: key for point, key in keyed if key}
+    any_for = {point.job_shape: key for point, key in keyed if key}
     batches: dict[Hashable, list[Point]] = defaultdict(list)
     for point in points:
-        batches[needs[point] or any_for.get(point.shape, (point.shape,))].append(point)
+        batches[needs[point] or any_for.get(point.job_shape, (point.job_shape,))].append(point)
     return [batches[key] for key in sorted(batches, key=lambda key: key != running)]

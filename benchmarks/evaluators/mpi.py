@@ -23,7 +23,7 @@ from benchmarks.launch.job import Job
 from benchmarks.launch.starting import StartFailed, started
 from benchmarks.mpich.installation import WORKER_COMMAND, InstalledMpich
 from topology.errors import TunerError
-from topology.placement import Shape
+from topology.placement import Communicator, Shape
 from topology.units import counted
 
 
@@ -61,18 +61,18 @@ class MpiEvaluator:
 
     def launch_key(self, point: Point) -> Hashable:
         startup = startup_cvars(point.candidate)
-        return (point.shape, *startup.items()) if startup else None
+        return (point.job_shape, *startup.items()) if startup else None
 
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
-        failed: set[tuple[Shape, Candidate]] = set()
+        failed: set[tuple[Communicator, Candidate]] = set()
         running = (self._session.shape, *self._startup.items()) if self._session else None
         for batch in by_launch(self, points, running):
             startup = max((startup_cvars(point.candidate) for point in batch), key=len)
             refusal = None
             for point in batch:
-                if (point.shape, point.candidate) in failed:
+                if (point.communicator, point.candidate) in failed:
                     continue
-                if not refusal and (refusal := self._refusal_of(point.shape, startup)):
+                if not refusal and (refusal := self._refusal_of(point.job_shape, startup)):
                     startup = {}
                 if refusal and startup_cvars(point.candidate):
                     outcomes: Sequence[Outcome] = [Failure(point, refusal.kind, str(refusal))]
@@ -80,7 +80,7 @@ class MpiEvaluator:
                     outcomes = self._time(point, startup)
                 for outcome in outcomes:
                     if isinstance(outcome, Failure):
-                        failed.add((point.shape, point.candidate))
+                        failed.add((point.communicator, point.candidate))
                     yield outcome
 
     def traffic(self, shape: Shape) -> Session:
@@ -107,7 +107,7 @@ class MpiEvaluator:
         route = self._route_of and self._route_of(point)
         # A rank can die or stall for reasons of its own, so only a repeat is the candidate's fault.
         for _ in range(2):
-            session = self._session_for(point.shape, startup)
+            session = self._session_for(point.job_shape, startup)
             try:
                 times_us = session.collective_us(point, cvars, route)
                 return [Sample(point, time_us, session.name) for time_us in times_us]

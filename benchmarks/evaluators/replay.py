@@ -53,10 +53,10 @@ class ReplayEvaluator:
         key = self.launch_key(point)
         if (
             not self._running
-            or self._running[0] != point.shape
+            or self._running[0] != point.job_shape
             or key not in (None, self._running[1])
         ):
-            self._running = point.shape, key
+            self._running = point.job_shape, key
             self.launches += 1
             self.spent_s += self._overheads.launch_s
 

@@ -3,11 +3,12 @@
 import secrets
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from algorithms.collectives import collective
 from algorithms.mpich.catalog import builds_by_allgather
 from benchmarks.evaluators.interface import JobLost, Point
 from benchmarks.evaluators.traffic import Pair
@@ -58,14 +59,25 @@ class Session:
     def collective_us(
         self, point: Point, cvars: Mapping[str, int], route: Hashable = None
     ) -> list[float]:
-        candidate = point.candidate
-        # A launch's first call is slow, as is that of shared memory or of a topology tree.
-        kind = (candidate.collective, candidate.get("composition"), candidate.get("shm"), route)
+        candidate, communicator = point.candidate, point.communicator
+        # A communicator's first call is slow, as is that of shared memory or of a topology tree.
+        layers = (candidate.get("composition"), candidate.get("shm"))
+        kind = (point.shape, candidate.collective, layers, route)
         first_use = kind not in self._kinds_used or builds_by_allgather(candidate)
         self._kinds_used.add(kind)
-        call = {"name": candidate.collective, "root": point.root, "cvars": cvars}
+        buffer_bytes = collective(candidate.collective).buffer_bytes(
+            point.size_bytes, point.shape.ranks
+        )
         times_s = self._ask(
-            point.size_bytes, do="collective", first_use=first_use, loop=compiled_loop(), **call
+            buffer_bytes,
+            do="collective",
+            name=candidate.collective,
+            size_bytes=point.size_bytes,
+            root=point.root,
+            split=None if communicator.is_world else astuple(communicator),
+            cvars=cvars,
+            first_use=first_use,
+            loop=compiled_loop(),
         )
         if times_s is None:
             raise JobLost("wrong result", "a rank's buffer differed from the right answer")
@@ -87,14 +99,14 @@ class Session:
 
     def _probe(self, size_bytes: int, **request: Any) -> list[float]:
         try:
-            return list(self._ask(size_bytes, **request))
+            return list(self._ask(size_bytes, size_bytes=size_bytes, **request))
         except JobLost as error:
             raise TunerError(f"probing the network failed: {error}; run tuner doctor") from error
 
-    def _ask(self, size_bytes: int, **request: Any) -> Any:
+    def _ask(self, buffer_bytes: int, **request: Any) -> Any:
         began = time.monotonic()
-        transfer_s = size_bytes * min(self.shape.ranks, 32) / _SLOWEST_BYTES_PER_S
+        transfer_s = buffer_bytes * min(self.shape.ranks, 32) / _SLOWEST_BYTES_PER_S
         timeout_s = self._patience_s + transfer_s + 10 * self._longest_s
-        answer = self._job.ask(request | {"size_bytes": size_bytes}, timeout_s)
+        answer = self._job.ask(request | {"buffer_bytes": buffer_bytes}, timeout_s)
         self._longest_s = max(self._longest_s, time.monotonic() - began)
         return answer

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.worker import ANSWER_MARK
 from benchmarks.worker.clock import sync_interval_s
-from benchmarks.worker.rank import Rank
+from benchmarks.worker.rank import Rank, Split
 from benchmarks.worker.timing import REPEAT_FOR_S, Batch, Timing, time_in_batches
 
 _MAX_RANKS_TO_CONNECT = 64
@@ -29,6 +29,7 @@ class Conductor:
     def __init__(self, rank: Rank) -> None:
         self._rank, self._team = rank, rank.team
         self._capacity_bytes = 0
+        self._split: Split = None
         self._next_sync = 0.0
         self._synchronise()
         # How long recent orders took to reach the last rank.
@@ -42,20 +43,28 @@ class Conductor:
             messages = [(a, b) for a in ranks for b in ranks if a != b]
             self._order("burst", messages=messages, size_bytes=0, start=0.0, batch=Batch())
 
+    def answer(self, do: str, buffer_bytes: int, **request: Any) -> Any:
+        if buffer_bytes > self._capacity_bytes:
+            self._order("reserve", size_bytes=buffer_bytes)
+            self._capacity_bytes = buffer_bytes
+        return getattr(self, do)(**request)
+
     def introduce(self) -> list[Any]:
         return sorted(self._order("introduce"), key=lambda report: report["rank"])
 
     def ping(self, **request: Any) -> list[float]:
-        self._reserve(request["size_bytes"])
         return [time_s for _, time_s in sorted(self._order("ping", **request))]
 
     def burst(self, **request: Any) -> list[float]:
-        self._reserve(request["size_bytes"])
         return self._one_by_one(partial(self._start_together, "burst", request), first_use=False)
 
-    def collective(self, first_use: bool, loop: str | None, **request: Any) -> list[float] | None:
+    def collective(
+        self, split: Split, first_use: bool, loop: str | None, **request: Any
+    ) -> list[float] | None:
         """Samples of one call's time, or None if a result was wrong."""
-        self._reserve(request["size_bytes"])
+        if split != self._split:
+            self._order("use_communicator", split=split)
+            self._split = split
         if not self._opened_cvars.issuperset(cvars := request["cvars"]):
             self._order("switch", cvars=cvars)  # the first use of a CVAR is slow
             self._opened_cvars.update(cvars)
@@ -113,11 +122,6 @@ class Conductor:
         ended = self._team.now()
         self._next_sync = ended + sync_interval_s(ended - began, self._team.round_trip_s)
 
-    def _reserve(self, size_bytes: int) -> None:
-        if size_bytes > self._capacity_bytes:
-            self._order("reserve", size_bytes=size_bytes)
-            self._capacity_bytes = size_bytes
-
     def _order(self, order: str, /, **arguments: Any) -> Any:
         return self._rank.obey(self._team.spread((order, arguments)))
 
@@ -153,5 +157,5 @@ def _serve(rank: Rank) -> None:
     _answer(conductor.introduce())
     Thread(target=_listen, args=(requests,), daemon=True).start()
     while request := requests.get():
-        _answer(getattr(conductor, request.pop("do"))(**request))
+        _answer(conductor.answer(**request))
     rank.team.spread(None)

@@ -13,16 +13,18 @@ _WORDS = 10  # as in loop.c
 Times = tuple[list[float], list[float]]  # when each call started and finished, after its instant
 
 
-class Call(NamedTuple):
+class TimedCall(NamedTuple):
     """One call, as mpi4py makes it and as C does."""
 
     action: Callable[[], object]
     function: str = ""
     words: Sequence[int] = ()
     is_nonblocking: bool = False  # the loop then adds the request to the words
+    keeps: object = None  # what the words point to
 
 
-def python_loop(call: Call, first_s: float, period_s: float, calls: int) -> Times:
+def python_loop(call: TimedCall, first_s: float, period_s: float, calls: int) -> Times:
+    """Makes the call at each instant, spinning in between."""
     action, clock = call.action, time.perf_counter
     started_s, finished_s = [], []
     for index in range(calls):
@@ -35,6 +37,9 @@ def python_loop(call: Call, first_s: float, period_s: float, calls: int) -> Time
     return started_s, finished_s
 
 
+Loop = Callable[[TimedCall, float, float, int], Times]
+
+
 class CompiledLoop:
     """The same without the interpreter, which takes longer than a small call within a node."""
 
@@ -45,7 +50,7 @@ class CompiledLoop:
         self._scopes = (ctypes.CDLL(None), ctypes.CDLL(MPI.__file__))
         self._request, self._status = c_void_p(), MPI.Status()
 
-    def __call__(self, call: Call, first_s: float, period_s: float, calls: int) -> Times:
+    def __call__(self, call: TimedCall, first_s: float, period_s: float, calls: int) -> Times:
         request = ctypes.addressof(self._request)
         words = (c_ssize_t * _WORDS)(*call.words, *[request] * call.is_nonblocking)
         wait = self._public("MPI_Wait") if call.is_nonblocking else None

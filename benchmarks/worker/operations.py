@@ -4,89 +4,96 @@ import ctypes
 import mmap
 import time
 from array import array
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from mpi4py import MPI
 
-from benchmarks.worker.loop import Call
+from algorithms.collectives import Collective
+from benchmarks.worker.loop import TimedCall
 
 _PERIOD = 257  # a prime, so that a chunk in the wrong place shows
 _DATA = 9
 _MIN_PINGS, _MAX_PINGS, _PING_PATIENCE_S = 3, 30, 0.02
 
 _ELEMENT = MPI.UNSIGNED
-_libc = ctypes.CDLL(None)
-_libc.memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+_PERIOD_BYTES = _PERIOD * 4
+_PIECE_BYTES = 32 * _PERIOD_BYTES  # compared at once, so that no whole right answer is kept
 
 
-class _Collective(NamedTuple):
-    parameters: str  # in C's order, before the communicator; see `Buffers.collective`
-    receives: Callable[[bool], bool]  # whether a rank gets the result, given whether it is the root
-    is_nonblocking: bool = False
+class Group(NamedTuple):
+    """The communicator on which a rank times collectives."""
 
-
-_COLLECTIVES = {
-    "allreduce": _Collective("own result count type op", lambda at_root: True),
-    "bcast": _Collective("message count type root", lambda at_root: not at_root),
-    "reduce": _Collective("own result count type op root", lambda at_root: at_root),
-    "ireduce": _Collective("own result count type op root", lambda at_root: at_root, True),
-}
+    comm: MPI.Comm
+    members: Sequence[int]  # their ranks in the world
 
 
 def _weight(rank: int) -> int:
     return rank % 31 + 1
 
 
-def _pattern(weight: int, size_bytes: int) -> MPI.buffer:
-    """On pages of its own: the heap's alignment follows the environment, and sways a copy."""
+@lru_cache(maxsize=64)
+def _pattern(weight: int) -> bytes:
+    """A piece and a period more. The sum of two patterns is that of their weights' sum."""
     period = array("I", ((i + 1) * weight % 2**32 for i in range(_PERIOD))).tobytes()
-    content = period * (size_bytes // len(period) + 1)
-    pages = mmap.mmap(-1, len(content), mmap.MAP_PRIVATE)
-    pages.write(content)
+    return period * (_PIECE_BYTES // _PERIOD_BYTES + 1)
+
+
+def _filled(weight: int, size_bytes: int) -> MPI.buffer:
+    """On pages of its own: the heap's alignment follows the environment, and sways a copy."""
+    piece = _pattern(weight)
+    pages = mmap.mmap(-1, len(piece) * (size_bytes // len(piece) + 1), mmap.MAP_PRIVATE)
+    while pages.tell() < len(pages):
+        pages.write(piece)
     return MPI.buffer(pages)
 
 
 class Buffers:
-    def __init__(self, comm: MPI.Intracomm, capacity_bytes: int) -> None:
-        self.comm = comm
-        self._own = _pattern(_weight(comm.rank), capacity_bytes)
-        self._sum = _pattern(sum(map(_weight, range(comm.size))), capacity_bytes)
-        self._result = _pattern(0, capacity_bytes)
+    """A rank's input and result, and the calls that use them."""
 
-    def collective(self, name: str, size_bytes: int, root: int) -> Call:
-        comm, collective = self.comm, _COLLECTIVES[name]
-        message = self._sum if comm.rank == root else self._result
-        buffers = {"own": self._own, "result": self._result, "message": message}
-        # mpi4py takes the count and the type with each buffer.
-        objects = {key: [buffer[:size_bytes], _ELEMENT] for key, buffer in buffers.items()} | {
-            "op": MPI.SUM,
-            "root": root,
+    def __init__(self, world: MPI.Intracomm, capacity_bytes: int) -> None:
+        self.comm = world
+        self._own = _filled(_weight(world.rank), capacity_bytes)
+        self._result = _filled(0, capacity_bytes)
+
+    def collective(
+        self, called: Collective, comm: MPI.Comm, size_bytes: int, root: int
+    ) -> TimedCall:
+        count, ranks = size_bytes // _ELEMENT.size, comm.size
+        shared = self._own if comm.rank == root else self._result
+        buffers = {"send": self._own, "receive": self._result, "buffer": shared}
+        vectors = {
+            name: array("q", (count * (rank if name == "offsets" else 1) for rank in range(ranks)))
+            for name in {"counts", "offsets", "shares"}.intersection(called.parameters)
         }
-        words = {key: buffer.address for key, buffer in buffers.items()} | {
-            "count": size_bytes // _ELEMENT.size,
-            "type": _ELEMENT.handle,
-            "op": MPI.SUM.handle,
-            "root": root,
-        }
-        keys, function = collective.parameters.split(), name.capitalize()
-        start = partial(getattr(comm, function), *(objects[key] for key in keys if key in objects))
-        return Call(
-            (lambda: start().Wait()) if collective.is_nonblocking else start,
-            f"MPI_{function}_c",
-            [*(words[key] for key in keys), comm.handle],
-            collective.is_nonblocking,
+        words = {name: MPI.buffer(each).address for name, each in (buffers | vectors).items()}
+        words |= {"count": count, "type": _ELEMENT.handle, "op": MPI.SUM.handle, "root": root}
+        objects = {name: [buffer, count, _ELEMENT] for name, buffer in buffers.items()}
+        objects["send"][1] = count * ranks if "shares" in vectors else count  # as mpi4py has it
+        return TimedCall(
+            called.bind(comm, **objects, shares=vectors.get("shares"), op=MPI.SUM, root=root),
+            called.function,
+            [*(words[name] for name in called.parameters), comm.handle],
+            not called.is_blocking,
+            vectors,
         )
 
-    def is_right(self, name: str, size_bytes: int, root: int) -> bool:
-        receives = _COLLECTIVES[name].receives(self.comm.rank == root)
-        return not (receives and _libc.memcmp(self._result.address, self._sum.address, size_bytes))
+    def is_right(self, called: Collective, group: Group, size_bytes: int, root: int) -> bool:
+        for index, block in enumerate(called.result(group.comm.rank, group.comm.size, root)):
+            senders = group.members if block.rank is None else [group.members[block.rank]]
+            pattern = _pattern(sum(map(_weight, senders)))
+            found = self._result[index * size_bytes : (index + 1) * size_bytes]
+            phase = block.position * size_bytes % _PERIOD_BYTES
+            for start in range(0, size_bytes, _PIECE_BYTES):
+                if not pattern.startswith(found[start : start + _PIECE_BYTES].tobytes(), phase):
+                    return False
+        return True
 
     def clear(self, size_bytes: int) -> None:
         ctypes.memset(self._result.address, 0, size_bytes)
 
-    def burst(self, messages: Sequence[Sequence[int]], size_bytes: int) -> Call:
+    def burst(self, messages: Sequence[Sequence[int]], size_bytes: int) -> TimedCall:
         comm, data = self.comm, self._own[:size_bytes]
         inboxes = [
             (bytearray(data.tobytes()), sender) for sender, to in messages if to == comm.rank
@@ -97,7 +104,7 @@ class Buffers:
             requests = [comm.Irecv(inbox, sender, _DATA) for inbox, sender in inboxes]
             MPI.Request.Waitall(requests + [comm.Isend(data, to, _DATA) for to in targets])
 
-        return Call(exchange)
+        return TimedCall(exchange)
 
     def ping_s(self, peer: int, size_bytes: int) -> float:
         """Half the best round trip. The peer must call `echo`."""

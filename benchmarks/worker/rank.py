@@ -3,17 +3,23 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any
 
 from mpi4py import MPI
 
+from algorithms.collectives import collective
 from benchmarks.launch.shared_memory import unname_own_segments
-from benchmarks.worker.loop import Call, CompiledLoop, Times, python_loop
-from benchmarks.worker.operations import Buffers
+from benchmarks.worker.loop import CompiledLoop, Loop, TimedCall, python_loop
+from benchmarks.worker.operations import Buffers, Group
 from benchmarks.worker.team import Team
 from benchmarks.worker.timing import Batch, Timing, worst
 from benchmarks.worker.tool_interface import ControlVariables, library_path
+
+# A `Communicator`'s shape and its job's, as nodes and ranks on each. None for the world.
+Split = Sequence[Sequence[int]] | None
+_WORLD = Group(MPI.COMM_WORLD, range(MPI.COMM_WORLD.size))
 
 
 def _joined(reports: list[list[Any]]) -> list[Any]:
@@ -34,7 +40,8 @@ class Rank:
         self.team = Team(MPI.COMM_WORLD, shares_cores)
         self._cvars = ControlVariables(library_path(MPI.__file__))
         self._buffers = Buffers(MPI.COMM_WORLD, 0)
-        self._loop: Callable[[Call, float, float, int], Times] = python_loop
+        self._group = _WORLD
+        self._loop: Loop = python_loop
 
     def obey(self, order: tuple[str, dict[str, Any]]) -> Any:
         name, arguments = order
@@ -60,6 +67,10 @@ class Rank:
             return False
         return True
 
+    def use_communicator(self, split: Split) -> None:
+        self.switch({})  # splitting makes collective calls, which no candidate should run
+        self._group = _own_block(*map(tuple, split)) if split else _WORLD
+
     def synchronise(self) -> None:
         self.team.synchronise()
 
@@ -70,17 +81,20 @@ class Rank:
         self._cvars.switch_to(cvars)
 
     def collective(
-        self, name: str, size_bytes: int, root: int, cvars: Mapping[str, int], **schedule: Any
+        self, name: str, size_bytes: int, root: int, cvars: Mapping[str, int], **when: Any
     ) -> Timing:
         self.switch(cvars)
-        call = self._buffers.collective(name, size_bytes, root)
-        timing = self._time(self._loop, call, **schedule)
-        is_right = self._buffers.is_right(name, size_bytes, root)
-        self._buffers.clear(size_bytes)
+        called, group = collective(name), self._group
+        if not group.members:
+            return self._time(python_loop, TimedCall(lambda: None), **when)
+        call = self._buffers.collective(called, group.comm, size_bytes, root)
+        timing = self._time(self._loop, call, **when)
+        is_right = self._buffers.is_right(called, group, size_bytes, root)
+        self._buffers.clear(called.buffer_bytes(size_bytes, group.comm.size))
         return timing._replace(is_right=is_right)
 
-    def burst(self, messages: Sequence[Sequence[int]], size_bytes: int, **schedule: Any) -> Timing:
-        return self._time(python_loop, self._buffers.burst(messages, size_bytes), **schedule)
+    def burst(self, messages: Sequence[Sequence[int]], size_bytes: int, **when: Any) -> Timing:
+        return self._time(python_loop, self._buffers.burst(messages, size_bytes), **when)
 
     def ping(self, pairs: Sequence[Sequence[int]], size_bytes: int) -> list[tuple[int, float]]:
         """All ranks keep the pairs' order, so those that share a rank take turns."""
@@ -93,13 +107,7 @@ class Rank:
         self._buffers.clear(size_bytes)
         return times_s
 
-    def _time(
-        self,
-        loop: Callable[[Call, float, float, int], Times],
-        call: Call,
-        start: float,
-        batch: Batch,
-    ) -> Timing:
+    def _time(self, loop: Loop, call: TimedCall, start: float, batch: Batch) -> Timing:
         team = self.team
         ready_s = team.now() - start
         team.doze_until(start)
@@ -107,6 +115,14 @@ class Rank:
         # An early report would disturb those still at work.
         team.wait_until(start + batch.calls * batch.period_s)
         return Timing(ready_s, *times, True)
+
+
+@cache
+def _own_block(shape: tuple[int, ...], job: tuple[int, ...]) -> Group:
+    from topology.placement import Communicator, Shape  # few launches need it
+
+    members = Communicator(Shape(*shape), Shape(*job)).members(MPI.COMM_WORLD.rank)
+    return Group(MPI.COMM_WORLD.Split(members[0] if members else MPI.UNDEFINED), members)
 
 
 def _time_fixed_work() -> float:

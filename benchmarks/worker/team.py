@@ -18,7 +18,9 @@ _SLOW_ROUND_TRIP_S = 400e-6
 
 
 class Team:
-    def __init__(self, comm: MPI.Intracomm, shares_cores: bool) -> None:
+    """A job's ranks as a tree, with orders going down, reports coming up, and one clock."""
+
+    def __init__(self, comm: MPI.Intracomm, shares_cores: bool = False) -> None:
         self.comm = comm
         self._shares_cores = shares_cores
         self.rank, self.size = comm.rank, comm.size

@@ -5,6 +5,7 @@ import sys
 
 from mpi4py import MPI
 
+from algorithms.collectives import collective
 from benchmarks.worker.operations import Buffers
 from benchmarks.worker.tool_interface import ControlVariables, library_path
 
@@ -22,8 +23,8 @@ def pause():
 
 world.alltoall(range(world.size))  # opens every connection
 pause()
-for collective, size_bytes, root, settings in json.loads(sys.argv[1]):
+for name, size_bytes, root, settings in json.loads(sys.argv[1]):
     cvars.switch_to(settings)
-    Buffers(world, size_bytes).collective(collective, size_bytes, root).action()
+    Buffers(world, size_bytes).collective(collective(name), world, size_bytes, root).action()
     cvars.switch_to({})
     pause()

@@ -1,34 +1,39 @@
 """Buffers of repeating elements, which can tell what they hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from benchmarks.worker.conformance.data import PERIOD, Element, Value
+from benchmarks.worker.conformance.data import Element, Value
 
 _FENCE = b"\x5a" * 64  # after the last element, where an overrun would land
-_PERIODS_PER_BLOCK = 256  # compared at once, so that no second whole copy is needed
+_PERIODS_PER_PIECE = 256  # handled at once, so that no second whole copy is needed
 
 
 class Buffer:
-    def __init__(self, element: Element, count: int, values: Sequence[Value], gap: int) -> None:
-        """`gap` fills the bytes that the datatype skips."""
+    def __init__(self, element: Element, count: int, *blocks: Sequence[Value], gap: int) -> None:
+        """Each block repeats its values for `count` elements. `gap` fills the bytes between."""
         self._element, self._gap = element, gap
-        self._length = count * element.extent_bytes
-        self.memory = bytearray(self._period(values)) * -(-count // PERIOD)
-        self.memory[self._length :] = _FENCE
+        self._block_bytes = count * element.extent_bytes
         self._lead = _FENCE[: element.lower_bound_bytes]
-        self.memory[:0] = self._lead
+        self.memory = bytearray(self._lead)
+        for _, piece in self._pieces(blocks):
+            self.memory += piece
+        self.memory += _FENCE
 
-    def holds(self, values: Sequence[Value]) -> bool:
-        block = self._period(values) * min(_PERIODS_PER_BLOCK, self._length + 1)
-        end = len(self._lead) + self._length
-        for start in range(len(self._lead), end, len(block)):
-            found = self.memory[start : min(start + len(block), end)]
-            if not block.startswith(found) and self._differ(found, block[: len(found)]):
+    def holds(self, *blocks: Sequence[Value]) -> bool:
+        """Whether it starts with these, and nothing was written outside it."""
+        for start, piece in self._pieces(blocks):
+            found = self.memory[start : start + len(piece)]
+            if found != piece and self._differ(found, piece):
                 return False
         return self.memory.startswith(self._lead) and self.memory.endswith(_FENCE)
 
-    def _period(self, values: Sequence[Value]) -> bytes:
-        return b"".join(self._element.encode(value, self._gap) for value in values)
+    def _pieces(self, blocks: Sequence[Sequence[Value]]) -> Iterator[tuple[int, bytes]]:
+        """The blocks' bytes, each piece with its offset."""
+        for index, values in enumerate(blocks):
+            period = b"".join(self._element.encode(value, self._gap) for value in values)
+            piece, first = period * _PERIODS_PER_PIECE, len(self._lead) + index * self._block_bytes
+            for start in range(0, self._block_bytes, len(piece)):
+                yield first + start, piece[: self._block_bytes - start]
 
     def _differ(self, found: bytearray, expected: bytes) -> bool:
         mask = self._element.mask * (len(found) // self._element.extent_bytes)

@@ -9,48 +9,30 @@ from typing import Any
 
 from mpi4py import MPI
 
+from algorithms import collectives
 from benchmarks.worker import ANSWER_MARK
-from benchmarks.worker.conformance.collectives import COLLECTIVES, Call
+from benchmarks.worker.conformance.call import CheckedCall
 from benchmarks.worker.conformance.data import DATA, Element, Operation
+from benchmarks.worker.team import Team
 
 _WORLD = MPI.COMM_WORLD
-_FAN_OUT = 32
-_ORDER, _VERDICT = 1, 2
 
 
 def serve() -> None:
     """Rank 0 answers with the world's size, then with how many ranks were wrong in each case."""
-    _report(1)
-    while order := _next_order():
-        signal.alarm(order.pop("limit_s"))  # ends a hung rank whose driver has died
-        _report(not _is_right(**order))
+    team, count = Team(_WORLD), 1
+    while True:
+        count, order = team.collect(count, sum), None
         signal.alarm(0)
-
-
-def _children() -> range:
-    first = _WORLD.rank * _FAN_OUT + 1
-    return range(first, min(first + _FAN_OUT, _WORLD.size))
-
-
-def _parent() -> int:
-    return (_WORLD.rank - 1) // _FAN_OUT
-
-
-def _next_order() -> Any:
-    if _WORLD.rank:
-        order = _WORLD.recv(source=_parent(), tag=_ORDER)
-    else:
-        order = json.loads(sys.stdin.readline() or "null")
-    MPI.Request.Waitall([_WORLD.isend(order, child, _ORDER) for child in _children()])
-    return order
-
-
-def _report(count: int) -> None:
-    count += sum(_WORLD.recv(source=child, tag=_VERDICT) for child in _children())
-    if _WORLD.rank:
-        _WORLD.send(count, _parent(), _VERDICT)
-    else:
-        print(f"{ANSWER_MARK}{count}", flush=True)
+        if not team.rank:
+            print(f"{ANSWER_MARK}{count}", flush=True)
+            order = json.loads(sys.stdin.readline() or "null")
+        order = team.spread(order)
+        team.finish_sending()
+        if not order:
+            return
+        signal.alarm(order.pop("limit_s"))  # ends a hung rank whose driver has died
+        count = int(not _is_right(**order))
 
 
 def _is_right(
@@ -59,10 +41,8 @@ def _is_right(
     comm, chosen = _communicator(communicator), DATA[data]
     datatype = _datatype(chosen.element_on(comm.rank))
     op = _op(chosen.operation, chosen.element)
-    marker = MPI.IN_PLACE if in_place else None
-    call = Call(comm, datatype, op, marker, chosen, count, root % comm.size)
-    COLLECTIVES[collective].make(call)
-    return call.is_right()
+    call = CheckedCall(comm, datatype, op, chosen, count, root % comm.size)
+    return call.is_right(collectives.collective(collective), in_place)
 
 
 @cache

@@ -1,0 +1,63 @@
+"""Makes one call of any collective, and checks every buffer afterwards."""
+
+from dataclasses import dataclass, field
+
+from mpi4py import MPI
+
+from algorithms.collectives import Block, Collective
+from benchmarks.worker.conformance.buffers import Buffer
+from benchmarks.worker.conformance.data import PERIOD, Data, Value, reduction
+
+_JUNK = 0x5B
+
+Blocks = list[list[Value]]  # a period of each
+
+
+@dataclass
+class CheckedCall:
+    """One rank's arguments."""
+
+    comm: MPI.Comm
+    datatype: MPI.Datatype
+    op: MPI.Op
+    data: Data
+    count: int
+    root: int
+    _expected: list[tuple[Buffer, Blocks]] = field(default_factory=list)
+
+    def is_right(self, called: Collective, in_place: bool) -> bool:
+        rank, ranks = self.comm.rank, self.comm.size
+        own = [self._values(Block(rank, index)) for index in range(called.input_blocks(ranks))]
+        result = [self._values(block) for block in called.result(rank, ranks, self.root)]
+        junk = [[(_JUNK,) * len(self.data.element_on(rank).fields)] * PERIOD] * len(result)
+        send: object = None
+        if result and in_place:
+            # A lone block of input lies where the result will have it.
+            before = own if len(own) >= len(result) else [*junk[:rank], *own, *junk[rank + 1 :]]
+            send = MPI.IN_PLACE
+        else:
+            before = junk
+            if "send" in called.parameters or not result:
+                send = self._buffer(called, own, own)
+        receive = self._buffer(called, before, result) if result else None
+        buffers = {"send": send, "receive": receive, "buffer": receive or send}
+        called.bind(self.comm, **buffers, shares=[self.count] * ranks, op=self.op, root=self.root)()
+        return all(buffer.holds(*blocks) for buffer, blocks in self._expected)
+
+    def _values(self, block: Block) -> list[Value]:
+        if block.rank is None:
+            period = reduction(self.data, self.comm.size)
+        else:
+            period = self.data.contribution(block.rank)
+        phase = block.position % PERIOD
+        return period[phase:] + period[:phase]
+
+    def _buffer(self, called: Collective, before: Blocks, after: Blocks) -> list[object]:
+        """An argument that starts with these values, and must end with those."""
+        # Gaps differ between buffers and ranks, so that a copied one shows.
+        gap = (2 * self.comm.rank + len(self._expected)) % 255 + 1
+        buffer = Buffer(self.data.element_on(self.comm.rank), self.count, *before, gap=gap)
+        self._expected.append((buffer, after))
+        # With shares mpi4py wants the whole buffer's count, elsewhere a block's.
+        blocks = len(before) if "shares" in called.parameters else 1
+        return [buffer.memory, self.count * blocks, self.datatype]
