@@ -3,53 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
 
 from algorithms.candidate import Candidate
-from topology.errors import TunerError, suggest
+from algorithms.nccl import COLLECTIVES, Flavour, check_words, setting
 from topology.placement import Shape
 from tuning_json.table import Rule
 
-Flavour = Literal["nccl", "rccl"]
-
 FILE_NAME = "nccl-tuner.csv"
 FILE_VARIABLE, PLUGIN_VARIABLE = "NCCL_TUNER_CONFIG_FILE", "NCCL_TUNER_PLUGIN"
-COLLECTIVES = ("allreduce", "bcast", "reduce", "allgather", "reducescatter")
-# Both in the order in which the library numbers them.
-ALGORITHMS = ("tree", "ring", "collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat")
-PROTOCOLS = ("ll", "ll128", "simple")
-MAX_CHANNELS = 256
 MAX_BYTES = 2**64 - 1
 
 _ANY = -1
 # NCCL's plugin turns -1 into one channel, and RCCL's tuner warns about 0 in every call.
 _OWN_CHANNELS = {"nccl": 0, "rccl": -1}
 _LAST_RESORT_LL_BYTES = 32 << 10
-
-
-def algorithms_of(library: Flavour) -> tuple[str, ...]:
-    return ALGORITHMS if library == "nccl" else ("tree", "ring")
-
-
-def setting(collective: str, algorithm: str, protocol: str, channels: int = 0) -> Candidate:
-    """No channels leaves their number to the library."""
-    candidate = Candidate.of(collective, algorithm, protocol=protocol)
-    return candidate.with_params(channels=channels) if channels else candidate
-
-
-def without_channels(candidate: Candidate) -> Candidate:
-    return replace(candidate, params=tuple(p for p in candidate.params if p[0] != "channels"))
-
-
-def check_words(candidate: Candidate, library: Flavour) -> None:
-    """NCCL's plugin would silently read any other word as allreduce, ring or simple."""
-    for what, word, valid in (
-        ("collective", candidate.collective, COLLECTIVES),
-        ("algorithm", candidate.algorithm, algorithms_of(library)),
-        ("protocol", str(candidate.get("protocol")), PROTOCOLS),
-    ):
-        if word not in valid:
-            raise TunerError(f"{library.upper()} has no {what} '{word}'; {suggest(word, valid)}")
 
 
 def format_csv(
@@ -123,3 +90,17 @@ def _row(
         shape.ranks if shape else _ANY,
     )
     return ",".join(map(str, cells))
+
+
+# Old names, until their importers have switched.
+# isort: off
+from algorithms.nccl import Flavour as Flavour  # noqa
+from algorithms.nccl import COLLECTIVES as COLLECTIVES  # noqa
+from algorithms.nccl import ALGORITHMS as ALGORITHMS  # noqa
+from algorithms.nccl import PROTOCOLS as PROTOCOLS  # noqa
+from algorithms.nccl import MAX_CHANNELS as MAX_CHANNELS  # noqa
+from algorithms.nccl import setting as setting  # noqa
+from algorithms.nccl import without_channels as without_channels  # noqa
+from algorithms.nccl import check_words as check_words  # noqa
+
+__all__ = ["COLLECTIVES", "Flavour", "check_words", "setting"]

@@ -1,8 +1,9 @@
 """The CVAR settings that force a candidate. Names drop their MPIR_CVAR_ prefix."""
 
 from algorithms.candidate import Candidate, Value
-from algorithms.mpich.catalog import WAVE_DEFAULTS, algorithm_of
+from algorithms.mpich.catalog import algorithm_of
 from algorithms.mpich.layers import composition_of
+from algorithms.mpich.terms import WAVE_DEFAULTS
 
 PREFIX = "MPIR_CVAR_"
 

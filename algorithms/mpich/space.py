@@ -6,21 +6,19 @@ from enum import IntEnum
 from itertools import product
 
 from algorithms.candidate import DEFAULT, Candidate, Value
-from algorithms.mpich.catalog import (
+from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.cvars import forcing_cvars
+from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS, compositions_for
+from algorithms.mpich.leaf_kinds import Algorithm, Needs, Parameter
+from algorithms.mpich.terms import (
     ELEMENT_BYTES,
     FILE_TREE_TYPES,
     TOPOLOGY_TREE_TYPES,
     TREE_TYPES,
     WAVE,
     WAVE_DEFAULTS,
-    Algorithm,
-    Needs,
-    Parameter,
     Version,
-    algorithms_for,
 )
-from algorithms.mpich.cvars import forcing_cvars
-from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
 from algorithms.trees import Tree, TreeKey, build_tree, tree_key
 from topology.model import Level, Network
 from topology.placement import Placement
@@ -86,7 +84,7 @@ class Space:
 
     def _layerings(self) -> Iterator[tuple[Params, bool, _Detail]]:
         """Each composition and shm, and whether the algorithm then runs among node leaders."""
-        compositions = [c for c in COMPOSITIONS if c.collective == self._collective]
+        compositions = compositions_for(self._collective)
         if self._placement.ppn == 1 or not compositions:
             yield {}, False, _Detail.FULL
             return
@@ -112,15 +110,15 @@ class Space:
         shape = self._placement.shape
         # A forced algorithm also reaches the communicator within each node.
         ranks = max(shape.nodes, shape.ppn) if leaders_only else shape.ranks
-        facts = {
-            Needs.COMMUTATIVE: True,
-            Needs.BUILT_IN_OP: True,
+        facts = {  # the other preconditions hold in every timed call
+            Needs.IN_PLACE: False,
+            Needs.POW2_RANKS: shape.ranks.bit_count() == 1,  # then so are nodes and ppn
             Needs.COUNT_AT_LEAST_POW2: size_bytes // ELEMENT_BYTES >= 1 << ranks.bit_length() - 1,
             Needs.PARENT_COMM: shape.ppn > 1 and not leaders_only,
             Needs.ONE_NODE: shape.nodes == 1,
             Needs.SINGLE_THREADED: not self._multi_threaded,
         }
-        return all(facts[need] for need in needs)
+        return all(facts.get(need, True) for need in needs)
 
     def _variants(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from algorithms.mpich.catalog import INT_MAX, TREE_TYPES
+from algorithms.mpich.terms import INT_MAX, TREE_TYPES
 from algorithms.trees.aware import aware_edges, aware_k_edges
 from algorithms.trees.hierarchy import Place, arrange
 from algorithms.trees.key import DEFAULT_K, TreeKey

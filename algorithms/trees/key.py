@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import TOPOLOGY_TREE_TYPES, WAVE, WAVE_DEFAULTS
+from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE, WAVE_DEFAULTS
 
 DEFAULT_K = 2
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from algorithms.mpich.catalog import INT_MAX
+from algorithms.mpich.terms import INT_MAX
 from algorithms.trees.hierarchy import Group, Place
 from algorithms.trees.key import WaveLatencies
 from algorithms.trees.tree import Edge

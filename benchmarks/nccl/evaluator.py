@@ -8,13 +8,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from algorithms.candidate import DEFAULT, Candidate
+from algorithms.nccl import forcing_variables, suits, without_channels
 from benchmarks.evaluators.interface import Failure, JobLost, Outcome, Point, Sample, Source
 from benchmarks.nccl.programs import FIRST_TIMEOUT_S, Programs, Sweep, sweeps_over
-from benchmarks.nccl.space import forcing_variables, suits
 from topology.errors import TunerError
 from topology.placement import Shape
 from topology.units import format_size
-from tuning_json.nccl import without_channels
 
 # Gives, for a while, the variables that ask the library for a setting.
 Asking = Callable[[Candidate, Shape], AbstractContextManager[Mapping[str, str]]]

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from algorithms.nccl import Flavour
 from benchmarks.nccl.trace import counted_nodes
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.lines import errors_at
-from tuning_json.nccl import Flavour
 
 MAX_LOG_BYTES = 64 << 20
 MAX_LINES, MAX_ROWS = 1_000_000, 100_000

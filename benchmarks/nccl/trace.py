@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from algorithms.candidate import Candidate
-from tuning_json.nccl import ALGORITHMS, PROTOCOLS, setting
+from algorithms.nccl import ALGORITHMS, PROTOCOLS, setting
 
 _VERSION = re.compile(r"[NR]CCL version\s*:?\s*(\d\S*)")
 _CHANNELS = re.compile(r"NCCL INFO (\d{1,4}) coll channels|, coll channels: ?(\d{1,4})")

@@ -3,16 +3,11 @@ from collections import Counter
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import (
-    COLLECTIVES,
-    WAVE,
-    WAVE_DEFAULTS,
-    algorithm_of,
-    algorithms_for,
-    needs_coordinates,
-)
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithm_of, algorithms_for, needs_coordinates
 from algorithms.mpich.layers import composition_of
 from algorithms.mpich.space import Space
+from algorithms.mpich.terms import WAVE, WAVE_DEFAULTS
 from algorithms.trees import build_tree, tree_key
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Placement

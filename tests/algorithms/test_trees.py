@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES, WAVE
+from algorithms.mpich.terms import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES, WAVE
 from algorithms.trees import Tree, TreeKey, build_tree, essential_key, fallback_reason, tree_key
 from algorithms.trees.hierarchy import _largest_first
 from tests.algorithms.tree_oracle import ragged_placement, random_keys

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from algorithms.mpich.catalog import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES, TREE_TYPES, WAVE
+from algorithms.mpich.terms import FILE_TREE_TYPES, TOPOLOGY_TREE_TYPES, TREE_TYPES, WAVE
 from algorithms.trees import build_tree
 from tests.algorithms.tree_oracle import dump_trees, ragged_placement, random_keys
 from topology.model import Node

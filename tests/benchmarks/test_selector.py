@@ -8,8 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from algorithms.mpich.catalog import TOPOLOGY_TREE_TYPES, WAVE, Delivery, faults_of
+from algorithms.candidate import Delivery
 from algorithms.mpich.cvars import PREFIX
+from algorithms.mpich.faults import faults_of
+from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.selector import (
     TABLE_VARIABLE,

@@ -5,7 +5,7 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algorithms.mpich.catalog import SUPPORTED_VERSIONS
+from algorithms.mpich.terms import SUPPORTED_VERSIONS
 from tests.tuning_json.trees import DOUBLING, RING, kary, random_tree
 from topology.placement import Shape
 from tuning_json.mpich.builtin import Layer

@@ -7,17 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import (
-    COLLECTIVES,
-    FILE_TREE_TYPES,
-    WAVE_DEFAULTS,
-    Delivery,
-    Needs,
-    algorithms_for,
-    faults_of,
-)
-from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
+from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.entries import COMPOSITIONS
+from algorithms.mpich.faults import faults_of
+from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS
+from algorithms.mpich.leaf_kinds import Needs
+from algorithms.mpich.terms import FILE_TREE_TYPES, WAVE_DEFAULTS
 from tests.tuning_json.trees import DOUBLING, builtin, kary, random_tree, with_branches
 from topology.errors import TunerError
 from topology.placement import Shape

@@ -4,7 +4,7 @@ import pytest
 
 from tests.tuning_json.trees import DOUBLING, RING, builtin, kary, leaf, with_branches
 from tuning_json.mpich.builtin import PAGE_BYTES, Layer
-from tuning_json.mpich.leaves import leaf_kinds
+from tuning_json.mpich.leaves import kinds_of
 from tuning_json.mpich.lint import lint, lint_file
 
 TREE = "MPIR_Allreduce_intra_tree"
@@ -41,7 +41,7 @@ def test_the_built_in_trees_pass(each_library):
 def test_we_know_exactly_the_leaves_that_the_library_does(each_library):
     strings = each_library.path.read_bytes().split(b"\0")
     keys = {s.decode() for s in strings if s.startswith((b"algorithm=M", b"composition=M"))}
-    known = {name for layer in Layer for name in leaf_kinds(layer, each_library.version)}
+    known = {name for layer in Layer for name in kinds_of(layer, each_library.version)}
     assert known == {key.partition("=")[2] for key in keys}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.space import Space
 from tests.safety.support import placement_of
 from topology.placement import Shape

@@ -3,7 +3,7 @@
 import json
 from functools import cache
 
-from algorithms.mpich.catalog import WAVE_DEFAULTS
+from algorithms.mpich.terms import WAVE_DEFAULTS
 from tuning_json.mpich.builtin import Layer, read_builtin
 
 DOUBLING = {"algorithm=MPIR_Allreduce_intra_recursive_doubling": {}}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from algorithms.mpich.catalog import ELEMENT_BYTES, Version
+from algorithms.mpich.terms import ELEMENT_BYTES, Version
 from topology.placement import Shape
 
 NO_LIMIT = 1 << 62

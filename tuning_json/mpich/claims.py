@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from algorithms.mpich.catalog import INT_MAX, Needs, Version
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.leaf_kinds import Needs
+from algorithms.mpich.terms import INT_MAX, Version
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import INNER_COMMS_ALIKE_SINCE, CommKind, Fact
 from tuning_json.mpich.conditions import DEFINED_FOR, condition
 from tuning_json.mpich.forcing import COMPOSITION_NAMED, forced_leaves
-from tuning_json.mpich.leaves import GUARDS, leaf_kinds
+from tuning_json.mpich.leaves import guard, kinds_of
 from tuning_json.mpich.regions import Region, Test
 from tuning_json.mpich.selection_tree import NO_MATCH, Node, outcomes
 from tuning_json.table import Rule
@@ -18,6 +20,8 @@ _Keys = list[tuple[str, bool]]
 
 @dataclass(frozen=True)
 class Claim:
+    """A rule's choice at one layer, for the calls that pass the tests."""
+
     layer: Layer
     collective: str
     tests: tuple[Test, ...]
@@ -81,7 +85,7 @@ def _claim(
         leaf = forced[layer, collective]
         choice = leaf or NO_MATCH
         if leaf:
-            tests += [guard.test(version) for guard in leaf_kinds(layer, version)[leaf.name].guards]
+            tests += [guard(need, version) for need in kinds_of(layer, version)[leaf.name].needs]
     elif borrowed:
         return
     larger_first = (-rule.ppn, -rule.max_nodes, rule.min_bytes, rule.collective)
@@ -92,9 +96,13 @@ def _claim(
 def _tests(rule: Rule, collective: str, inner: CommKind | None, version: Version) -> list[Test]:
     keys: _Keys = [("comm_type=intra", True)]
     if collective in DEFINED_FOR["is_op_built_in"]:
-        keys.append((GUARDS[Needs.BUILT_IN_OP].key, True))
+        keys.append((Needs.BUILT_IN_OP.key, True))
     keys += _communicator_keys(rule, inner, version)
-    keys += _between("avg_msg_size", rule.min_bytes, rule.max_bytes)
+    own = COLLECTIVES[rule.collective]
+    if own.size_key:
+        low = own.key_bytes(rule.min_bytes, rule.min_nodes * rule.ppn)
+        high = own.key_bytes(rule.max_bytes, rule.max_nodes * rule.ppn)
+        keys += _between(own.size_key, low, high)
     return [(condition(key, version), holds) for key, holds in keys]
 
 
@@ -130,6 +138,6 @@ def _within(rule: Rule, region: Region) -> Rule:
         rule,
         min_nodes=-(-ranks[0] // rule.ppn),
         max_nodes=ranks[-1] // rule.ppn,
-        min_bytes=sizes[0],
-        max_bytes=sizes[-1],
+        min_bytes=max(rule.min_bytes, sizes[0]),
+        max_bytes=min(rule.max_bytes, sizes[-1]),
     )

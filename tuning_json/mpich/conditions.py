@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from algorithms.mpich.catalog import Version
+from algorithms.mpich.terms import Version
 from tuning_json.mpich.calls import (
     ALL_COLLECTIVES,
     INNER_COMMS_ALIKE_SINCE,

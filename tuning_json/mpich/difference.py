@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from algorithms.mpich.catalog import Version
+from algorithms.mpich.terms import Version
 from topology.errors import TunerError
 from tuning_json.mpich.calls import ALL_COLLECTIVES, NO_LIMIT, WITHOUT_INTER, CommKind, Fact
 from tuning_json.mpich.conditions import Values

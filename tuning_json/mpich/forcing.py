@@ -1,19 +1,23 @@
 """A candidate as the leaves that stand in, at each layer, for the CVARs that force it."""
 
-from algorithms.candidate import Candidate, Value
-from algorithms.mpich.catalog import ALGORITHMS, WAVE_DEFAULTS, Algorithm, algorithm_of
-from algorithms.mpich.layers import COMPOSITIONS, Composition, composition_of
+from algorithms.candidate import Candidate
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithm_of, algorithms_for
+from algorithms.mpich.entries import COMPOSITIONS
+from algorithms.mpich.faults import CHAIN_PARAMS, CHAIN_TREE, IREDUCE_RING
+from algorithms.mpich.layers import composition_of
+from algorithms.mpich.leaf_kinds import Algorithm, Composition, SharedMemory
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, WAVE_DEFAULTS
 from tuning_json.mpich.builtin import Layer
-from tuning_json.mpich.leaves import IREDUCE_RING, Leaf, handover, release_gather
+from tuning_json.mpich.leaves import Leaf, handover
 
 # A value of None passes the call on to the next layer.
 Forced = dict[tuple[Layer, str], Leaf | None]
 
-ALGORITHM_NAMED = {algorithm.json_name: algorithm for algorithm in ALGORITHMS}
+ALGORITHM_NAMED = {  # the searchable ones
+    a.json_name: a for name in COLLECTIVES for a in algorithms_for(name, SUPPORTED_VERSIONS[-1])
+}
 COMPOSITION_NAMED = {composition.json_name: composition for composition in COMPOSITIONS}
-# MPICH loses the chunk size of ireduce's ring, which is its tree with one child to each rank.
-CHAIN_TREE = "MPIR_Ireduce_intra_tsp_tree"
-CHAIN_PARAMS: dict[str, Value] = {"tree_type": "kary", "k": 1}
 
 
 def forced_leaves(candidate: Candidate) -> Forced:
@@ -27,12 +31,14 @@ def forced_leaves(candidate: Candidate) -> Forced:
         forced[Layer.CH4, collective] = Leaf(composition.json_name)
         if shm := candidate.get("shm"):
             for inner in composition.within_node:
-                forced[Layer.POSIX, inner] = None if shm == "mpir" else Leaf(release_gather(inner))
+                leaf = Leaf(SharedMemory(inner, "release_gather").json_name)
+                forced[Layer.POSIX, inner] = None if shm == "mpir" else leaf
     return forced
 
 
 def flat_composition(collective: str) -> Composition:
-    return next(c for c in COMPOSITIONS if c.collective == collective and not c.within_node)
+    flat = (c for c in COMPOSITIONS if c.is_followed and not c.within_node)
+    return next(c for c in flat if c.collective == collective)
 
 
 def _algorithm_leaf(algorithm: Algorithm, candidate: Candidate) -> Leaf:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from algorithms.mpich.catalog import SUPPORTED_VERSIONS, Version, algorithms_for
+from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.calls import ALL_COLLECTIVES, Fact
 from tuning_json.mpich.claims import Claim, claims_of
 from tuning_json.mpich.conditions import COMMUNICATOR_FACTS, Condition, condition
-from tuning_json.mpich.leaves import Leaf, leaf_kinds, leaf_prefix
+from tuning_json.mpich.leaves import Leaf, kinds_of, leaf_prefix
 from tuning_json.mpich.loading import load_tree
 from tuning_json.mpich.regions import Region
 from tuning_json.mpich.selection_tree import NO_MATCH, Branch, Node, fork, prune
@@ -116,9 +117,9 @@ def _by_collective(text: str, layer: Layer, version: Version) -> Document:
 
 
 def _document(node: Node, layer: Layer, collective: str, version: Version) -> Document:
-    kinds = leaf_kinds(layer, version).values()
+    kinds = kinds_of(layer, version).values()
     # No leaf says "pass this on", and no level may be empty. A branch that cannot match does it.
-    unreached = Leaf(next(kind.name for kind in kinds if kind.collective == collective))
+    unreached = Leaf(next(kind.json_name for kind in kinds if kind.collective == collective))
 
     def write(node: Node, outer: Region) -> Document:
         if isinstance(node, Leaf):

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from algorithms.mpich.catalog import Needs, Version, format_version
+from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.faults import (
+    GPU_LIBRARY,
+    HARMLESS_WHEN_EMPTY,
+    KNOMIAL_IF_NON_COMMUTATIVE,
+    faults_of,
+)
+from algorithms.mpich.leaf_kinds import Algorithm, LeafKind, Needs
+from algorithms.mpich.terms import Version, format_version
 from tuning_json.findings import ABORTS_AT_START, Finding, error, warning
 from tuning_json.mpich.builtin import PAGE_BYTES, Layer, layer_of
 from tuning_json.mpich.calls import ALL_COLLECTIVES, WITHOUT_INTER, CommKind, Fact, Operation
 from tuning_json.mpich.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condition
-from tuning_json.mpich.leaves import (
-    GPU_LIBRARY,
-    GUARDS,
-    Guard,
-    Leaf,
-    LeafKind,
-    handover,
-    leaf_kinds,
-    leaf_prefix,
-)
+from tuning_json.mpich.leaves import Leaf, guard, handover, kinds_of, leaf_prefix
 from tuning_json.mpich.lint_form import form_findings
 from tuning_json.mpich.regions import Region
 from tuning_json.mpich.selection_tree import Branch, Node, build, divide, leaf_entry, outcomes
@@ -31,8 +31,7 @@ MAX_ERRORS = 100
 _ABORTS = "MPICH aborts in the call"
 _BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
 _LARGEST_BUILT_IN_TYPE_BYTES = 32
-# With no data it does no harm on any communicator, and MPICH's own tree relies on that.
-_HARMLESS_WHEN_EMPTY = ("MPIR_Allreduce_intra_smp", GUARDS[Needs.PARENT_COMM])
+_SCOPES = {"intra": (Needs.INTRA_COMM,), "inter": (Needs.INTER_COMM,), "allcomm": ()}
 
 _Path = tuple[Entry, ...]
 
@@ -85,7 +84,7 @@ class _Walk:
         self._tree = tree
         self._layer = layer
         self._version = version
-        self._kinds = leaf_kinds(layer, version)
+        self._kinds = kinds_of(layer, version)
         self._intra = condition("comm_type=intra", version)
 
     def findings(self) -> Iterator[Finding]:
@@ -160,54 +159,57 @@ class _Walk:
             problem = "ccl sends what the GPU library cannot take back to this same leaf"
             fix = "force it with MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=ccl instead"
             yield error(path, problem, "a call on host memory overflows the stack", fix)
-        if leaf.name == handover("reduce") and self._hands_a_lone_leader_to_a_tree(calls):
-            problem = "on one node, this hands a single rank to ireduce's tree"
+        tuned = COLLECTIVES.get(kind.collective)
+        delegate = tuned.hands_over_to if tuned and leaf.name == handover(tuned.name) else None
+        if delegate and self._hands_a_lone_leader_to_a_tree(calls, delegate):
+            problem = f"on one node, this hands a single rank to {delegate}'s tree"
             yield error(path, problem, _ABORTS, "put it in a catch-all after 'comm_size<=1'")
         yield from self._preconditions(kind, calls, path)
         # No fault shows without data, and MPICH's own tree relies on that.
-        for fault in kind.known_faults(leaf, self._version) if calls.span(Fact.BYTES)[-1] else ():
-            problem = f"{kind.name} has a known fault in MPICH {format_version(self._version)}"
-            finding = warning if fault.is_latent else error
-            yield finding(path, problem, fault.effect, "choose another algorithm")
+        if isinstance(kind, Algorithm) and kind.scope != "inter" and calls.span(Fact.BYTES)[-1]:
+            candidate = Candidate(kind.collective, kind.name, leaf.params)
+            problem = f"{leaf.name} has a known fault in MPICH {format_version(self._version)}"
+            for fault in faults_of(candidate, self._version, Delivery.FILE):
+                finding = warning if fault.is_latent else error
+                yield finding(path, problem, fault.effect, "choose another algorithm")
 
-    def _hands_a_lone_leader_to_a_tree(self, calls: Region) -> bool:
+    def _hands_a_lone_leader_to_a_tree(self, calls: Region, delegate: str) -> bool:
         leaders = frozenset(calls.values[Fact.COMM]) & {CommKind.LEADERS}
         lone = calls.with_values(Fact.COMM, leaders)
         lone = lone and lone.where(condition("comm_size<=1", self._version))
-        handed = lone and lone.with_values(Fact.COLLECTIVE, frozenset({"ireduce"}))
+        handed = lone and lone.with_values(Fact.COLLECTIVE, frozenset({delegate}))
         reached = outcomes(self._tree, handed) if handed else ()
         return any(leaf and "_tsp_" in leaf.name for leaf, _ in reached)
 
     def _preconditions(self, kind: LeafKind, calls: Region, path: _Path) -> Iterator[Finding]:
-        scope = Guard(f"an {kind.scope}-communicator", f"comm_type={kind.scope}")
-        for guard in (*([] if kind.scope == "allcomm" else [scope]), *kind.guards):
-            test, holds = guard.test(self._version)
-            among = calls if guard is scope else calls.where(self._intra)
+        for need in (*_SCOPES[kind.scope], *kind.needs):
+            test, holds = guard(need, self._version)
+            among = calls.where(self._intra) if need in kind.needs else calls
             failing = among and among.where(test, not holds)
-            if failing and not _is_safe(kind, guard, failing):
+            if failing and not _is_safe(kind, need, failing):
                 place = "below" if holds else "in a catch-all after"
-                problem = f"{kind.name} needs {guard.needs}, but other calls reach it"
-                if guard == GUARDS[Needs.COUNT_AT_LEAST_POW2]:
+                problem = f"{kind.json_name} needs {need.description}, but other calls reach it"
+                if need is Needs.COUNT_AT_LEAST_POW2:
                     problem += f" from {_first_too_many_ranks(failing):,} ranks up"
                 consequence = "those calls return wrong results or abort"
-                yield error(path, problem, consequence, f"put it {place} '{guard.key}'")
+                yield error(path, problem, consequence, f"put it {place} '{need.key}'")
 
 
 def _narrow_tree(leaf: Leaf, calls: Region, path: _Path) -> Iterator[Finding]:
-    """Allreduce's trees become knomial for a non-commutative operation, whatever their type."""
+    """Finds k=1 in a tree that is knomial, or that becomes so for some operation."""
     params = dict(leaf.params)
     ordered = Operation.NON_COMMUTATIVE in calls.values[Fact.OPERATION]
     knomial = params.get("tree_type", "kary") != "kary"
-    if params.get("k") == 1 and (knomial or (ordered and leaf.name == "MPIR_Allreduce_intra_tree")):
+    if params.get("k") == 1 and (knomial or (ordered and leaf.name == KNOMIAL_IF_NON_COMMUTATIVE)):
         fix = "raise k, or keep to kary and to is_commutative=yes"
         yield error(path, "k=1 is too small for a knomial tree", _ABORTS, fix)
 
 
-def _is_safe(kind: LeafKind, guard: Guard, failing: Region) -> bool:
+def _is_safe(kind: LeafKind, need: Needs, failing: Region) -> bool:
     """Whether the tests of size on the way ensure what the guard would."""
-    if guard == GUARDS[Needs.COUNT_AT_LEAST_POW2]:
+    if need is Needs.COUNT_AT_LEAST_POW2:
         return _first_too_many_ranks(failing) not in failing.span(Fact.RANKS)
-    return (kind.name, guard) == _HARMLESS_WHEN_EMPTY and failing.span(Fact.BYTES)[-1] == 0
+    return (kind.json_name, need) == HARMLESS_WHEN_EMPTY and failing.span(Fact.BYTES)[-1] == 0
 
 
 def _first_too_many_ranks(calls: Region) -> int:

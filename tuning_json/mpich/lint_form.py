@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from algorithms.mpich.catalog import (
+from algorithms.mpich.faults import IREDUCE_RING
+from algorithms.mpich.leaf_kinds import LeafKind
+from algorithms.mpich.terms import (
     FILE_TREE_TYPES,
     INT_MAX,
     SUPPORTED_VERSIONS,
@@ -26,7 +28,7 @@ from tuning_json.mpich.conditions import (
     named_conditions,
     parse_condition,
 )
-from tuning_json.mpich.leaves import IREDUCE_RING, LeafKind, leaf_kinds, leaf_prefix
+from tuning_json.mpich.leaves import kinds_of, leaf_prefix
 from tuning_json.mpich.selection_tree import LEAF_PREFIXES, leaf_entry
 from tuning_json.mpich.syntax import Entry, kept
 
@@ -118,7 +120,7 @@ def _duplicates(entries: _Path, path: _Path) -> Iterator[Finding]:
 def _leaf_level(
     entries: _Path, leaf: Entry, path: _Path, layer: Layer, version: Version
 ) -> Iterator[Finding]:
-    kinds = leaf_kinds(layer, version)
+    kinds = kinds_of(layer, version)
     for entry in kept(entries):
         here = (*path, entry)
         name = entry.key.removeprefix(leaf_prefix(layer))
@@ -140,15 +142,17 @@ def _leaf_level(
 
 
 def _parameters(kind: LeafKind, entries: _Path, path: _Path) -> Iterator[Finding]:
+    minimums = {p.name: p.minimum for p in kind.parameters if p.name not in kind.unread}
+    minimums |= dict.fromkeys(WAVE_DEFAULTS if kind.wave_in_leaf else (), 1)
     given: dict[str, Entry] = {}
     for entry in entries:
         here = (*path, entry)
         name, equals, value = entry.key.partition("=")
         if name in kind.unread:
             continue
-        if not equals or name not in kind.minimums:
+        if not equals or name not in minimums:
             problem = "this is not one of the leaf's parameters"
-            fix = _nearest_parameter(name, kind)
+            fix = _nearest_parameter(name, minimums)
             yield error(here, problem, "MPICH silently ignores it", fix)
             continue
         if name in given:
@@ -158,8 +162,8 @@ def _parameters(kind: LeafKind, entries: _Path, path: _Path) -> Iterator[Finding
         if name in _NAMED_VALUES:
             yield from _named_value(name, value, here)
         else:
-            yield from _number(value, here, kind.minimums[name])
-    absent = [name for name in kind.minimums if name not in given]
+            yield from _number(value, here, minimums[name])
+    absent = [name for name in minimums if name not in given]
     if plain := [name for name in absent if name not in WAVE_DEFAULTS]:
         consequence = "MPICH uses uninitialised memory and can crash"
         yield error(path, f"the leaf is missing {', '.join(plain)}", consequence, _add(plain[0]))
@@ -174,7 +178,7 @@ def _parameters(kind: LeafKind, entries: _Path, path: _Path) -> Iterator[Finding
 def _unread(kind: LeafKind, path: _Path) -> Finding:
     problem = f"MPICH never takes this algorithm's {' or '.join(kind.unread)} from a file"
     fix = "choose another algorithm"
-    if kind.name == IREDUCE_RING:
+    if kind.json_name == IREDUCE_RING:
         fix = "write the same ring as tsp_tree with tree_type=kary and k=1"
     if kind.unread == ("single_phase_recv",):
         return warning(path, problem, "either setting may run; both are right", fix)
@@ -224,15 +228,15 @@ def _nearest_leaf(key: str, layer: Layer) -> str:
     name = key.partition("=")[2]
     for version in SUPPORTED_VERSIONS:
         for other in Layer:
-            if name in leaf_kinds(other, version) and key.startswith(leaf_prefix(other)):
+            if name in kinds_of(other, version) and key.startswith(leaf_prefix(other)):
                 if other is not layer:
                     return f"move it to the file that MPIR_CVAR_{other.cvar} names"
                 return f"choose another, or use MPICH {format_version(version)}"
-    names = leaf_kinds(layer, SUPPORTED_VERSIONS[0])
+    names = kinds_of(layer, SUPPORTED_VERSIONS[0])
     return _nearest(key, [leaf_prefix(layer) + known for known in names])
 
 
-def _nearest_parameter(name: str, kind: LeafKind) -> str:
-    if name in kind.minimums:
+def _nearest_parameter(name: str, minimums: dict[str, int]) -> str:
+    if name in minimums:
         return f'the value belongs in the key, like "{name}=...": {{}}'
-    return _nearest(name, kind.minimums) if kind.minimums else "remove it"
+    return _nearest(name, minimums) if minimums else "remove it"

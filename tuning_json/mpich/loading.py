@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from algorithms.mpich.catalog import Version
+from algorithms.mpich.terms import Version
 from topology.errors import TunerError
 from tuning_json.findings import ABORTS_AT_START
 from tuning_json.mpich.builtin import Layer

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from algorithms.mpich.catalog import Version
+from algorithms.mpich.terms import Version
 from tuning_json.mpich.calls import (
     ALL_COLLECTIVES,
     NO_LIMIT,

@@ -4,28 +4,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from algorithms.candidate import DEFAULT, Candidate, Value
-from algorithms.mpich.catalog import HANDS_OVER_TO, WAVE, WAVE_DEFAULTS, Needs, Version
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.faults import CHAIN_PARAMS, CHAIN_TREE, IREDUCE_RING
+from algorithms.mpich.leaf_kinds import Needs
+from algorithms.mpich.terms import WAVE, WAVE_DEFAULTS, Version
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.calls import SPLIT_BY_NODE, Call, CommKind, world_of
 from tuning_json.mpich.forcing import (
     ALGORITHM_NAMED,
-    CHAIN_PARAMS,
-    CHAIN_TREE,
     COMPOSITION_NAMED,
     Forced,
     flat_composition,
     forced_leaves,
 )
-from tuning_json.mpich.leaves import IREDUCE_RING, Leaf, handover, leaf_kinds
+from tuning_json.mpich.leaves import Leaf, handover, kinds_of, unmet_needs
 from tuning_json.mpich.loading import load_tree
 from tuning_json.mpich.selection_tree import Branch, choose
-
-# Compositions of collectives that we do not tune, which go by node in ways of their own.
-_NOT_FOLLOWED = {
-    f"MPIDI_{name}_intra_composition_alpha" for name in ("Allgather", "Alltoall", "Barrier", "Scan")
-}
 
 
 @dataclass(frozen=True)
@@ -76,8 +72,8 @@ class Selection:
         if (layer, call.collective) not in self.forced:
             return Step(layer, call, path, leaf)
         forced = self.forced[layer, call.collective]
-        guards = leaf_kinds(layer, self.version)[forced.name].guards if forced else ()
-        if all(guard.is_met(facts, self.version) for guard in guards):
+        kinds = kinds_of(layer, self.version)
+        if not forced or not unmet_needs(kinds[forced.name], facts, self.version):
             return Step(layer, call, path, forced and _with_latencies(forced, leaf), forced=True)
         if layer is Layer.MPIR:
             return Step(layer, call, path, leaf)
@@ -103,7 +99,7 @@ def resolve(
         if shared := [step.leaf for step in steps if step.layer is Layer.POSIX]:
             params["shm"] = "release_gather" if shared[0] else "mpir"
     step = deciding_step(steps, collective)
-    if step and step.leaf == Leaf(handover(collective)) and collective in HANDS_OVER_TO:
+    if step and step.leaf == Leaf(handover(collective)) and COLLECTIVES[collective].hands_over_to:
         step = steps[steps.index(step) + 1]
     if not step:
         return Candidate.of(collective, DEFAULT, **params)
@@ -187,7 +183,7 @@ def _parts(step: Step) -> list[tuple[Layer, Call]]:
     """The calls that a composition makes, in order."""
     call = step.call
     composition = COMPOSITION_NAMED.get(step.leaf.name) if step.leaf else None
-    if step.leaf and step.leaf.name in _NOT_FOLLOWED:
+    if composition and not composition.is_followed:
         return []
     if not composition or not composition.within_node:
         return [(Layer.MPIR, call)]
@@ -197,7 +193,8 @@ def _parts(step: Step) -> list[tuple[Layer, Call]]:
         return []
     inside = {name: (Layer.POSIX, call.within_node(name)) for name in composition.within_node}
     between = (Layer.MPIR, call.among_leaders()) if call.shape.nodes > 1 else None
-    return [part for part in (inside.get("reduce"), between, inside.get("bcast")) if part]
+    last = inside.pop("bcast", None)
+    return [part for part in (*inside.values(), between, last) if part]
 
 
 def _with_latencies(forced: Leaf, in_tree: Leaf | None) -> Leaf:

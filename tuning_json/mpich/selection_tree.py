@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from algorithms.candidate import Value
-from algorithms.mpich.catalog import FILE_TREE_TYPES, Version
+from algorithms.mpich.terms import FILE_TREE_TYPES, Version
 from tuning_json.mpich.calls import Fact
 from tuning_json.mpich.conditions import COMMUNICATOR_FACTS, Condition, atoi, parse_condition
 from tuning_json.mpich.leaves import Leaf

@@ -4,9 +4,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from algorithms.candidate import Candidate, Value
-from algorithms.mpich.catalog import HANDS_OVER_TO, WAVE, Delivery, faults_of, needs_coordinates
+from algorithms.candidate import Delivery, Value
+from algorithms.mpich.catalog import needs_coordinates
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
+from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_nodes
 from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.preload.compiler import shared_library
 from topology.errors import TunerError
@@ -63,24 +64,11 @@ def _format_rule(rule: Rule, library: InstalledMpich) -> str:
         raise TunerError(
             f"under {rule.collective} with {rule.candidate}, {faults[0].effect}; search again"
         )
-    writes = switchable_cvars(_same_on_every_rank(rule.candidate))
-    # On one node, reduce also runs among the leaders, and ireduce's trees abort on a single rank.
-    min_nodes = max(rule.min_nodes, 2) if rule.collective in HANDS_OVER_TO else rule.min_nodes
+    writes = switchable_cvars(as_preloaded(rule.candidate))
+    min_nodes = max(rule.min_nodes, fewest_preloaded_nodes(rule.candidate))
     heading = (
         f"rule {rule.collective} nodes {min_nodes} {rule.max_nodes} ppn {rule.ppn} "
         f"bytes {rule.min_bytes} {rule.max_bytes} writes {len(writes)}"
     )
     settings = (f"    {PREFIX}{name} {library.encode(name, v)}" for name, v in writes.items())
     return "\n".join([heading, *settings])
-
-
-def _same_on_every_rank(candidate: Candidate) -> Candidate:
-    """Bcast's `tree` takes a wave's latencies from the tuning file, at a size that it gets wrong on
-    ranks with a non-contiguous datatype. One chunk of `pipelined_tree` sends the same messages down
-    the same tree, and reads only the CVARs.
-    """
-    kind = (candidate.collective, candidate.algorithm, candidate.get("tree_type"))
-    if kind != ("bcast", "tree", WAVE):
-        return candidate
-    whole = Candidate("bcast", "pipelined_tree", candidate.params)
-    return whole.with_params(chunk_size=0, recv_pre_posted=1)

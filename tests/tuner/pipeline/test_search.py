@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from algorithms.mpich import catalog
+from algorithms.mpich import faults
 from benchmarks.launch.local_ranks import LOOPBACK
 from benchmarks.launch.shell import source_script
 from tests.programs import run_awkward_calls, run_spawning
@@ -103,7 +103,7 @@ def test_the_search_obeys_the_catalogues_faults(library_43, tmp_path, monkeypatc
         return {size["algorithm"] for size in summary["results"][0]["sizes"]}
 
     assert "recursive_multiplying" not in winners("known")
-    monkeypatch.setattr(catalog, "KNOWN_FAULTS", ())
+    monkeypatch.setattr(faults, "KNOWN_FAULTS", ())
     assert "recursive_multiplying" in winners("hidden")
 
 

@@ -1,0 +1,27 @@
+"""MPICH's versions, tree types and limits."""
+
+Version = tuple[int, int]
+SUPPORTED_VERSIONS: tuple[Version, ...] = ((4, 3), (5, 0))
+
+THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
+FILE_TREE_TYPES = ("kary", "knomial_1", "knomial_2")  # the only ones that a tuning file can name
+WAVE = "topology_wave"
+TOPOLOGY_TREE_TYPES = ("topology_aware", "topology_aware_k", WAVE)
+TREE_TYPES = FILE_TREE_TYPES + TOPOLOGY_TREE_TYPES
+WAVE_DEFAULTS = {
+    "topo_overhead": 200,
+    "topo_diff_groups": 2800,
+    "topo_diff_switches": 1900,
+    "topo_same_switches": 1600,
+}
+# Reductions are timed on 32-bit integers, so a size of n bytes is a count of n / 4.
+ELEMENT_BYTES = 4
+INT_MAX = (1 << 31) - 1  # MPICH keeps thresholds and parameters in C ints
+
+
+def format_version(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def whole_elements(size_bytes: int) -> int:
+    return -(-size_bytes // ELEMENT_BYTES) * ELEMENT_BYTES
