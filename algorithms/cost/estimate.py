@@ -202,7 +202,7 @@ class Estimate:
         clocks_us[ranks] = clocks_us[ranks].max() + laps * max(lap_us, held_us.max())
 
     def _round_traffic(self, comm: RankGroup, pattern: Pattern) -> _Traffic:
-        """Each size asks for the same rounds in turn, so evicting the oldest would keep none."""
+        """A round's routes, kept while there is room. Sizes cycle through them, so LRU fails."""
         if traffic := self._rounds.get((comm, pattern)):
             return traffic
         traffic = self._route_round(comm, pattern)

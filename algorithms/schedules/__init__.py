@@ -25,7 +25,7 @@ class Scheduler:
         self._sweeps = lru_cache(maxsize=256)(self._build_sweeps)
 
     def schedule(self, candidate: Candidate, size_bytes: int, root: int = 0) -> Schedule:
-        """Candidates that send the same messages in the same way give equal schedules."""
+        """A call's steps. Candidates that send the same messages alike give equal ones."""
         called, placement = collective(candidate.collective), self._placement
         if called.reduces:
             size_bytes = whole_elements(size_bytes)

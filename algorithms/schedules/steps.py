@@ -34,7 +34,7 @@ class Manner:
     reduces: bool = False  # else what arrives replaces what was there
 
 
-class Batch(NamedTuple):
+class Messages(NamedTuple):
     """One round spelt out. Each rank sends, then receives, and goes on without the others."""
 
     messages: list[Message]
@@ -130,9 +130,9 @@ class Round:
         starts = bounds[first]
         return starts, bounds.take(first + self.pattern.width, mode="clip") - starts
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Messages]:
         messages = self.comm.spell(self.pattern.sources, self.pattern.targets, *self.spans())
-        yield Batch([m for m in messages if m[3]] if self.skips_empty else messages, self.manner)
+        yield Messages([m for m in messages if m[3]] if self.skips_empty else messages, self.manner)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Pipeline:
     def message_count(self) -> int:
         return self.chunks * len(self.comm.firsts) * sum(s.edge_count for s, _ in self.sweeps)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Messages]:
         world = self.comm.world_ranks
         rounds = [
             (list(zip(world(p.sources).tolist(), world(p.targets).tolist(), strict=True)), manner)
@@ -177,7 +177,7 @@ class Pipeline:
         start = 0
         for end in range(self.first_chunk_bytes, self.total_bytes + 1, self.chunk_bytes):
             for pairs, manner in rounds:
-                yield Batch([(a, b, start, end - start) for a, b in pairs], manner)
+                yield Messages([(a, b, start, end - start) for a, b in pairs], manner)
             start = end
 
 
@@ -205,7 +205,7 @@ class Ring:
     def message_count(self) -> int:
         return len(self.pieces()[1]) * (self.comm.size - 1) * len(self.comm.firsts)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Messages]:
         counts, offsets, sizes = self.pieces()
         members = np.arange(self.comm.size)
         own = (-1 - members - self.shift) % self.comm.size
@@ -215,7 +215,7 @@ class Ring:
             sends = (turn < turns) & ((sizes[piece] > 0) | (self.piece_bytes is None))
             sources, piece = members[sends], piece[sends]
             messages = self.comm.spell(sources, sources + 1, offsets[piece], sizes[piece])
-            yield Batch(messages, Manner(reduces=self.reduces))
+            yield Messages(messages, Manner(reduces=self.reduces))
 
 
 Comm = RankGroup  # until test_probe.py takes the new name

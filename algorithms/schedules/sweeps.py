@@ -21,7 +21,7 @@ class Sweeps:
 
 @lru_cache(maxsize=256)
 def tree_sweeps(children: Children, root: int) -> Sweeps:
-    """Equal trees give the same object, however they were built."""
+    """A tree's rounds. Equal trees give the same object, however they were built."""
     patterns = []
     parents = [root]
     while targets := [child for parent in parents for child in children[parent]]:

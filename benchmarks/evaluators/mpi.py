@@ -84,7 +84,7 @@ class MpiEvaluator:
                     yield outcome
 
     def traffic(self, shape: Shape) -> Session:
-        """Valid until the evaluator is next used or closed."""
+        """A running job of this shape, valid until the evaluator is next used or closed."""
         return self._session_for(shape, {})
 
     def close(self) -> None:
@@ -92,7 +92,7 @@ class MpiEvaluator:
         self._cleanup.close()
 
     def _refusal_of(self, shape: Shape, startup: Mapping[str, Value]) -> StartFailed | None:
-        """Startup CVARs are to blame for a failed start only if the ranks start without them."""
+        """Why the ranks do not start with these CVARs, if they do start without them."""
         if startup:
             try:
                 self._start_unless_running(shape, startup)

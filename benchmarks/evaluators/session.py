@@ -34,7 +34,7 @@ class RankReport:
 
 @cache
 def compiled_loop() -> str | None:
-    """Without a compiler, the worker's inner loop is in Python."""
+    """The path of the worker's inner loop in C. None without a compiler."""
     try:
         return str(shared_library([Path(__file__).parent.parent / "worker/loop.c"]))
     except TunerError:

@@ -41,7 +41,7 @@ Loop = Callable[[TimedCall, float, float, int], Times]
 
 
 class CompiledLoop:
-    """The same without the interpreter, which takes longer than a small call within a node."""
+    """The loop in C, since the interpreter takes longer than a small call within a node."""
 
     def __init__(self, path: str) -> None:
         self._time_calls = ctypes.CDLL(path).time_calls

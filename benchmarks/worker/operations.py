@@ -41,7 +41,7 @@ def _pattern(weight: int) -> bytes:
 
 
 def _filled(weight: int, size_bytes: int) -> MPI.buffer:
-    """On pages of its own: the heap's alignment follows the environment, and sways a copy."""
+    """A pattern on pages of its own, since the heap's varying alignment sways a copy's time."""
     piece = _pattern(weight)
     pages = mmap.mmap(-1, len(piece) * (size_bytes // len(piece) + 1), mmap.MAP_PRIVATE)
     while pages.tell() < len(pages):

@@ -44,6 +44,7 @@ class Rank:
         self._loop: Loop = python_loop
 
     def obey(self, order: tuple[str, dict[str, Any]]) -> Any:
+        """Runs the named method. Rank 0 gets all ranks' reports as one."""
         name, arguments = order
         return self.team.collect(getattr(self, name)(**arguments), _MERGES.get(name, all))
 
@@ -60,7 +61,7 @@ class Rank:
         return [report]
 
     def use_loop(self, path: str | None) -> bool:
-        """A node may not see the compiled loop, or be another kind of machine."""
+        """Whether it loaded: a node may not see the file, or be another kind of machine."""
         try:
             self._loop = CompiledLoop(path) if path else python_loop
         except OSError:
@@ -97,7 +98,7 @@ class Rank:
         return self._time(python_loop, self._buffers.burst(messages, size_bytes), **when)
 
     def ping(self, pairs: Sequence[Sequence[int]], size_bytes: int) -> list[tuple[int, float]]:
-        """All ranks keep the pairs' order, so those that share a rank take turns."""
+        """Times the pairs that this rank starts. Those that share a rank take turns."""
         times_s = []
         for index, (first, second) in enumerate(pairs):
             if self.team.rank == first:

@@ -44,7 +44,7 @@ class Team:
         return instant - self._clock.offset_s
 
     def doze_until(self, instant: float) -> None:
-        """Returns at once where ranks spin."""
+        """Sleeps until then on a slow network or shared cores, and else returns at once."""
         if self.is_slow:
             time.sleep(max(0.0, instant - self.now()))
 

@@ -12,7 +12,7 @@ _LATE_SHARE, _LATE_FLOOR_S = 0.03, 0.5e-6
 
 
 class Batch(NamedTuple):
-    """Calls start a period apart, so each has the machine to itself: rooted ones would overlap."""
+    """Calls that start a period apart, since rooted ones would otherwise overlap."""
 
     calls: int = 1
     period_s: float = 0.0

@@ -12,6 +12,7 @@ from benchmarks.evaluators.model import ModelEvaluator
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.loader import preloading
 from tests.programs import HERE
+from tests.safety.support import tree
 from topology.errors import TunerError
 from topology.placement import Communicator, Shape
 from tuner.cluster.site import open_site
@@ -79,6 +80,13 @@ def test_all_blocks_make_the_call_in_the_jobs_launch(measure_under, monkeypatch,
         [world, "0 2 4"],
         [world, "1 3 5"],
     ]
+
+
+def test_a_topology_tree_runs_on_a_block(measure_under, monkeypatch, tmp_path):
+    monkeypatch.setenv("WATCH_FOLDER", str(tmp_path))
+    aware = tree("allreduce", "tree", "topology_aware")
+    outcomes = measure_under("members.c", [Point(Shape(3), aware, 4096, job=JOB)])
+    assert {type(outcome) for outcome in outcomes} == {Sample}
 
 
 def test_a_wrong_result_in_a_block_is_caught(measure_under):
