@@ -21,15 +21,17 @@ from benchmarks.launch.shell import source_script
 from topology.placement import Shape
 from topology.units import format_size
 from tuner.cluster.site import open_site
-from tuner.libraries.mpich.export import export
-from tuner.libraries.mpich.script import ENV_SCRIPT
+from tuner.export.publish import publish
+from tuner.libraries import open_run
+from tuner.libraries.mpich.library import Mpich
+from tuner.library import ENV_SCRIPT
 from tuner.plan import Plan
 from tuner.request import Machine
-from tuner.run import MpichSetup, Row, Run, Setup
 from tuner.search.bench import Bench
+from tuner.storage.records import MpichSetup, Row, Setup, Speedup
 from tuner.storage.store import Store
 from tuner.validation.prune import prune
-from tuner.validation.statistics import Speedup, geometric_mean, median_us, speedups
+from tuner.validation.statistics import geometric_mean, median_us, speedups
 from tuner.validation.verify import Trial, compare, points_to_verify
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.table import Rule
@@ -51,7 +53,8 @@ class Rig:
         self.site = site = open_site(Machine(), [SHAPE])
         trees = read_builtin(site.library.path)
         mpich = MpichSetup(site.library, trees, trees, Machine(), site.network, site.network)
-        self.setup = Setup(site.source, {}, (SHAPE,), SIZES, site.nodes, mpich)
+        self.setup = Setup(site.source, {}, (SHAPE,), SIZES, site.nodes)
+        self.library = Mpich(self.setup, mpich)
         self._program = folder / "hot_loop"
         source = Path(__file__).with_name("hot_loop.c")
         mpicc = site.library.program("mpicc")
@@ -80,14 +83,14 @@ class Rig:
 
     def exported(self, plan: Plan) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        export(self.setup, plan, folder)
+        publish(self.library, self.library.export(plan, folder), folder)
         return folder / ENV_SCRIPT
 
     def trial(self, plan: Plan, script: Path | None, seconds: float) -> Trial:
         """As a search verifies. With no script, both arms are the same."""
         bench = Bench(self.site.evaluator(self.folder), Store(), calls_are_cheap=True)
         points = points_to_verify(self.setup, plan, RIVALS)
-        tuned = self.site.evaluator(self.folder, script)
+        tuned = self.site.evaluator(self.folder, script, lambda point: plan.choice_at(point)[0])
         return compare(bench, tuned, plan, points, "verify", seconds)
 
 
@@ -166,7 +169,7 @@ def tree(rig: Rig, pairs: int) -> bool:
 
 def gains_by_c(rig: Rig, out: Path, collective: str, pairs: int) -> list[tuple[Row, Speedup]]:
     """A gain is a size that a rule covers and whose range lies above 1."""
-    rows = Run.open(out).result.rows
+    rows = open_run(out).result.rows
     gains = [row for row in rows if row.route != "default" and row.speedup.low > 1]
     sizes = [row.size_bytes for row in gains]
     launches = list(rig.c_pairs(collective, sizes, out / ENV_SCRIPT, pairs if gains else 0))

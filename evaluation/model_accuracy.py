@@ -17,7 +17,8 @@ import orjson
 
 from algorithms.candidate import Candidate
 from algorithms.cost import CostModel
-from algorithms.mpich.catalog import Version, algorithms_for
+from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.terms import Version
 from algorithms.schedules import Scheduler
 from benchmarks.evaluators.interface import Evaluator, Point, Sample
 from topology.model import Network

@@ -30,10 +30,11 @@ from algorithms.cost import CostModel
 from algorithms.mpich.cvars import startup_cvars
 from benchmarks.evaluators.interface import Outcome, Point, Sample
 from benchmarks.evaluators.replay import Overheads, ReplayEvaluator, medians_us
-from tuner.search.bench import MEASUREMENT, Bench, Measurement
+from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
 from tuner.search.tpe import Proposer
+from tuner.storage.records import MEASUREMENT, Measurement
 from tuner.storage.store import Store
 
 TARGET = 1.03

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import click
 
-from algorithms.mpich.catalog import COLLECTIVES, Version
+from algorithms.mpich.catalog import COLLECTIVES
 from algorithms.mpich.space import Space
+from algorithms.mpich.terms import Version
 from benchmarks.evaluators.interface import Point, Sample
 from topology.model import Network
 from topology.placement import Placement, Shape
@@ -23,6 +24,7 @@ from tuner.cluster.probe import fit_network
 from tuner.cluster.site import open_site
 from tuner.request import Machine
 from tuner.search.bench import Bench
+from tuner.storage.schema import declare
 from tuner.storage.store import Kind, Store
 
 SIZES_BYTES = (8, 1000, 24_000, 200_000, 1_048_576)
@@ -37,6 +39,8 @@ class Sweep:
     version: Version
 
 
+declare(Placement, "nodes ppn")
+declare(Sweep, "placement network version")
 SWEEP = Kind("sweep", Sweep)
 
 

@@ -16,8 +16,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import WAVE, algorithm_of
+from algorithms.mpich.catalog import algorithm_of
 from algorithms.mpich.cvars import PREFIX, forcing_cvars
+from algorithms.mpich.terms import WAVE
 from benchmarks.mpich.installation import load_library
 from tests.testbed import Testbed, running_testbed
 from tuner.report.summary import label

@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from topology.files import write_whole
 from topology.model import Topology
 from topology.sources import load_topology as _load_topology
-from tuner.libraries.mpich.export import trees_of
-from tuner.libraries.nccl.export import tuning_file
+from tuner.libraries import open_run
+from tuner.libraries.mpich.library import Mpich
 from tuner.pipeline.tune import tune
 from tuner.report.summary import summary_of
 from tuner.request import parse_request
-from tuner.run import Run
 
 File = str | os.PathLike[str]
 Items = str | int | Iterable[str | int]
@@ -69,13 +69,13 @@ def run_search(
         topology=None if isinstance(topology, Topology) else _path(topology),
         thread_level=thread_level,
     )
-    return summary_of(tune(request, topology=loaded))
+    return summary_of(tune(Mpich, replace(request, topology=loaded)))
 
 
 def export_tuning(folder: File, output: File | None = None) -> str:
     """A run's tuning file, rebuilt from its store, and written to `output` if that is given."""
-    run = Run.open(Path(folder))
-    text = trees_of(run.setup, run.result.plan).mpir if run.setup.mpich else tuning_file(run)
+    run = open_run(Path(folder))
+    text = run.export.texts[run.library.tuning_file]
     if output:
         write_whole(Path(output), text)
     return text

@@ -10,6 +10,7 @@ from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuning_json.table import Rule, find_rule
 
+Note = tuple[str, str]  # what it is about, usually a collective, and its text
 Route = Literal["default", "file", "pin", "selector"]
 
 
@@ -29,6 +30,10 @@ class Plan:
     rules: tuple[Rule, ...] = ()  # for a pinned collective, they serve jobs with no coordinates
     pins: tuple[Pin, ...] = ()
     selector_rules: tuple[Rule, ...] = ()
+
+    @property
+    def all_rules(self) -> tuple[Rule, ...]:
+        return (*self.rules, *self.selector_rules, *(r for p in self.pins for r in p.variations))
 
     def choice(self, collective: str, shape: Shape, size_bytes: int) -> tuple[Route, Candidate]:
         call = (collective, shape, size_bytes)

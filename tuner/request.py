@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from algorithms.mpich.catalog import COLLECTIVES, THREAD_LEVELS, Promise, whole_elements
+from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.mpich.faults import Promise
+from algorithms.mpich.terms import THREAD_LEVELS, whole_elements
+from benchmarks.evaluators.interface import Source
 from benchmarks.launch.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
-from topology.model import MAX_NODES
+from topology.model import MAX_NODES, Topology
 from topology.placement import MAX_PPN, MAX_RANKS, Shape
 from topology.units import format_size, parse_duration_s, parse_size
 
-BACKENDS = ("mpi", "emulated", "model")
+BACKENDS = {"mpi": Source.MEASURED, "emulated": Source.EMULATED, "model": Source.PREDICTED}
 DEFAULT_BUDGET_S = 90.0  # for each collective and shape
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
@@ -31,6 +34,10 @@ class Machine:
     profile: Path | None = None
     topology: Path | None = None
     thread_level: str = "single"
+
+    @property
+    def source(self) -> Source | None:
+        return BACKENDS.get(self.backend or "")
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,7 @@ class Request:
     policy: Policy = field(default_factory=Policy)
     base: Path | None = None
     calls: Path | None = None
+    topology: Topology | None = None  # one that is loaded already, in place of the machine's file
 
 
 def _items(text: str) -> list[str]:
@@ -177,13 +185,13 @@ def parse_machine(
     thread_level: str = "single",
 ) -> Machine:
     choices = (
-        ("backend", backend or "mpi", BACKENDS),
+        ("backend", backend or "mpi", tuple(BACKENDS)),
         ("thread level", thread_level, THREAD_LEVELS),
     )
     for what, word, valid in choices:
         if word not in valid:
             raise TunerError(f"there is no {what} '{word}'; {suggest(word, valid)}")
-    if backend in ("emulated", "model") and (hosts or launcher):
+    if backend and not BACKENDS[backend].is_real and (hosts or launcher):
         raise TunerError(f"--backend {backend} runs on no hosts; drop --hosts and --launcher")
     profile, topology = (path and path.absolute() for path in (profile, topology))
     return Machine(backend, parse_hosts(hosts), launcher, profile, topology, thread_level)

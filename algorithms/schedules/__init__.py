@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import collective
-from algorithms.mpich.catalog import whole_elements
+from algorithms.mpich.terms import whole_elements
 from algorithms.schedules.call import Invocation
 from algorithms.schedules.compositions import composed
 from algorithms.schedules.steps import RankGroup, Schedule

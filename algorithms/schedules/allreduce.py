@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from algorithms.candidate import DEFAULT
-from algorithms.mpich.catalog import ELEMENT_BYTES
+from algorithms.mpich.terms import ELEMENT_BYTES
 from algorithms.schedules.call import Algorithm, Invocation
 from algorithms.schedules.compositions import (
     ByNode,

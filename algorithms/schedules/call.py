@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import collective
-from algorithms.mpich.catalog import ELEMENT_BYTES
+from algorithms.mpich.terms import ELEMENT_BYTES
 from algorithms.schedules.steps import (
     Manner,
     Pattern,

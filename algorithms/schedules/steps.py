@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from algorithms.mpich.catalog import ELEMENT_BYTES
+from algorithms.mpich.terms import ELEMENT_BYTES
 
 Ints = NDArray[np.int64]
 Message = tuple[int, int, int, int]  # source, target, offset in bytes, size in bytes
@@ -218,6 +218,5 @@ class Ring:
             yield Messages(messages, Manner(reduces=self.reduces))
 
 
-Comm = RankGroup  # until test_probe.py takes the new name
 Step = Round | Pipeline | Ring
 Schedule = tuple[Step, ...]

@@ -11,7 +11,7 @@ from shutil import which
 import orjson
 
 from algorithms.candidate import Value
-from algorithms.mpich.catalog import SUPPORTED_VERSIONS, Version
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
 from benchmarks.launch.commands import module_command
 from topology.errors import TunerError
 

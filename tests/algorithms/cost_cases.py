@@ -4,7 +4,8 @@ import random
 from itertools import product
 
 from algorithms.candidate import DEFAULT, Candidate
-from algorithms.mpich.catalog import SUPPORTED_VERSIONS, algorithms_for
+from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.terms import SUPPORTED_VERSIONS
 from topology.model import Link, Network, Node
 from topology.placement import Placement
 

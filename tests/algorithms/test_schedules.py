@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import ALGORITHMS, ELEMENT_BYTES, HANDS_OVER_TO
+from algorithms.mpich.catalog import ALGORITHMS, HANDS_OVER_TO
 from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
+from algorithms.mpich.terms import ELEMENT_BYTES
 from algorithms.schedules import Scheduler
 from tests.algorithms.cost_cases import scattered
 

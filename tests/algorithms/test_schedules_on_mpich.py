@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import COLLECTIVES, SUPPORTED_VERSIONS, algorithms_for
+from algorithms.mpich.catalog import COLLECTIVES, algorithms_for
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.layers import COMPOSITIONS
+from algorithms.mpich.terms import SUPPORTED_VERSIONS
 from algorithms.schedules import Scheduler
 from benchmarks.emulator import emulate
 from benchmarks.launch.launchers import Mpiexec

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from algorithms.mpich.catalog import WAVE_DEFAULTS
 from algorithms.mpich.cvars import PREFIX
+from algorithms.mpich.terms import WAVE_DEFAULTS
 from algorithms.trees import TreeKey
 from tests.programs import build_program, launch
 from topology.coordinates import format_coordinates

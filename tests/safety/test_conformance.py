@@ -6,7 +6,8 @@ from functools import reduce
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import COLLECTIVES, WAVE
+from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.mpich.terms import WAVE
 from benchmarks.conformance.cases import cases_within
 from benchmarks.evaluators.interface import Source
 from benchmarks.launch.launchers import Mpiexec
@@ -15,16 +16,14 @@ from benchmarks.preload.compiler import shared_library
 from benchmarks.worker.conformance.buffers import Buffer
 from benchmarks.worker.conformance.data import DATA, reduction
 from tests.programs import HERE
-from tests.safety.support import placement_of, rule, tree
+from tests.safety.support import rule, tree
+from tests.tuner.runs import mpich_on
 from topology.example import EXAMPLE_NETWORK
 from topology.placement import Shape
 from tuner.cluster.site import Site
+from tuner.libraries.mpich.runner import MpichRunner
 from tuner.messages import log
 from tuner.plan import Pin, Plan
-from tuner.request import Machine
-from tuner.run import MpichSetup, Setup
-from tuner.validation.conformance import conforming
-from tuning_json.mpich.builtin import read_builtin
 
 SHAPE = Shape(5)
 RING = Candidate("allreduce", "ring")
@@ -34,7 +33,7 @@ GUILTY = rule(RING, PAIR, 65, 4096)
 
 
 def checked(library, plan, folder, shape=SHAPE):
-    nodes, trees = placement_of(shape).nodes, read_builtin(library.path)
+    tuned = mpich_on(library, shape, "emulated")
     site = Site(
         source=Source.EMULATED,
         library=library,
@@ -44,18 +43,16 @@ def checked(library, plan, folder, shape=SHAPE):
         profile=load_profile(None),
         allocation=None,
         hosts=(),
-        nodes=nodes,
+        nodes=tuned.setup.nodes,
         network=EXAMPLE_NETWORK,
     )
-    mpich = MpichSetup(library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK)
-    setup = Setup(Source.EMULATED, {}, (shape,), (8, 1 << 20), nodes, mpich)
-    return conforming(site, setup, folder, plan)
+    return MpichRunner(tuned, tuned.mpich, site, folder).conforming(plan)
 
 
 def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
     library_43, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("algorithms.mpich.catalog.KNOWN_FAULTS", ())
+    monkeypatch.setattr("algorithms.mpich.faults.KNOWN_FAULTS", ())
     faulty = rule(Candidate.of("allreduce", "recursive_multiplying", k=4), SHAPE, 8, 4096)
     good = rule(RING, SHAPE, 4097, 65536)
     plan, [(collective, note)] = checked(library_43, Plan((faulty, good)), tmp_path)
@@ -66,7 +63,7 @@ def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
 
 @pytest.mark.slow
 def test_that_fault_shows_in_a_single_pair_on_three_ranks(library_43, tmp_path, monkeypatch):
-    monkeypatch.setattr("algorithms.mpich.catalog.KNOWN_FAULTS", ())
+    monkeypatch.setattr("algorithms.mpich.faults.KNOWN_FAULTS", ())
     faulty = rule(Candidate.of("allreduce", "recursive_multiplying", k=3), Shape(3), 8, 32)
     assert checked(library_43, Plan((faulty,)), tmp_path, Shape(3))[0] == Plan()
 

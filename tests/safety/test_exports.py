@@ -2,7 +2,7 @@
 
 import pytest
 
-from algorithms.mpich.catalog import TOPOLOGY_TREE_TYPES
+from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES
 from tests.programs import run_awkward_calls
 from tests.safety.support import catalogue_rules, coordinates, grafted, pin, rotation_count, tree
 from topology.placement import Shape

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import WAVE, Delivery, algorithms_for, faults_of
+from algorithms.candidate import Candidate, Delivery
+from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import PREFIX
+from algorithms.mpich.faults import faults_of
+from algorithms.mpich.terms import WAVE
 from tests.programs import HERE, build_program, launch
 from tests.safety.support import pin, rule, tree
 from tests.support import tuner

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import WAVE
+from algorithms.mpich.terms import WAVE
 from tests.programs import ProgramFailed, run_awkward_calls
 from tests.safety.support import DEEP_WAVE, coordinates, files, grafted, pin, rule, tree
 from topology.placement import Shape

@@ -2,7 +2,9 @@
 
 import pytest
 
-from algorithms.mpich.catalog import TOPOLOGY_TREE_TYPES, WAVE, Delivery, Promise, faults_of
+from algorithms.candidate import Delivery
+from algorithms.mpich.faults import Promise, faults_of
+from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE
 from tests.benchmarks.test_selector import OFF, rules_of_every_kind, selecting
 from tests.programs import ProgramFailed, run_spawning
 from tests.safety.support import coordinates, pin, placement_of, tree

@@ -13,9 +13,9 @@ from tests.tuner.runs import exported_run
 from topology.coordinates import format_coordinates
 from topology.placement import Placement, Shape
 from topology.sources import load_topology
+from tuner.libraries import open_run
 from tuner.plan import Pin, Plan
-from tuner.run import Run
-from tuner.search.bench import MEASUREMENT
+from tuner.storage.records import MEASUREMENT
 from tuner.storage.store import Store
 
 pytestmark = pytest.mark.slurm
@@ -37,7 +37,7 @@ def test_an_allocation_needs_no_other_flag(testbed, tmp_path):
     assert result.returncode == 0, result.stderr
     assert "MPICH's wheel" in " ".join(result.stderr.split())
     assert not (tmp_path / "steps").read_text()
-    summary, run = json.loads(result.stdout), Run.open(tmp_path / "tuner-out")
+    summary, run = json.loads(result.stdout), open_run(tmp_path / "tuner-out")
     assert (summary["source"], summary["verified"]) == ("measured", True)
     assert "srun --cpu-bind" in summary["environment"]["binding"]
     assert run.setup.nodes == true_nodes(testbed, testbed.hosts)

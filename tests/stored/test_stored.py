@@ -10,8 +10,9 @@ import pytest
 from benchmarks.launch.profile import load_profile
 from tests.support import tuner
 from topology.sources import load_topology
+from tuner.libraries import open_run
+from tuner.libraries.mpich.survey import _digest
 from tuner.report.summary import summary_of
-from tuner.run import Run
 
 VERSION_1 = Path(__file__).with_name("version-1")
 
@@ -30,7 +31,7 @@ def output(*words):
 @pytest.mark.parametrize("name", ["mpich-run", "nccl-run"])
 def test_a_run_keeps_its_results_and_every_sample(stored, name):
     run = stored / name
-    then, now = json.loads((run / "summary.json").read_text()), summary_of(Run.open(run))
+    then, now = json.loads((run / "summary.json").read_text()), summary_of(open_run(run))
     for key in then.keys() - {"remarks"}:
         assert now[key] == then[key]
     output("report", run)
@@ -60,3 +61,8 @@ def test_a_topology_and_a_profile_keep_their_meaning():
     profile = load_profile(VERSION_1 / "profile.toml")
     assert (profile.slurm.partition, profile.gpu.compute_mode) == ("mi300x", "SPX")
     assert profile.container.mounts == ("/shared:/shared",)
+
+
+def test_a_network_keeps_the_digest_by_which_a_run_resumes():
+    stored = open_run(VERSION_1 / "mpich-run").setup.environment["network"]
+    assert _digest(load_topology(VERSION_1 / "topology.toml").network) == stored

@@ -6,23 +6,45 @@ from benchmarks.evaluators.interface import Source
 from benchmarks.launch.shell import source_script
 from tests.safety.support import placement_of
 from topology.example import EXAMPLE_NETWORK
-from tuner.libraries.mpich.export import export
+from tuner.export.publish import publish
+from tuner.libraries import open_run
+from tuner.libraries.mpich.library import Mpich
 from tuner.request import Machine, Policy
-from tuner.run import RESULT, SETUP, Attempt, Goal, MpichSetup, Result, Run, Setup
+from tuner.storage.records import (
+    MPICH_SETUP,
+    RESULT,
+    SETUP,
+    Attempt,
+    Goal,
+    MpichSetup,
+    Result,
+    Setup,
+)
 from tuner.storage.store import Store
 from tuning_json.mpich.builtin import read_builtin
 
 
-def exported_run(library, shape, plan, folder, source="measured"):
+def mpich_on(library, shape, source="measured", nodes=None, sizes=(8, 1 << 20)):
     trees = read_builtin(library.path)
     mpich = MpichSetup(library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK)
-    setup = Setup(Source(source), {}, (shape,), (8, 1 << 20), placement_of(shape).nodes, mpich)
+    return Mpich(
+        Setup(Source(source), {}, (shape,), sizes, nodes or placement_of(shape).nodes), mpich
+    )
+
+
+def export(library, plan, folder):
+    publish(library, library.export(plan, folder), folder)
+
+
+def exported_run(library, shape, plan, folder, source="measured"):
+    tuned = mpich_on(library, shape, source)
     attempt = Attempt(1, Goal(("bcast",), Policy(), 90, 0), 0)
     with Store.write(folder) as store:
-        store.add(SETUP, setup)
+        store.add(MPICH_SETUP, tuned.mpich)
+        store.add(SETUP, tuned.setup)
         store.add(RESULT, Result(attempt, plan, (), (), True, 0))
-    export(setup, plan, folder)
-    return Run.open(folder)
+    export(tuned, plan, folder)
+    return open_run(folder)
 
 
 def variables_after(script, **inherited):

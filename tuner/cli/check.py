@@ -22,7 +22,7 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
       tuner check tuner-out/tuning.json
       tuner check site.json --mpich 4.3 --json
     """
-    from algorithms.mpich.catalog import format_version
+    from algorithms.mpich.terms import format_version
     from tuner.libraries.mpich.tuning_files import IntendedMpich
     from tuning_json.mpich.lint import lint_file
 

@@ -26,7 +26,7 @@ def command(first: str, second: str, mpich: str | None, as_json: bool) -> None:
       tuner diff builtin tuner-out/tuning.json
       tuner diff old.json new.json --mpich 4.3 --json
     """
-    from algorithms.mpich.catalog import format_version
+    from algorithms.mpich.terms import format_version
     from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
     from tuning_json.mpich.builtin import Layer
     from tuning_json.mpich.difference import differences

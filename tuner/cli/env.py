@@ -20,8 +20,11 @@ def command(folder: Path, hosts: str | None, ppn: int | None, topology: Path | N
       eval "$(tuner env tuner-out)"
       eval "$(tuner env tuner-out --hosts 'n[17-32]')"
     """
-    from tuner.libraries.mpich.job_env import job_lines
+    from tuner.export.restore import restore
+    from tuner.libraries import open_run
+    from tuner.library import NextJob
     from tuner.request import parse_hosts
-    from tuner.run import Run
 
-    click.echo(job_lines(Run.open(folder), parse_hosts(hosts), ppn, topology), nl=False)
+    run, job = open_run(folder), NextJob(parse_hosts(hosts), ppn, topology)
+    restore(run)
+    click.echo(run.library.job_lines(run.result, run.folder, job), nl=False)

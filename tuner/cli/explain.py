@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from algorithms.mpich.catalog import INT_MAX, THREAD_LEVELS
+from algorithms.mpich.terms import INT_MAX, THREAD_LEVELS
 from topology.errors import TunerError, suggest
 from topology.placement import Shape
 from topology.units import counted, format_size, format_time, parse_size
@@ -69,9 +69,9 @@ def command(
       tuner explain site.json --coll reduce --ranks 8 --bytes 4k --op commutative
       tuner explain tuner-out --coll allreduce --ranks 16 --bytes 64k
     """
+    from tuner.libraries import open_run
     from tuner.libraries.mpich.explanation import explain_file, explain_run
     from tuner.libraries.mpich.tuning_files import IntendedMpich
-    from tuner.run import Run
     from tuning_json.mpich.calls import ALL_COLLECTIVES, Call, Operation, world_of
 
     collective = coll.strip().lower().removeprefix("mpi_")
@@ -87,7 +87,7 @@ def command(
     if Path(source).is_dir():
         if mpich:
             raise TunerError("a run's folder knows its own MPICH; leave out --mpich")
-        explanation = explain_run(Run.open(Path(source)), call)
+        explanation = explain_run(open_run(Path(source)), call)
     else:
         explanation = explain_file(source, IntendedMpich.find(mpich), call)
         if mpich and ppn > 1:

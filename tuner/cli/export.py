@@ -18,21 +18,15 @@ def command(folder: Path, output: Path | None) -> None:
       tuner export tuner-out | less
     """
     from topology.files import write_whole
-    from tuner.libraries.mpich.export import trees_of
-    from tuner.libraries.nccl.export import tuning_file
-    from tuner.run import Run
+    from tuner.libraries import open_run
 
-    run = Run.open(folder)
+    run = open_run(folder)
     for collective, text in run.withdrawn:
         warn(f"{collective}: {text}")
-    if run.setup.mpich:
-        base, plan = run.mpich.base, run.result.plan
-        trees = trees_of(run.setup, plan)
-        if plan.pins or plan.selector_rules or (trees.ch4, trees.posix) != (base.ch4, base.posix):
-            warn(f"this file is only a part of what was verified; tuner env {folder} sets the rest")
-        text = trees.mpir
-    else:
-        text = tuning_file(run)
+    export = run.export
+    if export.needs_more_than_the_tuning_file:
+        warn(f"this file is only a part of what was verified; tuner env {folder} sets the rest")
+    text = export.texts[run.library.tuning_file]
     if output:
         write_whole(output, text)
     else:

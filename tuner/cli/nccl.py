@@ -130,20 +130,20 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
     from tuner.libraries.nccl.request import parse_request
 
     request = parse_request(**options)
-    allocation = current_allocation(os.environ)
-    if dry_run or not allocation:
+    if dry_run or not current_allocation(os.environ):
         from tuner.cluster.submit import search_job
 
         queue(search_job(request, repeat_options_for(["nccl", "search"])), dry_run, as_json)
         return
 
     from tuner.cli.results import print_run, progress_display
-    from tuner.libraries.nccl.search import search as run_search
+    from tuner.libraries.nccl.library import Nccl
     from tuner.libraries.nccl.survey import FileIgnored
+    from tuner.pipeline.tune import tune
 
     try:
         with progress_display() as progress:
-            run = run_search(request, allocation, progress)
+            run = tune(Nccl, request, progress)
     except FileIgnored as fault:
         raise click.ClickException(str(fault)) from fault
     print_run(run, as_json)

@@ -18,11 +18,11 @@ def command(folder: Path, csv_file: Path | None) -> None:
     """
     from topology.errors import TunerError
     from topology.files import write_whole
+    from tuner.libraries import open_run
     from tuner.report import write_report
     from tuner.report.samples_csv import format_samples
-    from tuner.run import Run
 
-    run = Run.open(folder)
+    run = open_run(folder)
     if csv_file:
         if csv_file.resolve() == Path(run.store.path or "").resolve():
             raise TunerError(f"--csv: {csv_file} is the run's store; choose another file")

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 import click
 
+from benchmarks.evaluators.interface import Source
 from topology.units import format_size, format_time
 from tuner.cli.output import note, print_json, print_table, wrap
 from tuner.pipeline.attempt import Progress
 from tuner.report.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
-from tuner.run import Row, Run
+from tuner.run import Run
+from tuner.storage.records import Row
 from tuner.validation.statistics import is_slower
 
 _CHOICE_WIDTH = 31  # what is left of 80 columns
@@ -28,8 +30,8 @@ def print_run(run: Run, as_json: bool) -> None:
     click.echo(f"Deploy: {deploy_line(run)}" if is_tuned else "There is nothing to deploy.")
 
 
-def print_rows(rows: Sequence[Row], source: str) -> None:
-    has_noise = source != "predicted"
+def print_rows(rows: Sequence[Row], source: Source) -> None:
+    has_noise = source.has_noise
     header = ["size", "default", "tuned", "speed-up", "95% range" if has_noise else "", "choice"]
     for verdict in verdicts(rows):
         lines, previous = [], ""

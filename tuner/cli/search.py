@@ -26,8 +26,9 @@ def command(as_json: bool, **options: Any) -> None:
     request = parse_request(**options)
 
     from tuner.cli.results import print_run, progress_display
+    from tuner.libraries.mpich.library import Mpich
     from tuner.pipeline.tune import tune
 
     with progress_display() as progress:
-        run = tune(request, progress)
+        run = tune(Mpich, request, progress)
     print_run(run, as_json)

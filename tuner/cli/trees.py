@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from algorithms.mpich.catalog import TREE_TYPES, WAVE, WAVE_DEFAULTS
+from algorithms.mpich.terms import TREE_TYPES, WAVE, WAVE_DEFAULTS
 from topology.errors import TunerError
 from tuner.cli.options import DEFAULT_FOLDER, typed_options
 from tuner.cli.output import json_option, note, warn

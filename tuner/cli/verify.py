@@ -24,13 +24,14 @@ def command(folder: Path, budget: str | None, drop: bool, as_json: bool, **machi
       salloc -N16 tuner verify tuner-out --drop
     """
     from tuner.cli.results import print_rows, progress_display
+    from tuner.libraries import open_run
     from tuner.pipeline.reverify import reverify
     from tuner.report.summary import verdicts_json
     from tuner.request import parse_budget_s, parse_machine
 
     budget_s = parse_budget_s(budget, 1) if budget else None
     with progress_display() as progress:
-        outcome = reverify(folder, parse_machine(**machine), budget_s, drop, progress)
+        outcome = reverify(open_run(folder), parse_machine(**machine), budget_s, drop, progress)
     findings = [f"{subject}: {text}" for subject, text in outcome.findings]
     if as_json:
         results = verdicts_json(outcome.rows)

@@ -1,7 +1,7 @@
 """Where a run measures: a library, and real hosts, the emulator or nothing but the model."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,7 @@ from pathlib import Path
 from algorithms.candidate import Value
 from algorithms.mpich.cvars import PREFIX
 from benchmarks import emulator
-from benchmarks.evaluators.interface import Source
+from benchmarks.evaluators.interface import Point, Source
 from benchmarks.evaluators.mpi import Launch, MpiEvaluator
 from benchmarks.launch.launchers import CustomLauncher, Launcher, Mpiexec
 from benchmarks.launch.local_ranks import undelayed_nodes
@@ -32,11 +32,6 @@ from tuner.cluster.overrides import without_overrides
 from tuner.messages import log
 from tuner.request import Machine
 
-SOURCES: dict[str, Source] = {
-    "mpi": Source.MEASURED,
-    "emulated": Source.EMULATED,
-    "model": Source.PREDICTED,
-}
 COORDINATES_VARIABLE = f"{PREFIX}COORDINATES_FILE"
 # Shared-memory collectives otherwise take over only after a few calls; we time the steady state.
 _STEADY_STATE = {f"{PREFIX}POSIX_NUM_COLLS_THRESHOLD": "0"}
@@ -58,9 +53,14 @@ class Site:
     def placement(self, shape: Shape) -> Placement:
         return Placement(self.nodes[: shape.nodes], shape.ppn)
 
-    def evaluator(self, folder: Path | None = None, script: Path | None = None) -> MpiEvaluator:
+    def evaluator(
+        self,
+        folder: Path | None = None,
+        script: Path | None = None,
+        route_of: Callable[[Point], Hashable] | None = None,
+    ) -> MpiEvaluator:
         start = partial(self.launch, folder=folder, script=script)
-        return MpiEvaluator(self.library, start, self.source, self.thread_level)
+        return MpiEvaluator(self.library, start, self.source, self.thread_level, route_of)
 
     @contextmanager
     def launch(
@@ -77,11 +77,11 @@ class Site:
         """
         with ExitStack() as stack:
             environment, emulation = {**self.environment, **_STEADY_STATE}, None
-            if self.source == "emulated" and is_timed:
+            if self.source is Source.EMULATED and is_timed:
                 network = emulator.emulate(self.placement(shape), self.network)
                 emulation = stack.enter_context(network)
                 environment |= emulation.environment
-            elif self.source == "emulated":
+            elif self.source is Source.EMULATED:
                 environment |= undelayed_nodes(shape)
             if script:
                 environment = source_script(script, environment)
@@ -99,9 +99,12 @@ def open_site(
     machine: Machine,
     shapes: Sequence[Shape],
     topology: Topology | None = None,
-    imagined: Topology | None = None,
+    fallback: Topology | None = None,
 ) -> Site:
-    """With no shapes, it holds all hosts. `imagined` is the topology only where there are none."""
+    """Find the hosts, the library and the launcher. With no shapes, every host is taken.
+
+    `fallback` is the topology to emulate or model if no other is given.
+    """
     profile = load_profile(machine.profile)
     for warning in profile.warnings:
         log.warning(warning)
@@ -114,24 +117,24 @@ def open_site(
     available = machine.hosts or (allocation.hosts if allocation else ())
     node_count = max((shape.nodes for shape in shapes), default=len(available))
     is_real = available or machine.launcher or node_count <= 1
-    backend = machine.backend or ("mpi" if is_real else "emulated")
-    if backend == "mpi":
+    source = machine.source or (Source.MEASURED if is_real else Source.EMULATED)
+    if source.is_real:
         hosts = _take_hosts(available, node_count)
         nodes = locate_hosts(hosts, topology, allocation) if len(hosts) > 1 else _lone_node(hosts)
     else:
         hosts, allocation = (), None
-        topology = _imagined_topology(backend, shapes, topology or imagined)
+        topology = _modelled_topology(source, shapes, topology or fallback)
         nodes = topology.nodes[:node_count]
     library = load_library(environment)
     launcher: Launcher
-    if backend == "model":
+    if not source.launches:
         launcher = CustomLauncher("")
-    elif backend == "emulated":
+    elif source is Source.EMULATED:
         launcher = Mpiexec(library.program("mpiexec"), binding="none")
     else:
         launcher = _real_launcher(machine, shapes, library, allocation, profile, environment)
     return Site(
-        source=SOURCES[backend],
+        source=source,
         library=library,
         launcher=launcher,
         environment=environment,
@@ -176,9 +179,9 @@ def _take_hosts(available: Sequence[str], node_count: int) -> tuple[str, ...]:
     return tuple(available[:node_count])
 
 
-def _imagined_topology(backend: str, shapes: Sequence[Shape], given: Topology | None) -> Topology:
+def _modelled_topology(source: Source, shapes: Sequence[Shape], given: Topology | None) -> Topology:
     node_count = max(shape.nodes for shape in shapes)
-    if backend == "emulated":
+    if source is Source.EMULATED:
         emulator.check_limit(max(shapes, key=lambda shape: shape.ranks))
     topology = given or example_dragonfly(node_count)
     if not given:

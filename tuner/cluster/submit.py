@@ -20,7 +20,7 @@ def search_job(request: Request, command: tuple[str, ...]) -> BatchJob:
         raise TunerError(
             'a job needs --profile FILE; two lines will do: [slurm] and partition = "NAME"'
         )
-    if machine.backend not in (None, "mpi"):
+    if machine.source and not machine.source.is_real:
         raise TunerError(f"--backend {machine.backend} needs no nodes; use tuner search")
     if machine.hosts:
         raise TunerError(

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from benchmarks.launch.slurm.allocation import Allocation
 from topology.errors import TunerError
 from tuner.messages import log
-from tuner.pipeline.budget import Budget, Phase
-from tuner.run import ATTEMPT, RESULT, Attempt, Goal
 from tuner.search.bench import Bench
-from tuner.storage.store import Store
+from tuner.search.budget import Budget, Phase
+from tuner.storage.records import ATTEMPT, RESULT, Attempt, Goal
 
 _WRAP_UP_S = 4.0  # for the export and the report
 _LIMIT_MARGIN_S, _LIMIT_MARGIN_SHARE = 15.0, 0.1
@@ -35,11 +34,6 @@ class Progress:
         self.listener(self.label, self.share)
 
 
-def is_finished(store: Store, goal: Goal) -> bool:
-    result = store.last(RESULT)
-    return bool(result and result.attempt.goal == goal and not result.cut_short)
-
-
 def begin(
     bench: Bench,
     goal: Goal,
@@ -48,7 +42,10 @@ def begin(
     allocation: Allocation | None,
     progress: Progress,
 ) -> tuple[Attempt, Budget, bool]:
-    """`used_s` went on getting ready. The flag tells whether the job ends before the budget."""
+    """Start or resume the goal's attempt, and say whether the job will end before its budget.
+
+    `used_s` of the budget went on getting ready.
+    """
     attempt, result = bench.store.last(ATTEMPT), bench.store.last(RESULT)
     was_cut_short = bool(result and result.attempt.goal == goal)
     if attempt and attempt.goal == goal and not (result and result.attempt == attempt):

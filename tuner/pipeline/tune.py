@@ -1,186 +1,154 @@
-"""A whole search: survey, decide, verify, export."""
+"""A whole search, of any library: survey, search, confirm, export, verify, deliver."""
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from algorithms.mpich.catalog import HANDS_OVER_TO
-from benchmarks.evaluators.interface import Point, Sample
-from benchmarks.evaluators.model import ModelEvaluator
-from benchmarks.preload.selector import build_selector
-from topology.model import Topology
-from tuner.cluster.site import Site, open_site
-from tuner.libraries.mpich.known_faults import without_known_faults
-from tuner.libraries.mpich.overlaps import baseline_evaluator, trials, without_idle_rules
-from tuner.libraries.mpich.prediction import predictor
-from tuner.libraries.mpich.survey import check_memory, survey
+from benchmarks.evaluators.interface import Sample
+from tuner.library import Library, Runner
 from tuner.messages import log
-from tuner.pipeline.attempt import Progress, begin, is_finished
-from tuner.pipeline.budget import Budget
-from tuner.pipeline.decide import Decider
-from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export, mpich_files
-from tuner.plan import Plan
+from tuner.pipeline.attempt import Progress, begin
+from tuner.pipeline.decide import decide
+from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
+from tuner.pipeline.trials import Verdict, predicted, verified
+from tuner.plan import Note, Plan
 from tuner.request import Request
-from tuner.run import DECISION, PREDICTION, RESULT, Attempt, Decision, Goal, Result, Row, Run, Setup
+from tuner.run import Run
 from tuner.search.bench import Bench
+from tuner.search.budget import Phase
+from tuner.storage.records import DECISION, PREDICTION, RESULT, Goal, Result
 from tuner.storage.store import Store
-from tuner.storage.tree_cache import TreeCache
-from tuner.validation.conformance import conforming
-from tuner.validation.prune import Note, as_dropped, verify_and_prune
-from tuner.validation.verify import Trial, points_to_verify, predicted_rows
+from tuner.validation.prune import as_dropped, without_rules
+from tuner.validation.verify import points_to_verify
 from tuner.workload.calls import read_calls
 
-_SHARES = {"explore": 0.25, "topology trees": 0.14, "confirm": 0.24}  # of a collective's budget
 _VERIFY = ("export", "verify")
-_VERIFY_SHARE = 1 - sum(_SHARES.values())
 
 
-def tune(
-    request: Request, progress: Progress | None = None, topology: Topology | None = None
-) -> Run:
-    began = time.monotonic()
+def tune(library: type[Library], request: Request, progress: Progress | None = None) -> Run:
+    began, progress, folder = time.monotonic(), progress or Progress(), request.out
     calls = read_calls(request.calls, log.info) if request.calls else []
     weights = tuple((call.collective, call.size_bytes, float(call.count)) for call in calls)
     goal = Goal(request.collectives, request.policy, request.budget_s, request.seed, weights)
-    site = open_site(request.machine, request.shapes, topology)
-    check_memory(site, request)
-    if request.policy.selector:
-        build_selector(site.library)  # so that a missing compiler shows before any measuring
-    with claim_folder(request.out) as store:
-        site, setup = survey(site, request, store)
-        if is_finished(store, goal):
-            log.info(f"{request.out} holds this search, finished; nothing is measured again.")
+    with ExitStack() as stack:
+        open_store = cache(lambda: stack.enter_context(claim_folder(folder, library)))
+        runner = library.survey(request, open_store)
+        store = open_store()
+        earlier = Run.read(folder, store, [library]) if store.last(RESULT) else None
+        if earlier and _is_finished(earlier, goal):
+            log.info(f"{folder} holds this search, finished; nothing is measured again.")
         else:
-            search = _Search(site, setup, goal, request.out, store)
-            result = search.run(progress or Progress(), used_s=time.monotonic() - began)
-            keep_earlier_export(request.out, store, mpich_files)
+            work = _Work(runner, goal, folder, store, earlier.result if earlier else None, progress)
+            result = work.run(used_s=time.monotonic() - began)
+            if earlier:
+                keep_earlier_export(earlier)
             store.add(RESULT, result)
-        run = Run.open(request.out, store)
-        deliver(run)
-    return run
+        return deliver(folder, store, library)
 
 
-class _Search:
-    def __init__(self, site: Site, setup: Setup, goal: Goal, folder: Path, store: Store) -> None:
-        self._site, self._setup, self._goal = site, setup, goal
-        self._folder, self._store = folder, store
-        self._trees = TreeCache(folder)
-        self._predict_us = predictor(setup, self._trees.get)
-        self._earlier = Run.open(folder, store).result if store.last(RESULT) else None
+def _is_finished(run: Run, goal: Goal) -> bool:
+    result = run.result
+    is_proven = result.verified or not run.setup.source.launches
+    return result.attempt.goal == goal and is_proven and not result.cut_short
 
-    def run(self, progress: Progress, used_s: float) -> Result:
-        site, setup = self._site, self._setup
-        collectives = self._collectives_to_decide()
-        shares = {(c, step): share for c in collectives for step, share in _SHARES.items()}
-        shares[_VERIFY] = _VERIFY_SHARE * len(collectives)
-        is_model = setup.source == "predicted"
-        model = nullcontext(ModelEvaluator(self._predict_us))
-        with model if is_model else baseline_evaluator(site, setup, self._folder) as evaluator:
-            bench = Bench(
-                evaluator, self._store, on_progress=progress.on_time, calls_are_cheap=not is_model
-            )
-            attempt, schedule, cut_short = begin(
-                bench, self._goal, shares, used_s, site.allocation, progress
-            )
-            plans, kept_rows, notes = self._kept(collectives)
-            for collective in collectives:
-                decision = self._decide(collective, attempt, bench, schedule, plans)
-                plans[collective] = decision.plan
-                notes += [(collective, note) for note in decision.notes]
-            plan, withdrawn = without_known_faults(
-                sum(plans.values(), Plan()), site.library.version
-            )
-            plan, dropped = without_idle_rules(setup, plan)
-            notes += withdrawn
-            if not is_model:
-                progress.on_phase("conformance")
-                plan, wrong = conforming(site, setup, self._folder, plan)
-                dropped += wrong
-            outdated = {row.collective for row in kept_rows if not _still_holds(row, plan)}
-            kept_rows = [row for row in kept_rows if row.collective not in outdated]
-            unproven = [c for c in plans if all(row.collective != c for row in kept_rows)]
-            points = points_to_verify(setup, plan, unproven)
-            if is_model:
-                plan, rows, pruned = self._predicted(plan, points)
-                dropped += pruned
-            else:
-                with schedule.phase(*_VERIFY) as until_s:
-                    stage = f"verify {attempt.number}"
-                    on_trial = trials(site, setup, self._folder, bench, stage, until_s)
-                    plan, rows, pruned = verify_and_prune(plan, points, on_trial)
-                dropped += pruned
-                self._store_predictions(bench)
-        notes += as_dropped(dropped)
-        spent_s = bench.spent_s - attempt.began_s
-        all_rows = (*kept_rows, *rows)
-        return Result(attempt, plan, all_rows, tuple(notes), not is_model, spent_s, cut_short)
 
-    def _predicted(self, plan: Plan, points: Sequence[Point]) -> tuple[Plan, list[Row], list[Note]]:
-        """Prune by the model's times, also at the rules' ends, where a winner is weakest."""
+class _Work:
+    """What a command adds to a folder. It keeps what earlier ones found for other collectives."""
 
-        def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
-            rows = predicted_rows(plan, points, self._predict_us)
-            return Trial({row: [row.speedup.ratio] * 2 for row in rows}, [])
-
-        ends = [
-            replace(point, size_bytes=size_bytes)
-            for rule in (*plan.rules, *plan.selector_rules)
-            for point in points
-            if rule.covers(point.candidate.collective, point.shape, point.size_bytes)
-            for size_bytes in (rule.min_bytes, rule.max_bytes)
-        ]
-        on_trial = list(dict.fromkeys([*points, *ends]))
-        plan, rows, notes = verify_and_prune(plan, on_trial, put_on_trial)
-        return plan, rows[: len(points)], notes
-
-    def _decide(
+    def __init__(
         self,
-        collective: str,
-        attempt: Attempt,
-        bench: Bench,
-        schedule: Budget,
-        others: Mapping[str, Plan],
-    ) -> Decision:
-        for decision in self._store.all(DECISION):
-            if (decision.attempt, decision.collective) == (attempt.number, collective):
-                return decision
-        trees = self._trees.get
-        decision = Decider(
-            self._setup, attempt, collective, bench, schedule, self._predict_us, trees, others
-        ).decide()
-        self._store.add(DECISION, decision)
-        return decision
-
-    def _collectives_to_decide(self) -> list[str]:
-        """This command's, and earlier ones that hand over to them; delegates come first."""
-        wanted = self._goal.collectives
-        followers = [c for c in self._earlier_plans() if HANDS_OVER_TO.get(c) in wanted]
-        return sorted(dict.fromkeys([*wanted, *followers]), key=lambda c: c in HANDS_OVER_TO)
-
-    def _earlier_plans(self) -> dict[str, Plan]:
-        earlier = self._earlier
-        return (
+        runner: Runner,
+        goal: Goal,
+        folder: Path,
+        store: Store,
+        earlier: Result | None,
+        progress: Progress,
+    ) -> None:
+        self._runner, self._goal, self._folder, self._store = runner, goal, folder, store
+        self._progress = progress
+        self._earlier_rows, earlier_notes = (earlier.rows, earlier.notes) if earlier else ((), ())
+        plans = (
             {r.collective: earlier.plan.only(r.collective) for r in earlier.rows} if earlier else {}
         )
+        # Those that hand over to this command's are decided again, after them.
+        followers = [c for c in plans if HANDS_OVER_TO.get(c) in goal.collectives]
+        wanted = dict.fromkeys([*goal.collectives, *followers])
+        self._collectives = sorted(wanted, key=lambda c: c in HANDS_OVER_TO)
+        self._plans = {c: plan for c, plan in plans.items() if c not in wanted}
+        self._notes = [note for note in earlier_notes if note[0] in self._plans]
 
-    def _kept(self, redone: Sequence[str]) -> tuple[dict[str, Plan], list[Row], list[Note]]:
-        """What earlier commands settled for other collectives."""
-        plans = {c: plan for c, plan in self._earlier_plans().items() if c not in redone}
-        if not (earlier := self._earlier):
-            return plans, [], []
-        # Where ranks share nodes, collectives share the within-node rules, so no row still holds.
-        are_apart = all(shape.ppn == 1 for shape in self._setup.shapes)
-        rows = [row for row in earlier.rows if row.collective in plans and are_apart]
-        return plans, rows, [note for note in earlier.notes if note[0] in plans]
+    def run(self, used_s: float) -> Result:
+        runner, store, progress = self._runner, self._store, self._progress
+        with runner.baseline() as evaluator:
+            bench = Bench(
+                evaluator,
+                store,
+                on_progress=progress.on_time,
+                calls_are_cheap=runner.calls_are_cheap,
+            )
+            attempt, budget, cut_short = begin(
+                bench, self._goal, self._shares(), used_s, runner.allocation, progress
+            )
+            decided = {d.collective: d for d in store.all(DECISION) if d.attempt == attempt.number}
+            for collective in self._collectives:
+                if not (decision := decided.get(collective)):
+                    decision = decide(runner, collective, attempt, bench, budget, self._plans)
+                    store.add(DECISION, decision)
+                self._plans[collective] = decision.plan
+                self._notes += [(collective, note) for note in decision.notes]
+            with budget.phase(*_VERIFY) as until_s:
+                plan, rows, dropped = self._verify(bench, f"verify {attempt.number}", until_s)
+        notes = (*self._notes, *as_dropped(dropped))
+        spent_s = bench.spent_s - attempt.began_s
+        return Result(attempt, plan, tuple(rows), notes, runner.source.launches, spent_s, cut_short)
+
+    def _shares(self) -> dict[Phase, float]:
+        """All collectives are verified together, at the end."""
+        shares: dict[Phase, float] = {}
+        for collective in self._collectives:
+            for step, share in self._runner.shares(collective, self._goal).items():
+                phase = _VERIFY if step == "verify" else (collective, step)
+                shares[phase] = shares.get(phase, 0.0) + share
+        return shares
+
+    def _verify(self, bench: Bench, series: str, until_s: float) -> Verdict:
+        runner = self._runner
+        plan, dropped = self._screened(sum(self._plans.values(), Plan()))
+        proven = self._still_proven(plan)
+        points = points_to_verify(
+            runner.library.setup, plan, [c for c in self._plans if c not in proven]
+        )
+        if runner.source.launches:
+            plan, rows, pruned = verified(
+                runner, plan, points, self._folder, bench, series, until_s
+            )
+            self._store_predictions(bench)
+        else:
+            assert runner.predict_us
+            plan, rows, pruned = predicted(plan, points, runner.predict_us)
+        kept_rows = [row for row in self._earlier_rows if row.collective in proven]
+        return plan, kept_rows + rows, dropped + pruned
+
+    def _screened(self, plan: Plan) -> tuple[Plan, list[Note]]:
+        """Without what is known to be unsafe, has no effect, or gives wrong results."""
+        plan, withdrawn = self._runner.library.without_known_faults(plan)
+        self._notes += withdrawn
+        plan, idle = without_rules(plan, self._runner.idle_rules(plan))
+        plan, wrong = self._runner.conforming(plan)
+        return plan, idle + wrong
+
+    def _still_proven(self, plan: Plan) -> Sequence[str]:
+        """The collectives whose earlier rows hold under this plan."""
+        rows = self._earlier_rows if self._runner.library.collectives_are_independent else ()
+        changed = {r.collective for r in rows if plan.choice_at(r.point) != (r.route, r.choice)}
+        return [r.collective for r in rows if r.collective not in (*changed, *self._collectives)]
 
     def _store_predictions(self, bench: Bench) -> None:
+        """For the report's plot of the model against the times."""
         known = {sample.point for sample in self._store.all(PREDICTION)}
         for point in bench.samples():
-            if point not in known:
-                self._store.add(PREDICTION, Sample(point, self._predict_us(point), "model"))
-
-
-def _still_holds(row: Row, plan: Plan) -> bool:
-    return plan.choice_at(row.point) == (row.route, row.choice)
+            if self._runner.predict_us and point not in known:
+                self._store.add(PREDICTION, Sample(point, self._runner.predict_us(point), "model"))

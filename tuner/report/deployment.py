@@ -1,19 +1,6 @@
-"""The shell lines that apply a run, and those that take it back."""
+"""The shell lines that take an export back."""
 
 import shlex
-
-from tuner.libraries.mpich.export import files_of
-from tuner.libraries.mpich.script import ENV_SCRIPT
-from tuner.libraries.nccl import export as nccl
-from tuner.run import Run
-
-
-def script_of(run: Run) -> str:
-    setup, plan = run.setup, run.result.plan
-    if setup.mpich:
-        return files_of(setup, plan, run.folder)[ENV_SCRIPT]
-    target = run.store.last(nccl.TARGET)
-    return nccl.files_of(target, plan, setup.source, run.folder)[ENV_SCRIPT] if target else ""
 
 
 def undo_lines(script: str) -> list[str]:

@@ -8,7 +8,8 @@ from markupsafe import Markup
 from algorithms.mpich.layers import runs_among_leaders
 from algorithms.trees import TreeKey, tree_key
 from topology.placement import Shape
-from tuner.run import Row, Run
+from tuner.run import Run
+from tuner.storage.records import Row
 from tuner.storage.tree_cache import TreeCache
 from tuner.trees.svg import tree_svg
 from tuner.validation.statistics import geometric_mean
@@ -34,7 +35,7 @@ class TreeDrawing:
 def chosen_trees(run: Run) -> dict[ChosenTree, list[Row]]:
     """With the rows that use each; the tree that gains most comes first."""
     users: dict[ChosenTree, list[Row]] = defaultdict(list)
-    for row in run.result.rows if run.setup.mpich else ():
+    for row in run.result.rows:
         if key := tree_key(row.choice):
             users[ChosenTree(key, row.shape, runs_among_leaders(row.choice))].append(row)
     return dict(sorted(users.items(), key=lambda item: -_total_gain(item[1])))
@@ -55,7 +56,7 @@ def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing
         for row in rows:
             sizes[row.collective].append(row.size_bytes)
         tree = cache.get(chosen.key, placement, chosen.leaders_only)
-        svg = tree_svg(tree, placement, run.mpich.fitted_network, str(chosen.key))
+        svg = tree_svg(tree, placement, run.library.network, str(chosen.key))
         drawings.append(TreeDrawing(chosen, sizes, Markup(svg)))
     return drawings
 

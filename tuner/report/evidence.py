@@ -8,9 +8,9 @@ from statistics import median
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Failure, Point, Sample
-from tuner.run import PREDICTION, Row, Run
-from tuner.search.bench import EXPLORE, MEASUREMENT
-from tuner.validation.statistics import Speedup, geometric_mean, speedups
+from tuner.run import Run
+from tuner.storage.records import EXPLORE, MEASUREMENT, PREDICTION, Row, Speedup, Stage
+from tuner.validation.statistics import geometric_mean, speedups
 
 _PROGRESS_STEPS = 100
 
@@ -19,7 +19,7 @@ _Cell = Point  # the default's, standing for one collective, shape and size
 
 @dataclass(frozen=True)
 class TimedSample:
-    stage: str
+    stage: Stage
     at_s: float
     sample: Sample
 
@@ -50,13 +50,8 @@ def samples_of(run: Run) -> list[TimedSample]:
     ]
 
 
-def is_export(candidate: Candidate) -> bool:
-    """Verification times the exported files under the default's name, with this mark."""
-    return candidate.get("export") is not None
-
-
-def medians_by_stage(samples: Sequence[TimedSample]) -> dict[str, dict[Point, float]]:
-    times_us: dict[str, dict[Point, list[float]]] = defaultdict(lambda: defaultdict(list))
+def medians_by_stage(samples: Sequence[TimedSample]) -> dict[Stage, dict[Point, float]]:
+    times_us: dict[Stage, dict[Point, list[float]]] = defaultdict(lambda: defaultdict(list))
     for timed in samples:
         times_us[timed.stage][timed.sample.point].append(timed.sample.time_us)
     return {
@@ -66,7 +61,7 @@ def medians_by_stage(samples: Sequence[TimedSample]) -> dict[str, dict[Point, fl
 
 
 def runners_up(
-    run: Run, medians_us: Mapping[str, Mapping[Point, float]], failures: Sequence[Failure]
+    run: Run, medians_us: Mapping[Stage, Mapping[Point, float]], failures: Sequence[Failure]
 ) -> dict[Row, RunnerUp]:
     """At each size, the best that was not chosen: from fresh launches if any were given to one."""
     rows = {row.point: row for row in run.result.rows}
@@ -78,13 +73,13 @@ def runners_up(
             cell = point.under_default
             if cell not in times_us or cell not in rows or point == cell:
                 continue
-            if is_export(point.candidate) or (point.shape, point.candidate) in failed:
+            if (point.shape, point.candidate) in failed:
                 continue
             if stage == EXPLORE:
                 explored[point] = times_us[cell] / time_us
             else:
                 fresh[point].append(times_us[cell] / time_us)
-    intervals = speedups(fresh) if run.setup.source != "predicted" else {}
+    intervals = speedups(fresh) if run.setup.source.has_noise else {}
     ratios = explored | {point: geometric_mean(values) for point, values in fresh.items()}
     worst_first = sorted(ratios, key=lambda point: (point in intervals, ratios[point]))
     return {

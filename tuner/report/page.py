@@ -5,19 +5,19 @@ from statistics import fmean, median
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from algorithms.candidate import Candidate
 from topology import hostlist
 from topology.layout import has_names, layout_of
 from topology.model import Level
 from topology.units import counted, format_size, format_time
+from tuner.library import ENV_SCRIPT
 from tuner.report import evidence, plots
 from tuner.report.axes import own_style
-from tuner.report.deployment import script_of, undo_lines
+from tuner.report.deployment import undo_lines
 from tuner.report.drawings import chosen_trees, draw_trees
 from tuner.report.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
 from tuner.report.winners import winner_maps
-from tuner.run import Run, Setup
-from tuner.search.bench import EXPLORE
+from tuner.run import Run
+from tuner.storage.records import EXPLORE, Setup
 from tuner.trees.layout import EDGE_NAMES
 from tuner.validation.statistics import geometric_mean
 
@@ -41,7 +41,7 @@ def _templates() -> Environment:
         "size": format_size,
         "time": format_time,
         "ratio": "{:.2f}x".format,
-        "label": _label,
+        "label": label,
         "counted": counted,
         "hosts": hostlist.abridge,
         "sentence": sentence,
@@ -52,7 +52,7 @@ def _templates() -> Environment:
 def _content(run: Run) -> dict[str, object]:
     samples = evidence.samples_of(run)
     medians_us = evidence.medians_by_stage(samples)
-    rows, script = run.result.rows, script_of(run)
+    rows, script = run.result.rows, run.export.texts[ENV_SCRIPT]
     outcomes = verdicts(rows)
     final_gains = {
         name: geometric_mean(verdict.gain for verdict in outcomes if verdict.collective == name)
@@ -103,7 +103,3 @@ def _levels_in_use(setup: Setup) -> dict[Level, str]:
         Level.GLOBAL: len(groups) > 1,
     }
     return {level: name for level, name in EDGE_NAMES.items() if in_use[level]}
-
-
-def _label(candidate: Candidate) -> str:
-    return "the exported files" if evidence.is_export(candidate) else label(candidate)

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 
 from tuner.report.axes import inline_svg, log_scale, new_axes, size_scale
 from tuner.report.evidence import ModelPair, RunnerUp
-from tuner.run import Row
-from tuner.validation.statistics import Speedup
+from tuner.storage.records import Row, Speedup
 
 # Told apart with any colour vision.
 DEFAULT, TUNED, RUNNER_UP = "#555555", "#0072b2", "#d55e00"

@@ -5,7 +5,7 @@ import io
 import re
 
 from benchmarks.evaluators.timings_csv import COLUMNS
-from tuner.report.evidence import is_export, samples_of
+from tuner.report.evidence import samples_of
 from tuner.run import Run
 
 _COLUMNS = (*COLUMNS, "root", "source", "stage", "launch", "spent_s")
@@ -17,11 +17,11 @@ def format_samples(run: Run) -> str:
     writer.writerow(_COLUMNS)
     for timed in samples_of(run):
         sample, point = timed.sample, timed.sample.point
-        name = "exported" if is_export(point.candidate) else str(point.candidate)
+        name = "exported" if timed.stage.under_export else str(point.candidate)
         cells = (
             *(point.candidate.collective, name, point.shape.nodes, point.shape.ppn),
             *(point.size_bytes, sample.time_us, point.root, run.setup.source),
-            *(timed.stage, sample.launch, round(timed.at_s, 3)),
+            *(str(timed.stage), sample.launch, round(timed.at_s, 3)),
         )
         writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
     return stream.getvalue()

@@ -8,12 +8,12 @@ from statistics import median
 from typing import Any
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import HANDS_OVER_TO, WAVE_DEFAULTS, algorithm_of
-from benchmarks.evaluators.interface import Failure
+from algorithms.mpich.terms import WAVE_DEFAULTS
+from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
 from topology.units import counted, format_size
-from tuner.run import Row, Run
-from tuner.search.bench import MEASUREMENT
+from tuner.run import Run
+from tuner.storage.records import MEASUREMENT, Row
 from tuner.validation.statistics import geometric_mean
 
 VERSION = 1
@@ -92,7 +92,7 @@ def failures_of(run: Run) -> list[Failure]:
 def remarks(run: Run) -> list[str]:
     """All that a reader should know before deploying."""
     result, texts = run.result, []
-    if run.setup.source == "emulated":
+    if run.setup.source is Source.EMULATED:
         texts.append(
             "These times are of an emulated network. Tune on the cluster before deploying."
         )
@@ -112,40 +112,11 @@ def remarks(run: Run) -> list[str]:
         )
     if result.cut_short:
         texts.append("The job's time limit cut the search short; the same command goes on with it.")
-    for pin in result.plan.pins:
-        collective = pin.candidate.collective
-        texts.append(
-            f"{collective} is pinned to {label(pin.candidate)}. A pin reaches every communicator "
-            "and size, also those not measured; --no-pin forbids it."
-        )
-        if pin.assumes_no_spawn:
-            texts.append(
-                f"Under this pin, {collective} can crash or hang in a program that spawns ranks or "
-                "connects to others."
-            )
-        if collective == "allreduce":
-            texts.append(
-                "Under this pin, allreduce is wrong with a non-commutative operation, and can "
-                "crash with a user operation on a datatype whose true lower bound is not 0."
-            )
-    if result.verified and (result.plan.pins or result.plan.selector_rules):
-        texts.append(
-            "Where topology trees are off, file rules take their place; those were confirmed, "
-            "but not verified."
-        )
-    if result.plan.selector_rules:
-        texts.append("The selector stays off in programs that use MPI_THREAD_MULTIPLE.")
-    allreduce_rules = result.plan.only("allreduce").rules
-    for collective, delegate in HANDS_OVER_TO.items():
-        rules = result.plan.only(collective).rules if run.setup.mpich else ()
-        if any((a := algorithm_of(r.candidate)) and a.collective == delegate for r in rules):
-            texts.append(f"Rules that hand {collective} over to {delegate} change {delegate} too.")
-    if any(r.candidate.get("shm") == "mpir" and r.min_nodes > 1 for r in allreduce_rules):
-        texts.append("Allreduce rules with shm=mpir also change reduce and bcast within a node.")
-    texts += [f"{collective}: {text}" for collective, text in dict.fromkeys(result.notes)]
+    texts += run.library.remarks(result)
+    texts += [f"{collective}: {text}" for collective, text in result.notes]
     if failures := failures_of(run):
         texts.append(f"{counted(len(failures), 'candidate')} failed; the report says why.")
-    return texts
+    return list(dict.fromkeys(texts))
 
 
 def deploy_line(run: Run) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from algorithms.candidate import Candidate
 from topology.placement import Shape
-from tuner.run import Row
+from tuner.storage.records import Row
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise
 
-from algorithms.mpich.catalog import ELEMENT_BYTES
+from algorithms.mpich.terms import ELEMENT_BYTES
 from tuner.search.problem import Cell, Estimate, Ranking
 
 _CLOSE_ENOUGH = 2.0  # the ratio of two sizes between which a threshold may go anywhere

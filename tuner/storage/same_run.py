@@ -6,7 +6,7 @@ from topology import hostlist
 from topology.errors import TunerError
 from topology.model import Node
 from topology.units import format_size
-from tuner.run import Setup
+from tuner.storage.records import Setup
 
 
 def check_same(stored: Setup, wanted: Setup, folder: Path) -> None:

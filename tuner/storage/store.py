@@ -3,22 +3,23 @@
 import fcntl
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import orjson
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from topology.errors import TunerError
 from topology.files import clear_scratch_folders
+from tuner.storage.migration import from_version_1
+from tuner.storage.schema import codec_of
 
 FILE_NAME = "store.jsonl"
 FORMAT = "mpi-tuner store"
-VERSION = 1
+VERSION = 2
 _HEADER = {"format": FORMAT, "version": VERSION}
 _HEADER_LINE = orjson.dumps(_HEADER)
 _DELETE_THE_LINE = "delete that one line, then run the same search again to redo what it held"
@@ -34,10 +35,6 @@ class Kind(Generic[T]):
     holds: type[T]
     remedy: str = _DELETE_THE_LINE  # for a damaged one
 
-    @cached_property
-    def adapter(self) -> TypeAdapter[T]:
-        return TypeAdapter(self.holds)
-
 
 class Store:
     """With no file behind it, a store lives in memory alone."""
@@ -46,6 +43,7 @@ class Store:
         self.path = path
         self._records: dict[str, list[tuple[int, Any]]] = defaultdict(list)  # with line numbers
         self._line_count = 0
+        self._version = VERSION  # of the last line
         self._decoded: dict[str, list[Any]] = defaultdict(list)  # the records read so far
         self._descriptor: int | None = None
 
@@ -99,8 +97,11 @@ class Store:
             yield
 
     def add(self, kind: Kind[T], value: T) -> None:
-        record = kind.adapter.dump_python(value, mode="json")
+        record = codec_of(kind.holds).encode(value)
         if self.path:
+            if self._version != VERSION:  # a second header starts the lines of today's version
+                self._append(_HEADER)
+                self._version = VERSION
             self._append({kind.name: record})
         self._records[kind.name].append((self._line_count, record))
 
@@ -129,13 +130,20 @@ class Store:
             if fault := next(faults_in(value), None):
                 raise self._damaged(kind, line, fault)
 
+    def check_kinds(self, kinds: Iterable[Kind[Any]]) -> None:
+        """Refuse a record of any other kind."""
+        for name in self._records.keys() - {kind.name for kind in kinds}:
+            for line, _ in self._records[name]:
+                raise self._damaged(Kind(name, object), line, "no record has that name")
+
     def _decode(self, kind: Kind[T], line: int, record: Any) -> T:
         try:
-            return kind.adapter.validate_python(record)
+            value: T = codec_of(kind.holds).decode(record)
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
             raise self._damaged(kind, line, f"{where}: {first['msg']}".lower()) from error
+        return value
 
     def _damaged(self, kind: Kind[T], line: int, fault: str) -> TunerError:
         return TunerError(
@@ -149,22 +157,26 @@ class Store:
             self._check_header({})
         for number, line in enumerate(lines, start=1):
             try:
-                record = dict(orjson.loads(line))
-            except (TypeError, ValueError) as error:
-                remedy = _DELETE_THE_LINE if number > 1 else f"it must read {_HEADER_LINE.decode()}"
+                self._load_line(number, dict(orjson.loads(line)))
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                remedy = _DELETE_THE_LINE if number > 1 else "restore that line from a backup"
                 raise TunerError(f"{self.path}, line {number}: damaged; {remedy}") from error
-            if number == 1:
-                self._check_header(record)
-                continue
-            for name, value in record.items():
-                self._records[name].append((number, value))
         self._line_count = len(lines)
         return len(content) - len(torn)
+
+    def _load_line(self, number: int, line: dict[str, Any]) -> None:
+        if number == 1 or "format" in line:
+            self._check_header(line)
+            self._version = line["version"]
+            return
+        for stored in line.items():
+            for name, record in from_version_1(*stored) if self._version == 1 else [stored]:
+                self._records[name].append((number, record))
 
     def _check_header(self, header: dict[str, Any]) -> None:
         if header.get("format") != FORMAT:
             raise TunerError(f"{self.path} is not an mpi-tuner store")
-        if header.get("version") != VERSION:
+        if header.get("version") not in (1, VERSION):
             raise TunerError(
                 f"{self.path} has format version {header.get('version')}; upgrade mpi-tuner"
             )

@@ -7,13 +7,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import orjson
-from pydantic import TypeAdapter
 
 from algorithms.mpich.layers import runs_among_leaders
 from algorithms.trees import Tree, TreeKey, build_tree, essential_key, tree_key
@@ -21,6 +19,8 @@ from topology.errors import TunerError
 from topology.files import read_text, write_whole
 from topology.model import Network, Node
 from topology.placement import Placement, Shape
+from tuner.storage.records import TreeAddress, TreeEntry
+from tuner.storage.schema import codec_of
 from tuning_json.table import Rule
 
 FOLDER_NAME = "trees"
@@ -41,28 +41,10 @@ class CachedTree:
     tree: Tree
 
 
-@dataclass(frozen=True)
-class _Address:
-    key: TreeKey
-    nodes_id: str
-    shape: Shape
-    leaders_only: bool
-
-    @property
-    def id(self) -> str:
-        return _digest(f"{self.key} {self.nodes_id} {self.shape} {self.leaders_only}".encode(), 8)
-
-
-@dataclass(frozen=True)
-class _Entry:
-    address: _Address
-    edges: str  # packed: zlib's checksum also shows damage
-
-
 class TreeCache:
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder / FOLDER_NAME
-        self._trees: OrderedDict[_Address, Tree] = OrderedDict()
+        self._trees: OrderedDict[TreeAddress, Tree] = OrderedDict()
         self._ranks_held = 0
         self._nodes_ids: dict[tuple[Node, ...], str] = {}
         self._latest_nodes: tuple[tuple[Node, ...], str] = ((), "")
@@ -93,7 +75,9 @@ class TreeCache:
             for shape in [*filter(rule.covers_shape, cached)] or [Shape(rule.min_nodes, rule.ppn)]:
                 placement = placement_of(shape)
                 self.get(key, placement, leaders_only)
-                users.setdefault(self._address(key, placement, leaders_only).id, []).append(rule)
+                users.setdefault(_id_of(self._address(key, placement, leaders_only)), []).append(
+                    rule
+                )
         self._write("rules", _RulesByTree, users)
 
     def note_network(self, network: Network) -> None:
@@ -111,8 +95,8 @@ class TreeCache:
 
     def find(self, tree_id: str) -> CachedTree | None:
         """None if the entry is missing or damaged."""
-        entry = self._read(f"tree-{tree_id}", _Entry)
-        if not entry or entry.address.id != tree_id:
+        entry = self._read(f"tree-{tree_id}", TreeEntry)
+        if not entry or _id_of(entry.address) != tree_id:
             return None
         address = entry.address
         nodes, tree = self._read_nodes(address.nodes_id), _unpack(entry)
@@ -121,28 +105,28 @@ class TreeCache:
         placement = Placement(nodes, address.shape.ppn)
         return CachedTree(tree_id, address.key, placement, address.leaders_only, tree)
 
-    def _entries(self) -> Iterator[_Entry]:
-        return filter(None, (self._read(f"tree-{tree_id}", _Entry) for tree_id in self.ids()))
+    def _entries(self) -> Iterator[TreeEntry]:
+        return filter(None, (self._read(f"tree-{tree_id}", TreeEntry) for tree_id in self.ids()))
 
-    def _address(self, key: TreeKey, placement: Placement, leaders_only: bool) -> _Address:
+    def _address(self, key: TreeKey, placement: Placement, leaders_only: bool) -> TreeAddress:
         # Hashing thousands of nodes would cost more than the rest of a hit.
         if placement.nodes is not self._latest_nodes[0]:
             self._latest_nodes = placement.nodes, self._save_nodes(placement.nodes)
-        return _Address(
+        return TreeAddress(
             essential_key(key, placement, leaders_only),
             self._latest_nodes[1],
             placement.shape,
             leaders_only and placement.ppn > 1,
         )
 
-    def _load_or_build(self, address: _Address, placement: Placement) -> Tree:
-        name = f"tree-{address.id}"
-        entry = self._read(name, _Entry)
+    def _load_or_build(self, address: TreeAddress, placement: Placement) -> Tree:
+        name = f"tree-{_id_of(address)}"
+        entry = self._read(name, TreeEntry)
         if entry and entry.address == address and (tree := _unpack(entry)):
             return tree
         tree = build_tree(address.key, placement, address.leaders_only)
         with suppress(TunerError):  # a folder that cannot be written only costs time
-            self._write(name, _Entry, _Entry(address, _pack(tree)))
+            self._write(name, TreeEntry, TreeEntry(address, _pack(tree)))
         return tree
 
     def _save_nodes(self, nodes: tuple[Node, ...]) -> str:
@@ -159,7 +143,7 @@ class TreeCache:
         return tuple(Node(*row) for row in rows) if rows and _nodes_id(rows) == nodes_id else None
 
     def _write(self, name: str, kind: type[T], value: T) -> None:
-        content = {"version": VERSION, "value": _adapter(kind).dump_python(value, mode="json")}
+        content = {"version": VERSION, "value": codec_of(kind).encode(value)}
         write_whole(self.folder / f"{name}.json", orjson.dumps(content).decode() + "\n")
 
     def _read(self, name: str, kind: type[T]) -> T | None:
@@ -167,12 +151,14 @@ class TreeCache:
         with suppress(TunerError, ValueError, TypeError, KeyError):
             content = orjson.loads(read_text(self.folder / f"{name}.json"))
             if content["version"] == VERSION:
-                value: T = _adapter(kind).validate_python(content["value"])
+                value: T = codec_of(kind).decode(content["value"])
                 return value
         return None
 
 
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+def _id_of(address: TreeAddress) -> str:
+    text = f"{address.key} {address.nodes_id} {address.shape} {address.leaders_only}"
+    return _digest(text.encode(), 8)
 
 
 def _digest(content: bytes, digits: int) -> str:
@@ -189,7 +175,7 @@ def _pack(tree: Tree) -> str:
     return base64.b64encode(zlib.compress(columns.tobytes(), level=1)).decode()
 
 
-def _unpack(entry: _Entry) -> Tree | None:
+def _unpack(entry: TreeEntry) -> Tree | None:
     shape = entry.address.shape
     ranks = shape.nodes if entry.address.leaders_only else shape.ranks
     with suppress(zlib.error, ValueError, IndexError):

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from algorithms.mpich.catalog import INT_MAX
+from algorithms.mpich.terms import INT_MAX
 from algorithms.trees import TreeKey
 from topology.units import format_size
 from tuner.trees.layout import PlacedTree

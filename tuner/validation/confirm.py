@@ -3,16 +3,19 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Point, by_launch
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell, Estimate, Ranking
-from tuner.validation.statistics import Speedup, median_us, speedups
+from tuner.storage.records import Speedup
+from tuner.validation.statistics import median_us, speedups
 
 LEAST_GAIN = 1.03  # anything less is not worth a rule
 _TIE = 1.02
+_WORTH_CONFIRMING = 1.02
 _NEAR = 1.06
 _WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
@@ -29,6 +32,9 @@ def finalists(
     chosen = {}
     for cell, estimates in ranking.items():
         rivals = list(takewhile(lambda estimate: not estimate.candidate.is_default, estimates))
+        # Each finalist costs launches, and some are only the default under another name.
+        default_us = estimates[len(rivals)].time_us if len(rivals) < len(estimates) else math.inf
+        rivals = [rival for rival in rivals if rival.time_us * _WORTH_CONFIRMING <= default_us]
         near = [rival.candidate for rival in rivals[1:] if _is_near(rival, rivals[0])]
         near.sort(key=lambda candidate: candidate not in leaders)
         chosen[cell] = [*(rival.candidate for rival in rivals[:1]), *near][:_FINALISTS]
@@ -40,7 +46,7 @@ def _is_near(rival: Estimate, leader: Estimate) -> bool:
 
 
 def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) -> Ranking:
-    """Without the candidates of each kind of launch that no cell would miss much."""
+    """Drop each kind of launch whose candidates make no cell more than a little faster."""
     keys = {cell: [launch_key(cell.point(e.candidate)) for e in ranking[cell]] for cell in ranking}
 
     def left(cell: Cell, kept: set[Hashable]) -> Iterator[Estimate]:
@@ -60,14 +66,15 @@ def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) 
 
 
 def confirm(
-    bench: Bench, points: Iterable[Point], stage: str, until_s: float
+    bench: Bench, points: Iterable[Point], series: str, until_s: float
 ) -> dict[Point, Speedup]:
+    """Each point's speed-up over the default, timed in turns with it in the same launches."""
     groups = by_launch(bench.evaluator, list(points))
     ratios: dict[Point, list[float]] = defaultdict(list)
-    handicap_us = _FORCING_SAVES_US if bench.evaluator.source == "measured" else 0.0
-    for name, repeats in bench.rounds(stage, until_s):
+    handicap_us = _FORCING_SAVES_US if bench.evaluator.source.is_real else 0.0
+    for stage, repeats in bench.rounds(series, until_s):
         for index, group in enumerate(groups):
-            launch = f"{name}, launch {index}"
+            launch = replace(stage, launch=index)
             pairs = [point for rival in group for point in (rival.under_default, rival)]
             bench.measure_fresh(bench.evaluator, pairs, repeats, launch)
             samples = bench.samples(launch)
@@ -75,7 +82,7 @@ def confirm(
                 default_us = median_us(samples[rival.under_default])
                 ratios[rival].append(default_us / (median_us(samples[rival]) + handicap_us))
     sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
-    return speedups(sound, exact=bench.evaluator.source == "predicted")
+    return speedups(sound, exact=not bench.evaluator.source.has_noise)
 
 
 def is_gain(speedup: Speedup) -> bool:

@@ -1,26 +1,24 @@
 """Taking out of a plan whatever makes the user's own library give a wrong result, hang or crash."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from benchmarks.conformance.cases import Case, cases_at_the_edges, cases_within
-from benchmarks.conformance.driver import FailedCase, first_fault
+from benchmarks.conformance.driver import FailedCase
+from benchmarks.evaluators.interface import Source
 from topology.errors import TunerError
-from topology.files import scratch_folder
 from topology.placement import Shape
 from topology.units import format_size
-from tuner.cluster.site import Site
-from tuner.libraries.mpich.export import export
-from tuner.libraries.mpich.script import ENV_SCRIPT
 from tuner.messages import log
-from tuner.plan import Plan
-from tuner.run import Setup
-from tuner.validation.prune import Note
+from tuner.plan import Note, Plan
+from tuner.storage.records import Setup
 
 # What each rank may send for one rule. Emulated ranks share a few cores.
-_BUDGET_BYTES = {"measured": 64 << 20, "emulated": 1 << 20}
+_BUDGET_BYTES = {Source.MEASURED: 64 << 20, Source.EMULATED: 1 << 20}
 _VERBS = {"wrong result": "gave a wrong result", "hang": "hung", "crash": "crashed"}
+
+# Makes the calls on this shape under the plan's export, up to the first that fails.
+FirstFault = Callable[[Shape, Plan, Sequence[Case]], FailedCase | None]
 
 
 @dataclass(frozen=True)
@@ -33,9 +31,11 @@ class _Part:
     ranges: tuple[tuple[int, int], ...]  # of bytes
 
 
-def conforming(site: Site, setup: Setup, folder: Path, plan: Plan) -> tuple[Plan, list[Note]]:
+def conforming(
+    setup: Setup, plan: Plan, source: Source, first_fault: FirstFault
+) -> tuple[Plan, list[Note]]:
     """What is left once every call is right, and a finding for each rule or pin that had to go."""
-    checker = _Checker(site, setup, folder)
+    checker = _Checker(setup, _BUDGET_BYTES[source], first_fault)
     notes = []
     while found := checker.first_culprit(plan):
         part, fault = found
@@ -47,8 +47,8 @@ def conforming(site: Site, setup: Setup, folder: Path, plan: Plan) -> tuple[Plan
 
 
 class _Checker:
-    def __init__(self, site: Site, setup: Setup, folder: Path) -> None:
-        self._site, self._setup, self._folder = site, setup, folder
+    def __init__(self, setup: Setup, budget_bytes: int, first_fault: FirstFault) -> None:
+        self._setup, self._budget_bytes, self._fault = setup, budget_bytes, first_fault
         self._wrong_untuned: set[tuple[Shape, Case]] = set()
 
     def first_culprit(self, plan: Plan) -> tuple[_Part, FailedCase] | None:
@@ -87,11 +87,10 @@ class _Checker:
         return None
 
     def _cases(self, shape: Shape, plan: Plan, part: _Part) -> Iterator[Case]:
-        budget_bytes = _BUDGET_BYTES[self._site.source]
         cases = [
             case
             for sizes in part.ranges
-            for case in cases_within(part.collective, shape.ranks, *sizes, budget_bytes)
+            for case in cases_within(part.collective, shape.ranks, *sizes, self._budget_bytes)
         ]
         # Allreduce is pinned only where the user has promised to use built-in operations.
         is_exempt = part.collective == "allreduce" and plan.only(part.collective).pins
@@ -111,17 +110,6 @@ class _Checker:
         others.sort(key=lambda part: part.collective != suspect.collective)
         parts = [suspect, *others] if others else []
         return next((part for part in parts if self._fault(shape, part.alone, cases)), suspect)
-
-    def _fault(self, shape: Shape, plan: Plan, cases: Sequence[Case]) -> FailedCase | None:
-        site, folder = self._site, self._folder
-        with scratch_folder(folder) as scratch:
-            export(self._setup, plan, scratch)
-            return first_fault(
-                lambda: site.launch(shape, {}, folder, scratch / ENV_SCRIPT, is_timed=False),
-                shape.ranks,
-                site.thread_level,
-                cases,
-            )
 
 
 def _parts(plan: Plan, setup: Setup, shape: Shape | None = None) -> list[_Part]:

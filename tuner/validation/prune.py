@@ -9,14 +9,13 @@ from statistics import median
 from benchmarks.evaluators.interface import Point
 from topology.errors import TunerError
 from topology.units import format_size
-from tuner.plan import Plan, Route
-from tuner.run import Row
+from tuner.plan import Note, Plan, Route
 from tuner.search.rules import outside
+from tuner.storage.records import Row
 from tuner.validation.statistics import geometric_mean, is_slower, speedups
 from tuner.validation.verify import FEWEST_CONTROLS, PutOnTrial, Ratios, Trial
 from tuning_json.table import Rule
 
-Note = tuple[str, str]  # collective, text
 # Two-sided: of rules that gain nothing, 1 in 20 passes the first, and 1 in 250 the second.
 _CONFIDENCE, _CONTROLLED_CONFIDENCE = 0.9, 0.992
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from statistics import fmean, median, variance
 from typing import TypeVar
 
 from benchmarks.evaluators.interface import Sample
+from tuner.storage.records import Speedup
 
 # A few launches say little about one size's noise, so each size borrows from the others this
 # many degrees of freedom at most (a moderated t statistic).
@@ -14,13 +14,6 @@ _BORROWED_DEGREES = 4
 _MAX_LOG = 5.0
 
 Key = TypeVar("Key", bound=Hashable)
-
-
-@dataclass(frozen=True)
-class Speedup:
-    ratio: float
-    low: float
-    high: float
 
 
 def is_slower(speedup: Speedup) -> bool:

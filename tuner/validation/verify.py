@@ -2,23 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from itertools import count, pairwise, starmap
+from itertools import pairwise, starmap
 from operator import truediv
 from statistics import median
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import whole_elements
+from algorithms.mpich.terms import whole_elements
 from benchmarks.evaluators.interface import Evaluator, Failure, Point
 from tuner.plan import Plan
-from tuner.run import Row, Setup
 from tuner.search.bench import Bench
 from tuner.search.rules import between
-from tuner.validation.statistics import Speedup, geometric_mean, median_us, speedups
+from tuner.storage.records import Row, Setup, Speedup
+from tuner.validation.statistics import geometric_mean, median_us, speedups
 from tuning_json.table import Rule
 
-_TRIAL_SHARE = 0.75  # of the time left; the rest is for trying again what pruning changes
 FEWEST_CONTROLS = 4
 _FEWEST_PAIRS_TO_SIFT, _DISTURBED = 5, 1.2
 
@@ -59,24 +57,20 @@ def _rounded(size_bytes: int) -> int:
 
 
 def compare(
-    bench: Bench, tuned: Evaluator, plan: Plan, points: Sequence[Point], stage: str, until_s: float
+    bench: Bench, tuned: Evaluator, plan: Plan, points: Sequence[Point], series: str, until_s: float
 ) -> Trial:
     """`tuned` launches under the plan's files, and the bench's own evaluator without them."""
-    # A name of its own keeps a failure under the files from counting as the default's.
-    # Its route tells the evaluator where another kind of algorithm starts, to be warmed up.
-    twins = {
-        p: replace(p, candidate=p.candidate.with_params(export=stage, route=plan.choice_at(p)[0]))
-        for p in points
-    }
-    arms = [(bench.evaluator, points), (tuned, list(twins.values()))]
+    arms = [(bench.evaluator, False), (tuned, True)]
     pairs: list[_Pair] = []
-    for name, repeats in bench.rounds(stage, until_s):
-        for evaluator, arm in arms:
-            bench.measure_fresh(evaluator, arm, repeats, name)
+    for stage, repeats in bench.rounds(series, until_s):
+        for evaluator, under_export in arms:
+            bench.measure_fresh(
+                evaluator, points, repeats, replace(stage, under_export=under_export)
+            )
         arms.reverse()  # so that a drifting machine favours neither
-        samples = bench.samples(name)
-        timed = (point for point in points if twins[point] in samples)
-        pairs.append({p: (median_us(samples[p]), median_us(samples[twins[p]])) for p in timed})
+        plain, exported = bench.samples(stage), bench.samples(replace(stage, under_export=True))
+        timed = filter(exported.__contains__, points)
+        pairs.append({p: (median_us(plain[p]), median_us(exported[p])) for p in timed})
     times_us = defaultdict(list)
     for collective in dict.fromkeys(point.candidate.collective for point in points):
         own = [point for point in points if point.candidate.collective == collective]
@@ -89,7 +83,7 @@ def compare(
     for point, speedup in speedups(ratios).items():
         default_us, tuned_us = map(geometric_mean, zip(*times_us[point], strict=True))
         rows[_row(plan, point, default_us, tuned_us, speedup)] = ratios[point]
-    failures = filter(None, (bench.failures.get((p.shape, p.candidate)) for p in twins.values()))
+    failures = bench.failures_under_export(series)
     return Trial(rows, list({f.point.candidate.collective: f for f in failures}.values()))
 
 
@@ -106,23 +100,6 @@ def _undisturbed(pairs: list[_Pair], controls: Sequence[Point]) -> list[_Pair]:
         if 1 / _DISTURBED < luck / usual < _DISTURBED
     ]
     return kept if 2 * len(kept) > len(pairs) else pairs
-
-
-def trials_under(
-    exported: Callable[[Plan], AbstractContextManager[Evaluator]],
-    bench: Bench,
-    stage: str,
-    until_s: float,
-) -> PutOnTrial:
-    """Numbered trials that share the time. `exported` launches under a plan's files for a while."""
-    numbers = count(1)
-
-    def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
-        end_s = bench.spent_s + _TRIAL_SHARE * (until_s - bench.spent_s)
-        with exported(plan) as tuned:
-            return compare(bench, tuned, plan, points, f"{stage}.{next(numbers)}", end_s)
-
-    return put_on_trial
 
 
 def predicted_rows(

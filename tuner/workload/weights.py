@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tuner.search.problem import Cell
-
 _LEAST_WEIGHT = 0.05  # sizes that the application never uses are still tuned, with less effort
 _BYTES_WORTH_A_LATENCY = 16384
 
 
 def weigher(
     calls: Sequence[tuple[str, int, float]], collective: str, sizes: Sequence[int]
-) -> Callable[[Cell], float]:
+) -> Callable[[int], float]:
     """Each tuned size weighs as the time of the calls nearest to it, roughly; the mean is 1."""
 
     def nearest(size_bytes: int) -> int:
@@ -22,4 +20,4 @@ def weigher(
         if name == collective:
             shares[nearest(size_bytes)] += count * (1 + size_bytes / _BYTES_WORTH_A_LATENCY)
     mean = sum(shares.values()) / len(sizes)
-    return lambda cell: max(_LEAST_WEIGHT, shares[nearest(cell.size_bytes)] / mean) if mean else 1.0
+    return lambda size: max(_LEAST_WEIGHT, shares[nearest(size)] / mean) if mean else 1.0

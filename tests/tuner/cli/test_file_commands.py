@@ -5,7 +5,7 @@ import json
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import WAVE, WAVE_DEFAULTS
+from algorithms.mpich.terms import WAVE, WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Source
 from tests.support import tuner
 from tests.tuning_json.trees import RING, builtin, with_branches
@@ -13,9 +13,19 @@ from topology.example import example_dragonfly
 from topology.placement import Shape
 from tuner.plan import Pin, Plan
 from tuner.request import Machine, Policy
-from tuner.run import RESULT, SETUP, Attempt, Goal, MpichSetup, Result, Row, Setup
+from tuner.storage.records import (
+    MPICH_SETUP,
+    RESULT,
+    SETUP,
+    Attempt,
+    Goal,
+    MpichSetup,
+    Result,
+    Row,
+    Setup,
+    Speedup,
+)
 from tuner.storage.store import Store
-from tuner.validation.statistics import Speedup
 from tuning_json.mpich.graft import graft
 from tuning_json.table import Rule
 
@@ -115,7 +125,8 @@ def test_explain_follows_a_runs_rules_and_pins_and_gives_the_evidence(library, t
     mpich = MpichSetup(library, trees, trees, Machine(), topology.network, topology.network)
     attempt = Attempt(1, Goal(("allreduce",), Policy(), 60.0, 0), 0.0)
     with Store.write(tmp_path) as store:
-        store.add(SETUP, Setup(Source.EMULATED, {}, (Shape(16),), (1024,), topology.nodes, mpich))
+        store.add(MPICH_SETUP, mpich)
+        store.add(SETUP, Setup(Source.EMULATED, {}, (Shape(16),), (1024,), topology.nodes))
         store.add(RESULT, Result(attempt, plan, rows, (), True, 1.0))
 
     def ask(**call):

@@ -9,7 +9,7 @@ import pytest
 
 from algorithms.cost.fabric import Fabric
 from algorithms.cost.replay import Replay
-from algorithms.schedules.steps import Comm, Pattern, Round, Split
+from algorithms.schedules.steps import Pattern, RankGroup, Round, Split
 from tests.algorithms.cost_cases import SLOW_NETWORK, scattered
 from topology.example import example_dragonfly
 from topology.model import Level, Link, Network, ProtocolStep, Topology
@@ -29,7 +29,7 @@ class ReplayedTraffic:
     def __init__(self, network, placement, noise=0.0):
         self._bursts = Replay(Fabric(network, placement))
         self._pings = Replay(Fabric(replace(network, acknowledged_above_bytes=None), placement))
-        self._comm = Comm(placement.ranks)
+        self._comm = RankGroup(placement.ranks)
         self._noise, self._draw = noise, random.Random(0)
         self.messages = 0
 

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from tests.support import descendants, is_running, ranks_under, tuner, wait_for
-from tuner.search.bench import EXPLORE, MEASUREMENT
+from tuner.storage.records import EXPLORE, MEASUREMENT
 from tuner.storage.store import FILE_NAME, Store
 
 WORDS = ["search", "--coll", "bcast", "--nodes", "4", "--sizes", "8:128k", "--budget", "30s"]

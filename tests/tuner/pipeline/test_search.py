@@ -17,8 +17,8 @@ from topology.model import Link
 from topology.placement import Shape
 from topology.toml_file import format_topology
 from tuner import run_search
-from tuner.run import Run
-from tuner.search.bench import MEASUREMENT
+from tuner.libraries import open_run
+from tuner.storage.records import MEASUREMENT
 from tuner.storage.store import Store
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.mpich.resolve import resolve
@@ -212,7 +212,9 @@ def test_this_very_machine_is_tuned_for_real(tmp_path):
     words = ("--coll", "allreduce", "--nodes", "1", "--ppn", "2", "--sizes", "8,1M")
     summary, _ = search(tmp_path, *words, "--budget", "15s", env=LOOPBACK)
     assert (summary["source"], summary["verified"]) == ("measured", True)
-    run = Run.open(tmp_path)
+    run = open_run(tmp_path)
     tried = {m.outcome.point.candidate.get("shm") for m in run.store.all(MEASUREMENT)}
     assert tried - {None}
-    run_awkward_calls(run.mpich.library, Shape(1, 2), source_script(tmp_path / "env.sh", {}))
+    run_awkward_calls(
+        run.library.mpich.installed, Shape(1, 2), source_script(tmp_path / "env.sh", {})
+    )

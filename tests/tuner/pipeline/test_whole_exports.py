@@ -15,11 +15,11 @@ from tests.tuner.runs import exported_run, variables_after
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner import export_tuning, run_search
+from tuner.export.restore import restore
+from tuner.libraries import open_run
 from tuner.libraries.mpich.export import EXPORTED_NAMES
-from tuner.libraries.mpich.job_env import job_lines
 from tuner.plan import Plan
 from tuner.report.summary import summary_of
-from tuner.run import Run
 
 TUNING_FILE = "MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE"
 SLOW_UPLINKS = """
@@ -68,7 +68,7 @@ def test_a_search_killed_at_any_step_of_its_export_deploys_a_whole_one(tmp_path,
             patch.setattr(Path, "replace", replace)
             search("allreduce", folder)
         assert exported(folder) in (old, new) or not (folder / "env.sh").exists()
-        job_lines(Run.open(folder), (), None, None)
+        restore(open_run(folder))
         assert exported(folder) == new
 
 
@@ -77,7 +77,7 @@ def test_an_edited_file_stays_and_is_warned_about(tmp_path, caplog):
     edited = (tmp_path / "tuning.json").read_text() + "// mine\n"
     (tmp_path / "tuning.json").write_text(edited)
     (tmp_path / "env.sh").unlink()
-    job_lines(Run.open(tmp_path), (), None, None)
+    restore(open_run(tmp_path))
     assert (tmp_path / "tuning.json").read_text() == edited
     assert "tuning.json is not as the store would export it" in caplog.text
 
@@ -128,7 +128,7 @@ def test_a_damaged_record_is_named_by_its_line(tmp_path, name):
         damaged = [*lines[:index], json.dumps(record), *lines[index + 1 :]]
         (tmp_path / "store.jsonl").write_text("\n".join(damaged) + "\n")
         try:
-            run = Run.open(tmp_path)
+            run = open_run(tmp_path)
         except TunerError as error:
             messages.append(str(error))
             assert f"line {index + 1}: damaged" in str(error) or "setup" in record
@@ -148,10 +148,10 @@ def test_a_stored_rule_with_a_fault_learnt_since_is_no_longer_deployed(
         (rule(faulty, shape, 8, 512), rule(Candidate("allreduce", "ring"), shape, 513, 999))
     )
     with monkeypatch.context() as patch:
-        patch.setattr("algorithms.mpich.catalog.KNOWN_FAULTS", ())
+        patch.setattr("algorithms.mpich.faults.KNOWN_FAULTS", ())
         exported_run(library_43, shape, plan, tmp_path)
     assert "recursive_multiplying" in (tmp_path / "tuning.json").read_text()
-    job_lines(Run.open(tmp_path), (), None, None)
+    restore(open_run(tmp_path))
     deployed = (tmp_path / "tuning.json").read_text()
     assert "recursive_multiplying" not in deployed
     assert "MPIR_Allreduce_intra_ring" in deployed

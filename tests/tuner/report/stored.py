@@ -5,12 +5,30 @@ from benchmarks.evaluators.interface import Failure, Point, Sample, Source
 from topology.example import EXAMPLE_NETWORK
 from topology.model import Node
 from topology.placement import Shape
+from tuner.libraries import LIBRARIES
 from tuner.plan import Plan
 from tuner.request import Machine, Policy
-from tuner.run import PREDICTION, RESULT, SETUP, Attempt, Goal, MpichSetup, Result, Row, Run, Setup
-from tuner.search.bench import EXPLORE, MEASUREMENT, Measurement
+from tuner.run import Run
+from tuner.storage.records import (
+    EXPLORE,
+    MEASUREMENT,
+    MPICH_SETUP,
+    NCCL_SETUP,
+    PREDICTION,
+    RESULT,
+    SETUP,
+    Attempt,
+    Goal,
+    Measurement,
+    MpichSetup,
+    NcclSetup,
+    Result,
+    Row,
+    Setup,
+    Speedup,
+    Stage,
+)
 from tuner.storage.store import Store
-from tuner.validation.statistics import Speedup
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.table import Rule
 
@@ -69,7 +87,8 @@ def stored_run(
     mpich = library and MpichSetup(
         library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK
     )
-    store.add(SETUP, Setup(Source(source), environment or {}, shapes, sizes, nodes, mpich))
+    store.add(*((MPICH_SETUP, mpich) if mpich else (NCCL_SETUP, NcclSetup("nccl"))))
+    store.add(SETUP, Setup(Source(source), environment or {}, shapes, sizes, nodes))
     plan = plan or Plan(tuple(Rule(TREE, s.nodes, s.nodes, s.ppn, 0, 1024) for s in shapes))
     cells = [(shape, size) for shape in shapes for size in sizes]
     outcomes = [(EXPLORE, sample(c, size, shape=shape)) for c in GAINS for shape, size in cells]
@@ -77,7 +96,7 @@ def stored_run(
         store.add(PREDICTION, Sample(explored.point, explored.time_us / 1.2, "model"))
     for number, luck in enumerate((1.0, 3.0)):
         outcomes += [
-            (f"confirm, round {number}", sample(c, sizes[0], f"fresh {number}", shapes[0], luck))
+            (Stage("confirm", number), sample(c, sizes[0], f"fresh {number}", shapes[0], luck))
             for c in (DEFAULT, RIVAL, TREE)
         ]
     for at_s, (stage, outcome) in enumerate([*outcomes, *extra], start=1):
@@ -92,7 +111,7 @@ def stored_run(
     attempt = Attempt(1, Goal(("bcast",), Policy(), 90, 0), 0)
     verified = source in ("measured", "emulated")
     store.add(RESULT, Result(attempt, plan, tuple(rows), (), verified, 80))
-    return Run.open(folder, store)
+    return Run.read(folder, store, LIBRARIES)
 
 
 def hostile_run(folder, library):

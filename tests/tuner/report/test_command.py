@@ -8,6 +8,7 @@ from benchmarks.evaluators.timings_csv import read_timings
 from tests.support import tuner
 from tests.tuner.report.stored import DEFAULT, TREE, sample, stored_run
 from tuner.report.samples_csv import format_samples
+from tuner.storage.records import Stage
 from tuner.storage.store import Store
 
 
@@ -53,12 +54,14 @@ def test_the_samples_never_replace_the_store(folder):
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", '\r=1,"\n', "12e45678"])
 def test_text_stays_text_in_a_spreadsheet(tmp_path, text):
-    run = stored_run(tmp_path, extra=[(text, sample(Candidate("bcast", text), 8, launch=text))])
+    run = stored_run(
+        tmp_path, extra=[(Stage(text), sample(Candidate("bcast", text), 8, launch=text))]
+    )
     *_, row = csv.DictReader(io.StringIO(format_samples(run), newline=""))
     assert row["algorithm"] == row["stage"] == row["launch"] == f"'{text}"
 
 
 def test_samples_under_the_exported_files_are_not_the_defaults(tmp_path):
-    extra = [("verify", sample(DEFAULT.with_params(export="verify"), 8))]
+    extra = [(Stage("verify", under_export=True), sample(DEFAULT, 8))]
     *_, row = csv.DictReader(io.StringIO(format_samples(stored_run(tmp_path, extra=extra))))
     assert row["algorithm"] == "exported"

@@ -11,7 +11,7 @@ from tests.tuner.report.stored import (
 )
 from tuner.report import evidence
 from tuner.report.summary import failures_of
-from tuner.search.bench import EXPLORE
+from tuner.storage.records import EXPLORE, Stage
 
 
 def runners_up_by_size(run):
@@ -33,11 +33,10 @@ def test_a_runner_up_from_fresh_launches_goes_before_one_that_was_only_explored(
 
 
 def test_neither_a_failed_candidate_nor_the_export_is_a_runner_up(tmp_path):
-    export = DEFAULT.with_params(export="verify")
     extra = [
         (EXPLORE, failure(LUCKY, "it crashed")),
-        ("verify", sample(DEFAULT, 1024)),
-        ("verify", sample(export, 1024, luck=0.1)),
+        (Stage("verify"), sample(DEFAULT, 1024)),
+        (Stage("verify", under_export=True), sample(DEFAULT, 1024, luck=0.1)),
     ]
     assert runners_up_by_size(stored_run(tmp_path, extra=extra))[1024].candidate == RIVAL
 

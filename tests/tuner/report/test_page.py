@@ -6,6 +6,7 @@ import matplotlib
 import pytest
 
 from algorithms.candidate import Candidate
+from algorithms.nccl import setting
 from tests.tuner.report.stored import (
     HOSTILE,
     RIVAL,
@@ -17,13 +18,10 @@ from tests.tuner.report.stored import (
     stored_run,
 )
 from topology.placement import Shape
-from tuner.libraries.nccl.export import TARGET, Target
 from tuner.plan import Pin, Plan
 from tuner.report import write_report
-from tuner.report.deployment import script_of, undo_lines
-from tuner.search.bench import EXPLORE
-from tuner.storage.store import Store
-from tuning_json.nccl import setting
+from tuner.report.deployment import undo_lines
+from tuner.storage.records import EXPLORE
 from tuning_json.table import Rule
 
 AWARE = Candidate.of("bcast", "tree", tree_type="topology_aware", k=2, is_non_blocking=1)
@@ -77,8 +75,10 @@ def test_a_run_with_no_gain_says_so(tmp_path, library):
     assert not re.search("faster than the default|noisy", text)
 
 
-def test_wide_ranges_are_pointed_out(tmp_path):
-    assert "known only within a factor of 3.0" in words(page_of(stored_run(tmp_path, noise=3)))
+def test_wide_ranges_are_pointed_out(tmp_path, library):
+    assert "known only within a factor of 3.0" in words(
+        page_of(stored_run(tmp_path, library, noise=3))
+    )
 
 
 def test_only_levels_that_the_layout_has_are_given_figures(tmp_path, library):
@@ -99,10 +99,8 @@ def test_another_library_needs_no_nodes_model_or_catalogue(tmp_path, sizes):
 
 
 def test_the_lines_to_undo_an_nccl_export_come_from_the_store(tmp_path):
-    store = Store()
-    store.add(TARGET, Target("nccl"))
     plan = Plan((Rule(setting("bcast", "ring", "ll128"), 8, 8, 1, 0, 1024),))
-    text = words(page_of(stored_run(tmp_path, source="imported", plan=plan, store=store)))
+    text = words(page_of(stored_run(tmp_path, source="imported", plan=plan)))
     assert "unset NCCL_TUNER_PLUGIN unset NCCL_TUNER_CONFIG_FILE" in text
 
 
@@ -120,8 +118,8 @@ def test_users_text_stays_text(tmp_path, library):
     assert [text for text in HOSTILE if text not in words(page)] == []
 
 
-def test_a_users_plot_settings_change_nothing(tmp_path):
-    run = stored_run(tmp_path)
+def test_a_users_plot_settings_change_nothing(tmp_path, library):
+    run = stored_run(tmp_path, library)
     page = page_of(run)
     with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black"}):
         assert page_of(run) == page
@@ -146,7 +144,7 @@ def test_ten_thousand_nodes_make_a_small_page(tmp_path, library):
     ids=["pin", "selector"],
 )
 def test_the_lines_to_undo_restore_the_shell(tmp_path, library, name, inherited, plan):
-    script = script_of(stored_run(tmp_path / name, library, plan=plan))
+    script = stored_run(tmp_path / name, library, plan=plan).export.texts["env.sh"]
 
     def environment_after(*lines):
         command = ["sh", "-c", "\n".join([*lines, "env"])]

@@ -11,7 +11,7 @@ from evaluation.sweep import SWEEP, Sweep, contenders
 from tests.support import ROOT
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Placement
-from tuner.search.bench import EXPLORE, MEASUREMENT, Measurement
+from tuner.storage.records import EXPLORE, MEASUREMENT, Measurement
 from tuner.storage.store import Store
 
 PLACEMENT = Placement(example_dragonfly(8).nodes)

@@ -5,8 +5,8 @@ from algorithms.candidate import Candidate
 from topology.placement import Shape
 from tuner.search.problem import Cell
 from tuner.search.rules import bridged, rules_from
+from tuner.storage.records import Speedup
 from tuner.validation.confirm import winners
-from tuner.validation.statistics import Speedup
 from tuner.workload.weights import weigher
 from tuning_json.table import Rule, find_rule
 

@@ -1,18 +1,21 @@
 import errno
 import os
+from dataclasses import dataclass
 
 import pytest
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Failure, Point, Sample
+from tests.support import ROOT
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuner.search.bench import MEASUREMENT, Measurement
+from tuner.storage.records import EXPLORE, MEASUREMENT, Measurement, Stage
+from tuner.storage.schema import codec_of, declare
 from tuner.storage.store import FILE_NAME, Store
 
 POINT = Point(Shape(4, 2), Candidate.of("bcast", "tree", k=2, tree_type="kary"), 64, root=1)
-FIRST = Measurement("explore", 0.5, Sample(POINT, 12.25, "a"))
-SECOND = Measurement("explore", 1.5, Failure(POINT, "hang", 'said "é"\nand stopped'))
+FIRST = Measurement(EXPLORE, 0.5, Sample(POINT, 12.25, "a"))
+SECOND = Measurement(EXPLORE, 1.5, Failure(POINT, "hang", 'said "é"\nand stopped'))
 
 
 def write(folder, *measurements):
@@ -59,7 +62,7 @@ def test_a_full_disk_loses_nothing_written_before(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format":"mpi-tuner store","version":2}\n', "upgrade mpi-tuner"),
+        ('{"format":"mpi-tuner store","version":99}\n', "upgrade mpi-tuner"),
         ('{"name":"something else"}\n', "not an mpi-tuner store"),
         ("notes with no line end", "not an mpi-tuner store"),
         ('{"format":"mpi-tuner store","version":1}\n{"meas\n{}\n', "line 2: damaged"),
@@ -70,3 +73,28 @@ def test_a_foreign_or_damaged_store_is_named_and_left_alone(tmp_path, content, m
     with pytest.raises(TunerError, match=message):
         write(tmp_path, FIRST)
     assert (tmp_path / FILE_NAME).read_text() == content
+
+
+def test_a_store_of_version_1_is_added_to_without_being_rewritten(tmp_path):
+    released = (ROOT / "tests/stored/version-1/mpich-run" / FILE_NAME).read_bytes()
+    (tmp_path / FILE_NAME).write_bytes(released)
+    before = Store.read(tmp_path).all(MEASUREMENT)
+    assert Stage("confirm 1 bcast", 0, 0) in {m.stage for m in before}
+    exported = [m for m in before if m.stage == Stage("verify 1.1", 1, under_export=True)]
+    assert {m.outcome.point.candidate for m in exported} == {Candidate("bcast")}
+    write(tmp_path, FIRST)
+    write(tmp_path, SECOND)
+    assert (tmp_path / FILE_NAME).read_bytes().startswith(released)
+    assert Store.read(tmp_path).all(MEASUREMENT) == [*before, FIRST, SECOND]
+
+
+def test_a_renamed_field_keeps_its_stored_key():
+    @dataclass
+    class Renamed:
+        new_name: int
+
+    with pytest.raises(TypeError, match="new_name"):
+        declare(Renamed, "old_name")
+    declare(Renamed, "old_name=new_name")
+    assert codec_of(Renamed).encode(Renamed(3)) == {"old_name": 3}
+    assert codec_of(Renamed).decode({"old_name": 3}) == Renamed(3)

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import WAVE
+from algorithms.mpich.terms import WAVE
 from algorithms.trees import TreeKey, build_tree
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Placement, Shape

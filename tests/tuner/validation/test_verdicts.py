@@ -9,11 +9,11 @@ from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Failure, Sample, Source
 from topology.placement import Shape
 from tuner.plan import Pin, Plan
-from tuner.run import Setup
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
 from tuner.search.rules import rules_from
+from tuner.storage.records import Setup
 from tuner.storage.store import Store
 from tuner.validation.confirm import confirm, finalists, is_gain, winners
 from tuner.validation.prune import prune, verify_and_prune

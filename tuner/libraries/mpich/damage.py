@@ -1,33 +1,31 @@
 """Finding what is wrong in stored values that are well formed, but that no search wrote."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import (
-    COLLECTIVES,
-    SUPPORTED_VERSIONS,
-    TREE_TYPES,
-    WAVE_DEFAULTS,
-    algorithms_for,
-)
+from algorithms.mpich.catalog import COLLECTIVES, algorithms_for
 from algorithms.mpich.cvars import switchable_cvars
 from algorithms.mpich.layers import composition_of
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, TREE_TYPES, WAVE_DEFAULTS
 from benchmarks.mpich.installation import InstalledMpich
 from topology.errors import TunerError
-from topology.placement import Shape
 from tuner.plan import Plan
-from tuning_json.mpich.builtin import Layer, Trees
+from tuner.storage.records import MpichSetup, Row, Setup
+from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.loading import load_tree
 from tuning_json.table import Rule
 
 _OPTIONAL_PARAMETERS = {"composition", "shm", "reorder", *WAVE_DEFAULTS}
 
 
-def faults_in_library(library: InstalledMpich, all_trees: Iterable[Trees]) -> Iterator[str]:
+def in_setup(setup: Setup, mpich: MpichSetup) -> Iterator[str]:
+    library = mpich.installed
+    if max(setup.node_counts) > len(setup.nodes):
+        yield "it has too few nodes"
     if not re.match(r"\d+\.\d+", library.release) or library.version not in SUPPORTED_VERSIONS:
         yield f"MPICH {library.release} is not a release that we tune"
-    for trees in set(all_trees):
+    for trees in {mpich.builtin, mpich.base}:
         for layer in Layer:
             try:
                 load_tree(trees.text(layer), layer, library.version)
@@ -35,17 +33,15 @@ def faults_in_library(library: InstalledMpich, all_trees: Iterable[Trees]) -> It
                 yield f"the {layer} tree, {error}"
 
 
-def rules_of(plan: Plan) -> list[Rule]:
-    return [*plan.rules, *plan.selector_rules, *(r for pin in plan.pins for r in pin.variations)]
+def in_choices(plan: Plan, rows: Sequence[Row], library: InstalledMpich) -> Iterator[str]:
+    chosen = [rule.candidate for rule in plan.all_rules] + [pin.candidate for pin in plan.pins]
+    for candidate in dict.fromkeys(chosen + [row.choice for row in rows]):
+        yield from _in_candidate(candidate, library)
+    for rule in plan.selector_rules:
+        yield from _in_selector_rule(rule, library)
 
 
-def faults_in_plan(plan: Plan, shapes: Sequence[Shape]) -> Iterator[str]:
-    for rule in rules_of(plan):
-        if not 0 <= rule.min_bytes <= rule.max_bytes or not any(map(rule.covers_shape, shapes)):
-            yield f"a rule of {rule.collective} covers nothing that was searched"
-
-
-def faults_in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str]:
+def _in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str]:
     """For use with `next`: each check relies on those before it."""
     if candidate.collective not in COLLECTIVES:
         yield f"'{candidate.collective}' is no collective"
@@ -67,7 +63,7 @@ def faults_in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterat
             yield f"{name} cannot be {value!r}"
 
 
-def faults_in_selector_rule(rule: Rule, library: InstalledMpich) -> Iterator[str]:
+def _in_selector_rule(rule: Rule, library: InstalledMpich) -> Iterator[str]:
     """The selector's table holds the library's own numbers for an enumeration's values."""
     for cvar, value in switchable_cvars(rule.candidate).items():
         if isinstance(value, str) and value not in library.cvars.get(cvar, ()):

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from algorithms.mpich.catalog import Version, format_version
+from algorithms.mpich.terms import Version, format_version
 from benchmarks.evaluators.interface import Source
+from topology.errors import TunerError
 from tuner.libraries.mpich.export import trees_of
+from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
 from tuner.plan import Route
-from tuner.run import Row, Run
+from tuner.run import Run
 from tuner.search.rules import bridged
+from tuner.storage.records import Row
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import Call, Fact, Operation
 from tuning_json.mpich.conditions import DEFINED_FOR
@@ -64,8 +67,13 @@ def explain_file(name: str, target: IntendedMpich, call: Call) -> Explanation:
 
 def explain_run(run: Run, call: Call) -> Explanation:
     """As a job that sources the run's env.sh, with coordinates, would run it."""
-    plan, version = run.result.plan, run.mpich.library.version
-    trees = trees_of(run.setup, plan)
+    if not isinstance(run.library, Mpich):
+        raise TunerError(
+            f"{run.folder} tuned {run.setup.environment['library']}, and this command is for "
+            "MPICH; tuner export prints its file"
+        )
+    mpich, plan = run.library.mpich, run.result.plan
+    trees, version = trees_of(run.setup, mpich, plan), mpich.installed.version
     where = (call.collective, call.shape, call.size_bytes)
     counts = run.setup.node_counts
     forcing = [pin.candidate for pin in plan.pins]
@@ -74,7 +82,7 @@ def explain_run(run: Run, call: Call) -> Explanation:
         selected = find_rule(bridged(plan.selector_rules, counts), *where)
     forcing += [selected.candidate] if selected else []
     steps = Selection.of(trees, version, *forcing).follow(call)
-    untuned = Selection.of(run.mpich.base, version).follow(call)
+    untuned = Selection.of(mpich.base, version).follow(call)
 
     route: Route = "default"
     rule = None
@@ -87,7 +95,7 @@ def explain_run(run: Run, call: Call) -> Explanation:
         route, rule = "file", find_rule(bridged(plan.rules, counts), *where)
     rows = _nearest_rows(run, call) if call.operation is Operation.BUILT_IN else ()
     origins = {
-        layer: "built in" if trees.text(layer) == run.mpich.builtin.text(layer) else "exported"
+        layer: "built in" if trees.text(layer) == mpich.builtin.text(layer) else "exported"
         for layer in Layer
     }
     evidence = Evidence(route, rule, run.setup.source, run.result.verified, rows)

@@ -1,28 +1,26 @@
 """A plan as MPICH's files."""
 
-import shutil
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from algorithms.mpich.catalog import WAVE, Version, algorithm_of, wave_latencies
+from algorithms.mpich.catalog import algorithm_of, wave_latencies
+from algorithms.mpich.terms import WAVE, Version
 from benchmarks.preload.selector import build_selector, format_table
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
-from topology.files import scratch_folder, write_whole
 from tuner.libraries.mpich.script import (
     COORDINATES,
-    ENV_SCRIPT,
     LAYER_FILES,
     SELECTOR_LIBRARY,
     SELECTOR_TABLE,
     UNPINNED,
     format_script,
 )
+from tuner.library import ENV_SCRIPT, Export
 from tuner.plan import Plan
-from tuner.run import Setup
 from tuner.search.rules import bridged
-from tuning_json import nccl
+from tuner.storage.records import MpichSetup, Setup
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.graft import graft, set_wave_latencies
 from tuning_json.mpich.lint import lint
@@ -32,15 +30,12 @@ EXPORTED_NAMES = (
     COORDINATES,
     SELECTOR_TABLE,
     SELECTOR_LIBRARY,
-    nccl.FILE_NAME,
     ENV_SCRIPT,
 )
 
 
-def trees_of(setup: Setup, plan: Plan) -> Trees:
+def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
     """Each layer's tree, with the rules grafted in and checked."""
-    mpich = setup.mpich
-    assert mpich
     pinned = {pin.candidate.collective for pin in plan.pins}
     # A pin was timed under the baseline's compositions, which such rules would change.
     rules = [rule for rule in plan.rules if rule.collective not in pinned or rule.ppn == 1]
@@ -49,7 +44,7 @@ def trees_of(setup: Setup, plan: Plan) -> Trees:
         algorithm = algorithm_of(tree)
         if algorithm and algorithm.wave_in_leaf and tree.get("tree_type") == WAVE:
             waves[algorithm.collective] = wave_latencies(tree)
-    version, counts = mpich.library.version, setup.node_counts
+    version, counts = mpich.installed.version, setup.node_counts
     trees = graft(mpich.base, bridged(rules, counts), version)
     for collective, latencies in waves.items():
         trees = set_wave_latencies(trees, collective, latencies)
@@ -76,23 +71,23 @@ def _check(text: str, base_text: str, name: str, version: Version) -> None:
                 raise TunerError(f"nothing was exported, since {name} would be unsafe: {error}")
 
 
-def files_of(setup: Setup, plan: Plan, folder: Path) -> dict[str, str]:
-    """The text files by name, as they must be to work from this folder."""
-    mpich = setup.mpich
-    assert mpich
-    files = _layer_files(trees_of(setup, plan), mpich.builtin)
+def export_of(setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path) -> Export:
+    trees, binaries = trees_of(setup, mpich, plan), {}
+    files = _layer_files(trees, mpich.builtin)
     names = list(files)
     if plan.pins:
-        unpinned = _layer_files(trees_of(setup, Plan(plan.rules)), mpich.builtin)
+        unpinned = _layer_files(trees_of(setup, mpich, Plan(plan.rules)), mpich.builtin)
         files |= {UNPINNED + name: text for name, text in unpinned.items()}
     if plan.selector_rules:
         rules = bridged(plan.selector_rules, setup.node_counts)
-        files[SELECTOR_TABLE] = format_table(rules, mpich.library)
+        files[SELECTOR_TABLE] = format_table(rules, mpich.installed)
+        binaries[SELECTOR_LIBRARY] = partial(build_selector, mpich.installed)
     if plan.pins or plan.selector_rules:
         largest = max(setup.shapes, key=lambda shape: shape.ranks)
         files[COORDINATES] = format_coordinates(setup.placement(largest), spare=bool(plan.pins))
-    files[ENV_SCRIPT] = format_script(setup, plan, folder, names, folder / COORDINATES)
-    return files
+    files[ENV_SCRIPT] = format_script(setup, mpich.installed.release, plan, folder, names)
+    other_layers_differ = (trees.ch4, trees.posix) != (mpich.base.ch4, mpich.base.posix)
+    return Export(files, binaries, bool(plan.pins or plan.selector_rules or other_layers_differ))
 
 
 def _layer_files(trees: Trees, builtin: Trees) -> dict[str, str]:
@@ -101,27 +96,3 @@ def _layer_files(trees: Trees, builtin: Trees) -> dict[str, str]:
         for layer, name in LAYER_FILES.items()
         if layer is Layer.MPIR or trees.text(layer) != builtin.text(layer)
     }
-
-
-def export(setup: Setup, plan: Plan, folder: Path) -> None:
-    assert setup.mpich
-    copies = {SELECTOR_LIBRARY: build_selector(setup.mpich.library)} if plan.selector_rules else {}
-    publish(folder, files_of(setup, plan, folder.absolute()), copies)
-
-
-def publish(folder: Path, texts: Mapping[str, str], copies: Mapping[str, Path]) -> None:
-    """Replace the folder's export. However this ends, env.sh loads a whole export or is absent.
-
-    All is written before anything is replaced, so a full disk leaves the old export as it was.
-    """
-    with scratch_folder(folder) as scratch:
-        for name, text in texts.items():
-            write_whole(scratch / name, text)
-        for name, source in copies.items():
-            shutil.copy(source, scratch / name)
-        (folder / ENV_SCRIPT).unlink(missing_ok=True)
-        for name in sorted(EXPORTED_NAMES, key=lambda name: name == ENV_SCRIPT):
-            if name in texts or name in copies:
-                (scratch / name).replace(folder / name)
-            else:
-                (folder / name).unlink(missing_ok=True)

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from pathlib import Path
 
 from benchmarks.launch.slurm.allocation import Allocation, current_allocation
 from benchmarks.launch.slurm.steps import hosts_under_plain_srun
-from benchmarks.mpich.installation import load_library
+from benchmarks.mpich.installation import InstalledMpich, load_library
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.files import write_whole
@@ -18,47 +18,46 @@ from topology.sources import load_topology
 from tuner.cluster.overrides import overrides_in
 from tuner.cluster.site import locate_hosts
 from tuner.libraries.mpich.script import format_lines, variables
-from tuner.libraries.nccl import export as nccl
+from tuner.library import NextJob
 from tuner.messages import log
-from tuner.pipeline.deliver import mpich_files, restore
-from tuner.run import Run
+from tuner.plan import Plan
+from tuner.storage.records import MpichSetup, Setup
 
 
-def job_lines(run: Run, hosts: Sequence[str], ppn: int | None, topology: Path | None) -> str:
-    if not run.setup.mpich:
-        return nccl.job_lines(run)
-    plan = run.result.plan
-    names = restore(run, mpich_files).keys()
-    if run.setup.source != "measured":
-        log.warning(f"{run.folder} was tuned on {run.setup.source} times, not on this cluster")
-    _warn_if_library_differs(run)
+def job_lines(
+    setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path, names: Collection[str], job: NextJob
+) -> str:
+    """`names` are those of the export's files."""
+    hosts, ppn = job.hosts, job.ppn
+    if not setup.source.is_real:
+        log.warning(f"{folder} was tuned on {setup.source} times, not on this cluster")
+    _warn_if_library_differs(mpich.installed)
     allocation = current_allocation(os.environ)
     own_job = None if hosts else allocation
     hosts = hosts or (allocation.hosts if allocation else ())
-    counts = _ranks_per_host(run, hosts, ppn, allocation)
+    counts = _ranks_per_host(setup, hosts, ppn, allocation)
     if hosts:
-        _warn_if_shape_differs(run, counts)
+        _warn_if_shape_differs(setup, counts)
     coordinates = None
     if plan.pins or plan.selector_rules:
-        if nodes := _nodes(run, hosts, topology, allocation):
+        if nodes := _nodes(setup, mpich, hosts, job.topology, allocation):
             node_of = dict(zip(hosts, nodes, strict=True))
             if by_rank := _hosts_by_rank(hosts, counts, ppn, own_job):
                 coordinates = _write_coordinates(
-                    run.folder, [node_of[host] for host in by_rank], bool(plan.pins)
+                    folder, [node_of[host] for host in by_rank], bool(plan.pins)
                 )
         else:
             log.warning(
                 "topology trees are left out, since the job's switches are unknown; "
                 "run this inside the job, or give --hosts and --topology"
             )
-    ours = variables(plan, run.folder, names, coordinates)
+    ours = variables(plan, folder, names, coordinates)
     if foreign := [name for name in overrides_in(os.environ) if name not in ours]:
         log.warning(f"the inherited {', '.join(foreign)} may override the tuning; unset them")
-    return format_lines(plan, run.folder, names, coordinates)
+    return format_lines(plan, folder, names, coordinates)
 
 
-def _warn_if_library_differs(run: Run) -> None:
-    tuned = run.mpich.library
+def _warn_if_library_differs(tuned: InstalledMpich) -> None:
     try:
         library = load_library()
     except TunerError as error:
@@ -72,37 +71,41 @@ def _warn_if_library_differs(run: Run) -> None:
 
 
 def _ranks_per_host(
-    run: Run, hosts: Sequence[str], ppn: int | None, allocation: Allocation | None
+    setup: Setup, hosts: Sequence[str], ppn: int | None, allocation: Allocation | None
 ) -> Sequence[int]:
     if not ppn and allocation and allocation.tasks_per_node and hosts == allocation.hosts:
         return allocation.tasks_per_node
     # Too many lines of coordinates only cost speed, but too few abort MPI_Init.
-    return [ppn or max(shape.ppn for shape in run.setup.shapes)] * len(hosts)
+    return [ppn or max(shape.ppn for shape in setup.shapes)] * len(hosts)
 
 
-def _warn_if_shape_differs(run: Run, counts: Sequence[int]) -> None:
+def _warn_if_shape_differs(setup: Setup, counts: Sequence[int]) -> None:
     shape = Shape(len(counts), max(counts))
-    if shape not in run.setup.shapes or len(set(counts)) > 1:
+    if shape not in setup.shapes or len(set(counts)) > 1:
         log.warning(
             f"this job has {sum(counts)} ranks on {len(counts)} nodes, but the run tuned "
-            f"{', '.join(map(str, run.setup.shapes))} (nodes x ranks per node)"
+            f"{', '.join(map(str, setup.shapes))} (nodes x ranks per node)"
         )
 
 
 def _nodes(
-    run: Run, hosts: Sequence[str], topology: Path | None, allocation: Allocation | None
+    setup: Setup,
+    mpich: MpichSetup,
+    hosts: Sequence[str],
+    topology: Path | None,
+    allocation: Allocation | None,
 ) -> Sequence[Node]:
     """By the given topology, or Slurm's, or what the run knew."""
     if not hosts:
         return ()
     if nodes := locate_hosts(hosts, load_topology(topology) if topology else None, allocation):
         return nodes
-    if run.setup.source != "measured":
+    if not setup.source.is_real:
         return ()
-    tuned = {node.name: node for node in run.setup.nodes}
+    tuned = {node.name: node for node in setup.nodes}
     if tuned.keys() >= set(hosts):
         return [tuned[host] for host in hosts]
-    searched_with = run.mpich.machine.topology
+    searched_with = mpich.machine.topology
     try:
         return locate_hosts(hosts, load_topology(searched_with), None) if searched_with else ()
     except TunerError:

@@ -1,11 +1,12 @@
 """A stored plan, less what the catalogue has since learnt to be unsafe."""
 
-from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import Delivery, Promise, Version, faults_of, format_version
-from tuner.plan import Pin, Plan
+from algorithms.candidate import Candidate, Delivery
+from algorithms.mpich.faults import Promise, faults_of
+from algorithms.mpich.terms import Version, format_version
+from tuner.plan import Note, Pin, Plan
 
 
-def without_known_faults(plan: Plan, version: Version) -> tuple[Plan, list[tuple[str, str]]]:
+def without_known_faults(plan: Plan, version: Version) -> tuple[Plan, list[Note]]:
     """With a note, by collective, of each thing left out."""
     notes = []
 

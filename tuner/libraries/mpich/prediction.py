@@ -7,24 +7,20 @@ from algorithms.candidate import DEFAULT, Candidate
 from algorithms.cost import CostModel
 from algorithms.mpich.layers import composition_of, layer_params
 from algorithms.schedules import TreeBuilder
-from algorithms.trees import build_tree
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
-from tuner.run import Setup
+from tuner.storage.records import MpichSetup, Setup
 from tuning_json.mpich.resolve import resolve
 
 
-def predictor(setup: Setup, trees: TreeBuilder = build_tree) -> Callable[[Point], float]:
-    mpich = setup.mpich
-    assert mpich
-
+def predictor(setup: Setup, mpich: MpichSetup, trees: TreeBuilder) -> Callable[[Point], float]:
     @cache
     def model(shape: Shape) -> CostModel:
         return CostModel(mpich.fitted_network, setup.placement(shape), trees)
 
     @cache
     def own_choice(collective: str, shape: Shape, size_bytes: int) -> Candidate:
-        version = mpich.library.version
+        version = mpich.installed.version
         return resolve(mpich.base, version, collective, shape, size_bytes, mpich.is_threaded)
 
     def completed(point: Point) -> Candidate:

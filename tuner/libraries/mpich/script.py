@@ -8,7 +8,7 @@ from algorithms.mpich.cvars import PREFIX, forcing_cvars
 from benchmarks.preload.loader import preload_entries
 from benchmarks.preload.selector import TABLE_VARIABLE, required_cvars
 from tuner.plan import Plan
-from tuner.run import Setup
+from tuner.storage.records import Setup
 from tuning_json.mpich.builtin import Layer
 
 LAYER_FILES = {Layer.MPIR: "tuning.json", Layer.CH4: "ch4.json", Layer.POSIX: "posix.json"}
@@ -16,7 +16,6 @@ UNPINNED = "unpinned-"  # before a layer file's name: its twin for jobs with no 
 COORDINATES = "coordinates.txt"
 SELECTOR_TABLE = "selector.txt"
 SELECTOR_LIBRARY = "libmpi-tuner-selector.so"
-ENV_SCRIPT = "env.sh"
 
 
 def variables(
@@ -49,12 +48,11 @@ def format_lines(plan: Plan, folder: Path, names: Collection[str], coordinates: 
 
 
 def format_script(
-    setup: Setup, plan: Plan, folder: Path, names: Collection[str], coordinates: Path
+    setup: Setup, release: str, plan: Plan, folder: Path, names: Collection[str]
 ) -> str:
-    assert setup.mpich
     shapes = ", ".join(map(str, setup.shapes))
     header = (
-        f"# mpi-tuner: MPICH {setup.mpich.library.release}, {shapes} (nodes x ranks per node), "
+        f"# mpi-tuner: MPICH {release}, {shapes} (nodes x ranks per node), "
         f"from {setup.source} times.\n"
     )
     if plan.pins or plan.selector_rules:
@@ -62,7 +60,7 @@ def format_script(
             "# The coordinates fit the tuned placement alone. For any other job, use instead:\n"
             '#   eval "$(tuner env THIS_FOLDER)"\n'
         )
-    return header + format_lines(plan, folder, names, coordinates)
+    return header + format_lines(plan, folder, names, folder / COORDINATES)
 
 
 def _preload_lines(library: Path) -> list[str]:

@@ -2,23 +2,27 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks.launch.gpu_modes import read_gpu_modes
+from benchmarks.launch.slurm.allocation import current_allocation
+from benchmarks.preload.selector import build_selector
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.infer import infer_topology
+from topology.model import Topology
 from topology.placement import Shape
 from topology.units import counted, format_size
 from tuner.cluster.health import warn_about_slow_nodes
 from tuner.cluster.probe import fit_network
-from tuner.cluster.site import Site
+from tuner.cluster.site import Site, open_site
 from tuner.messages import log
-from tuner.request import Request
-from tuner.run import SETUP, MpichSetup, Setup
+from tuner.request import BACKENDS, Machine, Request
+from tuner.storage.records import MPICH_SETUP, SETUP, MpichSetup, Setup
 from tuner.storage.same_run import check_same
 from tuner.storage.store import Store
 from tuning_json.findings import ABORTS_AT_START
@@ -33,27 +37,33 @@ _TRANSPORT_VARIABLES = (
     "UCX_TLS",
     "UCX_NET_DEVICES",
 )
-_BUFFERS_PER_RANK = 6  # three of the worker's, and MPICH's temporary ones
+_BUFFERS_PER_RANK = 6  # two of the worker's, and MPICH's temporary ones
 
 
-def survey(site: Site, request: Request, store: Store) -> tuple[Site, Setup]:
-    """Probes once; a resumed run keeps what it found then."""
+def survey(request: Request, open_store: Callable[[], Store]) -> tuple[Site, Setup, MpichSetup]:
+    """Find the site and probe its network. A resumed run keeps what it found then."""
+    site = open_site(request.machine, request.shapes, request.topology)
+    _check_memory(site, request)
+    if request.policy.selector:
+        build_selector(site.library)  # so that a missing compiler shows before any measuring
+    store = open_store()
     stored = store.last(SETUP)
     builtin = read_builtin(site.library.path)
     base = _with_base(builtin, request.base, site) if request.base else builtin
-    site = located(site, stored, request.out)
+    site = _located(site, stored, request.out)
     environment = _environment(site, "built-in" if base == builtin else _digest(base))
     setup = Setup(site.source, environment, request.shapes, request.sizes, site.nodes)
     if stored:
         check_same(stored, setup, request.out)
-        return site, stored
+        if mpich := store.last(MPICH_SETUP):
+            return site, stored, mpich
     if site.allocation and site.library.is_wheel:
         log.warning(
             "the library being tuned is MPICH's wheel; if your programs use the site's MPICH, "
             "uninstall the wheel or set MPI4PY_LIBMPI"
         )
     fitted = site.network
-    if site.source != "predicted":
+    if site.source.launches:
         largest = max(request.shapes, key=lambda shape: shape.ranks)
         with closing(site.evaluator(request.out)) as evaluator:
             session = evaluator.traffic(largest)
@@ -62,11 +72,36 @@ def survey(site: Site, request: Request, store: Store) -> tuple[Site, Setup]:
             fitted = fit_network(session, site.placement(largest), quick=True)
     machine = replace(request.machine, backend=None)
     mpich = MpichSetup(site.library, builtin, base, machine, site.network, fitted)
-    store.add(SETUP, setup := replace(setup, mpich=mpich))
-    return site, setup
+    store.add(MPICH_SETUP, mpich)
+    store.add(SETUP, setup)
+    return site, setup, mpich
 
 
-def located(site: Site, earlier: Setup | None, folder: Path) -> Site:
+def site_to_verify_on(setup: Setup, mpich: MpichSetup, given: Machine, folder: Path) -> Site:
+    """As the run was made, except where the command or a new allocation says otherwise."""
+    stored = mpich.machine
+    if given.source and not given.source.launches:
+        raise TunerError("the model verifies nothing; choose --backend mpi or emulated")
+    is_elsewhere = given.backend or given.hosts or given.launcher or current_allocation(os.environ)
+    backend = {source: name for name, source in BACKENDS.items() if source.launches}.get(
+        setup.source
+    )
+    machine = Machine(
+        given.backend if is_elsewhere else backend,
+        given.hosts if is_elsewhere else stored.hosts,
+        given.launcher or stored.launcher,
+        given.profile or stored.profile,
+        given.topology or (stored.topology if setup.source.is_real else None),
+        stored.thread_level,
+    )
+    searched = Topology(setup.nodes, mpich.described_network)
+    site = _located(open_site(machine, setup.shapes, fallback=searched), setup, folder)
+    if site.library.build != mpich.installed.build:
+        log.warning(f"the run tuned another build of MPICH than {site.library.path}")
+    return site
+
+
+def _located(site: Site, earlier: Setup | None, folder: Path) -> Site:
     """Where no topology places the hosts, an earlier run's does, or else their latencies."""
     if site.nodes:
         return site
@@ -82,9 +117,9 @@ def located(site: Site, earlier: Setup | None, folder: Path) -> Site:
     return replace(site, nodes=topology.nodes)
 
 
-def check_memory(site: Site, request: Request) -> None:
+def _check_memory(site: Site, request: Request) -> None:
     """Takes this machine's memory for the nodes'."""
-    if site.source == "predicted":
+    if not site.source.launches:
         return
     ranks = max(shape.ppn if site.hosts else shape.ranks for shape in request.shapes)
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -102,7 +137,7 @@ def _environment(site: Site, baseline: str) -> dict[str, str]:
         "baseline": baseline,
         "thread level": site.thread_level,
     }
-    if site.source != "measured":
+    if not site.source.is_real:
         return facts | {"network": _digest(site.network)}
     settings = [f"{n}={site.environment[n]}" for n in _TRANSPORT_VARIABLES if n in site.environment]
     facts["transport"] = " ".join(settings) or "the library's own choice"

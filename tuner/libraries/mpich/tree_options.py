@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import WAVE_DEFAULTS, algorithm_of, needs_coordinates
+from algorithms.mpich.catalog import algorithm_of, needs_coordinates
 from algorithms.mpich.cvars import startup_cvars
 from algorithms.mpich.layers import without_layers
+from algorithms.mpich.terms import WAVE_DEFAULTS
 from algorithms.trees import tree_key
 from benchmarks.evaluators.interface import Point
 from tuner.search.problem import Cell, Ranking

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from algorithms.mpich.catalog import SUPPORTED_VERSIONS, Version, format_version
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version, format_version
 from benchmarks.mpich.installation import load_library
 from topology.errors import TunerError
 from tuning_json.mpich.builtin import Layer, Trees, layer_of, read_builtin

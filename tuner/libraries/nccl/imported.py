@@ -7,27 +7,39 @@ from pathlib import Path
 from statistics import median
 
 from algorithms.candidate import Candidate
+from algorithms.nccl import Flavour
 from benchmarks.evaluators.interface import Point, Sample, Source
 from benchmarks.nccl.log import LogRow
 from topology.errors import TunerError
 from topology.layout import unnamed
 from topology.model import Node
 from topology.units import format_size
-from tuner.libraries.nccl.export import TARGET, Target, deliver, side_effects
 from tuner.libraries.nccl.labelled import LabelledLog
-from tuner.libraries.nccl.rows import row_of
-from tuner.pipeline.deliver import claim_folder
-from tuner.plan import Plan
+from tuner.libraries.nccl.library import Nccl
+from tuner.pipeline.deliver import claim_folder, deliver
+from tuner.plan import Note, Plan, Route
 from tuner.request import Policy
-from tuner.run import RESULT, SETUP, Attempt, Goal, Result, Row, Run, Setup
-from tuner.search.bench import EXPLORE, MEASUREMENT, Measurement
+from tuner.run import Run
 from tuner.search.problem import Cell
 from tuner.search.rules import rules_from
+from tuner.storage.records import (
+    EXPLORE,
+    MEASUREMENT,
+    NCCL_SETUP,
+    RESULT,
+    SETUP,
+    Attempt,
+    Goal,
+    Measurement,
+    NcclSetup,
+    Result,
+    Row,
+    Setup,
+    Speedup,
+)
 from tuner.storage.same_run import check_same
 from tuner.validation.confirm import winners
-from tuner.validation.prune import Note
-from tuner.validation.statistics import Speedup, geometric_mean, is_slower, speedups
-from tuning_json.nccl import Flavour
+from tuner.validation.statistics import geometric_mean, is_slower, speedups
 from tuning_json.table import Rule
 
 # By point and log: the time out of place and, where there is one, in place.
@@ -53,18 +65,25 @@ def import_logs(library: Flavour, logs: Sequence[LabelledLog], folder: Path) -> 
         rules += rules_from(best)
         for cell, choice in best.items():
             default_us = geometric_mean(each[0] for each in times[cell.point(default)])
-            rows.append(row_of(cell, choice, default_us, gains))
+            rows.append(_row(cell, choice, default_us, gains))
         if library == "nccl":
             fastest = _fastest(contenders, gains)
             own_choices += rules_from(fastest)
             losses += _losses(fastest, gains)
     counts = {p.shape: n for each in logs if (n := each.log.counted_nodes) for p in each.rows}
-    target = Target(library, None, tuple(own_choices), tuple(counts.items()))
+    nccl = NcclSetup(library, None, tuple(own_choices), tuple(counts.items()))
     if rules:
-        notes += [*losses, ("export", side_effects(target))]
+        notes += losses
     attempt = Attempt(1, Goal(collectives, Policy(), 0.0, 0), 0.0)
     result = Result(attempt, Plan(tuple(rules)), tuple(rows), tuple(notes), False, 0.0)
-    return _keep(folder, _setup(library, logs, rows), target, logs, result)
+    return _keep(folder, _setup(library, logs, rows), nccl, logs, result)
+
+
+def _row(cell: Cell, choice: Candidate, default_us: float, gains: Mapping[Point, Speedup]) -> Row:
+    route: Route = "default" if choice.is_default else "file"
+    speedup = Speedup(1.0, 1.0, 1.0) if choice.is_default else gains[cell.point(choice)]
+    call = (choice.collective, cell.shape, cell.size_bytes)
+    return Row(*call, route, choice, default_us, default_us / speedup.ratio, speedup)
 
 
 def _times(logs: Sequence[LabelledLog]) -> Times:
@@ -163,19 +182,17 @@ def _setup(library: Flavour, logs: Sequence[LabelledLog], rows: Sequence[Row]) -
 
 
 def _keep(
-    folder: Path, setup: Setup, target: Target, logs: Sequence[LabelledLog], result: Result
+    folder: Path, setup: Setup, nccl: NcclSetup, logs: Sequence[LabelledLog], result: Result
 ) -> Run:
-    with claim_folder(folder) as store:
+    with claim_folder(folder, Nccl) as store:
         if stored := store.last(SETUP):
             check_same(stored, setup, folder)
         if not store.last(RESULT):
             store.add(SETUP, setup)
-            store.add(TARGET, target)
+            store.add(NCCL_SETUP, nccl)
             for each in logs:
                 for point, rows in each.rows.items():
                     sample = Sample(point, _medians_us(rows)[0], str(each.path))
                     store.add(MEASUREMENT, Measurement(EXPLORE, 0.0, sample))
             store.add(RESULT, result)
-        run = Run.open(folder, store)
-        deliver(run)
-    return run
+        return deliver(folder, store, Nccl)

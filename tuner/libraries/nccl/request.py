@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from algorithms.nccl import SEARCHED_COLLECTIVES
 from benchmarks.launch.profile import default_ppn, load_profile
-from benchmarks.nccl.space import SEARCHED_COLLECTIVES
 from topology.errors import TunerError
 from tuner.request import (
     Machine,

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from algorithms.candidate import Candidate
+from algorithms.nccl import Flavour, setting
 from benchmarks.evaluators.interface import JobLost, Source
 from benchmarks.launch.gpu_modes import read_gpu_modes
 from benchmarks.launch.profile import Profile, load_profile
 from benchmarks.launch.shell import profile_environment
-from benchmarks.launch.slurm.allocation import Allocation
+from benchmarks.launch.slurm.allocation import current_allocation
 from benchmarks.launch.slurm.launchers import srun_launcher
 from benchmarks.nccl.log import PROGRAMS, Log
 from benchmarks.nccl.programs import Programs, Sweep
@@ -22,14 +23,14 @@ from topology.model import Node
 from topology.placement import Shape
 from topology.units import format_size
 from tuner.cluster.site import locate_hosts
-from tuner.libraries.nccl.export import FORCING_VARIABLES, Target
+from tuner.libraries.nccl.export import FORCING_VARIABLES, variables_to_read
 from tuner.messages import log
 from tuner.request import Request
-from tuner.run import SETUP, Setup
 from tuner.search.problem import Cell
 from tuner.search.rules import rules_from
+from tuner.storage.records import NCCL_DEFAULTS, NCCL_SETUP, SETUP, NcclDefaults, NcclSetup, Setup
 from tuner.storage.same_run import check_same
-from tuner.storage.store import Kind, Store
+from tuner.storage.store import Store
 from tuning_json.nccl import (
     ALGORITHMS,
     COLLECTIVES,
@@ -37,9 +38,7 @@ from tuning_json.nccl import (
     FILE_VARIABLE,
     MAX_BYTES,
     PLUGIN_VARIABLE,
-    Flavour,
     format_csv,
-    setting,
 )
 from tuning_json.table import Rule
 
@@ -51,34 +50,20 @@ _DISTURBING = ("NCCL_DEBUG_FILE", "NCCL_TESTS_SPLIT", "NCCL_TESTS_SPLIT_MASK")
 
 
 @dataclass(frozen=True)
-class Watched:
-    """What the library did with nothing forced."""
-
-    collective: str
-    shape: Shape
-    channels: int | None
-    choices: tuple[Rule, ...]
-    nodes: int | None = None
-
-
-WATCHED = Kind("nccl_watched", Watched)
-
-
-@dataclass(frozen=True)
 class GpuSite:
     programs: Programs
     setup: Setup
-    target: Target
+    nccl: NcclSetup
     channels: Mapping[Shape, int | None]
-    has_own_tuner: bool  # which an export would displace
 
 
 class FileIgnored(TunerError):
     """No tuning file takes effect here, so a search would be of no use."""
 
 
-def survey(request: Request, allocation: Allocation, store: Store) -> GpuSite:
-    assert request.machine.profile
+def survey(request: Request, store: Store) -> GpuSite:
+    allocation = current_allocation(os.environ)
+    assert allocation and request.machine.profile, "outside a job, the command queues itself"
     profile = _unbound(load_profile(request.machine.profile))
     for warning in profile.warnings:
         log.warning(warning)
@@ -107,28 +92,30 @@ def survey(request: Request, allocation: Allocation, store: Store) -> GpuSite:
     if stored := store.last(SETUP):
         check_same(stored, setup, request.out)
     _check_memory(first, request)
-    target = Target(library, profile.nccl.tuner_plugin)
-    _check_file_works(programs, target, request, trace.nodes)
+    nccl = NcclSetup(library, profile.nccl.tuner_plugin, has_own_tuner=trace.has_tuner)
+    _check_file_works(programs, nccl, request, trace.nodes)
     if not stored:
         store.add(SETUP, setup)
     watched = _watch(programs, request, library, store)
     own_choices = tuple(rule for each in watched for rule in each.choices)
     counts = {each.shape: each.nodes for each in watched if each.nodes}
-    target = replace(target, own_choices=own_choices, node_counts=tuple(counts.items()))
+    nccl = replace(nccl, own_choices=own_choices, node_counts=tuple(counts.items()))
     channels = {each.shape: each.channels for each in watched if each.channels}
-    return GpuSite(programs, stored or setup, target, channels, trace.has_tuner)
+    if nccl != store.last(NCCL_SETUP):
+        store.add(NCCL_SETUP, nccl)
+    return GpuSite(programs, stored or setup, nccl, channels)
 
 
 @contextmanager
 def asking_by_file(
-    target: Target, folder: Path, candidate: Candidate, shape: Shape
+    nccl: NcclSetup, folder: Path, candidate: Candidate, shape: Shape
 ) -> Iterator[Mapping[str, str]]:
     """Variables can force what a file cannot get, such as LL128 on links where it is unsafe."""
     rule = Rule(candidate, shape.nodes, shape.nodes, shape.ppn, 0, MAX_BYTES)
     with scratch_folder(folder) as scratch:
-        text = format_csv([rule], (), target.library, "no", target.node_counts)
+        text = format_csv([rule], (), nccl.flavour, "no", nccl.node_counts)
         write_whole(scratch / FILE_NAME, text)
-        yield target.variables(scratch / FILE_NAME)
+        yield variables_to_read(nccl, scratch / FILE_NAME)
 
 
 def _unbound(profile: Profile) -> Profile:
@@ -186,13 +173,15 @@ def _check_memory(first: Log, request: Request) -> None:
         )
 
 
-def _watch(programs: Programs, request: Request, library: Flavour, store: Store) -> list[Watched]:
+def _watch(
+    programs: Programs, request: Request, library: Flavour, store: Store
+) -> list[NcclDefaults]:
     """A file for NCCL has to repeat its own choices, also for a job's single-node communicators."""
     collectives, shapes = request.collectives, request.shapes
     if library == "nccl":
         collectives = COLLECTIVES
         shapes = (*shapes, *(Shape(1, shape.ppn) for shape in shapes if shape.ppn > 1))
-    known = {(each.collective, each.shape) for each in store.all(WATCHED)}
+    known = {(each.collective, each.shape) for each in store.all(NCCL_DEFAULTS)}
     for collective in collectives:
         for shape in (s for s in dict.fromkeys(shapes) if (collective, s) not in known):
             try:
@@ -209,21 +198,21 @@ def _watch(programs: Programs, request: Request, library: Flavour, store: Store)
                 if choice.algorithm in ALGORITHMS
             }
             store.add(
-                WATCHED,
-                Watched(collective, shape, trace.channels, rules_from(choices), trace.nodes),
+                NCCL_DEFAULTS,
+                NcclDefaults(collective, shape, trace.channels, rules_from(choices), trace.nodes),
             )
-    return store.all(WATCHED)
+    return store.all(NCCL_DEFAULTS)
 
 
 def _check_file_works(
-    programs: Programs, target: Target, request: Request, counted_nodes: int | None
+    programs: Programs, nccl: NcclSetup, request: Request, counted_nodes: int | None
 ) -> None:
     shape = _widest(request)
-    target = replace(target, node_counts=((shape, counted_nodes or shape.nodes),))
-    if fault := _file_fault(programs, target, request, shape):
+    nccl = replace(nccl, node_counts=((shape, counted_nodes or shape.nodes),))
+    if fault := _file_fault(programs, nccl, request, shape):
         reader = (
             "use ROCm 7.13 or later, whose RCCL is the first to read it"
-            if target.library == "rccl" and not target.plugin
+            if nccl.flavour == "rccl" and not nccl.plugin
             else "check nccl.tuner_plugin in the profile"
         )
         raise FileIgnored(
@@ -232,12 +221,12 @@ def _check_file_works(
         )
 
 
-def _file_fault(programs: Programs, target: Target, request: Request, shape: Shape) -> str | None:
+def _file_fault(programs: Programs, nccl: NcclSetup, request: Request, shape: Shape) -> str | None:
     """A library that finds no plugin, or a plugin no file, goes on in silence."""
     collective = request.collectives[0]
     plain = setting(collective, "ring", "simple")
     try:
-        with asking_by_file(target, request.out, plain, shape) as variables:
+        with asking_by_file(nccl, request.out, plain, shape) as variables:
             _, trace = programs.trace(collective, shape, _ONE_SIZE, variables, on_every_node=True)
     except JobLost as failure:
         return f"a launch with the tuner plugin failed ({failure})"

@@ -11,21 +11,20 @@ from pathlib import Path
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import WAVE
+from algorithms.mpich.terms import WAVE
 from algorithms.trees import build_tree, tree_key
 from tests.programs import HERE, build_program, launch, run_awkward_calls
 from tests.safety.support import DEEP_WAVE, placement_of, rule, tree
 from tests.support import tuner
-from tests.tuner.runs import exported_run, variables_after
+from tests.tuner.runs import export, exported_run, variables_after
 from topology.coordinates import NOWHERE
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuner.libraries.mpich.export import export
-from tuner.libraries.mpich.overlaps import with_side_effects
+from tuner.pipeline.trials import with_side_effects
 from tuner.plan import Pin, Plan
-from tuner.run import Row
+from tuner.request import Machine
+from tuner.storage.records import Row, Speedup
 from tuner.validation.prune import prune
-from tuner.validation.statistics import Speedup
 from tuner.validation.verify import Trial
 
 SHAPE = Shape(5)
@@ -159,10 +158,10 @@ def test_an_export_is_replaced_whole_or_not_at_all(library, folder, monkeypatch)
 
     with monkeypatch.context() as patch, pytest.raises(TunerError, match="No space left"):
         patch.setattr("topology.files.os.fsync", fill_up)
-        export(run.setup, PINNED, folder)
+        export(run.library, PINNED, folder)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
-    export(run.setup, PINNED, folder)
-    export(run.setup, run.result.plan, folder)
+    export(run.library, PINNED, folder)
+    export(run.library, run.result.plan, folder)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
@@ -193,8 +192,8 @@ def test_a_rule_that_slows_another_layout_loses_that_stretch(library, folder):
 
     rows = [row(tuned, size, 2) for size in (8, 256, 4096)] + [row(other, 4096, 0.5)]
     trial = Trial({row: [row.speedup.ratio] * 2 for row in rows}, [])
-    setup = exported_run(library, tuned, plan, folder).setup
-    pruned, _ = prune(plan, with_side_effects(setup, plan, trial))
+    runner = exported_run(library, tuned, plan, folder).library.runner(Machine("emulated"), folder)
+    pruned, _ = prune(plan, with_side_effects(runner, plan, trial))
     assert pruned.rules == (rule(ring, tuned, 8, 256),)
 
 

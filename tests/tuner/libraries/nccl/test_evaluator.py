@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from algorithms.candidate import Candidate
+from algorithms.nccl import setting
 from benchmarks.evaluators.interface import Failure, Point
 from benchmarks.launch.profile import load_profile
 from benchmarks.launch.slurm.allocation import current_allocation
@@ -13,7 +14,6 @@ from benchmarks.nccl.programs import Programs, Sweep, sweeps_over
 from tests.tuner.libraries.nccl.support import standin_allocation
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuning_json.nccl import setting
 
 SHAPE, SIZES = Shape(2, 2), (8, 128, 1 << 20)
 DEFAULT, TREE = Candidate("allreduce"), setting("allreduce", "tree", "ll")

@@ -7,18 +7,21 @@ from tests.support import tuner
 from tests.tuner.libraries.nccl.support import HEADER, csv_choice, log_text
 from topology.errors import TunerError
 from tuner.libraries.nccl import imported
-from tuner.libraries.nccl.export import tuning_file
 from tuner.libraries.nccl.labelled import Given, read_labelled
 from tuner.report.summary import remarks
 
 SIZES = (1024, 4096, 16384, 65536)
 
 
+def tuning_file(run):
+    return run.export.texts[run.library.tuning_file]
+
+
 @pytest.fixture
 def run_import(tmp_path, monkeypatch):
     """Takes (label, times) pairs, and writes no report."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(imported, "deliver", lambda run: None)
+    monkeypatch.setattr("tuner.pipeline.deliver.write_report", lambda run: None)
 
     def run(*logs, out="out", **given):
         arguments = []

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from algorithms.nccl import setting
 from benchmarks.nccl import log as reader
 from benchmarks.nccl.log import WrongResults, parse_log
 from benchmarks.nccl.trace import parse_trace
 from tests.support import tuner
 from tests.tuner.libraries.nccl.support import HEADER, log_text
 from topology.errors import TunerError
-from tuning_json.nccl import setting
 
 ROW = "1024 256 float sum -1  12.5 0.08 0.15 0  13.5 0.07 0.14 0\n"
 GROUP = "time algbw busbw"

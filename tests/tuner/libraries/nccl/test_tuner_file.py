@@ -1,8 +1,9 @@
 import pytest
 
+from algorithms.nccl import setting
 from tests.tuner.libraries.nccl.support import csv_choice
 from topology.errors import TunerError
-from tuning_json.nccl import format_csv, setting
+from tuning_json.nccl import format_csv
 from tuning_json.table import Rule
 
 RULES = [

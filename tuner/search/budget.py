@@ -2,22 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from tuner.search.bench import Bench
-from tuner.storage.store import Kind
+from tuner.storage.records import PHASE_DONE, PhaseDone
 
 Phase = tuple[str, str]  # what is tuned, and the step
-
-
-@dataclass(frozen=True)
-class PhaseDone:
-    attempt: int
-    subject: str
-    step: str
-
-
-PHASE_DONE = Kind("phase_done", PhaseDone)
 
 
 class Budget:
@@ -38,13 +27,9 @@ class Budget:
             if done.attempt == attempt:
                 self._ahead.pop((done.subject, done.step), None)
 
-    def skip(self, subject: str, step: str) -> None:
-        if self._ahead.pop((subject, step), None):
-            self._bench.store.add(PHASE_DONE, PhaseDone(self._attempt, subject, step))
-
     @contextmanager
     def phase(self, subject: str, step: str) -> Iterator[float]:
-        """Yields the time at which it should end: at once, if it was skipped or done before."""
+        """Yields when it should end: at once, if it has no share or was done before."""
         if (subject, step) not in self._ahead:
             yield 0.0
             return
@@ -52,4 +37,5 @@ class Budget:
         now_s = self._bench.spent_s
         share = self._ahead[subject, step] / sum(self._ahead.values())
         yield now_s + share * (self._end_s - now_s)
-        self.skip(subject, step)
+        del self._ahead[subject, step]
+        self._bench.store.add(PHASE_DONE, PhaseDone(self._attempt, subject, step))

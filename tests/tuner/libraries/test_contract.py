@@ -1,0 +1,99 @@
+"""What the pipeline relies on, asked of every library."""
+
+import os
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import pytest
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Sample
+from benchmarks.launch.shell import source_script
+from tests.tuner.libraries.nccl.support import standin_allocation
+from topology.placement import Shape
+from tuner.export.publish import exported
+from tuner.libraries import LIBRARIES
+from tuner.libraries.mpich.library import Mpich
+from tuner.libraries.nccl.library import Nccl
+from tuner.library import ENV_SCRIPT, NextJob
+from tuner.plan import Plan
+from tuner.request import Machine, Request
+from tuner.search.bench import Bench
+from tuner.search.problem import Cell
+from tuner.search.rules import rules_from
+from tuner.storage.records import SETUP, Attempt, Goal, Result
+from tuner.storage.store import Store
+
+CELL = Cell(Shape(2, 2), 32)
+DEFAULT = Candidate("allreduce")
+# For each library: the environment and the machine on which it can be surveyed.
+SITES = {
+    Mpich: lambda folder: ({}, Machine("emulated")),
+    Nccl: lambda folder: (standin_allocation(folder), Machine(profile=folder / "gpu.toml")),
+}
+
+
+@pytest.fixture(scope="module", params=LIBRARIES, ids=lambda library: library.__name__)
+def surveyed(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    environment, machine = SITES[request.param](folder)
+    asked = Request(("allreduce",), (CELL.shape,), (CELL.size_bytes,), 60, folder, machine=machine)
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, environment))
+        store = stack.enter_context(Store.write(folder))
+        runner = request.param.survey(asked, lambda: store)
+        bench = Bench(stack.enter_context(runner.baseline()), Store())
+        yield runner, bench, folder, Goal(asked.collectives, asked.policy, 60, 0)
+
+
+@pytest.fixture
+def plan(surveyed):
+    runner, bench, *_ = surveyed
+    rival = next(c for c in runner.candidates("allreduce", CELL, bench) if c.algorithm == "ring")
+    return Plan(rules_from({CELL: rival}))
+
+
+def test_the_store_names_this_library_and_no_other(surveyed):
+    runner, _, folder, _ = surveyed
+    store = Store.read(folder)
+    found = [library.stored_in(store, store.last(SETUP)) for library in LIBRARIES]
+    assert list(filter(None, found)) == [runner.library]
+
+
+def test_the_budget_has_a_share_for_each_step(surveyed):
+    runner, *_, goal = surveyed
+    shares = runner.shares("allreduce", goal)
+    assert min(shares[step] for step in ("explore", "confirm", "verify")) > 0
+
+
+def test_the_default_and_a_rival_are_timed(surveyed, plan):
+    runner, bench, *_ = surveyed
+    assert DEFAULT in runner.candidates("allreduce", CELL, bench)
+    points = [CELL.point(DEFAULT), CELL.point(plan.rules[0].candidate)]
+    bench.measure(dict.fromkeys(points, 1))
+    assert all(bench.samples()[point][0].time_us > 0 for point in points)
+
+
+def test_an_export_is_followed_conforms_and_can_be_timed(surveyed, plan):
+    runner, bench, folder, _ = surveyed
+    bench.evaluator.close()
+    assert (runner.idle_rules(plan), runner.conforming(plan)) == ([], (plan, []))
+    with exported(runner.library, plan, folder) as scratch:
+        tuned = runner.under(plan, scratch)
+        outcomes = list(tuned.measure([CELL.point(DEFAULT)]))
+        tuned.close()
+    assert outcomes and all(isinstance(outcome, Sample) for outcome in outcomes)
+
+
+def test_a_job_is_pointed_at_a_tuning_file_that_holds_the_rule(surveyed, plan):
+    runner, _, folder, goal = surveyed
+    library, result = runner.library, Result(Attempt(1, goal, 0), plan, (), (), True, 0)
+    with exported(library, plan, folder) as scratch:
+        assert {path.name for path in scratch.iterdir()} <= set(library.exported_names)
+        assert (
+            str(scratch / library.tuning_file) in source_script(scratch / ENV_SCRIPT, {}).values()
+        )
+        assert str(scratch / library.tuning_file) in library.job_lines(result, scratch, NextJob())
+    texts = (library.export(each, folder).texts[library.tuning_file] for each in (plan, Plan()))
+    assert len(set(texts)) == 2
+    assert (list(library.damage_in(plan)), library.without_known_faults(plan)) == ([], (plan, []))

@@ -1,0 +1,1 @@
+"""Putting an export into a folder, whole."""

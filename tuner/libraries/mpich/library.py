@@ -1,0 +1,123 @@
+"""MPICH as a `Library`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from algorithms.mpich.catalog import HANDS_OVER_TO, algorithm_of
+from topology.model import Network
+from tuner.libraries.mpich import damage, export, job_env
+from tuner.libraries.mpich.known_faults import without_known_faults
+from tuner.libraries.mpich.script import LAYER_FILES
+from tuner.library import Export, Library, NextJob, Runner
+from tuner.plan import Note, Pin, Plan
+from tuner.report.summary import label
+from tuner.request import Machine, Request
+from tuner.storage.records import MPICH_SETUP, MpichSetup, Result, Row, Setup
+from tuner.storage.store import Store
+from tuning_json.mpich.builtin import Layer
+from tuning_json.mpich.lint import lint_file
+
+
+@dataclass(frozen=True)
+class Mpich(Library):
+    setup: Setup
+    mpich: MpichSetup
+
+    tuning_file = LAYER_FILES[Layer.MPIR]
+    exported_names = export.EXPORTED_NAMES
+
+    @classmethod
+    def survey(cls, request: Request, open_store: Callable[[], Store]) -> Runner:
+        # Late, so that commands that only read a run start quickly.
+        from tuner.libraries.mpich.runner import MpichRunner
+        from tuner.libraries.mpich.survey import survey
+
+        site, setup, mpich = survey(request, open_store)
+        return MpichRunner(cls(setup, mpich), mpich, site, request.out)
+
+    @classmethod
+    def stored_in(cls, store: Store, setup: Setup) -> Self | None:
+        store.check(MPICH_SETUP, lambda mpich: damage.in_setup(setup, mpich))
+        return cls(setup, mpich) if (mpich := store.last(MPICH_SETUP)) else None
+
+    def runner(self, machine: Machine, folder: Path) -> Runner:
+        from tuner.libraries.mpich.runner import MpichRunner
+        from tuner.libraries.mpich.survey import site_to_verify_on
+
+        site = site_to_verify_on(self.setup, self.mpich, machine, folder)
+        return MpichRunner(self, self.mpich, site, folder)
+
+    def export(self, plan: Plan, folder: Path) -> Export:
+        return export.export_of(self.setup, self.mpich, plan, folder)
+
+    def job_lines(self, result: Result, folder: Path, job: NextJob) -> str:
+        names = self.export(result.plan, folder).texts.keys()
+        return job_env.job_lines(self.setup, self.mpich, result.plan, folder, names, job)
+
+    @property
+    def network(self) -> Network:
+        return self.mpich.fitted_network
+
+    @property
+    def path(self) -> Path:
+        return self.mpich.installed.path
+
+    @property
+    def collectives_are_independent(self) -> bool:
+        """Where ranks share nodes, collectives share the within-node rules."""
+        return all(shape.ppn == 1 for shape in self.setup.shapes)
+
+    def without_known_faults(self, plan: Plan) -> tuple[Plan, list[Note]]:
+        return without_known_faults(plan, self.mpich.installed.version)
+
+    def damage_in(self, plan: Plan, rows: Sequence[Row] = ()) -> Iterator[str]:
+        return damage.in_choices(plan, rows, self.mpich.installed)
+
+    def errors_in(self, file: Path) -> list[str]:
+        if file.name not in LAYER_FILES.values():
+            return []
+        _, findings = lint_file(file, self.mpich.installed.version)
+        return [finding.problem for finding in findings if finding.is_error]
+
+    def remarks(self, result: Result) -> list[str]:
+        plan = result.plan
+        texts = [text for pin in plan.pins for text in _remarks_on(pin)]
+        if result.verified and (plan.pins or plan.selector_rules):
+            texts.append(
+                "Where topology trees are off, file rules take their place; those were confirmed, "
+                "but not verified."
+            )
+        if plan.selector_rules:
+            texts.append("The selector stays off in programs that use MPI_THREAD_MULTIPLE.")
+        for collective, delegate in HANDS_OVER_TO.items():
+            algorithms = (algorithm_of(rule.candidate) for rule in plan.only(collective).rules)
+            if any(algorithm and algorithm.collective == delegate for algorithm in algorithms):
+                texts.append(
+                    f"Rules that hand {collective} over to {delegate} change {delegate} too."
+                )
+        allreduce_rules = plan.only("allreduce").rules
+        if any(r.candidate.get("shm") == "mpir" and r.min_nodes > 1 for r in allreduce_rules):
+            texts.append(
+                "Allreduce rules with shm=mpir also change reduce and bcast within a node."
+            )
+        return texts
+
+
+def _remarks_on(pin: Pin) -> Iterator[str]:
+    collective = pin.candidate.collective
+    yield (
+        f"{collective} is pinned to {label(pin.candidate)}. A pin reaches every communicator "
+        "and size, also those not measured; --no-pin forbids it."
+    )
+    if pin.assumes_no_spawn:
+        yield (
+            f"Under this pin, {collective} can crash or hang in a program that spawns ranks or "
+            "connects to others."
+        )
+    if collective == "allreduce":
+        yield (
+            "Under this pin, allreduce is wrong with a non-commutative operation, and can "
+            "crash with a user operation on a datatype whose true lower bound is not 0."
+        )

@@ -1,0 +1,138 @@
+"""MPICH at a site, as a `Runner`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from pathlib import Path
+
+from algorithms.candidate import Candidate, Delivery
+from algorithms.mpich.catalog import algorithm_of, needs_coordinates
+from algorithms.mpich.faults import faults_of
+from algorithms.mpich.layers import layer_params
+from algorithms.mpich.space import Space
+from benchmarks.conformance.cases import Case
+from benchmarks.conformance.driver import FailedCase, first_fault
+from benchmarks.evaluators.interface import Evaluator, Point
+from benchmarks.evaluators.model import ModelEvaluator
+from topology.placement import Shape
+from tuner.cluster.site import Site
+from tuner.export.publish import exported
+from tuner.libraries.mpich import overlaps
+from tuner.libraries.mpich.prediction import predictor
+from tuner.libraries.mpich.topology_trees import STEP, TopologyTrees, may_be_exported
+from tuner.library import ENV_SCRIPT, Library, Proposal, Runner, Search
+from tuner.plan import Note, Plan
+from tuner.search.bench import Bench
+from tuner.search.problem import Cell, Ranking
+from tuner.storage.records import Goal, MpichSetup, Row
+from tuner.storage.tree_cache import TreeCache
+from tuner.validation.conformance import conforming
+from tuning_json.mpich.calls import Call, world_of
+from tuning_json.mpich.resolve import unlike_default
+from tuning_json.table import Rule
+
+
+class MpichRunner(Runner):
+    calls_are_cheap = True
+    predict_us: Callable[[Point], float]
+
+    def __init__(self, library: Library, mpich: MpichSetup, site: Site, folder: Path) -> None:
+        self.library, self.source, self.allocation = library, site.source, site.allocation
+        self._mpich, self._site, self._folder = mpich, site, folder
+        self._version, self._trees = mpich.installed.version, TreeCache(folder)
+        self.predict_us = predictor(library.setup, mpich, self._trees.get)
+        self._space, self._all_candidates = cache(self._new_space), cache(self._safe_candidates)
+
+    def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
+        shares = {"explore": 0.25, "confirm": 0.24, "verify": 0.37}
+        setup = self.library.setup
+        cells = (Cell(shape, size_bytes) for shape in setup.shapes for size_bytes in setup.sizes)
+        trees = (c for cell in cells for c in self._topology_trees(collective, cell))
+        if may_be_exported(collective, goal.policy, self._version) and any(trees):
+            shares[STEP] = 0.14
+        return shares
+
+    def candidates(self, collective: str, cell: Cell, bench: Bench) -> Sequence[Candidate]:
+        return [c for c in self._all_candidates(collective, cell) if not needs_coordinates(c)]
+
+    def propose(self, search: Search, in_files: Ranking) -> Proposal:
+        return TopologyTrees(
+            search,
+            in_files,
+            lambda cell: self._topology_trees(search.collective, cell),
+            self.predict_us,
+            self._version,
+        )
+
+    def as_exported(self, candidate: Candidate, search: Search) -> Candidate:
+        """A hand-over to a collective that is tuned too cannot choose that one's algorithm."""
+        algorithm = algorithm_of(candidate)
+        if algorithm and algorithm.collective in search.others:
+            return Candidate.of(candidate.collective, "nb", **layer_params(candidate))
+        return candidate
+
+    @contextmanager
+    def baseline(self) -> Iterator[Evaluator]:
+        """Under the user's --base if there is one, and otherwise with nothing set."""
+        if not self.source.launches:
+            yield ModelEvaluator(self.predict_us)
+            return
+        with ExitStack() as stack:
+            script = None
+            if self._mpich.base != self._mpich.builtin:
+                export = exported(self.library, Plan(), self._folder)
+                script = stack.enter_context(export) / ENV_SCRIPT
+            yield stack.enter_context(closing(self._site.evaluator(self._folder, script)))
+
+    def under(self, plan: Plan, folder: Path) -> Evaluator:
+        return self._site.evaluator(
+            self._folder, folder / ENV_SCRIPT, lambda p: plan.choice_at(p)[0]
+        )
+
+    def idle_rules(self, plan: Plan) -> list[Rule]:
+        return overlaps.idle_rules(self.library.setup, self._mpich, plan)
+
+    def rules_reaching(self, plan: Plan, row: Row) -> Sequence[Rule]:
+        return [rule for rule in plan.rules if overlaps.reaches(self._mpich, rule, row)]
+
+    def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
+        if not self.source.launches:
+            return plan, []
+        return conforming(self.library.setup, plan, self.source, self._first_fault)
+
+    def _first_fault(self, shape: Shape, plan: Plan, cases: Sequence[Case]) -> FailedCase | None:
+        site, folder = self._site, self._folder
+        with exported(self.library, plan, folder) as scratch:
+            return first_fault(
+                lambda: site.launch(shape, {}, folder, scratch / ENV_SCRIPT, is_timed=False),
+                shape.ranks,
+                site.thread_level,
+                cases,
+            )
+
+    def _topology_trees(self, collective: str, cell: Cell) -> list[Candidate]:
+        return list(filter(needs_coordinates, self._all_candidates(collective, cell)))
+
+    def _new_space(self, collective: str, shape: Shape) -> Space:
+        return Space(
+            collective,
+            self._version,
+            self.library.setup.placement(shape),
+            self._mpich.fitted_network,
+            trees=self._trees.get,
+            multi_threaded=self._mpich.is_threaded,
+            offers=self._mpich.installed.offers,
+        )
+
+    def _safe_candidates(self, collective: str, cell: Cell) -> list[Candidate]:
+        """Without those that have known faults, and those that only spell the default."""
+
+        def is_safe(candidate: Candidate) -> bool:
+            # What no pin may use is still timed where the selector could.
+            delivery = Delivery.PRELOAD if needs_coordinates(candidate) else Delivery.FILE
+            return not faults_of(candidate, self._version, delivery)
+
+        shape, size_bytes, is_threaded = cell.shape, cell.size_bytes, self._mpich.is_threaded
+        call = Call(collective, world_of(shape), shape, size_bytes, multi_threaded=is_threaded)
+        safe = filter(is_safe, self._space(collective, shape).candidates(size_bytes))
+        return unlike_default(self._mpich.base, self._version, safe, call)

@@ -1,0 +1,165 @@
+"""Searching the trees that no file can choose, and exporting them by a pin or by the selector."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+from algorithms.candidate import Candidate, Delivery
+from algorithms.mpich.faults import Promise, faults_of
+from algorithms.mpich.terms import Version
+from benchmarks.evaluators.interface import Point
+from benchmarks.preload.selector import required_cvars
+from tuner.libraries.mpich.tree_options import Option, TreeOptions
+from tuner.library import Search
+from tuner.plan import Pin, Plan
+from tuner.request import Policy
+from tuner.search.explore import explore, rank
+from tuner.search.problem import Cell, Ranking
+from tuner.search.rules import rules_from
+from tuner.storage.records import Speedup
+from tuner.validation.confirm import LEAST_GAIN, is_gain
+from tuner.validation.statistics import geometric_mean, is_slower
+
+STEP = "topology trees"
+_FILE_LEADERS = 2  # of each cell join the topology trees' race
+_NOTEWORTHY_GAIN = 1.02
+
+_Choices = Mapping[Cell, Candidate]
+_Confirmed = Mapping[Point, Speedup]
+
+
+def may_be_exported(collective: str, policy: Policy, version: Version) -> bool:
+    """Whether some promise, made or not, would let this policy export a topology tree."""
+    faults = faults_of(Candidate(collective), version, Delivery.ENVIRONMENT, frozenset(Promise))
+    return policy.selector or (policy.pin and not faults)
+
+
+class TopologyTrees:
+    """A `Proposal`. Making one searches the trees against the files' leaders."""
+
+    def __init__(
+        self,
+        search: Search,
+        in_files: Ranking,
+        trees_in: Callable[[Cell], Sequence[Candidate]],
+        predict_us: Callable[[Point], float],
+        version: Version,
+    ) -> None:
+        self._search, self._predict_us, self._version = search, predict_us, version
+        self._default, self._policy = search.problem.baseline, search.goal.policy
+        self._ranking = self._explore(in_files, trees_in)
+        options = TreeOptions(self._ranking, search.weigh, predict_us)
+        may_pin = may_be_exported(search.collective, self._policy, version)
+        # The bolder one is what further promises would allow.
+        self._pin, self._bolder_pin = (
+            self._best_pin(options, promises) if may_pin and not self._policy.selector else None
+            for promises in (self._policy.promises, frozenset(Promise))
+        )
+        self._selection = options.selection(required_cvars(search.rest.selector_rules))
+
+    @property
+    def points(self) -> list[Point]:
+        points = self._selection.points if self._selection and self._policy.selector else []
+        for pin in filter(None, (self._pin, self._bolder_pin)):
+            points += pin.points + self._other_roots(pin)
+        return points
+
+    def added_to(self, plan: Plan, best: _Choices, confirmed: _Confirmed) -> tuple[Plan, list[str]]:
+        pin, bolder_pin, selection = self._pin, self._bolder_pin, self._selection
+        if selection and self._policy.selector:
+            selected = {c: self._selected(c, selection, best, confirmed) for c in self._ranking}
+            return replace(plan, selector_rules=rules_from(selected)), []
+        notes, pin_gain = [], 1.0
+        if pin and (gain := self._pin_gain(pin, best, confirmed)) >= LEAST_GAIN:
+            plan, pin_gain = replace(plan, pins=(self._as_pin(pin),)), gain
+        if bolder_pin and (missing := self._promises_for(bolder_pin) - self._policy.promises):
+            gain = self._pin_gain(bolder_pin, best, confirmed) / pin_gain
+            flags = " and ".join(promise.value for promise in Promise if promise in missing)
+            if gain >= LEAST_GAIN:
+                notes.append(
+                    f"{flags} would add {gain:.2f}x ({self._search.bench.evaluator.source}), "
+                    f"by pinning {'another' if plan.pins else 'a'} topology tree."
+                )
+        gain = selection.gain / (pin.gain if pin and plan.pins else 1) if selection else 0
+        if gain >= _NOTEWORTHY_GAIN:
+            notes.append(
+                f"--selector would add {gain:.2f}x (predicted), "
+                "by choosing topology trees per size."
+            )
+        return plan, notes
+
+    def _explore(
+        self, in_files: Ranking, trees_in: Callable[[Cell], Sequence[Candidate]]
+    ) -> Ranking:
+        search, bench = self._search, self._search.bench
+
+        def candidates(cell: Cell) -> list[Candidate]:
+            leaders = [self._default, *(e.candidate for e in in_files[cell][:_FILE_LEADERS])]
+            return [*dict.fromkeys(leaders), *trees_in(cell)]
+
+        problem = replace(
+            search.problem,
+            cells=tuple(sorted(in_files)),
+            candidates=candidates,
+            weights={cell: search.weigh(cell) for cell in in_files},
+            bisect=False,
+        )
+        with search.budget.phase(search.collective, STEP) as until_s:
+            if until_s > bench.spent_s and bench.evaluator.source.has_noise:
+                # One tree type must serve all sizes, so the model's favourite overall goes first.
+                inferred = TreeOptions(rank(problem, bench), search.weigh, self._predict_us)
+                if favourite := inferred.selection({}):
+                    bench.measure(dict.fromkeys(favourite.points, 1), until_s=until_s)
+            return explore(problem, bench, until_s, search.goal.seed)
+
+    def _best_pin(self, options: TreeOptions, promises: Collection[Promise]) -> Option | None:
+        return options.pin(
+            lambda c: not faults_of(c, self._version, Delivery.ENVIRONMENT, promises)
+        )
+
+    def _promises_for(self, pin: Option) -> set[Promise]:
+        return {
+            fault.unless
+            for candidate in pin.choices.values()
+            for fault in faults_of(candidate, self._version, Delivery.ENVIRONMENT)
+            if fault.unless
+        }
+
+    def _as_pin(self, pin: Option) -> Pin:
+        [(usual, _)] = Counter(pin.choices.values()).most_common(1)
+        unusual = {cell: self._default if c == usual else c for cell, c in pin.choices.items()}
+        return Pin(usual, rules_from(unusual), Promise.NO_SPAWN in self._promises_for(pin))
+
+    def _other_roots(self, pin: Option) -> list[Point]:
+        """Each root has a tree of its own, tried at the smallest, a middle and the largest size."""
+        if self._search.collective == "allreduce":
+            return []
+        cells = self._search.problem.cells
+        sizes = sorted({cell.size_bytes for cell in cells})
+        return [
+            Point(shape, pin.choices[Cell(shape, size_bytes)], size_bytes, root)
+            for shape in dict.fromkeys(cell.shape for cell in cells)
+            for root in sorted({shape.ranks // 2, shape.ranks - 1})
+            for size_bytes in sorted({sizes[0], sizes[len(sizes) // 2], sizes[-1]})
+        ]
+
+    def _pin_gain(self, pin: Option, best: _Choices, confirmed: _Confirmed) -> float:
+        """Over the files alone; nothing if it fails or is slower than the default anywhere."""
+        for point in pin.points + self._other_roots(pin):
+            if point not in confirmed or is_slower(confirmed[point]):
+                return 0.0
+        gains = (_ratio(c, pin.choices, confirmed) / _ratio(c, best, confirmed) for c in best)
+        return geometric_mean(gains, map(self._search.weigh, best))
+
+    def _selected(
+        self, cell: Cell, selection: Option, best: _Choices, confirmed: _Confirmed
+    ) -> Candidate:
+        tree = selection.choices.get(cell, self._default)
+        speedup = confirmed.get(cell.point(tree), Speedup(0, 0, math.inf))
+        is_better = is_gain(speedup) and speedup.ratio > _ratio(cell, best, confirmed)
+        return tree if is_better else self._default
+
+
+def _ratio(cell: Cell, choices: _Choices, confirmed: _Confirmed) -> float:
+    return 1.0 if choices[cell].is_default else confirmed[cell.point(choices[cell])].ratio

@@ -1,0 +1,71 @@
+"""NCCL and RCCL as a `Library`."""
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from topology.units import format_size
+from tuner.libraries.nccl.export import FORCING_VARIABLES, side_effects, variables_of
+from tuner.libraries.nccl.runner import NcclRunner
+from tuner.libraries.nccl.survey import survey
+from tuner.library import ENV_SCRIPT, Export, Library, NextJob
+from tuner.messages import log
+from tuner.plan import Plan
+from tuner.request import Request
+from tuner.storage.records import NCCL_SETUP, NcclSetup, Result, Setup
+from tuner.storage.store import Store
+from tuner.validation.statistics import is_slower
+from tuning_json.nccl import FILE_NAME, format_csv
+
+
+@dataclass(frozen=True)
+class Nccl(Library):
+    setup: Setup
+    nccl: NcclSetup
+
+    tuning_file = FILE_NAME
+    exported_names = (FILE_NAME, ENV_SCRIPT)
+
+    @classmethod
+    def survey(cls, request: Request, open_store: Callable[[], Store]) -> NcclRunner:
+        site = survey(request, open_store())
+        return NcclRunner(cls(site.setup, site.nccl), site, request.out)
+
+    @classmethod
+    def stored_in(cls, store: Store, setup: Setup) -> Self | None:
+        return cls(setup, nccl) if (nccl := store.last(NCCL_SETUP)) else None
+
+    def export(self, plan: Plan, folder: Path) -> Export:
+        nccl, source = self.nccl, self.setup.source
+        lines = [f"# mpi-tuner: {nccl.flavour.upper()}, from {source} times."]
+        lines += [
+            f"export {n}={shlex.quote(v)}" for n, v in variables_of(nccl, plan, folder).items()
+        ]
+        rows = format_csv(plan.rules, nccl.own_choices, nccl.flavour, source, nccl.node_counts)
+        return Export({FILE_NAME: rows, ENV_SCRIPT: "".join(f"{line}\n" for line in lines)})
+
+    def job_lines(self, result: Result, folder: Path, job: NextJob) -> str:
+        if not result.verified:
+            log.warning(f"{folder} is unverified: no launch has run under its file")
+        if mode := self.setup.environment.get("GPU mode"):
+            log.info(f"The file is for GPUs in {mode}.")
+        if foreign := [name for name in FORCING_VARIABLES if name in os.environ]:
+            log.warning(f"the inherited {', '.join(foreign)} would override the tuning; unset them")
+        return self.export(result.plan, folder).texts[ENV_SCRIPT]
+
+    def remarks(self, result: Result) -> list[str]:
+        if not result.plan.rules:
+            return []
+        texts = [
+            f"{row.collective}: {format_size(row.size_bytes)} on {row.shape} has no rule, yet is "
+            f"slower under the file ({row.speedup.ratio:.2f}x)."
+            for row in result.rows
+            if row.route == "default" and row.speedup.high < 1 and is_slower(row.speedup)
+        ]
+        texts.append(f"export: {side_effects(self.nccl)}")
+        if self.nccl.has_own_tuner:
+            texts.append("export: the default has a tuner, which the file displaces.")
+        return texts

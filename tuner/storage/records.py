@@ -1,0 +1,235 @@
+"""Every record that a run stores, and at the end their keys. All else is rebuilt from these."""
+
+from dataclasses import dataclass
+
+from algorithms.candidate import Candidate
+from algorithms.nccl import Flavour
+from algorithms.trees import TreeKey
+from benchmarks.evaluators.interface import Failure, Point, Sample, Source
+from benchmarks.mpich.installation import InstalledMpich
+from topology.model import Link, Network, Node, ProtocolStep
+from topology.placement import Placement, Shape
+from tuner.plan import Note, Pin, Plan, Route
+from tuner.request import Machine, Policy
+from tuner.storage.schema import declare
+from tuner.storage.store import Kind
+from tuning_json.mpich.builtin import Trees
+from tuning_json.table import Rule
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all of a folder's samples have in common."""
+
+    source: Source
+    environment: dict[str, str]  # by label; runs that differ in any are never mixed
+    shapes: tuple[Shape, ...]
+    sizes: tuple[int, ...]
+    nodes: tuple[Node, ...]
+
+    def placement(self, shape: Shape) -> Placement:
+        return Placement(self.nodes[: shape.nodes], shape.ppn)
+
+    @property
+    def node_counts(self) -> list[int]:
+        return [shape.nodes for shape in self.shapes]
+
+
+@dataclass(frozen=True)
+class MpichSetup:
+    installed: InstalledMpich
+    builtin: Trees
+    base: Trees  # the baseline: the built-in trees, or those with --base in place
+    machine: Machine
+    described_network: Network
+    fitted_network: Network
+
+    @property
+    def is_threaded(self) -> bool:
+        return self.machine.thread_level == "multiple"
+
+
+@dataclass(frozen=True)
+class NcclSetup:
+    flavour: Flavour
+    plugin: str | None = None  # None for NCCL's example plugin by name, or RCCL's own tuner
+    own_choices: tuple[Rule, ...] = ()  # what the library does with no file
+    node_counts: tuple[tuple[Shape, int], ...] = ()  # as the library counts them
+    has_own_tuner: bool = False  # which an export displaces
+
+
+@dataclass(frozen=True)
+class NcclDefaults:
+    """What NCCL did with nothing forced."""
+
+    collective: str
+    shape: Shape
+    channels: int | None
+    choices: tuple[Rule, ...]
+    nodes: int | None = None
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One command. Repeating it resumes; another one builds on the same samples."""
+
+    collectives: tuple[str, ...]
+    policy: Policy
+    budget_s: float
+    seed: int
+    weights: tuple[tuple[str, int, float], ...] = ()  # collective, size, calls
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The work on one goal, over all the times that it was resumed."""
+
+    number: int
+    goal: Goal
+    began_s: float
+
+
+@dataclass(frozen=True)
+class PhaseDone:
+    attempt: int
+    subject: str
+    step: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where in a run a sample was taken: in the search, or in one of a series of fresh launches."""
+
+    series: str
+    round: int | None = None
+    launch: int | None = None  # where a round takes several
+    under_export: bool = False  # the exported files chose the algorithm
+
+    def __str__(self) -> str:
+        numbers = {"round": self.round, "launch": self.launch}
+        return ", ".join([self.series, *(f"{k} {n}" for k, n in numbers.items() if n is not None)])
+
+
+EXPLORE = Stage("explore")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    stage: Stage
+    at_s: float  # how much of the budget was gone
+    outcome: Sample | Failure
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One collective's confirmed choices, not yet verified."""
+
+    attempt: int
+    collective: str
+    plan: Plan
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The default's time over another's, with its confidence interval."""
+
+    ratio: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """One size under the exported files, against the default."""
+
+    collective: str
+    shape: Shape
+    size_bytes: int
+    route: Route
+    choice: Candidate
+    default_us: float
+    tuned_us: float
+    speedup: Speedup
+
+    @property
+    def point(self) -> Point:
+        return Point(self.shape, Candidate(self.collective), self.size_bytes)
+
+
+@dataclass(frozen=True)
+class Result:
+    attempt: Attempt
+    plan: Plan
+    rows: tuple[Row, ...]
+    notes: tuple[Note, ...]
+    verified: bool
+    spent_s: float
+    cut_short: bool = False  # by the job's time limit, so that the same command goes on
+
+
+@dataclass(frozen=True)
+class TreeAddress:
+    key: TreeKey
+    nodes_id: str
+    shape: Shape
+    leaders_only: bool
+
+
+@dataclass(frozen=True)
+class TreeEntry:
+    """A file of the tree cache."""
+
+    address: TreeAddress
+    edges: str  # packed: zlib's checksum also shows damage
+
+
+_FROM_A_BACKUP = "restore that line from a backup, or search with another --out"
+KINDS = (
+    SETUP := Kind("setup", Setup, _FROM_A_BACKUP),
+    MPICH_SETUP := Kind("mpich_setup", MpichSetup, _FROM_A_BACKUP),
+    NCCL_SETUP := Kind("nccl_target", NcclSetup),
+    NCCL_DEFAULTS := Kind("nccl_watched", NcclDefaults),
+    ATTEMPT := Kind("attempt", Attempt),
+    PHASE_DONE := Kind("phase_done", PhaseDone),
+    MEASUREMENT := Kind("measurement", Measurement),
+    PREDICTION := Kind("prediction", Sample),  # the model's time for a point that was measured
+    DECISION := Kind("decision", Decision),
+    RESULT := Kind("result", Result),
+)
+
+# The stored keys. One that has been released never changes, and a new one needs a default.
+declare(Shape, "nodes ppn")
+declare(Node, "name group switch")
+declare(Link, "latency_us bandwidth_bytes_per_us")
+declare(ProtocolStep, "above_bytes extra_latencies")
+declare(
+    Network, "links send_overhead_us protocol_steps reduce_bytes_per_us acknowledged_above_bytes"
+)
+declare(Candidate, "collective algorithm params")
+declare(Point, "shape candidate size_bytes root job")
+declare(Sample, "point time_us launch")
+declare(Failure, "point kind reason")
+declare(Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes")
+declare(Pin, "candidate variations assumes_no_spawn")
+declare(Plan, "rules pins selector_rules")
+declare(Machine, "backend hosts launcher profile topology thread_level")
+declare(Policy, "pin assume_commutative selector assume_no_spawn")
+declare(InstalledMpich, "path release build cvars")
+declare(Trees, "mpir ch4 posix")
+declare(Setup, "source environment shapes sizes nodes")
+declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")
+declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
+declare(NcclDefaults, "collective shape channels choices nodes")
+declare(Goal, "collectives policy budget_s seed weights")
+declare(Attempt, "number goal began_s")
+declare(PhaseDone, "attempt subject step")
+declare(Stage, "series round launch under_export")
+declare(Measurement, "stage at_s outcome")
+declare(Decision, "attempt collective plan notes")
+declare(Speedup, "ratio low high")
+declare(Row, "collective shape size_bytes route choice default_us tuned_us speedup")
+declare(Result, "attempt plan rows notes verified spent_s cut_short")
+declare(TreeKey, "tree_type root k latencies reorder")
+declare(TreeAddress, "key nodes_id shape leaders_only")
+declare(TreeEntry, "address edges")
