@@ -254,3 +254,16 @@ def test_a_call_is_asked_nothing_that_mpich_could_have_settled_for_its_communica
     is_settled = [fact in COMMUNICATOR_FACTS for fact in asked]
     assert is_settled == sorted(is_settled, reverse=True)
     assert Fact.RANKS in asked
+
+
+def test_a_rule_tests_the_size_key_of_its_collective(each_library, monkeypatch):
+    allgather = COLLECTIVES["bcast"]._replace(
+        name="allgather", gathers=True, size_key="total_msg_size"
+    )
+    monkeypatch.setitem(COLLECTIVES, "allgather", allgather)
+    base, version = builtin(each_library), each_library.version
+    ring = Candidate.of("allgather", "ring")
+    trees = graft(base, [rule(ring, 6, min_bytes=64, max_bytes=256)], version)
+    assert not errors(trees, version)
+    runs = {size: takes_effect(trees, version, ring, Shape(6), size) for size in (63, 64, 256, 257)}
+    assert runs == {63: False, 64: True, 256: True, 257: False}
