@@ -28,7 +28,7 @@ def algorithms_of(library: Flavour) -> tuple[str, ...]:
 
 
 def setting(collective: str, algorithm: str, protocol: str, channels: int = 0) -> Candidate:
-    """No channels leaves their number to the library."""
+    """A candidate. Without `channels`, the library chooses their number."""
     candidate = Candidate.of(collective, algorithm, protocol=protocol)
     return candidate.with_params(channels=channels) if channels else candidate
 
@@ -38,7 +38,7 @@ def without_channels(candidate: Candidate) -> Candidate:
 
 
 def check_words(candidate: Candidate, library: Flavour) -> None:
-    """NCCL's plugin would silently read any other word as allreduce, ring or simple."""
+    """Refuses unknown words, which NCCL's plugin silently reads as allreduce, ring or simple."""
     for what, word, valid in (
         ("collective", candidate.collective, COLLECTIVES),
         ("algorithm", candidate.algorithm, algorithms_of(library)),

@@ -26,7 +26,7 @@ def format_csv(
     source: str,
     node_counts: Iterable[tuple[Shape, int]] = (),
 ) -> str:
-    """Each rule is for one shape. `own_choices` is what the library does with no file.
+    """The file's text, from rules of one shape each. `own_choices` is what runs with no file.
 
     `node_counts` are the library's, where it does not count a node for each host.
     """

@@ -9,7 +9,7 @@ from topology.placement import Shape
 
 @dataclass(frozen=True)
 class Rule:
-    """All bounds are inclusive. The rules of one table never overlap."""
+    """A candidate for ranges of nodes and sizes, bounds included. A table's rules never overlap."""
 
     candidate: Candidate
     min_nodes: int

@@ -12,7 +12,7 @@ _FIXED_AT_START = ("_TREE_TYPE", "_TOPO_REORDER_ENABLE")
 
 
 def forcing_cvars(candidate: Candidate) -> dict[str, Value]:
-    """Enum values are given by name, as the environment takes them."""
+    """All the settings, with enum values by name, as the environment takes them."""
     settings: dict[str, Value] = {}
     params = dict(candidate.params)
     if algorithm := algorithm_of(candidate):

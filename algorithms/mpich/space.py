@@ -40,6 +40,8 @@ class _Detail(IntEnum):
 
 
 class Space:
+    """A search space. `offers` says whether the installed MPICH takes a value for a CVAR."""
+
     def __init__(
         self,
         collective: str,
@@ -128,7 +130,7 @@ class Space:
         leaders_only: bool,
         detail: _Detail,
     ) -> Iterator[Candidate]:
-        """Where several give one tree, the first stands for them: the plainest comes first."""
+        """An algorithm's candidates. Of several that give one tree, only the plainest is kept."""
         ranks = len(self._placement.nodes) if leaders_only else self._placement.ranks
         values = {p.name: _values(p, size_bytes, ranks, detail) for p in algorithm.parameters}
         has_tree = "tree_type" in values

@@ -18,7 +18,7 @@ _AWARE = {"topology_aware": aware_edges, "topology_aware_k": aware_k_edges}
 
 
 def build_tree(key: TreeKey, placement: Placement, leaders_only: bool = False) -> Tree:
-    """With `leaders_only`, the tree of the node leaders' communicator, whose rank i is node i."""
+    """The tree over all ranks or, with `leaders_only`, over node leaders: rank i is node i."""
     places = _places(placement, leaders_only)
     _check(key, places)
     in_order = rotated(range(len(places)), key.root)

@@ -20,7 +20,7 @@ class Group:
 
 
 def arrange(places: Sequence[Place], root: int, reorder: bool) -> list[Group]:
-    """The root's group comes first. Reordering puts larger groups and switches earlier."""
+    """Groups the ranks, the root's group first. Reordering puts larger groups and switches next."""
     found: dict[int, dict[int, list[int]]] = {}
     for rank, (group, switch) in enumerate(places):
         found.setdefault(group, {}).setdefault(switch, []).append(rank)

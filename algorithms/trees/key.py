@@ -20,7 +20,7 @@ class WaveLatencies(NamedTuple):
 
 @dataclass(frozen=True)
 class TreeKey:
-    """Settings that a type ignores are reset, so that equal means equal.
+    """A tree's settings. Those that its type ignores are reset, so that equal trees compare equal.
 
     A wave keeps its k, which shapes the k-ary tree that MPICH falls back to on some placements;
     `essential_key` resets it on the others.

@@ -60,17 +60,17 @@ class _Wave:
         self.senders.append(_Senders())
         if own == 0:
             self.senders[0].add(0, ranks[0])
-            self._publish(0, {})
+            self._update(0, {})
             ranks = ranks[1:]
         # Ranks at one place tie, and the lowest wins. Only leaders' switches have several places.
         waiting: dict[Place, deque[int]] = {}
         for rank in sorted(ranks):
             waiting.setdefault(self.places[rank], deque()).append(rank)
-        offers = {place: self._offers_to(place) for place in waiting}
+        arrivals = {place: self._arrivals_at(place) for place in waiting}
         while waiting:
             time, child, source = min(
                 (row.item(best := int(row.argmin())), waiting[place][0], best)
-                for place, row in offers.items()
+                for place, row in arrivals.items()
             )
             time += 2 * self.latencies.overhead
             if time >= INT_MAX:
@@ -83,26 +83,26 @@ class _Wave:
             place = self.places[child]
             waiting[place].popleft()
             if not waiting[place]:
-                del waiting[place], offers[place]
+                del waiting[place], arrivals[place]
             for changed in {source, own}:
-                self._publish(changed, offers)
+                self._update(changed, arrivals)
 
-    def _offers_to(self, place: Place) -> NDArray[np.int64]:
+    def _arrivals_at(self, place: Place) -> NDArray[np.int64]:
         """When each switch's first sender could reach a rank at this place."""
         known = slice(len(self.senders))
         _, diff_groups, diff_switches, same_switches = self.latencies
         in_group = np.where(self.switch[known] == place[1], same_switches, diff_switches)
         latency = np.where(self.group[known] == place[0], in_group, diff_groups)
-        offers: NDArray[np.int64] = self.free_at[known] + latency
-        return offers
+        arrivals: NDArray[np.int64] = self.free_at[known] + latency
+        return arrivals
 
-    def _publish(self, index: int, offers: dict[Place, NDArray[np.int64]]) -> None:
+    def _update(self, index: int, arrivals: dict[Place, NDArray[np.int64]]) -> None:
         """Bring everything up to date with one switch's first sender."""
         time, rank = self.senders[index].heap[0]
         group, switch = self.places[rank]
         self.free_at[index], self.group[index], self.switch[index] = time, group, switch
         _, diff_groups, diff_switches, same_switches = self.latencies
-        for (to_group, to_switch), row in offers.items():
+        for (to_group, to_switch), row in arrivals.items():
             in_group = same_switches if to_switch == switch else diff_switches
             row[index] = time + (in_group if to_group == group else diff_groups)
 

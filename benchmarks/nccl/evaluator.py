@@ -26,7 +26,7 @@ def ask_by_variables(candidate: Candidate, shape: Shape) -> nullcontext[Mapping[
 
 
 class NcclEvaluator:
-    """A launch costs far more than its calls, so it times all `sizes` and keeps the spare ones."""
+    """Times points. A launch is costly, so each one times all `sizes` and keeps the spare times."""
 
     source = Source.MEASURED
 
@@ -122,7 +122,7 @@ class NcclEvaluator:
         return self._least_timeout_s + _TIMEOUT_PER_DEFAULT * default_s * repeats
 
     def _check_obeyed(self, point: Point, sweep: Sweep) -> None:
-        """Where it cannot do as it is asked, the library may do something else in silence."""
+        """Checks that the setting ran, since the library may silently run another."""
         pair = without_channels(point.candidate)
         if (point.shape, pair) not in self._refusals:
             self._refusals[point.shape, pair] = self._refusal(replace(point, candidate=pair), sweep)

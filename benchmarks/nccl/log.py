@@ -87,7 +87,7 @@ def read_log(path: Path) -> Log:
 
 
 def parse_log(text: str) -> Log:
-    """Refuses a log with wrong results or with no times."""
+    """Parses a log, and refuses one with wrong results or with no times."""
     if text.count("\n") > MAX_LINES:
         raise TunerError(f"more lines than the limit of {MAX_LINES:,}; grep -v 'NCCL INFO' it")
     rows: list[LogRow] = []

@@ -26,7 +26,7 @@ _SPEAK_IF = '[ "$(printenv "$0")" != 0 ] || export NCCL_DEBUG=INFO; exec "$@"'
 
 @dataclass(frozen=True)
 class Sweep:
-    """The programs take no list of sizes, only a range and a factor."""
+    """Sizes as a range and a factor, since the programs take no list."""
 
     min_bytes: int
     max_bytes: int
@@ -62,7 +62,7 @@ class Programs:
         iterations: int,
         timeout_s: float,
     ) -> Log:
-        """Each time is the slowest rank's mean, and the data is checked."""
+        """Times a sweep and checks its data. Each time is the slowest rank's mean."""
         words = [*self._words(collective, sweep), "-w", "5", "-n", str(iterations), "-c", "1"]
         return self._run([*words, "-a", "3"], shape, variables, timeout_s)[0]
 
@@ -75,7 +75,7 @@ class Programs:
         timeout_s: float = FIRST_TIMEOUT_S,
         on_every_node: bool = False,
     ) -> tuple[Log, Trace]:
-        """A launch of its own, since logging would spoil the times."""
+        """Logs the library's choices in a launch of its own, since logging spoils the times."""
         speaker = "SLURM_LOCALID" if on_every_node else "SLURM_PROCID"
         words = ["/bin/sh", "-c", _SPEAK_IF, speaker, *self._words(collective, sweep)]
         words += ["-w", "1", "-n", "1", "-c", "1"]

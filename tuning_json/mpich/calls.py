@@ -87,7 +87,7 @@ def half_ppn_span(comm: CommKind, ranks: range, version: Version) -> range:
 
 @dataclass(frozen=True)
 class Call:
-    """`size_bytes` is one rank's data, or one block of it, in 4-byte elements."""
+    """A call on 4-byte elements. `size_bytes` is one rank's data, or one block of it."""
 
     collective: str
     comm: CommKind

@@ -30,7 +30,7 @@ class Claim:
 
 
 def claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[Claim]:
-    """In order of precedence, whatever the order of the rules."""
+    """The rules' claims in order of precedence, whatever the order of the rules."""
     claims = [claim for rule in rules for claim in _claims(rule, base_ch4, version)]
     return sorted(claims, key=lambda claim: claim.precedence)
 
@@ -75,7 +75,7 @@ def _claim(
     version: Version,
     also: Iterable[tuple[str, bool]] = (),
 ) -> Iterator[Claim]:
-    """`inner` is one of the communicators that MPICH makes, or None for the program's own."""
+    """The claim at one layer, for an `inner` communicator of MPICH's or else the program's own."""
     forced = forced_leaves(rule.candidate)
     borrowed = collective != rule.collective
     tests = _tests(rule, collective, inner, version)

@@ -80,7 +80,7 @@ class Condition:
 
 
 def parse_condition(key: str, version: Version, per_call: bool = False) -> Condition | None:
-    """None for a key that MPICH does not know. `per_call`: a message condition came before."""
+    """A key's meaning, or None if it has none. `per_call`: a message condition came before."""
     if known := named_conditions(version).get(key):
         return known
     if match := THRESHOLD_KEY.fullmatch(key):
@@ -98,14 +98,14 @@ def parse_condition(key: str, version: Version, per_call: bool = False) -> Condi
 
 
 def condition(key: str, version: Version) -> Condition:
-    """For the keys that we write ourselves."""
+    """Parses a key that we write ourselves."""
     parsed = parse_condition(key, version)
     assert parsed, key
     return parsed
 
 
 def atoi(text: str) -> int:
-    """C's: the leading digits, saturated to 64 bits and then cut to 32."""
+    """C's atoi: the leading digits, saturated to 64 bits and then cut to 32."""
     match = re.match(r"\s*([+-]?)0*([0-9]{0,20})", text)
     assert match
     wide = max(-(1 << 63), min(int(match[1] + (match[2] or "0")), (1 << 63) - 1))

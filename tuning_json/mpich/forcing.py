@@ -21,7 +21,7 @@ COMPOSITION_NAMED = {composition.json_name: composition for composition in COMPO
 
 
 def forced_leaves(candidate: Candidate) -> Forced:
-    """By layer and collective. Where there is no entry, the tree decides."""
+    """A candidate's leaves, by layer and collective. Where there is no entry, the tree decides."""
     forced: Forced = {}
     collective = candidate.collective
     if algorithm := algorithm_of(candidate):

@@ -19,7 +19,7 @@ _FIRST_SUBJECTS = ("comm_type", "is_commutative")
 
 
 def graft(base: Trees, rules: Sequence[Rule], version: Version) -> Trees:
-    """Texts ready to write. A layer whose choices no rule changes keeps the base's text."""
+    """The base trees with the rules added. A layer that no rule changes keeps its text."""
     claims = claims_of(rules, load_tree(base.ch4, Layer.CH4, version), version)
     grafted = base
     for layer in Layer:
@@ -39,7 +39,7 @@ def graft(base: Trees, rules: Sequence[Rule], version: Version) -> Trees:
 
 
 def set_wave_latencies(trees: Trees, collective: str, latencies: Mapping[str, int]) -> Trees:
-    """A pinned wave takes its latencies from any tree leaf that a call reaches, so set them all."""
+    """Sets the latencies in all tree leaves, since a pinned wave reads any that a call reaches."""
     offered = algorithms_for(collective, SUPPORTED_VERSIONS[-1])
     leaves = {f"algorithm={algorithm.json_name}" for algorithm in offered if algorithm.wave_in_leaf}
 

@@ -37,12 +37,12 @@ _Path = tuple[Entry, ...]
 
 
 def lint(text: str, version: Version, layer: Layer | None = None) -> list[Finding]:
-    """In the order of their lines. Without `layer`, the leaves show which one the text is for."""
+    """A text's findings, by line. Without `layer`, the leaves show which one the text is for."""
     return _lint(text, version, layer or layer_of(text), text.encode())
 
 
 def lint_file(path: Path, version: Version) -> tuple[Layer, list[Finding]]:
-    """MPICH reads the bytes as they are stored, so those are checked too."""
+    """A file's layer and findings, including those about its stored bytes."""
     text = read_tuning_file(path)
     layer = layer_of(text)
     return layer, _lint(text, version, layer, path.read_bytes() if path.is_file() else b"")
@@ -110,7 +110,7 @@ class _Walk:
             yield from self._unmatched(node, rest, path)
 
     def _passes_on(self, level: tuple[Branch, ...]) -> bool:
-        """The only way to send a call from these layers to the next is a key that cannot match."""
+        """Whether this is a key that cannot match, the only way to send calls to the next layer."""
         return self._layer is not Layer.MPIR and [b.condition.key for b in level] == [
             "comm_type=inter"
         ]
@@ -139,7 +139,7 @@ class _Walk:
             yield warning(path, problem, "they skip this layer and may be slower", fix)
 
     def _possible(self, region: Region) -> Region | None:
-        """MPI defines some collectives on intra-communicators only."""
+        """The calls that MPI allows: some collectives have no inter-communicator form."""
         if set(region.values[Fact.COLLECTIVE]) <= set(WITHOUT_INTER):
             return region.where(self._intra)
         return region

@@ -147,7 +147,7 @@ def unlike_default(
     candidates: Iterable[Candidate],
     call: Call,
 ) -> list[Candidate]:
-    """Without those that only spell out what the trees run anyway. The default itself stays."""
+    """The default, and the candidates that differ from what the trees run anyway."""
     usual = Selection.of(trees, version).follow(call)
     reached = {step.leaf.name for step in usual if step.leaf}
 

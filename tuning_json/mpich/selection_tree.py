@@ -27,12 +27,12 @@ NO_MATCH: Node = ()
 
 
 def leaf_entry(entries: tuple[Entry, ...]) -> Entry | None:
-    """One leaf key makes its whole level a leaf, and of several the last one counts."""
+    """The key that makes this whole level a leaf, if any. Of several, the last one counts."""
     return next((e for e in reversed(kept(entries)) if e.key.startswith(LEAF_PREFIXES)), None)
 
 
 def build(entries: tuple[Entry, ...], version: Version, per_call: bool = False) -> Node:
-    """Keys that MPICH does not know are left out."""
+    """The tree of parsed entries, without the keys that MPICH does not know."""
     if leaf := leaf_entry(entries):
         params = dict(_parameter(entry.key) for entry in kept(leaf.children or ()))
         return Leaf(leaf.key.partition("=")[2], tuple(params.items()))

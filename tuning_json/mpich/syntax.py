@@ -49,7 +49,7 @@ def read_tuning_file(path: Path) -> str:
 
 
 def parse(text: str) -> tuple[Entry, ...]:
-    """Comments, single quotes, trailing commas and text after the last brace are allowed."""
+    """Parses JSON with comments, single quotes, trailing commas or text after the last brace."""
     parser = _Parser(text)
     parser.expect("{")
     return parser.members(depth=1)
