@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.space import Space
 from algorithms.mpich.terms import Version
 from benchmarks.evaluators.interface import Point, Sample

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import HANDS_OVER_TO
+from algorithms.collectives import COLLECTIVES
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuning_json.table import Rule, find_rule
@@ -51,9 +51,9 @@ class Plan:
 
     def followed(self, candidate: Candidate, shape: Shape, size_bytes: int) -> Candidate:
         """A call that `nb` hands over to a tuned collective follows that one's rules."""
-        delegate = HANDS_OVER_TO.get(candidate.collective, "")
-        rule = find_rule(self.rules, delegate, shape, size_bytes)
-        if not rule or candidate.algorithm != "nb":
+        delegate = candidate.algorithm == "nb" and COLLECTIVES[candidate.collective].hands_over_to
+        rule = delegate and find_rule(self.rules, delegate, shape, size_bytes)
+        if not rule:
             return candidate
         handed_over = replace(candidate, algorithm=rule.candidate.algorithm)
         return handed_over.with_params(**dict(rule.candidate.params))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.faults import Promise
 from algorithms.mpich.terms import THREAD_LEVELS, whole_elements
 from benchmarks.evaluators.interface import Source

@@ -90,17 +90,3 @@ def _row(
         shape.ranks if shape else _ANY,
     )
     return ",".join(map(str, cells))
-
-
-# Old names, until their importers have switched.
-# isort: off
-from algorithms.nccl import Flavour as Flavour  # noqa
-from algorithms.nccl import COLLECTIVES as COLLECTIVES  # noqa
-from algorithms.nccl import ALGORITHMS as ALGORITHMS  # noqa
-from algorithms.nccl import PROTOCOLS as PROTOCOLS  # noqa
-from algorithms.nccl import MAX_CHANNELS as MAX_CHANNELS  # noqa
-from algorithms.nccl import setting as setting  # noqa
-from algorithms.nccl import without_channels as without_channels  # noqa
-from algorithms.nccl import check_words as check_words  # noqa
-
-__all__ = ["COLLECTIVES", "Flavour", "check_words", "setting"]

@@ -4,7 +4,7 @@ from functools import cache
 
 from algorithms.candidate import DEFAULT, Candidate, Delivery
 from algorithms.collectives import collective
-from algorithms.mpich import entries
+from algorithms.mpich.entries import ALGORITHMS
 from algorithms.mpich.leaf_kinds import Algorithm
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, TOPOLOGY_TREE_TYPES, WAVE_DEFAULTS, Version
 
@@ -15,7 +15,7 @@ def algorithms_for(name: str, version: Version) -> tuple[Algorithm, ...]:
     owners = (name, collective(name).hands_over_to)
     offered = [
         algorithm
-        for algorithm in entries.ALGORITHMS
+        for algorithm in ALGORITHMS
         if algorithm.collective in owners
         and algorithm.scope != "inter"
         and algorithm.since <= version
@@ -50,29 +50,3 @@ def builds_by_allgather(candidate: Candidate) -> bool:
 
 def wave_latencies(candidate: Candidate) -> dict[str, int]:
     return {name: int(value) for name, value in candidate.params if name in WAVE_DEFAULTS}
-
-
-# Old names, until their importers have switched.
-# isort: off
-from algorithms.mpich.terms import Version as Version  # noqa
-from algorithms.mpich.terms import SUPPORTED_VERSIONS as SUPPORTED_VERSIONS  # noqa
-from algorithms.mpich.terms import THREAD_LEVELS as THREAD_LEVELS  # noqa
-from algorithms.mpich.terms import FILE_TREE_TYPES as FILE_TREE_TYPES  # noqa
-from algorithms.mpich.terms import WAVE as WAVE  # noqa
-from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES as TOPOLOGY_TREE_TYPES  # noqa
-from algorithms.mpich.terms import TREE_TYPES as TREE_TYPES  # noqa
-from algorithms.mpich.terms import WAVE_DEFAULTS as WAVE_DEFAULTS  # noqa
-from algorithms.mpich.terms import ELEMENT_BYTES as ELEMENT_BYTES  # noqa
-from algorithms.mpich.terms import INT_MAX as INT_MAX  # noqa
-from algorithms.mpich.terms import format_version as format_version  # noqa
-from algorithms.mpich.terms import whole_elements as whole_elements  # noqa
-from algorithms.mpich.leaf_kinds import Needs as Needs  # noqa
-from algorithms.mpich.leaf_kinds import Parameter as Parameter  # noqa
-from algorithms.mpich.faults import Promise as Promise  # noqa
-from algorithms.mpich.faults import Fault as Fault  # noqa
-from algorithms.mpich.faults import faults_of as faults_of  # noqa
-
-COLLECTIVES = ("allreduce", "bcast", "reduce", "ireduce")
-HANDS_OVER_TO = {"reduce": "ireduce"}
-ALGORITHMS = tuple(dict.fromkeys(a for c in COLLECTIVES for a in algorithms_for(c, (5, 0))))
-__all__ = ["Delivery", "Algorithm", "Version", "SUPPORTED_VERSIONS", "WAVE_DEFAULTS"]  # noqa

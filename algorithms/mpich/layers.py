@@ -4,7 +4,7 @@ A candidate names them with the optional parameters `composition` and `shm`.
 """
 
 from algorithms.candidate import Candidate, Value
-from algorithms.mpich import entries
+from algorithms.mpich.entries import COMPOSITIONS
 from algorithms.mpich.leaf_kinds import Composition, Needs
 
 # `mpir` sends the within-node part to the point-to-point algorithms of the catalogue.
@@ -13,13 +13,13 @@ SHARED_MEMORY_ALGORITHMS = ("release_gather", "mpir")
 
 def compositions_for(collective: str) -> list[Composition]:
     """Those that a CVAR can force."""
-    return [c for c in entries.COMPOSITIONS if c.collective == collective and c.cvar_value]
+    return [c for c in COMPOSITIONS if c.collective == collective and c.cvar_value]
 
 
 def composition_of(candidate: Candidate) -> Composition | None:
     """The candidate's composition, or None where it leaves that to MPICH."""
     key = (candidate.collective, candidate.get("composition"))
-    return next((c for c in entries.COMPOSITIONS if (c.collective, c.name) == key), None)
+    return next((c for c in COMPOSITIONS if (c.collective, c.name) == key), None)
 
 
 def runs_among_leaders(candidate: Candidate) -> bool:
@@ -35,8 +35,3 @@ def layer_params(candidate: Candidate) -> dict[str, Value]:
 def without_layers(candidate: Candidate) -> Candidate:
     params = tuple(param for param in candidate.params if param[0] not in layer_params(candidate))
     return Candidate(candidate.collective, candidate.algorithm, params)
-
-
-# Old names, until their importers have switched.
-# isort: off
-COMPOSITIONS = tuple(c for c in entries.COMPOSITIONS if c.cvar_value)

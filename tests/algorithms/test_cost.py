@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import COLLECTIVES
 from algorithms.cost import CostModel
 from algorithms.cost.estimate import Estimate
 from algorithms.cost.fabric import Fabric
 from algorithms.cost.replay import Replay
-from algorithms.mpich.catalog import COLLECTIVES
 from algorithms.schedules import Scheduler
 from algorithms.trees import build_tree
 from tests.algorithms.cost_cases import LINKS, SLOW_NETWORK, every_candidate, scattered

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import ALGORITHMS, HANDS_OVER_TO
-from algorithms.mpich.layers import COMPOSITIONS, SHARED_MEMORY_ALGORITHMS
-from algorithms.mpich.terms import ELEMENT_BYTES
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS, compositions_for
+from algorithms.mpich.terms import ELEMENT_BYTES, SUPPORTED_VERSIONS
 from algorithms.schedules import Scheduler
 from tests.algorithms.cost_cases import scattered
 
@@ -45,8 +46,11 @@ def draw_candidate(data, collective, algorithm, size_bytes):
 
 
 def runnable_as(collective):
-    owners = (collective, HANDS_OVER_TO.get(collective))
-    return [algorithm for algorithm in ALGORITHMS if algorithm.collective in owners]
+    return algorithms_for(collective, SUPPORTED_VERSIONS[-1])
+
+
+ALGORITHMS = [a for name in COLLECTIVES for a in runnable_as(name) if a.collective == name]
+COMPOSITIONS = [c for name in COLLECTIVES for c in compositions_for(name)]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.json_name)

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import COLLECTIVES, algorithms_for
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
-from algorithms.mpich.layers import COMPOSITIONS
+from algorithms.mpich.layers import compositions_for
 from algorithms.mpich.terms import SUPPORTED_VERSIONS
 from algorithms.schedules import Scheduler
 from benchmarks.emulator import emulate
@@ -96,7 +97,8 @@ def test_every_composition(each_library, nodes, ppn, root, tmp_path):
     candidates = [Candidate(collective) for collective in COLLECTIVES]
     candidates += [
         candidate.with_params(composition=composition.name, shm="release_gather")
-        for composition in COMPOSITIONS
+        for collective in COLLECTIVES
+        for composition in compositions_for(collective)
         if (composition.collective, composition.name) != ("allreduce", "gamma")  # one node only
         for candidate in one_of_each(composition.collective)
     ]

@@ -6,7 +6,7 @@ from functools import reduce
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.terms import WAVE
 from benchmarks.conformance.cases import cases_within
 from benchmarks.evaluators.interface import Source

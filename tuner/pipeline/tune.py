@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from algorithms.mpich.catalog import HANDS_OVER_TO
+from algorithms.collectives import COLLECTIVES
 from benchmarks.evaluators.interface import Sample
 from tuner.library import Library, Runner
 from tuner.messages import log
@@ -74,9 +74,10 @@ class _Work:
             {r.collective: earlier.plan.only(r.collective) for r in earlier.rows} if earlier else {}
         )
         # Those that hand over to this command's are decided again, after them.
-        followers = [c for c in plans if HANDS_OVER_TO.get(c) in goal.collectives]
+        delegates = {c.name: c.hands_over_to for c in COLLECTIVES.values() if c.hands_over_to}
+        followers = [c for c in plans if delegates.get(c) in goal.collectives]
         wanted = dict.fromkeys([*goal.collectives, *followers])
-        self._collectives = sorted(wanted, key=lambda c: c in HANDS_OVER_TO)
+        self._collectives = sorted(wanted, key=lambda c: c in delegates)
         self._plans = {c: plan for c, plan in plans.items() if c not in wanted}
         self._notes = [note for note in earlier_notes if note[0] in self._plans]
 

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from itertools import islice, pairwise
 from pathlib import Path
 
-from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.collectives import COLLECTIVES
 from topology.errors import TunerError, suggest
 from topology.files import read_text
 from topology.lines import check_text_size, content_lines, errors_at

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from functools import cache
 
-from algorithms.candidate import Value
+from algorithms.candidate import Candidate, Delivery, Value
 from algorithms.mpich.entries import ALGORITHMS, COMPOSITIONS, SHARED_MEMORY
+from algorithms.mpich.faults import Fault, faults_of
 from algorithms.mpich.leaf_kinds import Algorithm, LeafKind, Needs
 from algorithms.mpich.terms import Version
 from tuning_json.mpich.builtin import Layer
@@ -46,21 +47,7 @@ def unmet_needs(kind: LeafKind, facts: dict[Fact, object], version: Version) -> 
     return [need for need in kind.needs if condition(need.key, version).holds(facts) != need.holds]
 
 
-# Old names, until their importers have switched.
-# isort: off
-from types import SimpleNamespace  # noqa
-
-
-def leaf_kinds(layer: Layer, version: Version) -> dict[str, SimpleNamespace]:
-    def old(need: Needs) -> SimpleNamespace:
-        return SimpleNamespace(
-            needs=need.description,
-            is_met=lambda f, v: condition(need.key, v).holds(f) == need.holds,
-        )
-
-    return {
-        n: SimpleNamespace(
-            name=n, collective=k.collective, scope=k.scope, guards=[*map(old, k.needs)]
-        )
-        for n, k in kinds_of(layer, version).items()
-    }
+def known_faults(kind: LeafKind, leaf: Leaf, version: Version) -> list[Fault]:
+    if not isinstance(kind, Algorithm) or kind.scope == "inter":
+        return []
+    return faults_of(Candidate(kind.collective, kind.name, leaf.params), version, Delivery.FILE)

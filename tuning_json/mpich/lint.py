@@ -4,21 +4,19 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.faults import (
     GPU_LIBRARY,
     HARMLESS_WHEN_EMPTY,
     KNOMIAL_IF_NON_COMMUTATIVE,
-    faults_of,
 )
-from algorithms.mpich.leaf_kinds import Algorithm, LeafKind, Needs
+from algorithms.mpich.leaf_kinds import LeafKind, Needs
 from algorithms.mpich.terms import Version, format_version
 from tuning_json.findings import ABORTS_AT_START, Finding, error, warning
 from tuning_json.mpich.builtin import PAGE_BYTES, Layer, layer_of
 from tuning_json.mpich.calls import ALL_COLLECTIVES, WITHOUT_INTER, CommKind, Fact, Operation
 from tuning_json.mpich.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condition
-from tuning_json.mpich.leaves import Leaf, guard, handover, kinds_of, leaf_prefix
+from tuning_json.mpich.leaves import Leaf, guard, handover, kinds_of, known_faults, leaf_prefix
 from tuning_json.mpich.lint_form import form_findings
 from tuning_json.mpich.regions import Region
 from tuning_json.mpich.selection_tree import Branch, Node, build, divide, leaf_entry, outcomes
@@ -166,12 +164,10 @@ class _Walk:
             yield error(path, problem, _ABORTS, "put it in a catch-all after 'comm_size<=1'")
         yield from self._preconditions(kind, calls, path)
         # No fault shows without data, and MPICH's own tree relies on that.
-        if isinstance(kind, Algorithm) and kind.scope != "inter" and calls.span(Fact.BYTES)[-1]:
-            candidate = Candidate(kind.collective, kind.name, leaf.params)
+        for fault in known_faults(kind, leaf, self._version) if calls.span(Fact.BYTES)[-1] else ():
             problem = f"{leaf.name} has a known fault in MPICH {format_version(self._version)}"
-            for fault in faults_of(candidate, self._version, Delivery.FILE):
-                finding = warning if fault.is_latent else error
-                yield finding(path, problem, fault.effect, "choose another algorithm")
+            finding = warning if fault.is_latent else error
+            yield finding(path, problem, fault.effect, "choose another algorithm")
 
     def _hands_a_lone_leader_to_a_tree(self, calls: Region, delegate: str) -> bool:
         leaders = frozenset(calls.values[Fact.COMM]) & {CommKind.LEADERS}

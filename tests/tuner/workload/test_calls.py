@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algorithms.mpich.catalog import COLLECTIVES
+from algorithms.collectives import COLLECTIVES
 from tests.support import ROOT
 from topology.errors import TunerError
 from tuner.workload.calls import CallCount, read_calls
@@ -77,7 +77,10 @@ def test_a_mistake_is_named(read, text, message):
 @given(
     st.lists(
         st.builds(
-            CallCount, st.sampled_from(COLLECTIVES), st.integers(0, 2**40), st.integers(1, 10**9)
+            CallCount,
+            st.sampled_from(list(COLLECTIVES)),
+            st.integers(0, 2**40),
+            st.integers(1, 10**9),
         ),
         min_size=1,
         unique_by=lambda call: (call.collective, call.size_bytes),

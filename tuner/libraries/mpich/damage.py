@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import COLLECTIVES, algorithms_for
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import switchable_cvars
 from algorithms.mpich.layers import composition_of
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, TREE_TYPES, WAVE_DEFAULTS

@@ -17,7 +17,7 @@ from tuner.storage.records import Row
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import Call, Fact, Operation
 from tuning_json.mpich.conditions import DEFINED_FOR
-from tuning_json.mpich.leaves import leaf_kinds
+from tuning_json.mpich.leaves import kinds_of, known_faults, unmet_needs
 from tuning_json.mpich.resolve import Selection, Step, deciding_step
 from tuning_json.table import Rule, find_rule
 
@@ -133,13 +133,13 @@ def _faults(step: Step, version: Version) -> Iterator[str]:
         if step.layer is Layer.MPIR:
             yield "MPICH aborts: no key matches this call"
         return
-    kind = leaf_kinds(step.layer, version)[step.leaf.name]
+    name = step.leaf.name
+    kind = kinds_of(step.layer, version)[name]
     if kind.collective != collective or kind.scope == "inter":
-        yield f"MPICH aborts: {kind.name} is not for this call"
+        yield f"MPICH aborts: {name} is not for this call"
     facts = step.call.facts(version)
-    for guard in kind.guards:
-        if facts[Fact.BYTES] and not guard.is_met(facts, version):
-            yield f"{kind.name} needs {guard.needs}: this call returns a wrong result or aborts"
-    for fault in kind.known_faults(step.leaf, version) if facts[Fact.BYTES] else ():
+    for need in unmet_needs(kind, facts, version) if facts[Fact.BYTES] else ():
+        yield f"{name} needs {need.description}: this call returns a wrong result or aborts"
+    for fault in known_faults(kind, step.leaf, version) if facts[Fact.BYTES] else ():
         if not fault.is_latent:
-            yield f"with {kind.name} on MPICH {format_version(version)}, {fault.effect}"
+            yield f"with {name} on MPICH {format_version(version)}, {fault.effect}"

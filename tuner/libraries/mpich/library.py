@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from algorithms.mpich.catalog import HANDS_OVER_TO, algorithm_of
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithm_of
 from topology.model import Network
 from tuner.libraries.mpich import damage, export, job_env
 from tuner.libraries.mpich.known_faults import without_known_faults
@@ -91,7 +92,8 @@ class Mpich(Library):
             )
         if plan.selector_rules:
             texts.append("The selector stays off in programs that use MPI_THREAD_MULTIPLE.")
-        for collective, delegate in HANDS_OVER_TO.items():
+        for collective in COLLECTIVES:
+            delegate = COLLECTIVES[collective].hands_over_to
             algorithms = (algorithm_of(rule.candidate) for rule in plan.only(collective).rules)
             if any(algorithm and algorithm.collective == delegate for algorithm in algorithms):
                 texts.append(

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.mpich.catalog import algorithm_of, needs_coordinates
+from algorithms.mpich.catalog import algorithm_of, deliveries_of, needs_coordinates
 from algorithms.mpich.faults import faults_of
 from algorithms.mpich.layers import layer_params
 from algorithms.mpich.space import Space
@@ -53,7 +53,9 @@ class MpichRunner(Runner):
         return shares
 
     def candidates(self, collective: str, cell: Cell, bench: Bench) -> Sequence[Candidate]:
-        return [c for c in self._all_candidates(collective, cell) if not needs_coordinates(c)]
+        return [
+            c for c in self._all_candidates(collective, cell) if Delivery.FILE in deliveries_of(c)
+        ]
 
     def propose(self, search: Search, in_files: Ranking) -> Proposal:
         return TopologyTrees(
@@ -129,7 +131,7 @@ class MpichRunner(Runner):
 
         def is_safe(candidate: Candidate) -> bool:
             # What no pin may use is still timed where the selector could.
-            delivery = Delivery.PRELOAD if needs_coordinates(candidate) else Delivery.FILE
+            delivery = Delivery.FILE & deliveries_of(candidate) or Delivery.PRELOAD
             return not faults_of(candidate, self._version, delivery)
 
         shape, size_bytes, is_threaded = cell.shape, cell.size_bytes, self._mpich.is_threaded

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import algorithm_of, needs_coordinates
+from algorithms.candidate import Candidate, Delivery
+from algorithms.mpich.catalog import algorithm_of, deliveries_of, needs_coordinates
 from algorithms.mpich.cvars import startup_cvars
 from algorithms.mpich.layers import without_layers
 from algorithms.mpich.terms import WAVE_DEFAULTS
@@ -15,10 +15,6 @@ from benchmarks.evaluators.interface import Point
 from tuner.search.problem import Cell, Ranking
 from tuner.validation.confirm import LEAST_GAIN
 from tuner.validation.statistics import geometric_mean
-
-# Bcast looks its leaf up by a wrong size where a rank's datatype has gaps, so with latencies that
-# differ by size the ranks would build different trees.
-_WAVE_MAY_VARY = ("allreduce",)
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class TreeOptions:
             for cell, estimates in ranking.items()
         }
         self._file_us = {
-            cell: min(t for candidate, t in times.items() if not needs_coordinates(candidate))
+            cell: min(t for c, t in times.items() if Delivery.FILE in deliveries_of(c))
             for cell, times in self._times_us.items()
         }
         ranked = dict.fromkeys(c for times in self._times_us.values() for c in times)
@@ -117,6 +113,6 @@ def _best(options: Sequence[Option]) -> Option | None:
 def _pin_family(candidate: Candidate) -> Hashable:
     """What the environment fixes. The file can vary the rest by size."""
     algorithm = algorithm_of(candidate)
-    if algorithm and algorithm.wave_in_leaf and candidate.collective in _WAVE_MAY_VARY:
+    if algorithm and algorithm.wave_may_vary:
         return tuple(param for param in candidate.params if param[0] not in WAVE_DEFAULTS)
     return candidate

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from algorithms.candidate import DEFAULT, Candidate
-from algorithms.nccl import MAX_CHANNELS, Flavour, check_words, setting
+from algorithms.nccl import ALGORITHMS, COLLECTIVES, MAX_CHANNELS, Flavour, check_words, setting
 from benchmarks.evaluators.interface import Point
 from benchmarks.nccl.log import Log, LogRow, read_log
 from topology.errors import TunerError
@@ -16,7 +16,6 @@ from topology.placement import Shape
 from tuner.libraries.nccl.request import spelt
 from tuner.messages import log
 from tuner.request import parse_collectives
-from tuning_json.nccl import ALGORITHMS, COLLECTIVES
 
 MAX_LOGS = 10_000
 _FORM = "write default=LOG, ring/ll128=LOG or, with a channel count, tree/simple/8=LOG"

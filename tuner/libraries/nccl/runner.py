@@ -6,10 +6,10 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from algorithms import nccl
 from algorithms.candidate import Candidate
 from algorithms.nccl import without_channels
 from benchmarks.evaluators.interface import JobLost, Point, Source
-from benchmarks.nccl import space
 from benchmarks.nccl.evaluator import NcclEvaluator
 from benchmarks.nccl.programs import sweeps_over
 from topology.errors import TunerError
@@ -42,11 +42,11 @@ class NcclRunner(Runner):
         """Less those whose algorithm and protocol have failed with the library's own channels."""
         site = self._site
         channels, environment = site.channels.get(cell.shape), site.programs.environment
-        offered = space.candidates(collective, site.nccl.flavour, cell.shape, channels, environment)
+        offered = nccl.candidates(collective, site.nccl.flavour, cell.shape, channels, environment)
         return [
             candidate
             for candidate in offered
-            if space.suits(candidate, cell.size_bytes)
+            if nccl.suits(candidate, cell.size_bytes)
             and (cell.shape, without_channels(candidate)) not in bench.failures
         ]
 

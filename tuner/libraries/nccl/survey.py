@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.nccl import Flavour, setting
+from algorithms.nccl import ALGORITHMS, COLLECTIVES, Flavour, setting
 from benchmarks.evaluators.interface import JobLost, Source
 from benchmarks.launch.gpu_modes import read_gpu_modes
 from benchmarks.launch.profile import Profile, load_profile
@@ -31,15 +31,7 @@ from tuner.search.rules import rules_from
 from tuner.storage.records import NCCL_DEFAULTS, NCCL_SETUP, SETUP, NcclDefaults, NcclSetup, Setup
 from tuner.storage.same_run import check_same
 from tuner.storage.store import Store
-from tuning_json.nccl import (
-    ALGORITHMS,
-    COLLECTIVES,
-    FILE_NAME,
-    FILE_VARIABLE,
-    MAX_BYTES,
-    PLUGIN_VARIABLE,
-    format_csv,
-)
+from tuning_json.nccl import FILE_NAME, FILE_VARIABLE, MAX_BYTES, PLUGIN_VARIABLE, format_csv
 from tuning_json.table import Rule
 
 _MPI_TYPES = (None, "pmix", "pmi2")  # None is the site's default

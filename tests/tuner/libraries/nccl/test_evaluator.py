@@ -3,12 +3,12 @@ from collections import Counter
 
 import pytest
 
+from algorithms import nccl
 from algorithms.candidate import Candidate
 from algorithms.nccl import setting
 from benchmarks.evaluators.interface import Failure, Point
 from benchmarks.launch.profile import load_profile
 from benchmarks.launch.slurm.allocation import current_allocation
-from benchmarks.nccl import space
 from benchmarks.nccl.evaluator import NcclEvaluator
 from benchmarks.nccl.programs import Programs, Sweep, sweeps_over
 from tests.tuner.libraries.nccl.support import standin_allocation
@@ -89,7 +89,7 @@ def test_sizes_a_power_of_two_apart_share_a_sweep():
     ],
 )
 def test_the_space_holds_what_a_file_can_choose(collective, library, algorithms):
-    default, *others = space.candidates(collective, library, SHAPE, 16, {})
+    default, *others = nccl.candidates(collective, library, SHAPE, 16, {})
     assert default.is_default
     assert {candidate.algorithm for candidate in others} == algorithms
     assert {candidate.get("channels") for candidate in others} == {None, 2, 4, 8}
