@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
@@ -105,7 +106,8 @@ def remarks(run: Run) -> list[str]:
             f"These times are noisy: a typical speed-up is known only within a factor of "
             f"{factor:.1f}, which can hide a gain. Measure again on idle nodes, or for longer."
         )
-    if any("reduce" in row.collective and row.route != "default" for row in result.rows):
+    tuned = {row.collective for row in result.rows if row.route != "default"}
+    if any(each.reduces for each in COLLECTIVES.values() if each.name in tuned):
         texts.append(
             "Tuned reductions add in another order, which changes the last digits of "
             "floating-point sums."

@@ -66,8 +66,8 @@ def read_builtin(library_path: Path) -> Trees:
     by_layer = {layer_of(text).value: _ending_within_a_page(text) for text in texts}
     if absent := [layer.value for layer in Layer if layer.value not in by_layer]:
         raise TunerError(
-            f"{library_path} holds no built-in {' or '.join(absent)} selection tree; "
-            "use an MPICH built with the ch4 device and its shared-memory module"
+            f"{library_path} holds no built-in {' or '.join(absent)} selection tree",
+            "use an MPICH built with the ch4 device and its shared-memory module",
         )
     return Trees(**by_layer)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.faults import Promise, faults_of
 from algorithms.mpich.terms import Version
 from benchmarks.evaluators.interface import Point
@@ -133,7 +134,7 @@ class TopologyTrees:
 
     def _other_roots(self, pin: Option) -> list[Point]:
         """Each root has a tree of its own, tried at the smallest, a middle and the largest size."""
-        if self._search.collective == "allreduce":
+        if not COLLECTIVES[self._search.collective].is_rooted:
             return []
         cells = self._search.problem.cells
         sizes = sorted({cell.size_bytes for cell in cells})
