@@ -15,11 +15,12 @@ _PAST_PROTOCOL_STEPS = 4
 _INFERRED_LOG_ERROR = 0.25
 
 
-def rank_predictions(problem: Problem, bench: Bench) -> Ranking:
+def rank_predictions(problem: Problem, bench: Bench, until_s: float = math.inf) -> Ranking:
+    """Rank every cell. Sizes between the cells are added until `bench.spent_s` is `until_s`."""
     known_us: dict[tuple[Shape, Candidate], dict[int, float]] = defaultdict(dict)
     ranking = {cell: _rank(problem, bench, cell, known_us) for cell in ends_first(problem.cells)}
     for _ in range(len(ranking) if problem.bisect else 0):
-        for cell in midpoints(ranking)[:1]:
+        for cell in midpoints(ranking)[:1] if bench.spent_s < until_s else ():
             ranking[cell] = _rank(problem, bench, cell, known_us)
     return dict(sorted(ranking.items()))
 
