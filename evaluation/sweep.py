@@ -3,10 +3,11 @@
 Run it inside an allocation:  salloc -N16 python evaluation/sweep.py FOLDER --coll bcast
 
 Everything is timed once, and the contenders again, each time in fresh launches. The same command
-resumes a sweep that ran out of time.
+resumes a sweep that ran out of time. With --candidates, it sweeps a random part of the space.
 """
 
 import statistics
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import click
 
+from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.space import Space
 from algorithms.mpich.terms import Version
@@ -44,6 +46,14 @@ declare(Sweep, "placement network version")
 SWEEP = Kind("sweep", Sweep)
 
 
+def thinned(candidates: Sequence[Candidate], most: int | None) -> list[Candidate]:
+    """Some of each algorithm in turn, drawn by a checksum so that all sizes get much the same."""
+    drawn = sorted(candidates, key=lambda candidate: zlib.crc32(str(candidate).encode()))
+    turns = {c: sum(d.algorithm == c.algorithm for d in drawn[:i]) for i, c in enumerate(drawn)}
+    kept = set(sorted(drawn, key=lambda c: (not c.is_default, turns[c]))[:most])
+    return [candidate for candidate in candidates if candidate in kept]
+
+
 def contenders(
     points: Sequence[Point], samples: Mapping[Point, list[Sample]], within: float
 ) -> list[Point]:
@@ -64,9 +74,12 @@ def contenders(
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--coll", type=click.Choice(COLLECTIVES), required=True)
+@click.option("--candidates", type=click.IntRange(2), help="At most this many at each size.")
 @click.option("--seconds", default=3600.0, help="Stop after this long.")
 @click.option("--topology", type=click.Path(path_type=Path), help="Where Slurm's will not do.")
-def main(folder: Path, coll: str, seconds: float, topology: Path | None) -> None:
+def main(
+    folder: Path, coll: str, candidates: int | None, seconds: float, topology: Path | None
+) -> None:
     site = open_site(Machine(backend="mpi", topology=topology), ())
     if not site.nodes:
         raise click.UsageError("the nodes' switches are unknown; give --topology")
@@ -86,7 +99,11 @@ def main(folder: Path, coll: str, seconds: float, topology: Path | None) -> None
             topology_trees=False,
             offers=site.library.offers,
         )
-        points = [Point(placement.shape, c, n) for n in SIZES_BYTES for c in space.candidates(n)]
+        points = [
+            Point(placement.shape, candidate, size_bytes)
+            for size_bytes in SIZES_BYTES
+            for candidate in thinned(space.candidates(size_bytes), candidates)
+        ]
         bench = Bench(evaluator, store)
         until_s = bench.spent_s + seconds
         for within, count in PASSES:
