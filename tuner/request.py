@@ -18,6 +18,7 @@ from topology.placement import MAX_PPN, MAX_RANKS, Shape
 from topology.units import format_size, parse_duration_s, parse_size
 
 BACKENDS = {"mpi": Source.MEASURED, "emulated": Source.EMULATED, "model": Source.PREDICTED}
+SAMPLERS = ("model", "tpe", "random")
 DEFAULT_BUDGET_S = 90.0  # for each collective and shape
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
@@ -71,6 +72,7 @@ class Request:
     base: Path | None = None
     calls: Path | None = None
     topology: Topology | None = None  # one that is loaded already, in place of the machine's file
+    sampler: str = "model"
 
 
 def _items(text: str) -> list[str]:
@@ -151,6 +153,7 @@ def parse_request(
     base: Path | None,
     calls: Path | None,
     assume_no_spawn: bool = False,
+    sampler: str = "model",
     **machine_options: Any,
 ) -> Request:
     """From the options of `tuner search`, as they were typed."""
@@ -165,8 +168,24 @@ def parse_request(
         raise TunerError("nothing can be preloaded from a path with a colon; choose another --out")
     budget_s = parse_budget_s(budget, len(collectives) * len(shapes))
     return Request(
-        collectives, shapes, parse_sizes(sizes), budget_s, out, seed, machine, policy, base, calls
+        collectives,
+        shapes,
+        parse_sizes(sizes),
+        budget_s,
+        out,
+        seed,
+        machine,
+        policy,
+        base,
+        calls,
+        sampler=parse_sampler(sampler),
     )
+
+
+def parse_sampler(name: str) -> str:
+    if name not in SAMPLERS:
+        raise TunerError(f"there is no sampler '{name}'; {suggest(name, SAMPLERS)}")
+    return name
 
 
 def parse_budget_s(text: str | None, searches: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from topology.model import MAX_NODES
-from tuner.cli.options import FILE, PPN, out_option, seed_option, sizes_option
+from tuner.cli.options import FILE, PPN, out_option, sampler_option, seed_option, sizes_option
 from tuner.cli.output import json_option, note, print_json, print_table, warn
 from tuner.cli.queueing import dry_run_option, queue, repeat_options_for
 
@@ -112,6 +112,7 @@ def import_(logs: tuple[str, ...], out: Path, as_json: bool, **given: Any) -> No
     "--budget", metavar="TIME", help="For the whole command. [default: 15m a collective and layout]"
 )
 @seed_option
+@sampler_option
 @out_option
 @dry_run_option
 @json_option

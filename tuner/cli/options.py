@@ -28,6 +28,13 @@ out_option = click.option(
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds the search."
 )
+sampler_option = click.option(
+    "--sampler",
+    default="model",
+    show_default=True,
+    metavar="model|tpe|random",
+    help="What chooses the trials: the topology model, or one of optuna's own.",
+)
 launcher_option = click.option(
     "--launcher",
     metavar="COMMAND",
@@ -85,6 +92,7 @@ search_options = together(
         help="For the whole command, such as 5m. [default: 90s a collective and layout]",
     ),
     seed_option,
+    sampler_option,
     click.option(
         "--thread-level",
         default="single",

@@ -32,7 +32,14 @@ def tune(library: type[Library], request: Request, progress: Progress | None = N
     began, progress, folder = time.monotonic(), progress or Progress(), request.out
     calls = read_calls(request.calls, log.info) if request.calls else []
     weights = tuple((call.collective, call.size_bytes, float(call.count)) for call in calls)
-    goal = Goal(request.collectives, request.policy, request.budget_s, request.seed, weights)
+    goal = Goal(
+        request.collectives,
+        request.policy,
+        request.budget_s,
+        request.seed,
+        weights,
+        request.sampler,
+    )
     with ExitStack() as stack:
         open_store = cache(lambda: stack.enter_context(claim_folder(folder, library)))
         runner = library.survey(request, open_store)

@@ -30,6 +30,7 @@ class Problem:
     predict_us: Callable[[Point], float] | None = None
     weights: Mapping[Cell, float] = field(default_factory=dict)  # 1 where left out
     bisect: bool = True  # whether sizes between the cells' may be timed
+    sampler: str = "model"  # or tpe or random, which are optuna's own
 
 
 @dataclass(frozen=True)

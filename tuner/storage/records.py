@@ -78,6 +78,7 @@ class Goal:
     budget_s: float
     seed: int
     weights: tuple[tuple[str, int, float], ...] = ()  # collective, size, calls
+    sampler: str = "model"
 
 
 @dataclass(frozen=True)
@@ -221,7 +222,7 @@ declare(Setup, "source environment shapes sizes nodes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")
 declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
 declare(NcclDefaults, "collective shape channels choices nodes")
-declare(Goal, "collectives policy budget_s seed weights")
+declare(Goal, "collectives policy budget_s seed weights sampler")
 declare(Attempt, "number goal began_s")
 declare(PhaseDone, "attempt subject step")
 declare(Stage, "series round launch under_export")

@@ -10,6 +10,7 @@ from tuner.request import (
     Request,
     parse_budget_s,
     parse_collectives,
+    parse_sampler,
     parse_shapes,
     parse_sizes,
 )
@@ -32,6 +33,7 @@ def parse_request(
     budget: str | None,
     seed: int,
     out: Path,
+    sampler: str = "model",
 ) -> Request:
     cluster = load_profile(profile)
     collectives = parse_collectives(spelt(coll), SEARCHED_COLLECTIVES)
@@ -47,5 +49,12 @@ def parse_request(
     budget_s = parse_budget_s(budget, searches) if budget else DEFAULT_BUDGET_S * searches
     machine = Machine(profile=profile.absolute())
     return Request(
-        collectives, shapes, parse_sizes(sizes, MAX_SIZE_BYTES), budget_s, out, seed, machine
+        collectives,
+        shapes,
+        parse_sizes(sizes, MAX_SIZE_BYTES),
+        budget_s,
+        out,
+        seed,
+        machine,
+        sampler=parse_sampler(sampler),
     )
