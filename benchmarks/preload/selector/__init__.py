@@ -9,7 +9,7 @@ from algorithms.mpich.catalog import needs_coordinates
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_nodes
 from benchmarks.mpich.installation import InstalledMpich
-from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.intercept import intercepting_library
 from topology.errors import TunerError
 from tuning_json.table import Rule
 
@@ -20,16 +20,8 @@ _HERE = Path(__file__).parent
 
 def build_selector(library: InstalledMpich) -> Path:
     """The library to preload. It links to no MPI, so it can be copied anywhere."""
-    main = _HERE / "selector.c"
-    others = sorted(set(_HERE.glob("*.[ch]")) - {main})
-    flags = [
-        f'-DTUNED_RELEASE="{library.release}"',
-        f'-DTABLE_VARIABLE="{TABLE_VARIABLE}"',
-        "-fvisibility=hidden",
-        "-Wl,--as-needed",  # drops the libmpi that mpicc adds
-        "-ldl",
-    ]
-    return shared_library([main, *others], library.program("mpicc"), flags)
+    flags = [f'-DTUNED_RELEASE="{library.release}"', f'-DTABLE_VARIABLE="{TABLE_VARIABLE}"']
+    return intercepting_library(_HERE / "selector.c", library.program("mpicc"), flags)
 
 
 def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "selector.h"
+#include "../intercept/next.h"
 
 // Each library has its own limit for its banner; MPICH's, the largest known, is 8 KiB.
 enum { BANNER_BYTES = 1 << 16 };

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../intercept/life_cycle.h"
 #include "files.h"
 #include "program_mpi.h"
 
@@ -80,7 +81,7 @@ static bool user_forces_a_tree(void) {
     return false;
 }
 
-void selector_before_init(void) {
+void before_init(void) {
     if (state != UNPREPARED) return;  // a profiler's MPI_Init comes back through PMPI_Init
     state = PREPARED;
     on_tuned_mpich = bind_tuned_mpich();
@@ -144,7 +145,7 @@ static enum reason load_rules(int ranks, int ppn) {
     return NONE;
 }
 
-void selector_after_init(void) {
+void after_init(void) {
     if (state != PREPARED) return;
     state = OFF;
     if (!on_tuned_mpich) {
@@ -167,7 +168,7 @@ void selector_after_init(void) {
     state = ON;
 }
 
-void selector_stop(void) { state = OFF; }
+void before_finalize(void) { state = OFF; }
 
 // Each call
 

@@ -1,0 +1,30 @@
+// Finding the program's own MPI. A preloaded library links to none and looks at the first call, so
+// it is harmless in a shell or beside another MPI.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+// Wide enough for MPICH's integer handles and for other libraries' pointers.
+typedef uintptr_t handle;
+
+// The definition that follows this library's own, or NULL. It may be another preloaded library's.
+void *find_next_symbol(const char *name);
+
+extern char absent_symbol;
+_Noreturn void *give_up(const char *name);
+
+static inline void *find_once(void **cache, const char *name) {
+    void *function = __atomic_load_n(cache, __ATOMIC_RELAXED);
+    if (!function) {
+        function = find_next_symbol(name) ?: &absent_symbol;
+        __atomic_store_n(cache, function, __ATOMIC_RELAXED);
+    }
+    return function == &absent_symbol ? NULL : function;
+}
+
+#define NEXT_OR_NULL(name)                       \
+    ({                                           \
+        static void *cache;                      \
+        (typeof(&name))find_once(&cache, #name); \
+    })
+#define NEXT(name) (NEXT_OR_NULL(name) ?: (typeof(&name))give_up(#name))

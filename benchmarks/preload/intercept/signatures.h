@@ -1,0 +1,32 @@
+// The collectives' parameters, and whether a large-count call's arguments fit the plain form.
+#pragma once
+
+#define FITS(count) (count == (int)count)
+
+#define BCAST_PARAMETERS(Count) void *buffer, Count count, handle type, int root, handle comm
+#define BCAST_ARGUMENTS buffer, count, type, root, comm
+#define BCAST_FITS FITS(count)
+
+// Also of Reduce_scatter_block, Scan and Exscan.
+#define ALLREDUCE_PARAMETERS(Count) \
+    const void *in, void *out, Count count, handle type, handle op, handle comm
+#define ALLREDUCE_ARGUMENTS in, out, count, type, op, comm
+#define ALLREDUCE_FITS FITS(count)
+
+#define REDUCE_PARAMETERS(Count) \
+    const void *in, void *out, Count count, handle type, handle op, int root, handle comm
+#define REDUCE_ARGUMENTS in, out, count, type, op, root, comm
+#define REDUCE_FITS FITS(count)
+
+// Also of Alltoall. `count` and `type` are of the receiving side, which MPI_IN_PLACE leaves valid.
+#define ALLGATHER_PARAMETERS(Count) \
+    const void *in, Count in_count, handle in_type, void *out, Count count, handle type, handle comm
+#define ALLGATHER_ARGUMENTS in, in_count, in_type, out, count, type, comm
+#define ALLGATHER_FITS FITS(in_count) && FITS(count)
+
+// Also of Scatter.
+#define GATHER_PARAMETERS(Count)                                                         \
+    const void *in, Count in_count, handle in_type, void *out, Count count, handle type, \
+        int root, handle comm
+#define GATHER_ARGUMENTS in, in_count, in_type, out, count, type, root, comm
+#define GATHER_FITS FITS(in_count) && FITS(count)
