@@ -44,12 +44,12 @@ class MpichRunner(Runner):
         self._space, self._all_candidates = cache(self._new_space), cache(self._safe_candidates)
 
     def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
-        shares = {"explore": 0.25, "confirm": 0.24, "verify": 0.37}
+        shares = {"explore": 0.45, "confirm": 0.17, "verify": 0.38}
         setup = self.library.setup
         cells = (Cell(shape, size_bytes) for shape in setup.shapes for size_bytes in setup.sizes)
         trees = (c for cell in cells for c in self._topology_trees(collective, cell))
         if may_be_exported(collective, goal.policy, self._version) and any(trees):
-            shares[STEP] = 0.14
+            shares[STEP] = 0.2
         return shares
 
     def candidates(self, collective: str, cell: Cell, bench: Bench) -> Sequence[Candidate]:

@@ -31,8 +31,8 @@ _Confirmed = Mapping[Point, Speedup]
 
 
 def may_be_exported(collective: str, policy: Policy, version: Version) -> bool:
-    """Whether some promise, made or not, would let this policy export a topology tree."""
-    faults = faults_of(Candidate(collective), version, Delivery.ENVIRONMENT, frozenset(Promise))
+    """Whether this policy lets a topology tree be exported, so that one is worth timing."""
+    faults = faults_of(Candidate(collective), version, Delivery.ENVIRONMENT, policy.promises)
     return policy.selector or (policy.pin and not faults)
 
 
@@ -51,7 +51,7 @@ class TopologyTrees:
         self._default, self._policy = search.problem.baseline, search.goal.policy
         self._ranking = self._explore(in_files, trees_in)
         options = TreeOptions(self._ranking, search.weigh, predict_us)
-        may_pin = may_be_exported(search.collective, self._policy, version)
+        may_pin = self._policy.pin
         # The bolder one is what further promises would allow.
         self._pin, self._bolder_pin = (
             self._best_pin(options, promises) if may_pin and not self._policy.selector else None
@@ -62,9 +62,7 @@ class TopologyTrees:
     @property
     def points(self) -> list[Point]:
         points = self._selection.points if self._selection and self._policy.selector else []
-        for pin in filter(None, (self._pin, self._bolder_pin)):
-            points += pin.points + self._other_roots(pin)
-        return points
+        return points + (self._pin.points + self._other_roots(self._pin) if self._pin else [])
 
     def added_to(self, plan: Plan, best: _Choices, confirmed: _Confirmed) -> tuple[Plan, list[str]]:
         pin, bolder_pin, selection = self._pin, self._bolder_pin, self._selection
@@ -72,17 +70,17 @@ class TopologyTrees:
             selected = {c: self._selected(c, selection, best, confirmed) for c in self._ranking}
             return replace(plan, selector_rules=rules_from(selected)), []
         notes, pin_gain = [], 1.0
-        if pin and (gain := self._pin_gain(pin, best, confirmed)) >= LEAST_GAIN:
-            plan, pin_gain = replace(plan, pins=(self._as_pin(pin),)), gain
+        if pin and self._pin_gain(pin, best, confirmed) >= LEAST_GAIN:
+            plan, pin_gain = replace(plan, pins=(self._as_pin(pin),)), pin.gain
         if bolder_pin and (missing := self._promises_for(bolder_pin) - self._policy.promises):
-            gain = self._pin_gain(bolder_pin, best, confirmed) / pin_gain
+            gain = bolder_pin.gain / pin_gain
             flags = " and ".join(promise.value for promise in Promise if promise in missing)
             if gain >= LEAST_GAIN:
                 notes.append(
-                    f"{flags} would add {gain:.2f}x ({self._search.bench.evaluator.source}), "
+                    f"{flags} would add {gain:.2f}x (predicted), "
                     f"by pinning {'another' if plan.pins else 'a'} topology tree."
                 )
-        gain = selection.gain / (pin.gain if pin and plan.pins else 1) if selection else 0
+        gain = selection.gain / pin_gain if selection else 0
         if gain >= _NOTEWORTHY_GAIN:
             notes.append(
                 f"--selector would add {gain:.2f}x (predicted), "
