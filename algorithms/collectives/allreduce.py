@@ -8,3 +8,8 @@ ALLREDUCE = Collective(
     result=lambda rank, ranks, root: [Block(None)],
     schedules="algorithms.schedules.allreduce:SCHEDULES",
 )
+IALLREDUCE = ALLREDUCE._replace(
+    name="iallreduce",
+    schedules="algorithms.schedules.allreduce:NONBLOCKING_SCHEDULES",
+    is_blocking=False,
+)

@@ -8,3 +8,6 @@ BCAST = Collective(
     result=lambda rank, ranks, root: [] if rank == root else [Block(root)],
     schedules="algorithms.schedules.bcast:SCHEDULES",
 )
+IBCAST = BCAST._replace(
+    name="ibcast", schedules="algorithms.schedules.bcast:NONBLOCKING_SCHEDULES", is_blocking=False
+)

@@ -2,10 +2,10 @@
 
 Messages compete only with those of their own round, in the order in which their senders post
 them. That depends on no size, so it is worked out once. Pipelines and rings are extended from
-their steady state.
+their steady state, and rotations from some of their rounds.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -18,6 +18,7 @@ from algorithms.schedules.steps import (
     Pipeline,
     RankGroup,
     Ring,
+    Rotation,
     Round,
     Schedule,
     Sweep,
@@ -29,6 +30,7 @@ _Sizes = int | Ints
 # Routes take about 80 bytes for each message, so only so many are kept.
 _KEPT_ROUND_MESSAGES = 6_000_000
 _KEPT_TREE_EDGES = 3_000_000
+_SAMPLED_DISTANCES = 64  # of a rotation
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Estimate:
                 self._round(step, clocks_us)
             elif isinstance(step, Ring):
                 self._ring(step, clocks_us)
+            elif isinstance(step, Rotation):
+                self._rotation(step, clocks_us)
             else:
                 end_us = max(end_us, self._pipeline(step, clocks_us))
         return float(max(end_us, clocks_us.max()))
@@ -200,6 +204,16 @@ class Estimate:
         laps = (step.comm.size - 1) / step.comm.size
         ranks = traffic.sources
         clocks_us[ranks] = clocks_us[ranks].max() + laps * max(lap_us, held_us.max())
+
+    def _rotation(self, step: Rotation, clocks_us: Floats) -> None:
+        step = replace(step, window=min(step.window, _SAMPLED_DISTANCES))
+        stride = -(-len(step.windows) // (_SAMPLED_DISTANCES // step.window))
+        rounds = [step.round(start) for start in step.windows[(stride - 1) // 2 :: stride]]
+        start_us = clocks_us.max()
+        for each in rounds:
+            self._round(each, clocks_us)
+        share = sum(each.message_count for each in rounds) / step.message_count
+        clocks_us += (clocks_us.max() - start_us) * (1 / share - 1)
 
     def _round_traffic(self, comm: RankGroup, pattern: Pattern) -> _Traffic:
         """A round's routes, kept while there is room. Sizes cycle through them, so LRU fails."""

@@ -53,9 +53,16 @@ _IREDUCE_RING = (
     Parameter("chunk_size", "IREDUCE_RING_CHUNK_SIZE", _CHUNKS, minimum=-1),
     Parameter("buffer_per_child", "IREDUCE_TREE_BUFFER_PER_CHILD", (0, 1)),
 )
-_K = Parameter("k", minimum=2)
-_CHUNK = Parameter("chunk_size", minimum=-1)
-_TREE = (Parameter("tree_type"), Parameter("k", minimum=1), _CHUNK)
+_ALLGATHER_EXCHANGE = (
+    _radix("ALLGATHER_RECEXCH_KVAL"),
+    Parameter("single_phase_recv", "ALLGATHER_RECEXCH_SINGLE_PHASE_RECV", (0, 1)),
+)
+_IALLREDUCE_K = _radix("IALLREDUCE_RECEXCH_KVAL")
+_IBCAST_RING = (Parameter("chunk_size", "IBCAST_RING_CHUNK_SIZE", _CHUNKS, minimum=-1),)
+_IBCAST_TREE = (
+    *_tree("IBCAST"),
+    Parameter("chunk_size", "IBCAST_TREE_PIPELINE_CHUNK_SIZE", _CHUNKS, minimum=-1),
+)
 _TWO_RADIXES = (Parameter("scatterv_k", minimum=2), Parameter("allgatherv_k", minimum=2))
 
 
@@ -105,15 +112,17 @@ _INTRA = (
     Algorithm("ireduce", "tsp_ring", _IREDUCE_RING, _COMMUTATIVE, unread=("chunk_size",)),
     *_each(_ALLGATHERS, ["brucks", "ring"]),
     *_each(_ALLGATHERS, ["recursive_doubling"], needs=_POW2),
-    Algorithm("allgather", "k_brucks", (_K,)),
-    Algorithm("allgather", "recexch_doubling", (_K, Parameter("single_phase_recv"))),
-    Algorithm("allgather", "recexch_halving", (_K, Parameter("single_phase_recv"))),
+    Algorithm("allgather", "k_brucks", (_radix("ALLGATHER_BRUCKS_KVAL"),)),
+    Algorithm("allgather", "recexch_doubling", _ALLGATHER_EXCHANGE),
+    Algorithm("allgather", "recexch_halving", _ALLGATHER_EXCHANGE),
     *_each(["alltoall"], ["brucks", "pairwise"], needs=_TWO_BUFFERS),
-    Algorithm("alltoall", "k_brucks", (_K,), _TWO_BUFFERS),
+    Algorithm("alltoall", "k_brucks", (_radix("ALLTOALL_BRUCKS_KVAL"),), _TWO_BUFFERS),
     *_each(_ALLTOALLS, ["scattered"], needs=_TWO_BUFFERS),
     *_each(_ALLTOALLS, ["pairwise_sendrecv_replace"], needs=_IN_PLACE),
-    Algorithm("barrier", "k_dissemination", (_K,)),
-    Algorithm("barrier", "recexch", (_K,), unread=("single_phase_recv",)),
+    Algorithm("barrier", "k_dissemination", (_radix("BARRIER_DISSEM_KVAL"),)),
+    Algorithm(
+        "barrier", "recexch", (_radix("BARRIER_RECEXCH_KVAL"),), unread=("single_phase_recv",)
+    ),
     Algorithm("barrier", "smp", needs=_PARENT),
     *_each(["gather", "scatter"], ["binomial"]),
     *_each([*_REDUCE_SCATTERS, "scan", "exscan"], ["recursive_doubling"]),
@@ -128,10 +137,17 @@ _INTRA = (
     *_each(["iallreduce"], ["sched_naive", "sched_recursive_doubling"]),
     Algorithm("iallreduce", "sched_smp", needs=_BY_NODE),
     Algorithm("iallreduce", "sched_reduce_scatter_allgather", needs=_HALVING),
-    *_each(["iallreduce"], ["tsp_recexch_single_buffer", "tsp_recexch_multiple_buffer"], _K),
-    Algorithm("iallreduce", "tsp_recexch_reduce_scatter_recexch_allgatherv", (_K,), _COMMUTATIVE),
+    *_each(
+        ["iallreduce"], ["tsp_recexch_single_buffer", "tsp_recexch_multiple_buffer"], _IALLREDUCE_K
+    ),
+    Algorithm(
+        "iallreduce",
+        "tsp_recexch_reduce_scatter_recexch_allgatherv",
+        (_IALLREDUCE_K,),
+        _COMMUTATIVE,
+    ),
     Algorithm("iallreduce", "tsp_ring", needs=_COMMUTATIVE),
-    Algorithm("iallreduce", "tsp_tree", (*_TREE, Parameter("buffer_per_child"))),
+    Algorithm("iallreduce", "tsp_tree", _reduction_tree("IALLREDUCE")),
     *_each(["ialltoall"], ["sched_brucks", "sched_pairwise"], needs=_TWO_BUFFERS),
     Algorithm("ialltoall", "sched_permuted_sendrecv", needs=_TWO_BUFFERS),
     Algorithm("ialltoall", "sched_inplace", needs=_IN_PLACE),
@@ -147,9 +163,9 @@ _INTRA = (
     *_each(["ibcast"], ["sched_binomial", "sched_scatter_ring_allgather"]),
     Algorithm("ibcast", "sched_scatter_recursive_doubling_allgather", needs=_POW2),
     Algorithm("ibcast", "sched_smp", needs=_PARENT),
-    Algorithm("ibcast", "tsp_ring", (_CHUNK,)),
+    Algorithm("ibcast", "tsp_ring", _IBCAST_RING),
     Algorithm("ibcast", "tsp_scatterv_recexch_allgatherv", _TWO_RADIXES),
-    Algorithm("ibcast", "tsp_tree", _TREE),
+    Algorithm("ibcast", "tsp_tree", _IBCAST_TREE),
     *_each(["igather", "iscatter"], ["sched_binomial"]),
     *_each(["igather", "iscatter"], ["tsp_tree"], unread=("k",)),
     *_each(_IREDUCE_SCATTERS, ["sched_pairwise", "sched_recursive_halving"], needs=_COMMUTATIVE),
@@ -218,9 +234,10 @@ COMPOSITIONS = (
     Composition("reduce", "gamma", cvar_value=3),
     Composition("allgather", "alpha", is_followed=False),
     Composition("alltoall", "alpha", is_followed=False),
-    Composition("barrier", "alpha", needs=_PARENT, is_followed=False),
+    Composition("barrier", "alpha", needs=_PARENT, cvar_value=1, within_node=("barrier",)),
+    Composition("barrier", "beta", cvar_value=2),
     Composition("scan", "alpha", needs=(Needs.NODES_IN_ORDER,), is_followed=False),
-    *(Composition(c, "beta") for c in ("allgather", "alltoall", "barrier", "scan")),
+    *(Composition(c, "beta") for c in ("allgather", "alltoall", "scan")),
     *(Composition(c, "alpha") for c in (*_FLAT_ONLY, "gather", "gatherv", "scatter", "scatterv")),
 )
 

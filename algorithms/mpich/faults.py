@@ -14,6 +14,9 @@ GPU_LIBRARY = "MPIR_Allreduce_intra_ccl"  # it sends calls on host memory back t
 KNOMIAL_IF_NON_COMMUTATIVE = "MPIR_Allreduce_intra_tree"  # whatever its tree_type
 HARMLESS_WHEN_EMPTY = ("MPIR_Allreduce_intra_smp", Needs.PARENT_COMM)  # MPICH's tree relies on it
 
+# Each rank works out the size of these from its own arguments, so a threshold can part them.
+SIZED_BY_EACH_RANK = ("gather", "scatter", "alltoallv", "alltoallw")
+
 # A file cannot give this ring its chunk size, but can name a tree with one child to each rank.
 IREDUCE_RING, CHAIN_TREE = "MPIR_Ireduce_intra_tsp_ring", "MPIR_Ireduce_intra_tsp_tree"
 CHAIN_PARAMS: dict[str, Value] = {"tree_type": "kary", "k": 1}
@@ -24,6 +27,7 @@ class Promise(Enum):
 
     NO_SPAWN = "--assume-no-spawn"
     COMMUTATIVE = "--assume-commutative"
+    CONTIGUOUS = "--assume-contiguous"
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Fault:
     via: Delivery = Delivery.FILE | Delivery.ENVIRONMENT | Delivery.PRELOAD
     unless: Promise | None = None
     is_latent: bool = False  # harmless in most programs, so that `tuner check` only warns
+    is_usual_if_ordered: bool = False  # MPICH's own choice for non-commutative operations
 
     def applies_to(self, candidate: Candidate) -> bool:
         given = dict(candidate.params)
@@ -75,6 +80,34 @@ KNOWN_FAULTS = (
         versions=((4, 3),),
     ),
     Fault("the data is wrong where ranks' datatypes have gaps", ("alltoall",), "k_brucks"),
+    # These step through the result by the true extent, where that exceeds the extent.
+    Fault(
+        "the data is wrong where the receiving datatype interleaves, as a matrix's columns do",
+        ("allgather",),
+        "k_brucks",
+        unless=Promise.CONTIGUOUS,
+    ),
+    *(
+        Fault(
+            "the data is wrong where the two datatypes differ in layout, or interleave",
+            ("allgather",),
+            name,
+            unless=Promise.CONTIGUOUS,
+        )
+        for name in ("recexch_doubling", "recexch_halving")
+    ),
+    Fault(
+        "the data is wrong for padded datatypes, such as MPI_DOUBLE_INT",
+        ("reduce_scatter", "reduce_scatter_block"),
+        "noncommutative",
+        is_usual_if_ordered=True,
+    ),
+    Fault(
+        "chunks do not match where ranks' datatypes differ in size, which aborts the call",
+        ("ibcast",),
+        when={"chunk_size": range(1, INT_MAX + 1)},
+    ),
+    Fault("some rank counts and roots abort", ("ibcast",), "tsp_scatterv_recexch_allgatherv"),
     Fault(
         "building the tree blocks inside MPI_Ireduce, which can deadlock",
         ("ireduce",),

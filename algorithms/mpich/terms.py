@@ -14,6 +14,8 @@ WAVE_DEFAULTS = {
     "topo_diff_switches": 1900,
     "topo_same_switches": 1600,
 }
+# How many ranks alltoall's `scattered` serves at once, 0 for all. Only a CVAR can set it.
+THROTTLE, DEFAULT_THROTTLE = "throttle", 32
 # Reductions are timed on 32-bit integers, so a size of n bytes is a count of n / 4.
 ELEMENT_BYTES = 4
 INT_MAX = (1 << 31) - 1  # MPICH keeps thresholds and parameters in C ints

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from algorithms.candidate import DEFAULT
+from algorithms.candidate import DEFAULT, Candidate
 from algorithms.mpich.terms import ELEMENT_BYTES
 from algorithms.schedules.call import Algorithm, Invocation
 from algorithms.schedules.compositions import (
     ByNode,
     Schedules,
+    composed,
+    flat_schedules,
     split_by_node,
 )
 from algorithms.schedules.exchange import Exchange, Fold, exchange_among
@@ -55,7 +57,7 @@ def _recursive_multiplying(call: Invocation) -> Iterator[Step]:
     return _exchange_whole(call, call.candidate.number("k"), Fold.WRAPPED)
 
 
-def _recexch(call: Invocation) -> Iterator[Step]:
+def recexch(call: Invocation) -> Iterator[Step]:
     return _exchange_whole(call, _radix(call), Fold.TO_NEXT)
 
 
@@ -90,7 +92,17 @@ def _built_in(call: Invocation) -> Iterator[Step]:
 
 
 def _nb(call: Invocation) -> Iterator[Step]:
-    if call.size_bytes <= _NB_SHORT_BYTES or not call.can_halve:
+    short = call.size_bytes <= _NB_SHORT_BYTES
+    return _recursive_doubling(call) if short else _sched_reduce_scatter_allgather(call)
+
+
+def _sched_naive(call: Invocation) -> Iterator[Step]:
+    for name in ("ireduce", "ibcast"):
+        yield from composed(replace(call, candidate=Candidate(name)))
+
+
+def _sched_reduce_scatter_allgather(call: Invocation) -> Iterator[Step]:
+    if not call.can_halve:
         return _recursive_doubling(call)
     return _scatter_and_gather(call, 2, Split.rounded_down(call.size_bytes, call.power_of_two))
 
@@ -112,7 +124,7 @@ _ALGORITHMS: dict[str, Algorithm] = {
     "recursive_doubling": _recursive_doubling,
     "recursive_multiplying": _recursive_multiplying,
     "reduce_scatter_allgather": _reduce_scatter_allgather,
-    "recexch": _recexch,
+    "recexch": recexch,
     "k_reduce_scatter_allgather": _k_reduce_scatter_allgather,
     "ring": _ring,
     "tree": _tree,
@@ -123,4 +135,19 @@ SCHEDULES = Schedules(
     _ALGORITHMS,
     {"alpha": _among_leaders, "beta": ByNode.flat, "gamma": _on_one_node},
     lambda call: "gamma" if call.comm.size == call.ppn else "alpha",
+)
+NONBLOCKING_SCHEDULES = flat_schedules(
+    {
+        DEFAULT: _nb,
+        "nb": _nb,  # what `sched_smp` runs between nodes
+        "sched_naive": _sched_naive,
+        "sched_recursive_doubling": _recursive_doubling,
+        "sched_reduce_scatter_allgather": _sched_reduce_scatter_allgather,
+        "sched_smp": split_by_node(_among_leaders, "nb", _nb),
+        "tsp_recexch_single_buffer": recexch,
+        "tsp_recexch_multiple_buffer": recexch,
+        "tsp_recexch_reduce_scatter_recexch_allgatherv": _k_reduce_scatter_allgather,
+        "tsp_ring": _ring,
+        "tsp_tree": _tree,
+    }
 )

@@ -11,10 +11,22 @@ from algorithms.schedules.compositions import (
     RELEASE_GATHER,
     ByNode,
     Schedules,
+    flat_schedules,
     split_by_node,
     through_shared_memory,
 )
-from algorithms.schedules.steps import Manner, Pattern, Ring, Round, Split, Step, Wait
+from algorithms.schedules.exchange import doubling_patterns
+from algorithms.schedules.steps import (
+    Manner,
+    Pattern,
+    RankGroup,
+    Ring,
+    Round,
+    Split,
+    Step,
+    Sweep,
+    Wait,
+)
 from algorithms.schedules.sweeps import binomial_sweeps, kary_sweeps
 
 # Where MPICH's built-in choice changes.
@@ -54,7 +66,7 @@ def _scatter(call: Invocation, blocking: bool) -> Iterator[Step]:
 
 def _scatter_doubling(call: Invocation, blocking: bool = True) -> Iterator[Step]:
     yield from _scatter(call, blocking)
-    for pattern in _doubling_patterns(call.comm.size):
+    for pattern in doubling_patterns(call.comm.size):
         yield Round(call.from_root, pattern, _blocks(call))
 
 
@@ -76,6 +88,16 @@ def _nb(call: Invocation) -> Iterator[Step]:
     return _built_in(call, blocking=False)
 
 
+def _sched_doubling(call: Invocation) -> Iterator[Step]:
+    is_power = call.comm.size == call.power_of_two
+    return _scatter_doubling(call, blocking=False) if is_power else nonblocking(call)
+
+
+def _tsp(call: Invocation, comm: RankGroup, sweep: Sweep) -> Iterator[Step]:
+    manner = Manner(Wait.DETACHED, Wait.DETACHED)
+    yield call.pipeline(comm, call.candidate.number("chunk_size"), (sweep, manner))
+
+
 def _blocks(call: Invocation) -> Split:
     return Split.rounded_up(call.size_bytes, call.comm.size, unit_bytes=1)
 
@@ -89,27 +111,6 @@ def _scatter_patterns(size: int, blocking: bool) -> tuple[Pattern, ...]:
         overshoots = (sources & -sources == 2 * width) & (not blocking)
         targets = sources + width
         patterns.append(Pattern(sources, targets, targets, np.where(overshoots, size, width)))
-    return tuple(patterns)
-
-
-@lru_cache(maxsize=32)
-def _doubling_patterns(size: int) -> tuple[Pattern, ...]:
-    patterns = []
-    ranks = np.arange(size)
-    for bit in range((size - 1).bit_length()):
-        width = 1 << bit
-        paired = ranks[ranks ^ width < size]
-        patterns.append(Pattern(paired, paired ^ width, paired & -width, width))
-        # In a last, partial group, those that had a partner pass its data on to those without.
-        group = size & -2 * width
-        served = size - group - width
-        lower = np.arange(width)
-        for distance in (1 << b for b in reversed(range(bit))):
-            place = lower % (2 * distance)
-            sources = group + lower[(place < min(served, distance)) & (place + distance >= served)]
-            if len(sources):
-                upper = np.full_like(sources, group + width)
-                patterns.append(Pattern(sources, sources + distance, upper, width))
     return tuple(patterns)
 
 
@@ -143,6 +144,7 @@ def _smp(parts: ByNode) -> Iterator[Step]:
     return _scatter_ring(parts.call) if name == "gamma" else SCHEDULES.compositions[name](parts)
 
 
+nonblocking = split_by_node(_leaders_first, "nb", _nb)
 _ALGORITHMS: dict[str, Algorithm] = {
     DEFAULT: _built_in,
     "binomial": _binomial,
@@ -150,7 +152,7 @@ _ALGORITHMS: dict[str, Algorithm] = {
     "scatter_ring_allgather": _scatter_ring,
     "tree": _tree,
     "pipelined_tree": _pipelined_tree,
-    "nb": split_by_node(_leaders_first, "nb", _nb),
+    "nb": nonblocking,
     "smp": split_by_node(_smp, DEFAULT, _built_in),
     RELEASE_GATHER: lambda call: through_shared_memory(call, kary_sweeps(call.comm.size, 64).down),
 }
@@ -163,4 +165,16 @@ SCHEDULES: Schedules = Schedules(
         "delta": _leaders_first,
     },
     _built_in_composition,
+)
+NONBLOCKING_SCHEDULES = flat_schedules(
+    {
+        DEFAULT: nonblocking,
+        "nb": nonblocking,  # what `sched_smp` runs between nodes
+        "sched_smp": nonblocking,
+        "sched_binomial": lambda call: _binomial(call, blocking=False),
+        "sched_scatter_recursive_doubling_allgather": _sched_doubling,
+        "sched_scatter_ring_allgather": lambda call: _scatter_ring(call, blocking=False),
+        "tsp_tree": lambda call: _tsp(call, call.comm, call.tree().down),
+        "tsp_ring": lambda call: _tsp(call, call.from_root, kary_sweeps(call.comm.size, 1).down),
+    }
 )

@@ -45,6 +45,11 @@ class Invocation:
     def can_halve(self) -> bool:
         return self.size_bytes // ELEMENT_BYTES >= self.power_of_two
 
+    @property
+    def blocks(self) -> Split:
+        """A buffer with a block for each member."""
+        return Split(self.size_bytes * self.comm.size, self.comm.size, self.size_bytes)
+
     def tree(self) -> Sweeps:
         return self.sweeps_of(self.candidate, self.comm, self.root)
 

@@ -58,6 +58,11 @@ class Schedules:
     built_in_composition: Callable[[Invocation], str]
 
 
+def flat_schedules(algorithms: Mapping[str, Algorithm]) -> Schedules:
+    """Those of a collective whose algorithm always runs among all ranks."""
+    return Schedules(algorithms, {"flat": ByNode.flat}, lambda call: "flat")
+
+
 def composed(call: Invocation) -> Iterator[Step]:
     """The steps of a call as a program makes it."""
     if call.ppn == 1:

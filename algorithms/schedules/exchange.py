@@ -36,7 +36,7 @@ class Exchange:
     @cached_property
     def whole(self) -> tuple[Pattern, ...]:
         """Each phase, trading whole buffers."""
-        pairs = (self._pairs(phase) for phase in range(self.phases))
+        pairs = (self.pairs(phase) for phase in range(self.phases))
         return tuple(Pattern.whole(self.ranks[a], self.ranks[b]) for a, b in pairs)
 
     @cached_property
@@ -47,7 +47,7 @@ class Exchange:
         """
         patterns = []
         for phase in range(self.phases):
-            sources, targets = self._pairs(phase)
+            sources, targets = self.pairs(phase)
             turns = self._digit(sources, phase) + self._digit(targets, phase)
             for turn in range(1, 2 * self.k - 2):
                 a, b = sources[turns == turn], targets[turns == turn]
@@ -57,7 +57,7 @@ class Exchange:
     @cached_property
     def gathering(self) -> tuple[Pattern, ...]:
         """The way back: each rank sends all its partners the share that it holds."""
-        pairs = ((phase, *self._pairs(phase)) for phase in reversed(range(self.phases)))
+        pairs = ((phase, *self.pairs(phase)) for phase in reversed(range(self.phases)))
         return tuple(Pattern(self.ranks[a], self.ranks[b], *self.share(a, p)) for p, a, b in pairs)
 
     def share(self, members: Ints, phase: int) -> tuple[Ints, int]:
@@ -68,11 +68,22 @@ class Exchange:
             first += self._digit(members, place) * width
         return first, width
 
+    def run(self, members: Ints, phases: int) -> tuple[Ints, Ints]:
+        """The first rank that each stands for after so many phases, and how many ranks it is."""
+        width = self.k**phases
+        bounds = np.concatenate([[0], self.ranks + 1])
+        first = members // width * width
+        return bounds[first], bounds[first + width] - bounds[first]
+
+    def mirrored(self, members: Ints) -> Ints:
+        """With their digits in reverse order."""
+        return self.share(members, self.phases - 1)[0]
+
     def _digit(self, members: Ints, place: int) -> Ints:
         weight: int = self.k**place
         return members // weight % self.k
 
-    def _pairs(self, phase: int) -> tuple[Ints, Ints]:
+    def pairs(self, phase: int) -> tuple[Ints, Ints]:
         sources, digits = np.divmod(np.arange(self.power * self.k), self.k)
         targets = sources + (digits - self._digit(sources, phase)) * self.k**phase
         return sources[sources != targets], targets[sources != targets]
@@ -93,3 +104,25 @@ def exchange_among(size: int, k: int, fold: Fold) -> Exchange:
     idle = np.setdiff1d(np.arange(size), ranks)[::-1]
     takers = ranks[np.searchsorted(ranks, idle)] if fold is Fold.TO_NEXT else idle - 1
     return Exchange(k, phases, ranks, Pattern.whole(idle, takers))
+
+
+@lru_cache(maxsize=32)
+def doubling_patterns(size: int) -> tuple[Pattern, ...]:
+    """Recursive doubling among any number of ranks, each of which starts with its own block."""
+    patterns = []
+    ranks = np.arange(size)
+    for bit in range((size - 1).bit_length()):
+        width = 1 << bit
+        paired = ranks[ranks ^ width < size]
+        patterns.append(Pattern(paired, paired ^ width, paired & -width, width))
+        # In a last, partial group, those that had a partner pass its data on to those without.
+        group = size & -2 * width
+        served = size - group - width
+        lower = np.arange(width)
+        for distance in (1 << b for b in reversed(range(bit))):
+            place = lower % (2 * distance)
+            sources = group + lower[(place < min(served, distance)) & (place + distance >= served)]
+            if len(sources):
+                upper = np.full_like(sources, group + width)
+                patterns.append(Pattern(sources, sources + distance, upper, width))
+    return tuple(patterns)

@@ -1,4 +1,4 @@
-"""What a schedule is made of: rounds, pipelines and rings of messages.
+"""What a schedule is made of: rounds, pipelines, rings and rotations of messages.
 
 Steps are small, and equal where their messages are, so a schedule can key a cache. Only
 `batches` spells the messages out.
@@ -7,7 +7,7 @@ Steps are small, and equal where their messages are, so a schedule can key a cac
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -106,6 +106,14 @@ class Pattern:
     @classmethod
     def whole(cls, sources: Ints, targets: Ints) -> "Pattern":
         return cls(sources, targets, np.zeros_like(sources))
+
+    @classmethod
+    def shifted(cls, size: int, distances: Ints, widths: int | Ints = 1) -> "Pattern":
+        """Each member sends to those at these distances, from the start of a packed buffer."""
+        sources = np.repeat(np.arange(size), len(distances))
+        targets = (sources + np.tile(distances, size)) % size
+        each = np.tile(np.broadcast_to(widths, distances.shape), size)
+        return cls(sources, targets, np.zeros_like(sources), each)
 
     @cached_property
     def reversed(self) -> "Pattern":
@@ -218,5 +226,43 @@ class Ring:
             yield Messages(messages, Manner(reduces=self.reduces))
 
 
-Step = Round | Pipeline | Ring
+@dataclass(frozen=True)
+class Rotation:
+    """Each member sends one block to every other, by rising distance, a window in each round."""
+
+    comm: RankGroup
+    block_bytes: int
+    window: int = 1  # the first includes the member itself
+    downwards: bool = False
+    in_pairs: bool = False  # a partner is found by exclusive or, not by adding
+    manner: Manner = Manner()
+
+    @property
+    def message_count(self) -> int:
+        return self.comm.size * (self.comm.size - 1) * len(self.comm.firsts)
+
+    @property
+    def windows(self) -> range:
+        """The distance at which each starts."""
+        return range(1 if self.window == 1 else 0, self.comm.size, self.window)
+
+    def round(self, start: int) -> Round:
+        distances = range(max(1, start), min(start + self.window, self.comm.size))
+        pattern = _rotated(self.comm.size, distances, self.downwards, self.in_pairs)
+        return Round(self.comm, pattern, Split(self.block_bytes), self.manner)
+
+    def batches(self) -> Iterator[Messages]:
+        for start in self.windows:
+            yield from self.round(start).batches()
+
+
+@lru_cache(maxsize=256)
+def _rotated(size: int, distances: range, downwards: bool, in_pairs: bool) -> Pattern:
+    sources, steps = np.repeat(np.arange(size), len(distances)), np.tile(distances, size)
+    if in_pairs:
+        return Pattern.whole(sources, sources ^ steps)
+    return Pattern.whole(sources, (sources - steps if downwards else sources + steps) % size)
+
+
+Step = Round | Pipeline | Ring | Rotation
 Schedule = tuple[Step, ...]

@@ -29,7 +29,15 @@ class Case:
     def has_user_operation(self) -> bool:
         return collectives.collective(self.collective).reduces and DATA[self.data].is_users
 
+    @property
+    def is_contiguous(self) -> bool:
+        data = DATA[self.data]
+        element = data.on_odd_ranks or data.element
+        return element.word is None and not element.lower_bound_bytes
+
     def __str__(self) -> str:
+        if not collectives.collective(self.collective).size_key:
+            return f"{self.collective} on the communicator '{self.communicator}'"
         data = DATA[self.data]
         words = [f"{counted(self.count, 'element')} of {_spelled(data.element.name)}"]
         if collectives.collective(self.collective).reduces:
@@ -53,7 +61,8 @@ def cases_within(
     collective: str, ranks: int, min_bytes: int, max_bytes: int, budget_bytes: int
 ) -> list[Case]:
     """Every kind of call at a size in this range, or as many as `budget_bytes` a rank pay for."""
-
+    if not collectives.collective(collective).size_key:
+        return [Case(collective, PLAIN, 0, name) for name in ("world", "reversed", "interleaved")]
     budget_bytes //= collectives.collective(collective).buffer_bytes(1, ranks)
 
     def sized(case: Case, count: int) -> Case:
@@ -76,6 +85,8 @@ def cases_within(
 
 def cases_at_the_edges(collective: str, ranks: int) -> list[Case]:
     """Calls that no rule is meant for, but that any might reach by mistake."""
+    if not collectives.collective(collective).size_key:
+        return [Case(collective, PLAIN, 0, name) for name in ("split", "all but one")]
     cases = [Case(collective, data, count) for data in (PLAIN, PADDED) for count in (0, 1)]
     cases += [
         Case(collective, data, 2 * ranks + 3, communicator)

@@ -25,6 +25,8 @@ world.alltoall(range(world.size))  # opens every connection
 pause()
 for name, size_bytes, root, settings in json.loads(sys.argv[1]):
     cvars.switch_to(settings)
-    Buffers(world, size_bytes).collective(collective(name), world, size_bytes, root).action()
+    called = collective(name)
+    buffers = Buffers(world, called.buffer_bytes(size_bytes, world.size))
+    buffers.collective(called, world, size_bytes, root).action()
     cvars.switch_to({})
     pause()

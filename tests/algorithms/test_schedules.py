@@ -17,10 +17,30 @@ from tests.algorithms.cost_cases import scattered
 COUNTS = st.integers(1, 70) | st.sampled_from([512, 513, 3072, 3073, 20_001])
 
 
+def assert_all_hear_of_all(candidate, placement, size_bytes):
+    """These pack their blocks, so offsets say nothing; their bytes are held to real MPICH's."""
+    called = COLLECTIVES[candidate.collective]
+    size_bytes *= bool(called.size_key)
+    heard, received = np.eye(placement.ranks, dtype=bool), np.zeros(placement.ranks)
+    for step in Scheduler(placement).schedule(candidate, size_bytes):
+        for messages, _ in step.batches():
+            before = heard.copy()
+            for source, target, _, size in messages:
+                assert source != target
+                heard[target] |= before[source]
+                received[target] += size
+    assert heard.all()
+    assert received.min() >= called.gathers * size_bytes * (placement.ranks - 1)
+
+
 def assert_computes(candidate, placement, size_bytes, root):
     """Each byte is a number of its own, and a sum shows any that is missed or added twice."""
+    called = COLLECTIVES[candidate.collective]
+    if called.gathers or called.scatters or not called.size_key:
+        assert_all_hear_of_all(candidate, placement, size_bytes)
+        return
     data = np.random.default_rng(0).integers(1, 2**40, (placement.ranks, size_bytes))
-    expected = data[root].copy() if candidate.collective == "bcast" else data.sum(axis=0)
+    expected = data[root].copy() if not called.reduces else data.sum(axis=0)
     for step in Scheduler(placement).schedule(candidate, size_bytes, root):
         for messages, manner in step.batches():
             assert all(source != target for source, target, _, _ in messages)

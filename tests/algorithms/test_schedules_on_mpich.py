@@ -14,6 +14,7 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.layers import compositions_for
+from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import SUPPORTED_VERSIONS
 from algorithms.schedules import Scheduler
 from benchmarks.emulator import emulate
@@ -33,7 +34,21 @@ def one_of_each(collective):
     yield Candidate(collective)
     for algorithm in algorithms_for(collective, SUPPORTED_VERSIONS[0]):
         params = {p.name: SETTINGS.get(p.name, p.values[0]) for p in algorithm.parameters}
-        yield Candidate.of(collective, algorithm.name, **params)
+        if "tree_type" in params and collective in ("iallreduce", "ibcast"):
+            params["tree_type"] = "knomial_1"
+        if Needs.IN_PLACE not in algorithm.needs:
+            yield Candidate.of(collective, algorithm.name, **params)
+
+
+def calls_of(candidates, sizes, root, ranks):
+    """Large blocks shrink, so that each buffer stays about as large. A barrier has no size."""
+    for candidate in candidates:
+        called = COLLECTIVES[candidate.collective]
+        if candidate.algorithm == "noncommutative" and ranks.bit_count() > 1:
+            continue  # reduce_scatter's does not fall back, but aborts
+        large = sizes[1] // 4 // called.buffer_bytes(1, ranks) * 4
+        for size_bytes in (sizes[0], large) if called.size_key else (0,):
+            yield candidate, size_bytes, root
 
 
 def real_bytes(library, placement, calls, folder):
@@ -87,7 +102,7 @@ def assert_same_bytes(library, placement, calls, folder):
 )
 def test_every_algorithm(each_library, nodes, root, tmp_path):
     candidates = [c for collective in COLLECTIVES for c in one_of_each(collective)]
-    calls = [(c, size_bytes, root) for c in candidates for size_bytes in (2000, 300_004)]
+    calls = list(calls_of(candidates, (2000, 300_004), root, nodes))
     assert_same_bytes(each_library, scattered(nodes, per_switch=2, per_group=4), calls, tmp_path)
 
 
@@ -102,6 +117,6 @@ def test_every_composition(each_library, nodes, ppn, root, tmp_path):
         if (composition.collective, composition.name) != ("allreduce", "gamma")  # one node only
         for candidate in one_of_each(composition.collective)
     ]
-    calls = [(c, size_bytes, root) for c in candidates for size_bytes in (2000, 100_004)]
+    calls = list(calls_of(candidates, (2000, 100_004), root, nodes * ppn))
     placement = scattered(nodes, ppn, per_switch=1, per_group=2)
     assert_same_bytes(each_library, placement, calls, tmp_path)

@@ -6,6 +6,7 @@ from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of, algorithms_for, needs_coordinates
 from algorithms.mpich.layers import composition_of
+from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.space import Space
 from algorithms.mpich.terms import WAVE, WAVE_DEFAULTS
 from algorithms.trees import build_tree, tree_key
@@ -32,7 +33,8 @@ def test_holds_the_default_and_every_algorithm_with_every_parameter(collective):
     candidates = space(collective, ppn=4).candidates(MIB)
     assert candidates[0] == Candidate(collective)
     assert len(set(candidates)) == len(candidates) < 700
-    assert names(candidates) == {"default", *(a.name for a in algorithms_for(collective, (5, 0)))}
+    timed = [a for a in algorithms_for(collective, (5, 0)) if Needs.IN_PLACE not in a.needs]
+    assert names(candidates) == {"default", *(algorithm.name for algorithm in timed)}
     for candidate in candidates:
         if algorithm := algorithm_of(candidate):
             assert all(candidate.get(p.name) in p.values for p in algorithm.parameters)
@@ -104,4 +106,5 @@ def test_real_libraries_offer_the_whole_space(each_library):
     for collective in COLLECTIVES:
         arguments = (collective, each_library.version, placement(4, 2), EXAMPLE_NETWORK)
         offered = Space(*arguments, offers=each_library.offers).candidates(MIB)
-        assert offered == Space(*arguments).candidates(MIB)
+        has_trees = collective not in ("iallreduce", "ibcast")
+        assert offered == Space(*arguments, topology_trees=has_trees).candidates(MIB)

@@ -96,7 +96,7 @@ def layer_choices(collective, shape):
     choices = [{}]
     for composition in COMPOSITIONS if shape.ppn > 1 else ():
         fits = shape.nodes == 1 or Needs.ONE_NODE not in composition.needs
-        if composition.collective == collective and fits:
+        if composition.collective == collective and composition.cvar_value and fits:
             insides = SHARED_MEMORY_ALGORITHMS if composition.within_node else ()
             choices.append({"composition": composition.name})
             choices += [{"composition": composition.name, "shm": shm} for shm in insides]

@@ -78,6 +78,14 @@ def test_good_rules_of_every_collective_pass(each_library, shape, tmp_path, capl
         tree("bcast", "pipelined_tree", "knomial_1"),
         Candidate("reduce", "reduce_scatter_gather"),
         tree("ireduce", "tsp_tree", "knomial_2", k=4),
+        Candidate("allgather", "ring"),
+        Candidate("allgatherv", "brucks"),
+        Candidate("alltoall", "pairwise"),
+        Candidate("reduce_scatter", "recursive_doubling"),
+        Candidate("reduce_scatter_block", "pairwise"),
+        Candidate.of("barrier", "k_dissemination", k=4),
+        Candidate.of("iallreduce", "tsp_recexch_multiple_buffer", k=3),
+        tree("ibcast", "tsp_tree", "knomial_1", chunk_size=0),
     ]
     assert {candidate.collective for candidate in candidates} == set(COLLECTIVES)
     plan = Plan(tuple(rule(candidate, shape, 8, 1 << 20) for candidate in candidates))
@@ -156,7 +164,7 @@ def test_a_buffer_notices_every_byte_but_padding():
         assert unnoticed == ([2, 3] * 9 if data is DATA["short pair"] else [])
 
 
-@pytest.mark.parametrize("collective", COLLECTIVES)
+@pytest.mark.parametrize("collective", [c.name for c in COLLECTIVES.values() if c.size_key])
 @pytest.mark.parametrize("sizes", [(8, 8), (17, 64), (5000, 9000), (1 << 29, 1 << 30)])
 def test_every_range_gets_cases_inside_it(collective, sizes):
     cases = cases_within(collective, 100_000, *sizes, budget_bytes=1 << 20)

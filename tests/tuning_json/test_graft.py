@@ -20,7 +20,7 @@ from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.mpich.builtin import PAGE_BYTES, Layer, layer_of, read_builtin
 from tuning_json.mpich.calls import Call, CommKind, Fact, Operation, world_of
-from tuning_json.mpich.conditions import COMMUNICATOR_FACTS
+from tuning_json.mpich.conditions import COMMUNICATOR_FACTS, DEFINED_FOR
 from tuning_json.mpich.graft import graft, set_wave_latencies
 from tuning_json.mpich.lint import lint
 from tuning_json.mpich.loading import load_tree
@@ -56,7 +56,7 @@ def random_rules(random, version):
                 p.name: random.choice(FILE_TREE_TYPES if p.name == "tree_type" else p.values)
                 for p in algorithm.parameters
             }
-            compositions = [c for c in COMPOSITIONS if c.collective == collective]
+            compositions = [c for c in COMPOSITIONS if c.collective == collective and c.cvar_value]
             if ppn > 1 and compositions and random.random() < 0.7:
                 composition = random.choice(compositions)
                 params["composition"] = composition.name
@@ -74,10 +74,15 @@ def may_touch(rule, call):
     calls = {"allreduce": ("bcast", "reduce"), "reduce": ("ireduce",)}.get(rule.collective, ())
     inner = call.comm in (CommKind.LEADERS, CommKind.NODE)
     ranks = call.shape.ranks
+    is_total = COLLECTIVES[rule.collective].size_key == "total_msg_size"
+    least_bytes = rule.min_bytes / 1.5 if is_total and rule.min_bytes < 16 else rule.min_bytes
     return (
         call.collective in (rule.collective, *calls)
-        and rule.min_bytes <= call.size_bytes <= rule.max_bytes
-        and (call.operation is Operation.BUILT_IN or call.collective == "bcast")
+        and (least_bytes <= call.size_bytes <= rule.max_bytes or rule.collective == "barrier")
+        and (
+            call.operation is Operation.BUILT_IN
+            or call.collective not in DEFINED_FOR["is_op_built_in"]
+        )
         and call.comm is not CommKind.INTER
         and (
             rule.ppn > 1 and (ranks == rule.ppn or rule.min_nodes <= ranks <= rule.max_nodes)
@@ -256,14 +261,22 @@ def test_a_call_is_asked_nothing_that_mpich_could_have_settled_for_its_communica
     assert Fact.RANKS in asked
 
 
-def test_a_rule_tests_the_size_key_of_its_collective(each_library, monkeypatch):
-    allgather = COLLECTIVES["bcast"]._replace(
-        name="allgather", gathers=True, size_key="total_msg_size"
-    )
-    monkeypatch.setitem(COLLECTIVES, "allgather", allgather)
+def test_a_rule_tests_the_size_key_of_its_collective(each_library):
     base, version = builtin(each_library), each_library.version
     ring = Candidate.of("allgather", "ring")
     trees = graft(base, [rule(ring, 6, min_bytes=64, max_bytes=256)], version)
     assert not errors(trees, version)
     runs = {size: takes_effect(trees, version, ring, Shape(6), size) for size in (63, 64, 256, 257)}
     assert runs == {63: False, 64: True, 256: True, 257: False}
+
+
+def test_a_rule_on_totals_keeps_to_its_sizes_across_many_node_counts(library):
+    doubling = Candidate.of("reduce_scatter", "recursive_doubling")
+    base, version = builtin(library), library.version
+    trees = graft(base, [Rule(doubling, 17, 1024, 1, 8, 3000)], version)
+    assert not errors(trees, version)
+    assert len(trees.mpir) < len(base.mpir) + 25_000
+    for nodes in (16, 17, 24, 25, 32, 33, 100, 513, 768, 769, 1024, 1025):
+        runs = [takes_effect(trees, version, doubling, Shape(nodes), n) for n in (4, 8, 2000, 3001)]
+        is_covered = 17 <= nodes <= 1024
+        assert runs == [False, is_covered, is_covered, False], nodes

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 
+from algorithms.collectives import COLLECTIVES
 from tuner.messages import log
 
 _OVERRIDE = re.compile(
     r"(?:MPIR_CVAR|MPIR_PARAM|MPICH)_(?:"
-    r"I?(?:BCAST|REDUCE|ALLREDUCE)_"
+    rf"I?(?:{'|'.join(COLLECTIVES).upper()})_"
     r"(?:(?:POSIX_|OFI_)?INTRA_ALGORITHM|COMPOSITION|DEVICE_COLLECTIVE|TREE_\w+|TOPO_\w+)"
-    r"|DEVICE_COLLECTIVES|(?:CH3_)?ENABLE_HCOLL|CH4_UCX_ENABLE_UCC|CH4_UCC_ENABLE"
+    r"|ALLTOALL_THROTTLE|DEVICE_COLLECTIVES|(?:CH3_)?ENABLE_HCOLL|CH4_UCX_ENABLE_UCC|CH4_UCC_ENABLE"
     r"|\w*COLL_SELECTION_TUNING_JSON_FILE|COORDINATES_FILE|COLL_TREE_DUMP"
     r")|MPI_TUNER_SELECTOR_TABLE"
 )

@@ -16,6 +16,7 @@ from tuning_json.mpich.selection_tree import NO_MATCH, Node, outcomes
 from tuning_json.table import Rule
 
 _Keys = list[tuple[str, bool]]
+_TINY_BYTES = 16  # blocks below this all take the same time
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,25 @@ class Claim:
 
 def claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[Claim]:
     """The rules' claims in order of precedence, whatever the order of the rules."""
-    claims = [claim for rule in rules for claim in _claims(rule, base_ch4, version)]
+    bands = (band for rule in rules for band in _bands(rule))
+    claims = [claim for band in bands for claim in _claims(band, base_ch4, version)]
     return sorted(claims, key=lambda claim: claim.precedence)
+
+
+def _bands(rule: Rule) -> Iterator[Rule]:
+    """Where a file tests the whole buffer, the rule in parts whose node counts are within 1.5x.
+
+    All rules are cut at the same counts, the powers of two and halfway between.
+    """
+    first = rule.min_nodes
+    while COLLECTIVES[rule.collective].size_key == "total_msg_size":
+        power = 1 << (first - 1).bit_length()
+        last = power * 3 // 4 if first <= power * 3 // 4 else power
+        if last >= rule.max_nodes:
+            break
+        yield replace(rule, min_nodes=first, max_nodes=last)
+        first = last + 1
+    yield replace(rule, min_nodes=first)
 
 
 def _claims(rule: Rule, base_ch4: Node, version: Version) -> Iterator[Claim]:
@@ -97,11 +115,17 @@ def _tests(rule: Rule, collective: str, inner: CommKind | None, version: Version
     keys: _Keys = [("comm_type=intra", True)]
     if collective in DEFINED_FOR["is_op_built_in"]:
         keys.append((Needs.BUILT_IN_OP.key, True))
+    elif collective in DEFINED_FOR["is_commutative"]:
+        keys.append((Needs.COMMUTATIVE.key, True))
+    if collective in DEFINED_FOR["is_sendbuf_inplace"]:  # in place, the send count means nothing
+        keys.append((Needs.NOT_IN_PLACE.key, True))
     keys += _communicator_keys(rule, inner, version)
     own = COLLECTIVES[rule.collective]
     if own.size_key:
-        low = own.key_bytes(rule.min_bytes, rule.min_nodes * rule.ppn)
-        high = own.key_bytes(rule.max_bytes, rule.max_nodes * rule.ppn)
+        # Only totals that mean one of the rule's sizes on every one of its rank counts.
+        fewest, most = rule.min_nodes * rule.ppn, rule.max_nodes * rule.ppn
+        low = own.key_bytes(rule.min_bytes, fewest if rule.min_bytes < _TINY_BYTES else most)
+        high = own.key_bytes(rule.max_bytes, fewest)
         keys += _between(own.size_key, low, high)
     return [(condition(key, version), holds) for key, holds in keys]
 

@@ -9,6 +9,7 @@ from algorithms.mpich.faults import (
     GPU_LIBRARY,
     HARMLESS_WHEN_EMPTY,
     KNOMIAL_IF_NON_COMMUTATIVE,
+    SIZED_BY_EACH_RANK,
 )
 from algorithms.mpich.leaf_kinds import LeafKind, Needs
 from algorithms.mpich.terms import Version, format_version
@@ -103,6 +104,7 @@ class _Walk:
         for branch, inside in taken:
             here = _below(path, branch)
             yield from _misread(branch, region, here)
+            yield from _parts_the_ranks(branch, region, here)
             yield from self._node(branch.then, inside, here)
         if rest and node and node[-1].condition.may_end_a_level:
             yield from self._unmatched(node, rest, path)
@@ -164,10 +166,14 @@ class _Walk:
             yield error(path, problem, _ABORTS, "put it in a catch-all after 'comm_size<=1'")
         yield from self._preconditions(kind, calls, path)
         # No fault shows without data, and MPICH's own tree relies on that.
+        is_ordered = set(calls.values[Fact.OPERATION]) == {Operation.NON_COMMUTATIVE}
         for fault in known_faults(kind, leaf, self._version) if calls.span(Fact.BYTES)[-1] else ():
+            if fault.is_usual_if_ordered and is_ordered:
+                continue
             problem = f"{leaf.name} has a known fault in MPICH {format_version(self._version)}"
-            finding = warning if fault.is_latent else error
-            yield finding(path, problem, fault.effect, "choose another algorithm")
+            finding = warning if fault.is_latent or fault.unless else error
+            unless = f", unless {fault.unless.value} holds" if fault.unless else ""
+            yield finding(path, problem, fault.effect, f"choose another algorithm{unless}")
 
     def _hands_a_lone_leader_to_a_tree(self, calls: Region, delegate: str) -> bool:
         leaders = frozenset(calls.values[Fact.COMM]) & {CommKind.LEADERS}
@@ -252,6 +258,24 @@ def _misread(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
             problem = "comm_size< comes after a condition on the call"
             consequence = f"MPICH reads it as comm_size<={limit}"
             yield warning(path, problem, consequence, f"write comm_size<={limit - 1}")
+
+
+def _parts_the_ranks(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
+    """Finds a threshold on a size that the ranks of one call need not agree on."""
+    test, collectives = branch.condition, region.values[Fact.COLLECTIVE]
+    if test.fact not in (Fact.BYTES, Fact.TOTAL_BYTES) or len(collectives) > 1:
+        return
+    [name] = map(str, collectives)
+    is_inter = set(region.values[Fact.COMM]) == {CommKind.INTER}  # MPICH's own tree splits those
+    if is_inter or name not in DEFINED_FOR[test.subject] or not region.where(test, False):
+        return
+    consequence = "they can choose different algorithms, and the call hangs"
+    if name.removeprefix("i") in SIZED_BY_EACH_RANK:
+        problem = f"the ranks of one {name} can each find another {test.subject}"
+        yield error(path, problem, consequence, "test only the communicator here")
+    elif name.removeprefix("i") == "alltoall" and True in region.values[Fact.IN_PLACE]:
+        problem = f"in place, {test.subject} comes from a send count that ranks may set freely"
+        yield error(path, problem, consequence, f"put it below '{Needs.NOT_IN_PLACE.key}'")
 
 
 def _below(path: _Path, branch: Branch) -> _Path:

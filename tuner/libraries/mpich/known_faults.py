@@ -5,6 +5,8 @@ from algorithms.mpich.faults import Promise, faults_of
 from algorithms.mpich.terms import Version, format_version
 from tuner.plan import Note, Pin, Plan
 
+_OF_RULES = (Promise.CONTIGUOUS,)  # no release has made a rule that needs it without it
+
 
 def without_known_faults(plan: Plan, version: Version) -> tuple[Plan, list[Note]]:
     """With a note, by collective, of each thing left out."""
@@ -24,7 +26,7 @@ def without_known_faults(plan: Plan, version: Version) -> tuple[Plan, list[Note]
         return not faults
 
     safe = Plan(
-        tuple(rule for rule in plan.rules if keeps(rule.candidate, Delivery.FILE)),
+        tuple(rule for rule in plan.rules if keeps(rule.candidate, Delivery.FILE, _OF_RULES)),
         tuple(
             pin for pin in plan.pins if keeps(pin.candidate, Delivery.ENVIRONMENT, _promised(pin))
         ),

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from algorithms.collectives import COLLECTIVES, sizes_for
 from benchmarks.launch.gpu_modes import read_gpu_modes
 from benchmarks.launch.slurm.allocation import current_allocation
 from benchmarks.preload.selector import build_selector
@@ -52,7 +53,14 @@ def survey(request: Request, open_store: Callable[[], Store]) -> tuple[Site, Set
     base = _with_base(builtin, request.base, site) if request.base else builtin
     site = _located(site, stored, request.out)
     environment = _environment(site, "built-in" if base == builtin else _digest(base))
-    setup = Setup(site.source, environment, request.shapes, request.sizes, site.nodes)
+    setup = Setup(
+        site.source,
+        environment,
+        request.shapes,
+        request.sizes,
+        site.nodes,
+        request.most_buffer_bytes,
+    )
     if stored:
         check_same(stored, setup, request.out)
         if mpich := store.last(MPICH_SETUP):
@@ -124,11 +132,14 @@ def _check_memory(site: Site, request: Request) -> None:
     ranks = max(shape.ppn if site.hosts else shape.ranks for shape in request.shapes)
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     most_mib = memory_bytes // (_BUFFERS_PER_RANK * ranks) >> 20
-    if max(request.sizes) > most_mib << 20:
-        raise TunerError(
-            f"--sizes: {ranks} ranks on one machine have memory for messages of at most "
-            f"{format_size(most_mib << 20)}"
-        )
+    most_ranks = max(shape.ranks for shape in request.shapes)
+    for name in request.collectives:
+        most_bytes = (most_mib << 20) // COLLECTIVES[name].buffer_bytes(1, most_ranks)
+        if max(sizes_for(name, request.sizes, most_ranks, request.most_buffer_bytes)) > most_bytes:
+            raise TunerError(
+                f"--sizes: for {name}, {ranks} ranks on one machine have memory for messages "
+                f"of at most {format_size(most_bytes)}"
+            )
 
 
 def _environment(site: Site, baseline: str) -> dict[str, str]:

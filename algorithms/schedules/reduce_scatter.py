@@ -1,0 +1,82 @@
+"""The messages of MPICH's reduce-scatters, for equal blocks."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from algorithms.candidate import DEFAULT
+from algorithms.mpich.terms import ELEMENT_BYTES
+from algorithms.schedules.call import Invocation
+from algorithms.schedules.compositions import flat_schedules
+from algorithms.schedules.exchange import Fold, doubling_patterns, exchange_among
+from algorithms.schedules.steps import Manner, Pattern, Rotation, Round, Step
+
+_LONG_BYTES = 524_288  # of the whole input, where MPICH's built-in choice changes
+_REDUCING = Manner(reduces=True)
+
+
+@lru_cache(maxsize=32)
+def _halving_patterns(size: int) -> tuple[Pattern, ...]:
+    """The last one hands their results to the ranks beyond a power of two."""
+    exchange = exchange_among(size, 2, Fold.TO_NEXT)
+    ranks, idle, takers = exchange.ranks, exchange.fold_in.sources, exchange.fold_in.targets
+    patterns = [Pattern(idle, takers, np.zeros_like(idle), size)]
+    for phase in reversed(range(exchange.phases)):
+        a, b = exchange.pairs(phase)
+        patterns.append(Pattern(ranks[a], ranks[b], *exchange.run(b, phase)))
+    return (*patterns, Pattern(takers, idle, idle))
+
+
+@lru_cache(maxsize=32)
+def _doubling_patterns(size: int) -> tuple[Pattern, ...]:
+    """Where a gather would send a group's blocks, this sends all the others."""
+    patterns = []
+    for each in doubling_patterns(size):
+        kept = np.minimum(each.width, size - each.first_blocks)
+        patterns.append(Pattern(each.sources, each.targets, np.zeros_like(kept), size - kept))
+    return tuple(patterns)
+
+
+def _reducing(call: Invocation, patterns: Iterable[Pattern]) -> Iterator[Step]:
+    return (Round(call.comm, pattern, call.blocks, _REDUCING) for pattern in patterns)
+
+
+def _recursive_halving(call: Invocation) -> Iterator[Step]:
+    *patterns, last = _halving_patterns(call.comm.size)
+    yield from _reducing(call, patterns)
+    yield Round(call.comm, last, call.blocks)
+
+
+def _noncommutative(call: Invocation) -> Iterator[Step]:
+    if call.comm.size != call.power_of_two:
+        return _built_in(call)
+    return _reducing(call, exchange_among(call.comm.size, 2, Fold.TO_NEXT).scattering)
+
+
+def _pairwise(call: Invocation) -> Iterator[Step]:
+    yield Rotation(call.comm, call.size_bytes, manner=_REDUCING)
+
+
+def _built_in(call: Invocation) -> Iterator[Step]:
+    return _recursive_halving(call) if call.blocks.total_bytes < _LONG_BYTES else _pairwise(call)
+
+
+def _nb(call: Invocation) -> Iterator[Step]:
+    """MPICH holds ireduce_scatter_block's count, not its bytes, against the threshold."""
+    if call.candidate.collective == "reduce_scatter":
+        return _built_in(call)
+    is_short = call.blocks.total_bytes // ELEMENT_BYTES < _LONG_BYTES
+    return _recursive_halving(call) if is_short else _pairwise(call)
+
+
+SCHEDULES = flat_schedules(
+    {
+        DEFAULT: _built_in,
+        "nb": _nb,
+        "recursive_doubling": lambda call: _reducing(call, _doubling_patterns(call.comm.size)),
+        "recursive_halving": _recursive_halving,
+        "pairwise": _pairwise,
+        "noncommutative": _noncommutative,
+    }
+)
