@@ -30,7 +30,7 @@ def run_search(
     *,
     out: File = "tuner-out",
     ppn: Items | None = None,
-    sizes: Items = "8:1M",
+    sizes: Items | None = None,
     topology: Topology | File | None = None,
     backend: str | None = None,
     hosts: str | Iterable[str] | None = None,
@@ -45,6 +45,7 @@ def run_search(
     pin: bool = True,
     assume_commutative: bool = False,
     assume_no_spawn: bool = False,
+    assume_contiguous: bool = False,
     selector: bool = False,
 ) -> dict[str, Any]:
     """Does what `tuner search` does, and returns what it writes to summary.json."""
@@ -53,7 +54,7 @@ def run_search(
         coll=_listed(coll),
         nodes=_listed(nodes),
         ppn=None if ppn is None else _listed(ppn),
-        sizes=_listed(sizes),
+        sizes=None if sizes is None else _listed(sizes),
         budget=None if budget is None else str(budget),
         seed=seed,
         sampler=sampler,
@@ -61,6 +62,7 @@ def run_search(
         no_pin=not pin,
         assume_commutative=assume_commutative,
         assume_no_spawn=assume_no_spawn,
+        assume_contiguous=assume_contiguous,
         selector=selector,
         base=_path(base),
         calls=_path(calls),

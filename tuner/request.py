@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from algorithms.collectives import COLLECTIVES
+from algorithms.collectives import COLLECTIVES, REFUSED
 from algorithms.mpich.faults import Promise
 from algorithms.mpich.terms import THREAD_LEVELS, whole_elements
 from benchmarks.evaluators.interface import Source
@@ -20,6 +20,7 @@ from topology.units import format_size, parse_duration_s, parse_size
 BACKENDS = {"mpi": Source.MEASURED, "emulated": Source.EMULATED, "model": Source.PREDICTED}
 SAMPLERS = ("model", "tpe", "random")
 DEFAULT_BUDGET_S = 90.0  # for each collective and shape
+DEFAULT_SIZES, DEFAULT_BUFFER_BYTES = "8:1M", 1 << 20
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
 _GRID_STEP = 4
@@ -49,12 +50,14 @@ class Policy:
     assume_commutative: bool = False
     selector: bool = False
     assume_no_spawn: bool = False
+    assume_contiguous: bool = False
 
     @property
     def promises(self) -> frozenset[Promise]:
         made = {
             Promise.COMMUTATIVE: self.assume_commutative,
             Promise.NO_SPAWN: self.assume_no_spawn,
+            Promise.CONTIGUOUS: self.assume_contiguous,
         }
         return frozenset(promise for promise in made if made[promise])
 
@@ -72,6 +75,7 @@ class Request:
     base: Path | None = None
     calls: Path | None = None
     topology: Topology | None = None  # one that is loaded already, in place of the machine's file
+    most_buffer_bytes: int | None = None  # leaves out sizes, where the user gave none
     sampler: str = "model"
 
 
@@ -81,7 +85,11 @@ def _items(text: str) -> list[str]:
 
 def parse_collectives(text: str, valid: Iterable[str] = COLLECTIVES) -> tuple[str, ...]:
     names = [item.lower().removeprefix("mpi_") for item in _items(text)] or [text]
+    if names == ["all"]:
+        return tuple(valid)
     for name in names:
+        if name in REFUSED and valid is COLLECTIVES:
+            raise TunerError(f"--coll: cannot tune {name}, since {REFUSED[name]}; leave it out")
         if name not in valid:
             raise TunerError(f"--coll: cannot tune '{name}'; {suggest(name, valid)}")
     return tuple(dict.fromkeys(names))
@@ -143,7 +151,7 @@ def parse_request(
     coll: str,
     nodes: str,
     ppn: str | None,
-    sizes: str,
+    sizes: str | None,
     budget: str | None,
     seed: int,
     out: Path,
@@ -153,6 +161,7 @@ def parse_request(
     base: Path | None,
     calls: Path | None,
     assume_no_spawn: bool = False,
+    assume_contiguous: bool = False,
     sampler: str = "model",
     **machine_options: Any,
 ) -> Request:
@@ -161,7 +170,7 @@ def parse_request(
     collectives = parse_collectives(coll)
     profile = load_profile(machine.profile)
     shapes = parse_shapes(nodes, ppn or str(default_ppn(profile)))
-    policy = Policy(not no_pin, assume_commutative, selector, assume_no_spawn)
+    policy = Policy(not no_pin, assume_commutative, selector, assume_no_spawn, assume_contiguous)
     if selector and machine.thread_level == "multiple":
         raise TunerError("the selector stays off under MPI_THREAD_MULTIPLE; drop --selector")
     if selector and ":" in str(out.absolute()):
@@ -170,7 +179,7 @@ def parse_request(
     return Request(
         collectives,
         shapes,
-        parse_sizes(sizes),
+        parse_sizes(DEFAULT_SIZES if sizes is None else sizes),
         budget_s,
         out,
         seed,
@@ -179,6 +188,7 @@ def parse_request(
         base,
         calls,
         sampler=parse_sampler(sampler),
+        most_buffer_bytes=DEFAULT_BUFFER_BYTES if sizes is None else None,
     )
 
 

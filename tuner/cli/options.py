@@ -78,13 +78,18 @@ machine_options = together(
 
 search_options = together(
     click.option(
-        "--coll", required=True, metavar="LIST", help="Of allreduce, bcast, reduce and ireduce."
+        "--coll", required=True, metavar="LIST", help="Such as allreduce,bcast,alltoall, or all."
     ),
     click.option("--nodes", required=True, metavar="LIST", help="Node counts, such as 12,16."),
     click.option(
         "--ppn", metavar="LIST", help="Ranks per node. [default: 1, or the profile's GPUs]"
     ),
-    sizes_option("8:1M"),
+    click.option(
+        "--sizes",
+        metavar="LIST",
+        help="Bytes in one rank's block; a range steps by factors of 4. "
+        "[default: 8:1M, while a rank's buffer is at most 1M]",
+    ),
     machine_options,
     click.option(
         "--budget",
@@ -112,6 +117,11 @@ search_options = together(
         "--assume-no-spawn",
         is_flag=True,
         help="Allow pins that are safe only if no program spawns ranks or connects to others.",
+    ),
+    click.option(
+        "--assume-contiguous",
+        is_flag=True,
+        help="Allow faster allgathers, which are safe only with contiguous datatypes.",
     ),
     click.option(
         "--selector", is_flag=True, help="Choose topology trees per size, by a preloaded library."

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import sizes_for
 from algorithms.nccl import Flavour
 from algorithms.trees import TreeKey
 from benchmarks.evaluators.interface import Failure, Point, Sample, Source
@@ -26,6 +27,12 @@ class Setup:
     shapes: tuple[Shape, ...]
     sizes: tuple[int, ...]
     nodes: tuple[Node, ...]
+    most_buffer_bytes: int | None = None  # where the user left the sizes to us
+
+    def sizes_of(self, collective: str) -> tuple[int, ...]:
+        """The sizes at which it is tuned. A barrier's only one is 0."""
+        ranks = max(shape.ranks for shape in self.shapes)
+        return sizes_for(collective, self.sizes, ranks, self.most_buffer_bytes)
 
     def placement(self, shape: Shape) -> Placement:
         return Placement(self.nodes[: shape.nodes], shape.ppn)
@@ -215,10 +222,10 @@ declare(Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes")
 declare(Pin, "candidate variations assumes_no_spawn")
 declare(Plan, "rules pins selector_rules")
 declare(Machine, "backend hosts launcher profile topology thread_level")
-declare(Policy, "pin assume_commutative selector assume_no_spawn")
+declare(Policy, "pin assume_commutative selector assume_no_spawn assume_contiguous")
 declare(InstalledMpich, "path release build cvars")
 declare(Trees, "mpir ch4 posix")
-declare(Setup, "source environment shapes sizes nodes")
+declare(Setup, "source environment shapes sizes nodes most_buffer_bytes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")
 declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
 declare(NcclDefaults, "collective shape channels choices nodes")
