@@ -2,6 +2,7 @@
 
     python -m evaluation.testbed_gain --coll bcast -- --no-pin --budget 2m
     python -m evaluation.testbed_gain --ragged --rivals --submit --coll bcast
+    python -m evaluation.testbed_gain --coll allgather -- --assume-contiguous --sizes 8:64k
 
 It needs root and Slurm. What follows `--` goes to `tuner search`.
 """
@@ -16,16 +17,27 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.catalog import algorithm_of
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithm_of, algorithms_for
 from algorithms.mpich.cvars import PREFIX, forcing_cvars
-from algorithms.mpich.terms import WAVE
+from algorithms.mpich.leaf_kinds import Needs
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, WAVE
 from benchmarks.mpich.installation import load_library
 from tests.testbed import Testbed, running_testbed
 from tuner.report.summary import label
+from tuner.request import parse_collectives
 from tuner.validation.statistics import geometric_mean
 
 SIZES = (8, 1000, 24000, 200000, 1048576)
+BLOCK_SIZES = (8, 1000, 8000, 65536)
 _TIMEOUT_S = 900
+
+
+def sizes_of(collective: str) -> tuple[int, ...]:
+    called = COLLECTIVES[collective]
+    if not called.size_key:
+        return (4,)  # which the program ignores
+    return BLOCK_SIZES if called.gathers or called.scatters else SIZES
 
 
 def plainest(collective: str, name: str, **params: int | str) -> Candidate:
@@ -37,6 +49,9 @@ def plainest(collective: str, name: str, **params: int | str) -> Candidate:
 
 def rivals(collective: str) -> list[Candidate]:
     """What an engineer who knows MPICH might try, topology trees included."""
+    if collective not in ("allreduce", "bcast", "reduce"):
+        each = algorithms_for(collective, SUPPORTED_VERSIONS[0])
+        return [plainest(collective, a.name) for a in each if Needs.POW2_RANKS not in a.needs]
     tree = {"reduce": "tsp_tree"}.get(collective, "tree")
     shapes = [("kary", 2), ("kary", 4), ("kary", 16), ("knomial_1", 4)]
     shapes += [("topology_aware", 2), ("topology_aware", 4), (WAVE, 2)]
@@ -66,7 +81,7 @@ def in_allocation(bed: Testbed, script: str) -> str:
 
 def time_us(bed: Testbed, collective: str, setting: str, repeats: int, folder: Path) -> list[float]:
     program = f"srun --mpi=pmi2 ./time_collectives {collective} {repeats}"
-    script = f"{setting}\n{program} {' '.join(map(str, SIZES))}"
+    script = f"{setting}\n{program} {' '.join(map(str, sizes_of(collective)))}"
     lines = run(bed, in_allocation(bed, script), folder).splitlines()
     return [json.loads(line)["time_us"] for line in lines if line.startswith("{")]
 
@@ -88,7 +103,8 @@ def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> None
 
 
 def report(collective: str, default: list[float], columns: Mapping[str, list[float]]) -> None:
-    print(f"\n{collective}, measured on the testbed: speed-up at {SIZES} bytes, and overall")
+    sizes = f" at {sizes_of(collective)} bytes, and overall" if default[1:] else ""
+    print(f"\n{collective}, measured on the testbed: speed-up{sizes}")
     for name, times in columns.items():
         ratios = [before / after for before, after in zip(default, times, strict=True)]
         print(*(f"{r:5.2f}" for r in ratios), f"  {geometric_mean(ratios):5.2f}", name)
@@ -113,7 +129,7 @@ def main() -> None:
         mpicc = load_library().program("mpicc")
         subprocess.run([mpicc, "-O2", "-o", folder / program, source], check=True, timeout=120)
         tune(bed, ["--coll", options.coll, *options.search_options], options.submit, folder)
-        for collective in options.coll.split(","):
+        for collective in parse_collectives(options.coll):
             default = time_us(bed, collective, "", 7, folder)
             columns = {
                 "tuned": time_us(bed, collective, 'eval "$(tuner env tuner-out)"', 7, folder)

@@ -1,8 +1,9 @@
 // Times collectives without any of the tuner's code, as a second opinion on its figures.
 //
 //     mpicc -O2 -o time_collectives time_collectives.c
-//     mpiexec ./time_collectives bcast|reduce|allreduce REPEATS BYTES...
+//     mpiexec ./time_collectives COLLECTIVE REPEATS BYTES...
 //
+// A size is one rank's block, which a barrier ignores.
 // Prints one JSON line per size: the median time from a common start until the last rank finished.
 // Exits 1 if a result was wrong or the ranks could not start together, and 2 on bad arguments.
 #define _POSIX_C_SOURCE 200809L
@@ -14,8 +15,20 @@
 #include <string.h>
 #include <time.h>
 
-enum collective { BCAST, REDUCE, ALLREDUCE, COLLECTIVES };
-static const char *const NAMES[COLLECTIVES] = {"bcast", "reduce", "allreduce"};
+enum collective {
+    BCAST, IBCAST, REDUCE, IREDUCE, ALLREDUCE, IALLREDUCE, ALLGATHER, ALLGATHERV, ALLTOALL,
+    REDUCE_SCATTER, REDUCE_SCATTER_BLOCK, BARRIER, COLLECTIVES
+};
+static const char *const NAMES[COLLECTIVES] = {
+    "bcast", "ibcast", "reduce", "ireduce", "allreduce", "iallreduce", "allgather", "allgatherv",
+    "alltoall", "reduce_scatter", "reduce_scatter_block", "barrier"};
+
+struct call {
+    enum collective collective;
+    int count;  // of one block
+    size_t inputs, outputs;  // elements
+    int *input, *output, *counts, *offsets;
+};
 
 enum { ROOT = 0, PINGS = 10, WARM_UPS = 2, MAX_LATE_STARTS_PER_REPEAT = 5 };
 static const double SLEEP_BEYOND_US = 100;  // a shorter wait spins, since a sleep overshoots
@@ -102,35 +115,74 @@ static void wait_until(double start_us) {
     }
 }
 
-static bool is_right(enum collective collective, const int *output, int count) {
-    if (collective == REDUCE && rank != ROOT) return true;
-    int contributors = collective == BCAST ? 1 : ranks;
-    int sum_of_ranks = contributors * (contributors - 1LL) / 2;
-    for (int i = 0; i < count; i++)
-        if (output[i] != contributors * (i % 251 + 1) + sum_of_ranks) return false;
+static int input_of(int sender, size_t index) { return index % 251 + 1 + sender; }
+
+static int sum_at(size_t index) { return ranks * input_of(0, index) + ranks * (ranks - 1LL) / 2; }
+
+static int expected(const struct call *call, size_t index) {
+    size_t own_start = (size_t)rank * call->count;
+    switch (call->collective) {
+        case BCAST:
+        case IBCAST: return input_of(ROOT, index);
+        case REDUCE:
+        case IREDUCE: return rank == ROOT ? sum_at(index) : call->output[index];
+        case ALLGATHER:
+        case ALLGATHERV: return input_of(index / call->count, index % call->count);
+        case ALLTOALL: return input_of(index / call->count, own_start + index % call->count);
+        case REDUCE_SCATTER:
+        case REDUCE_SCATTER_BLOCK: return sum_at(own_start + index);
+        default: return sum_at(index);
+    }
+}
+
+static bool is_right(const struct call *call) {
+    for (size_t i = 0; i < call->outputs; i++)
+        if (call->output[i] != expected(call, i)) return false;
     return true;
 }
 
-static struct report time_call(enum collective collective, const int *input, int *output, int count,
-                               double lead_us) {
-    for (int i = 0; i < count; i++) output[i] = collective == BCAST && rank == ROOT ? input[i] : -1;
+static void make(const struct call *call) {
+    int *in = call->input, *out = call->output, n = call->count;
+    MPI_Comm world = MPI_COMM_WORLD;
+    MPI_Request request = MPI_REQUEST_NULL;
+    switch (call->collective) {
+        case BCAST: MPI_Bcast(out, n, MPI_INT, ROOT, world); break;
+        case IBCAST: MPI_Ibcast(out, n, MPI_INT, ROOT, world, &request); break;
+        case REDUCE: MPI_Reduce(in, out, n, MPI_INT, MPI_SUM, ROOT, world); break;
+        case IREDUCE: MPI_Ireduce(in, out, n, MPI_INT, MPI_SUM, ROOT, world, &request); break;
+        case ALLREDUCE: MPI_Allreduce(in, out, n, MPI_INT, MPI_SUM, world); break;
+        case IALLREDUCE: MPI_Iallreduce(in, out, n, MPI_INT, MPI_SUM, world, &request); break;
+        case ALLGATHER: MPI_Allgather(in, n, MPI_INT, out, n, MPI_INT, world); break;
+        case ALLGATHERV:
+            MPI_Allgatherv(in, n, MPI_INT, out, call->counts, call->offsets, MPI_INT, world);
+            break;
+        case ALLTOALL: MPI_Alltoall(in, n, MPI_INT, out, n, MPI_INT, world); break;
+        case REDUCE_SCATTER:
+            MPI_Reduce_scatter(in, out, call->counts, MPI_INT, MPI_SUM, world);
+            break;
+        case REDUCE_SCATTER_BLOCK:
+            MPI_Reduce_scatter_block(in, out, n, MPI_INT, MPI_SUM, world);
+            break;
+        default: MPI_Barrier(world);
+    }
+    if (request != MPI_REQUEST_NULL) MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static struct report time_call(const struct call *call, double lead_us) {
+    bool broadcasts = rank == ROOT && (call->collective == BCAST || call->collective == IBCAST);
+    for (size_t i = 0; i < call->outputs; i++) call->output[i] = broadcasts ? call->input[i] : -1;
     worst_of((struct report){0});  // the root names the start only once every buffer is ready
     double start_us = share(now_us() + lead_us);
     // Late is hearing of the start after it. Waiting for a shared core counts as the call's time.
     struct report report = {.late_us = now_us() - start_us};
     wait_until(start_us);
-    if (collective == BCAST)
-        MPI_Bcast(output, count, MPI_INT, ROOT, MPI_COMM_WORLD);
-    else if (collective == REDUCE)
-        MPI_Reduce(input, output, count, MPI_INT, MPI_SUM, ROOT, MPI_COMM_WORLD);
-    else
-        MPI_Allreduce(input, output, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    make(call);
     report.elapsed_us = now_us() - start_us;
 
     // Checking waits for every rank to finish, or it would take a shared core from a slower one.
     report = worst_of(report);
     share(0);
-    report.wrong = !is_right(collective, output, count);
+    report.wrong = !is_right(call);
     return worst_of(report);
 }
 
@@ -148,18 +200,38 @@ static void *allocate(size_t bytes) {
     return memory;
 }
 
+static struct call prepare(enum collective collective, int count) {
+    bool gathers = collective == ALLGATHER || collective == ALLGATHERV || collective == ALLTOALL;
+    bool scatters = collective == ALLTOALL || collective == REDUCE_SCATTER ||
+                    collective == REDUCE_SCATTER_BLOCK;
+    struct call call = {.collective = collective, .count = count};
+    call.inputs = (size_t)count * (scatters ? ranks : 1);
+    call.outputs = (size_t)count * (gathers ? ranks : 1);
+    // One allocation holds all four arrays.
+    call.input = allocate((call.inputs + call.outputs + 2 * ranks) * sizeof(int));
+    call.output = call.input + call.inputs;
+    call.counts = call.output + call.outputs;
+    call.offsets = call.counts + ranks;
+    for (size_t i = 0; i < call.inputs; i++) call.input[i] = input_of(rank, i);
+    for (int peer = 0; peer < ranks; peer++) {
+        call.counts[peer] = count;
+        call.offsets[peer] = (size_t)peer * count;
+    }
+    return call;
+}
+
 // Returns, on the root, whether the figure can be trusted.
 static bool time_size(enum collective collective, int bytes, int repeats, double round_trip_us) {
-    int count = bytes / sizeof(int), kept = 0, late_starts = 0;
-    int *input = allocate(bytes), *output = allocate(bytes);
+    if (collective == BARRIER) bytes = 0;
+    struct call prepared = prepare(collective, bytes / sizeof(int));
+    int kept = 0, late_starts = 0;
     double *times_us = allocate(repeats * sizeof *times_us);
     double lead_us = round_trip_us + 200.0 * ranks;
     bool right = true;
-    for (int i = 0; i < count; i++) input[i] = i % 251 + 1 + rank;
 
     for (int call = 0; share(kept < repeats && late_starts / MAX_LATE_STARTS_PER_REPEAT < repeats);
          call++) {
-        struct report report = time_call(collective, input, output, count, lead_us);
+        struct report report = time_call(&prepared, lead_us);
         right = right && !report.wrong;
         if (rank != ROOT || call < WARM_UPS) continue;
         if (report.late_us <= 0) {
@@ -180,8 +252,7 @@ static bool time_size(enum collective collective, int bytes, int repeats, double
     }
     if (rank == ROOT && kept < repeats)
         fprintf(stderr, "%d bytes: only %d calls started on time; use idle cores\n", bytes, kept);
-    free(input);
-    free(output);
+    free(prepared.input);
     free(times_us);
     return rank != ROOT || (right && kept == repeats);
 }
@@ -204,7 +275,7 @@ int main(int argc, char **argv) {
     for (int i = 3; i < argc; i++) usable = usable && parse_multiple(argv[i], sizeof(int));
     if (!usable) {
         if (rank == ROOT)
-            fprintf(stderr, "usage: time_collectives bcast|reduce|allreduce REPEATS BYTES...\n"
+            fprintf(stderr, "usage: time_collectives COLLECTIVE REPEATS BYTES...\n"
                             "Each size is a positive multiple of 4.\n");
         MPI_Finalize();
         return 2;

@@ -1,9 +1,11 @@
 """The CVAR settings that force a candidate. Names drop their MPIR_CVAR_ prefix."""
 
+from collections.abc import Iterable
+
 from algorithms.candidate import Candidate, Value
 from algorithms.mpich.catalog import algorithm_of
 from algorithms.mpich.layers import composition_of
-from algorithms.mpich.terms import WAVE_DEFAULTS
+from algorithms.mpich.terms import THROTTLE, WAVE_DEFAULTS
 
 PREFIX = "MPIR_CVAR_"
 
@@ -24,12 +26,19 @@ def forcing_cvars(candidate: Candidate) -> dict[str, Value]:
         settings |= {f"{prefix}_{n.upper()}": params[n] for n in WAVE_DEFAULTS if n in params}
         if "reorder" in params:
             settings[f"{prefix}_TOPO_REORDER_ENABLE"] = params["reorder"]
+    settings |= cvars_beside_files([candidate])
     if composition := composition_of(candidate):
         settings[f"{candidate.collective.upper()}_COMPOSITION"] = composition.cvar_value
         if "shm" in params:
             for inner in composition.within_node:
                 settings[f"{inner.upper()}_POSIX_INTRA_ALGORITHM"] = params["shm"]
     return settings
+
+
+def cvars_beside_files(candidates: Iterable[Candidate]) -> dict[str, Value]:
+    """The part that no tuning file can give. It holds for all of a job's calls."""
+    throttles = (candidate.get(THROTTLE) for candidate in candidates)
+    return {"ALLTOALL_THROTTLE": value for value in throttles if value is not None}
 
 
 def startup_cvars(candidate: Candidate) -> dict[str, Value]:

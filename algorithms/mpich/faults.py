@@ -187,3 +187,7 @@ def as_preloaded(candidate: Candidate) -> Candidate:
 def fewest_preloaded_nodes(candidate: Candidate) -> int:
     """On one node, reduce also runs on the lone leader, where ireduce's trees abort."""
     return 2 if collective(candidate.collective).hands_over_to else 0
+
+
+def needs_contiguous(candidate: Candidate) -> bool:
+    return any(f.unless is Promise.CONTIGUOUS and f.applies_to(candidate) for f in KNOWN_FAULTS)

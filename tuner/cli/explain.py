@@ -29,7 +29,9 @@ _ROUTES = {
 @click.argument("source", metavar="FILE|DIR")
 @click.option("--coll", required=True, metavar="NAME", help="The collective, such as allreduce.")
 @click.option("--ranks", required=True, type=_COUNT, metavar="N", help="The communicator's size.")
-@click.option("--bytes", "size", required=True, metavar="SIZE", help="One rank's message: 8, 64k.")
+@click.option(
+    "--bytes", "size", metavar="SIZE", help="One rank's block: 8, 64k. A barrier has none."
+)
 @click.option("--ppn", type=_COUNT, default=1, metavar="N", help="Ranks on each node (1).")
 @click.option(
     "--op",
@@ -50,7 +52,7 @@ def command(
     source: str,
     coll: str,
     ranks: int,
-    size: str,
+    size: str | None,
     ppn: int,
     op: str,
     thread_level: str,
@@ -77,6 +79,10 @@ def command(
     collective = coll.strip().lower().removeprefix("mpi_")
     if collective not in ALL_COLLECTIVES:
         raise TunerError(f"--coll: no collective '{coll}'; {suggest(collective, ALL_COLLECTIVES)}")
+    if collective.endswith("barrier"):
+        size = "0"
+    elif size is None:
+        raise click.MissingParameter(param_hint="'--bytes'", param_type="option")
     if ranks % ppn:
         raise TunerError(f"--ranks {ranks} does not fill nodes of --ppn {ppn}; give a multiple")
     shape = Shape(ranks // ppn, ppn)

@@ -14,6 +14,7 @@ from tuning_json.mpich.regions import Region, fewest_ranks, possible_comms
 from tuning_json.mpich.selection_tree import Node, divide
 
 MAX_COMPARISONS = 50_000
+_ORDER = (Fact.RANKS, Fact.BYTES, Fact.TOTAL_BYTES)
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def differences(before: Node, after: Node, version: Version) -> list[Difference]
             for choices, parts in regions.items()
             for region in _joined([_widened(part) for part in _joined(parts)])
         ]
-        found += sorted(own, key=lambda d: [d.region.span(f)[0] for f in (Fact.RANKS, Fact.BYTES)])
+        found += sorted(own, key=lambda d: [d.region.span(f)[0] for f in _ORDER])
     return found
 
 

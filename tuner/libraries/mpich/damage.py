@@ -8,7 +8,7 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import switchable_cvars
 from algorithms.mpich.layers import composition_of
-from algorithms.mpich.terms import SUPPORTED_VERSIONS, TREE_TYPES, WAVE_DEFAULTS
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, THROTTLE, TREE_TYPES, WAVE_DEFAULTS
 from benchmarks.mpich.installation import InstalledMpich
 from topology.errors import TunerError
 from tuner.plan import Plan
@@ -17,7 +17,7 @@ from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.loading import load_tree
 from tuning_json.table import Rule
 
-_OPTIONAL_PARAMETERS = {"composition", "shm", "reorder", *WAVE_DEFAULTS}
+_OPTIONAL_PARAMETERS = {"composition", "shm", "reorder", THROTTLE, *WAVE_DEFAULTS}
 
 
 def in_setup(setup: Setup, mpich: MpichSetup) -> Iterator[str]:

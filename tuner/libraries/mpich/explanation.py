@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from algorithms.mpich.faults import SIZED_BY_EACH_RANK
 from algorithms.mpich.terms import Version, format_version
 from benchmarks.evaluators.interface import Source
 from topology.errors import TunerError
@@ -125,10 +126,13 @@ def _around(measured: set[int], value: int) -> set[int]:
 
 def _faults(step: Step, version: Version) -> Iterator[str]:
     collective = step.call.collective
+    is_own_size = collective.removeprefix("i") in SIZED_BY_EACH_RANK
     for branch in step.path:
         subject = branch.condition.subject
         if branch.condition.fact and collective not in DEFINED_FOR.get(subject, (collective,)):
             yield f"MPICH aborts: {subject} is not defined for {collective}"
+        elif is_own_size and branch.condition.fact is Fact.TOTAL_BYTES:
+            yield f"the call can hang: its ranks need not agree on {subject}"
     if not step.leaf:
         if step.layer is Layer.MPIR:
             yield "MPICH aborts: no key matches this call"
@@ -138,8 +142,11 @@ def _faults(step: Step, version: Version) -> Iterator[str]:
     if kind.collective != collective or kind.scope == "inter":
         yield f"MPICH aborts: {name} is not for this call"
     facts = step.call.facts(version)
-    for need in unmet_needs(kind, facts, version) if facts[Fact.BYTES] else ():
+    if not facts[Fact.BYTES] and not collective.endswith("barrier"):
+        return
+    for need in unmet_needs(kind, facts, version):
         yield f"{name} needs {need.description}: this call returns a wrong result or aborts"
-    for fault in known_faults(kind, step.leaf, version) if facts[Fact.BYTES] else ():
-        if not fault.is_latent:
+    for fault in known_faults(kind, step.leaf, version):
+        is_usual = fault.is_usual_if_ordered and step.call.operation is Operation.NON_COMMUTATIVE
+        if not (fault.is_latent or fault.unless or is_usual):
             yield f"with {name} on MPICH {format_version(version)}, {fault.effect}"

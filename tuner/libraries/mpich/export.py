@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from algorithms.mpich.catalog import algorithm_of, wave_latencies
+from algorithms.mpich.cvars import cvars_beside_files
 from algorithms.mpich.terms import WAVE, Version
 from benchmarks.preload.selector import build_selector, format_table
 from topology.coordinates import format_coordinates
@@ -87,7 +88,9 @@ def export_of(setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path) -> Expo
         files[COORDINATES] = format_coordinates(setup.placement(largest), spare=bool(plan.pins))
     files[ENV_SCRIPT] = format_script(setup, mpich.installed.release, plan, folder, names)
     other_layers_differ = (trees.ch4, trees.posix) != (mpich.base.ch4, mpich.base.posix)
-    return Export(files, binaries, bool(plan.pins or plan.selector_rules or other_layers_differ))
+    cvars = cvars_beside_files(rule.candidate for rule in plan.rules)
+    needs_script = bool(plan.pins or plan.selector_rules or other_layers_differ or cvars)
+    return Export(files, binaries, needs_script)
 
 
 def _layer_files(trees: Trees, builtin: Trees) -> dict[str, str]:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from algorithms.mpich.cvars import PREFIX, forcing_cvars
+from algorithms.mpich.cvars import PREFIX, cvars_beside_files, forcing_cvars
 from benchmarks.preload.loader import preload_entries
 from benchmarks.preload.selector import TABLE_VARIABLE, required_cvars
 from tuner.plan import Plan
@@ -28,6 +28,7 @@ def variables(
         for layer, name in LAYER_FILES.items()
         if prefix + name in names
     }
+    cvars |= cvars_beside_files(rule.candidate for rule in plan.rules)
     if coordinates and (plan.pins or plan.selector_rules):
         cvars["COORDINATES_FILE"] = coordinates
         cvars |= required_cvars(plan.selector_rules)
