@@ -64,7 +64,10 @@ def read_calls(path: Path, note: Callable[[str], None] = lambda text: None) -> l
         for number, (name, size, count) in _rows(text):
             with errors_at(f"line {number}"):
                 if (collective := _mpi_call(name)) in COLLECTIVES:
-                    counts[collective, parse_size(_ungrouped(size))] += _count(count)
+                    size_bytes = (
+                        parse_size(_ungrouped(size)) if COLLECTIVES[collective].size_key else 0
+                    )
+                    counts[collective, size_bytes] += _count(count)
                 elif collective:
                     skipped.add(collective)
                 elif name.lower() != "total":

@@ -13,7 +13,7 @@ def weigher(
     """Each tuned size weighs as the time of the calls nearest to it, roughly; the mean is 1."""
 
     def nearest(size_bytes: int) -> int:
-        return min(sizes, key=lambda size: abs(math.log(size / max(size_bytes, 1))))
+        return min(sizes, key=lambda size: abs(math.log(max(size, 1) / max(size_bytes, 1))))
 
     shares = dict.fromkeys(sizes, 0.0)
     for name, size_bytes, count in calls:

@@ -7,6 +7,8 @@ from typing import Self
 
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of
+from algorithms.mpich.cvars import PREFIX, cvars_beside_files
+from algorithms.mpich.faults import Promise, needs_contiguous
 from topology.model import Network
 from tuner.libraries.mpich import damage, export, job_env
 from tuner.libraries.mpich.known_faults import without_known_faults
@@ -36,7 +38,7 @@ class Mpich(Library):
         from tuner.libraries.mpich.survey import survey
 
         site, setup, mpich = survey(request, open_store)
-        return MpichRunner(cls(setup, mpich), mpich, site, request.out)
+        return MpichRunner(cls(setup, mpich), mpich, site, request.out, request.policy.promises)
 
     @classmethod
     def stored_in(cls, store: Store, setup: Setup) -> Self | None:
@@ -104,7 +106,23 @@ class Mpich(Library):
             texts.append(
                 "Allreduce rules with shm=mpir also change reduce and bcast within a node."
             )
-        return texts
+        return [*texts, *_remarks_on_blocks(result)]
+
+
+def _remarks_on_blocks(result: Result) -> Iterator[str]:
+    chosen, goal = [rule.candidate for rule in result.plan.rules], result.attempt.goal
+    for name, value in cvars_beside_files(chosen).items():
+        yield (
+            f"env.sh sets {PREFIX}{name}={value}, which no file can. It reaches every size and "
+            "communicator, and alltoallv, alltoallw and the non-blocking forms, which were not timed."
+        )
+    if any(map(needs_contiguous, chosen)):
+        yield "Under these rules, allgather is right only with contiguous datatypes."
+    elif "allgather" in goal.collectives and Promise.CONTIGUOUS not in goal.policy.promises:
+        yield (
+            f"{Promise.CONTIGUOUS.value} would let allgather try its algorithms with a radix, "
+            "which are often the fastest."
+        )
 
 
 def _remarks_on(pin: Pin) -> Iterator[str]:

@@ -1,14 +1,14 @@
 """MPICH at a site, as a `Runner`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.mpich.catalog import algorithm_of, deliveries_of, needs_coordinates
-from algorithms.mpich.faults import faults_of
-from algorithms.mpich.layers import layer_params
+from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
+from algorithms.mpich.layers import layer_params, without_layers
 from algorithms.mpich.space import Space
 from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import FailedCase, first_fault
@@ -19,6 +19,7 @@ from tuner.cluster.site import Site
 from tuner.export.publish import exported
 from tuner.libraries.mpich import overlaps
 from tuner.libraries.mpich.prediction import predictor
+from tuner.libraries.mpich.throttle import SCATTERED, Throttle
 from tuner.libraries.mpich.topology_trees import STEP, TopologyTrees, may_be_exported
 from tuner.library import ENV_SCRIPT, Library, Proposal, Runner, Search
 from tuner.plan import Note, Plan
@@ -28,7 +29,7 @@ from tuner.storage.records import Goal, MpichSetup, Row
 from tuner.storage.tree_cache import TreeCache
 from tuner.validation.conformance import conforming
 from tuning_json.mpich.calls import Call, world_of
-from tuning_json.mpich.resolve import unlike_default
+from tuning_json.mpich.resolve import resolve, unlike_default
 from tuning_json.table import Rule
 
 
@@ -36,7 +37,15 @@ class MpichRunner(Runner):
     calls_are_cheap = True
     predict_us: Callable[[Point], float]
 
-    def __init__(self, library: Library, mpich: MpichSetup, site: Site, folder: Path) -> None:
+    def __init__(
+        self,
+        library: Library,
+        mpich: MpichSetup,
+        site: Site,
+        folder: Path,
+        promises: Collection[Promise] = (),
+    ) -> None:
+        self._promises = promises
         self.library, self.source, self.allocation = library, site.source, site.allocation
         self._mpich, self._site, self._folder = mpich, site, folder
         self._version, self._trees = mpich.installed.version, TreeCache(folder)
@@ -58,6 +67,8 @@ class MpichRunner(Runner):
         ]
 
     def propose(self, search: Search, in_files: Ranking) -> Proposal:
+        if search.collective == SCATTERED.collective:
+            return Throttle(search, in_files, partial(self._default_in, search.collective))
         return TopologyTrees(
             search,
             in_files,
@@ -104,6 +115,8 @@ class MpichRunner(Runner):
 
     def _first_fault(self, shape: Shape, plan: Plan, cases: Sequence[Case]) -> FailedCase | None:
         site, folder = self._site, self._folder
+        promised = {rule.collective for rule in plan.rules if needs_contiguous(rule.candidate)}
+        cases = [case for case in cases if case.is_contiguous or case.collective not in promised]
         with exported(self.library, plan, folder) as scratch:
             return first_fault(
                 lambda: site.launch(shape, {}, folder, scratch / ENV_SCRIPT, is_timed=False),
@@ -111,6 +124,10 @@ class MpichRunner(Runner):
                 site.thread_level,
                 cases,
             )
+
+    def _default_in(self, collective: str, cell: Cell) -> Candidate:
+        call = (collective, cell.shape, cell.size_bytes, self._mpich.is_threaded)
+        return without_layers(resolve(self._mpich.base, self._version, *call))
 
     def _topology_trees(self, collective: str, cell: Cell) -> list[Candidate]:
         return list(filter(needs_coordinates, self._all_candidates(collective, cell)))
@@ -132,7 +149,7 @@ class MpichRunner(Runner):
         def is_safe(candidate: Candidate) -> bool:
             # What no pin may use is still timed where the selector could.
             delivery = Delivery.FILE & deliveries_of(candidate) or Delivery.PRELOAD
-            return not faults_of(candidate, self._version, delivery)
+            return not faults_of(candidate, self._version, delivery, self._promises)
 
         shape, size_bytes, is_threaded = cell.shape, cell.size_bytes, self._mpich.is_threaded
         call = Call(collective, world_of(shape), shape, size_bytes, multi_threaded=is_threaded)
