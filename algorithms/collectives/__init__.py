@@ -51,12 +51,12 @@ def collective(name: str) -> Collective:
 def sizes_for(
     name: str, sizes: tuple[int, ...], ranks: int, most_buffer_bytes: int | None
 ) -> tuple[int, ...]:
-    """Those whose buffers fit the limit, and at least the smallest. With no size, only 0."""
+    """The sizes, cut off at the largest power of two whose buffers fit. With no size, only 0."""
     called = COLLECTIVES.get(name)
     if called and not called.size_key:
         return (0,)
     if not called or not most_buffer_bytes:
         return sizes
-    return (
-        tuple(s for s in sizes if called.buffer_bytes(s, ranks) <= most_buffer_bytes) or sizes[:1]
-    )
+    fitting = max(1, most_buffer_bytes // called.buffer_bytes(1, ranks))
+    largest = max(sizes[0], 1 << fitting.bit_length() - 1)
+    return tuple(sorted({min(size_bytes, largest) for size_bytes in sizes}))

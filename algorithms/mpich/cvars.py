@@ -11,6 +11,7 @@ PREFIX = "MPIR_CVAR_"
 
 # MPICH reads a tree's type once, and caches trees without regard to the reorder setting.
 _FIXED_AT_START = ("_TREE_TYPE", "_TOPO_REORDER_ENABLE")
+_BESIDE_FILES = {THROTTLE: "ALLTOALL_THROTTLE"}
 
 
 def forcing_cvars(candidate: Candidate) -> dict[str, Value]:
@@ -37,8 +38,8 @@ def forcing_cvars(candidate: Candidate) -> dict[str, Value]:
 
 def cvars_beside_files(candidates: Iterable[Candidate]) -> dict[str, Value]:
     """The part that no tuning file can give. It holds for all of a job's calls."""
-    throttles = (candidate.get(THROTTLE) for candidate in candidates)
-    return {"ALLTOALL_THROTTLE": value for value in throttles if value is not None}
+    params = (param for candidate in candidates for param in candidate.params)
+    return {_BESIDE_FILES[name]: value for name, value in params if name in _BESIDE_FILES}
 
 
 def startup_cvars(candidate: Candidate) -> dict[str, Value]:

@@ -63,6 +63,9 @@ def survey(request: Request, open_store: Callable[[], Store]) -> tuple[Site, Set
     )
     if stored:
         check_same(stored, setup, request.out)
+        for name in request.collectives:
+            was, now = (replace(each, sizes=each.sizes_of(name)) for each in (stored, setup))
+            check_same(was, now, request.out)
         if mpich := store.last(MPICH_SETUP):
             return site, stored, mpich
     if site.allocation and site.library.is_wheel:
