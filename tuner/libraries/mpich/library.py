@@ -114,7 +114,7 @@ def _remarks_on_blocks(result: Result) -> Iterator[str]:
     for name, value in cvars_beside_files(chosen).items():
         yield (
             f"env.sh sets {PREFIX}{name}={value}, which no file can. It reaches every size and "
-            "communicator, and alltoallv, alltoallw and the non-blocking forms, which were not timed."
+            "communicator, and alltoallv, alltoallw and the non-blocking forms, all untimed."
         )
     if any(map(needs_contiguous, chosen)):
         yield "Under these rules, allgather is right only with contiguous datatypes."

@@ -55,7 +55,11 @@ class MpichRunner(Runner):
     def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
         shares = {"explore": 0.45, "confirm": 0.17, "verify": 0.38}
         setup = self.library.setup
-        cells = (Cell(shape, size_bytes) for shape in setup.shapes for size_bytes in setup.sizes)
+        cells = (
+            Cell(shape, size_bytes)
+            for shape in setup.shapes
+            for size_bytes in setup.sizes_of(collective)
+        )
         trees = (c for cell in cells for c in self._topology_trees(collective, cell))
         if may_be_exported(collective, goal.policy, self._version) and any(trees):
             shares[STEP] = 0.2
