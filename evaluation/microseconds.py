@@ -30,9 +30,10 @@ from tuner.request import Machine
 from tuner.search.bench import Bench
 from tuner.storage.records import MpichSetup, Row, Setup, Speedup
 from tuner.storage.store import Store
+from tuner.validation.points import points_to_verify
 from tuner.validation.prune import prune
 from tuner.validation.statistics import geometric_mean, median_us, speedups
-from tuner.validation.verify import Trial, compare, points_to_verify
+from tuner.validation.verify import Trial, compare
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.table import Rule
 

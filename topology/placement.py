@@ -7,6 +7,7 @@ from topology.model import Level, Node
 
 MAX_PPN = 1024
 MAX_RANKS = 2_500_000
+_GOLDEN_RATIO = 1.618033988749895  # whose multiples part neighbours the most
 
 
 @dataclass(frozen=True, order=True)
@@ -34,6 +35,7 @@ class Communicator:
 
     shape: Shape
     job: Shape
+    is_shuffled: bool = False  # the nodes are first put in another order, as another job's would be
 
     def __post_init__(self) -> None:
         if self.shape.nodes > self.job.nodes or self.shape.ppn > self.job.ppn:
@@ -44,16 +46,19 @@ class Communicator:
 
     @property
     def is_world(self) -> bool:
-        return self.shape == self.job
+        return self.shape == self.job and not self.is_shuffled
 
     def members(self, rank: int) -> list[int]:
         """The job's ranks in the block of this one, in order. Empty if it is left over."""
-        node, local = divmod(rank, self.job.ppn)
+        order = list(range(self.job.nodes))
+        if self.is_shuffled:
+            order.sort(key=lambda node: node * _GOLDEN_RATIO % 1)
+        node, local = order.index(rank // self.job.ppn), rank % self.job.ppn
         node, local = node - node % self.shape.nodes, local - local % self.shape.ppn
         nodes, places = range(node, node + self.shape.nodes), range(local, local + self.shape.ppn)
         if nodes.stop > self.job.nodes or places.stop > self.job.ppn:
             return []
-        return [node * self.job.ppn + place for node in nodes for place in places]
+        return [order[node] * self.job.ppn + place for node in nodes for place in places]
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,8 @@ class Library(ABC):
 
     tuning_file: ClassVar[str]  # the one that `tuner export` prints
     exported_names: ClassVar[tuple[str, ...]]  # of every file that an export may hold
+    # Whether rules may reach beyond what was searched: between layouts, and down to one byte.
+    interpolates: ClassVar[bool] = False
     setup: Setup
 
     @classmethod

@@ -25,7 +25,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class Plan:
-    """Rules are for the node counts that were tuned; `bridged` adds those between."""
+    """Its rules never overlap, but the selector's come before a pin, and a pin before the files."""
 
     rules: tuple[Rule, ...] = ()  # for a pinned collective, they serve jobs with no coordinates
     pins: tuple[Pin, ...] = ()

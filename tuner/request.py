@@ -1,7 +1,7 @@
 """What a user asks of a search, checked before anything is launched."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,13 @@ from topology import hostlist
 from topology.errors import TunerError, suggest
 from topology.model import MAX_NODES, Topology
 from topology.placement import MAX_PPN, MAX_RANKS, Shape
+from topology.regions import node_counts_to_search, ppns_to_search, regions_between
 from topology.units import format_size, parse_duration_s, parse_size
 
 BACKENDS = {"mpi": Source.MEASURED, "emulated": Source.EMULATED, "model": Source.PREDICTED}
 SAMPLERS = ("model", "tpe", "random")
-DEFAULT_BUDGET_S = 90.0  # for each collective and shape
+# The default budget: for one collective on one layout, and for each further collective or layout.
+_FIRST_BUDGET_S, _FURTHER_BUDGET_S = 42.0, 26.0
 DEFAULT_SIZES, DEFAULT_BUFFER_BYTES = "8:1M", 1 << 20
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
@@ -95,17 +97,26 @@ def parse_collectives(text: str, valid: Iterable[str] = COLLECTIVES) -> tuple[st
     return tuple(dict.fromkeys(names))
 
 
-def _parse_counts(text: str, flag: str, most: int) -> list[int]:
-    items = _items(text) or [text]
-    for item in items:
-        if not re.fullmatch("[0-9]{1,9}", item) or not 1 <= int(item) <= most:
-            raise TunerError(f"{flag}: '{item}' is not a whole number from 1 to {most:,}")
-    return sorted(set(map(int, items)))
+def _parse_counts(
+    text: str, flag: str, most: int, within: Callable[[int, int], list[int]]
+) -> list[int]:
+    """The counts to search: those listed, and those that `within` picks from each range."""
+    counts = set()
+    for item in _items(text) or [text]:
+        ends = [end.strip() for end in item.split(":", 1)]
+        if not all(re.fullmatch("[0-9]{1,9}", end) and 1 <= int(end) <= most for end in ends):
+            raise TunerError(
+                f"{flag}: '{item}' is not a whole number from 1 to {most:,}, or a range like 2:16"
+            )
+        if int(ends[0]) > int(ends[-1]):
+            raise TunerError(f"{flag}: the range '{item}' must run upwards")
+        counts.update(within(int(ends[0]), int(ends[-1])))
+    return sorted(counts)
 
 
 def parse_shapes(nodes: str, ppn: str) -> tuple[Shape, ...]:
-    node_counts = _parse_counts(nodes, "--nodes", MAX_NODES)
-    ppns = _parse_counts(ppn, "--ppn", MAX_PPN)
+    node_counts = _parse_counts(nodes, "--nodes", MAX_NODES, node_counts_to_search)
+    ppns = _parse_counts(ppn, "--ppn", MAX_PPN, ppns_to_search)
     if len(node_counts) * len(ppns) > MAX_SHAPES:
         raise TunerError(f"--nodes and --ppn may combine into at most {MAX_SHAPES} layouts")
     if node_counts[-1] * ppns[-1] > MAX_RANKS:
@@ -175,7 +186,9 @@ def parse_request(
         raise TunerError("the selector stays off under MPI_THREAD_MULTIPLE; drop --selector")
     if selector and ":" in str(out.absolute()):
         raise TunerError("nothing can be preloaded from a path with a colon; choose another --out")
-    budget_s = parse_budget_s(budget, len(collectives) * len(shapes))
+    budget_s = (
+        default_budget_s(len(collectives), shapes) if budget is None else parse_budget_s(budget)
+    )
     return Request(
         collectives,
         shapes,
@@ -198,8 +211,13 @@ def parse_sampler(name: str) -> str:
     return name
 
 
-def parse_budget_s(text: str | None, searches: int) -> float:
-    budget_s = DEFAULT_BUDGET_S * searches if text is None else parse_duration_s(text)
+def default_budget_s(collectives: int, shapes: Sequence[Shape]) -> float:
+    searches = collectives * (len(shapes) + len(regions_between(shapes)) / 4)
+    return _FIRST_BUDGET_S + _FURTHER_BUDGET_S * (searches - 1)
+
+
+def parse_budget_s(text: str) -> float:
+    budget_s = parse_duration_s(text)
     if not budget_s:
         raise TunerError("--budget must be more than 0")
     return budget_s

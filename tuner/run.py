@@ -8,6 +8,7 @@ from pathlib import Path
 from topology.errors import TunerError
 from tuner.library import Export, Library
 from tuner.plan import Note, Plan
+from tuner.search.rules import bridged
 from tuner.storage.records import DECISION, KINDS, RESULT, SETUP, Result, Row, Setup
 from tuner.storage.store import FILE_NAME, Store
 
@@ -30,8 +31,14 @@ class Run:
             raise TunerError(f"the search in {folder} has not finished; run it again to resume")
         if not (library := _library_of(finished, setup, libraries)):
             raise TunerError(f"the store in {folder} names no library; search again")
-        plan, withdrawn = library.without_known_faults(result.plan)
-        result = replace(result, plan=plan, notes=(*result.notes, *withdrawn))
+        plan = result.plan
+        if library.interpolates and not result.has_regions:
+            rules, selected = (
+                bridged(r, setup.node_counts) for r in (plan.rules, plan.selector_rules)
+            )
+            plan = replace(plan, rules=rules, selector_rules=selected)
+        plan, withdrawn = library.without_known_faults(plan)
+        result = replace(result, plan=plan, notes=(*result.notes, *withdrawn), has_regions=True)
         return cls(folder.absolute(), store, library, result, tuple(withdrawn))
 
     @property
@@ -82,7 +89,7 @@ def _damage_in_setup(setup: Setup) -> Iterator[str]:
 
 
 def _damage_in(library: Library, plan: Plan, rows: Sequence[Row] = ()) -> Iterator[str]:
-    shapes = library.setup.shapes
+    shapes = library.setup.layouts
     for rule in plan.all_rules:
         if not 0 <= rule.min_bytes <= rule.max_bytes or not any(map(rule.covers_shape, shapes)):
             yield f"a rule of {rule.collective} covers nothing that was searched"

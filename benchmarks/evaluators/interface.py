@@ -44,6 +44,7 @@ class Point:
     size_bytes: int
     root: int = 0
     job: Shape | None = None  # None where the communicator is the world
+    is_shuffled: bool = False  # it takes the job's nodes in another order
 
     @property
     def job_shape(self) -> Shape:
@@ -52,7 +53,7 @@ class Point:
 
     @property
     def communicator(self) -> Communicator:
-        return Communicator(self.shape, self.job_shape)
+        return Communicator(self.shape, self.job_shape, self.is_shuffled)
 
     @property
     def under_default(self) -> "Point":

@@ -18,7 +18,7 @@ from benchmarks.worker.timing import Batch, Timing, worst
 from benchmarks.worker.tool_interface import ControlVariables, library_path
 
 # A `Communicator`'s shape and its job's, as nodes and ranks on each. None for the world.
-Split = Sequence[Sequence[int]] | None
+Split = tuple[Sequence[int], Sequence[int], bool] | None
 _WORLD = Group(MPI.COMM_WORLD, range(MPI.COMM_WORLD.size))
 
 
@@ -70,7 +70,7 @@ class Rank:
 
     def use_communicator(self, split: Split) -> None:
         self.switch({})  # splitting makes collective calls, which no candidate should run
-        self._group = _own_block(*map(tuple, split)) if split else _WORLD
+        self._group = _own_block(tuple(split[0]), tuple(split[1]), split[2]) if split else _WORLD
 
     def synchronise(self) -> None:
         self.team.synchronise()
@@ -119,11 +119,13 @@ class Rank:
 
 
 @cache
-def _own_block(shape: tuple[int, ...], job: tuple[int, ...]) -> Group:
+def _own_block(shape: tuple[int, ...], job: tuple[int, ...], is_shuffled: bool) -> Group:
     from topology.placement import Communicator, Shape  # few launches need it
 
-    members = Communicator(Shape(*shape), Shape(*job)).members(MPI.COMM_WORLD.rank)
-    return Group(MPI.COMM_WORLD.Split(members[0] if members else MPI.UNDEFINED), members)
+    rank = MPI.COMM_WORLD.rank
+    members = Communicator(Shape(*shape), Shape(*job), is_shuffled).members(rank)
+    colour, place = (members[0], members.index(rank)) if members else (MPI.UNDEFINED, 0)
+    return Group(MPI.COMM_WORLD.Split(colour, place), members)
 
 
 def _time_fixed_work() -> float:

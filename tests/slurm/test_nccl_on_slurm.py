@@ -9,7 +9,7 @@ import pytest
 from tests.tuner.libraries.nccl.support import csv_choice, standin_cluster
 
 pytestmark = pytest.mark.slurm
-SEARCH = "tuner nccl search --profile gpu.toml --coll bcast --nodes 2 --sizes 8,32 --budget 20s"
+SEARCH = "tuner nccl search --profile gpu.toml --coll bcast --nodes 2 --sizes 8,32 --budget 60s"
 
 
 def test_a_search_submits_itself_and_verifies_its_file_in_a_container(testbed, tmp_path):

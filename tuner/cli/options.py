@@ -80,7 +80,9 @@ search_options = together(
     click.option(
         "--coll", required=True, metavar="LIST", help="Such as allreduce,bcast,alltoall, or all."
     ),
-    click.option("--nodes", required=True, metavar="LIST", help="Node counts, such as 12,16."),
+    click.option(
+        "--nodes", required=True, metavar="LIST", help="Node counts, such as 2:16 or 12,16."
+    ),
     click.option(
         "--ppn", metavar="LIST", help="Ranks per node. [default: 1, or the profile's GPUs]"
     ),
@@ -94,7 +96,7 @@ search_options = together(
     click.option(
         "--budget",
         metavar="TIME",
-        help="For the whole command, such as 5m. [default: 90s a collective and layout]",
+        help="For the whole command. [default: 42s, and 26s a further collective or layout]",
     ),
     seed_option,
     sampler_option,

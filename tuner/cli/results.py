@@ -9,12 +9,14 @@ import click
 from benchmarks.evaluators.interface import Source
 from topology.units import format_size, format_time
 from tuner.cli.output import note, print_json, print_table, wrap
-from tuner.pipeline.attempt import Progress
+from tuner.pipeline.progress import Progress
+from tuner.report.coverage import LEGEND, coverage
 from tuner.report.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
 from tuner.run import Run
 from tuner.storage.records import Row
 from tuner.validation.statistics import is_slower
 
+_MOST_TABLES = 2
 _CHOICE_WIDTH = 31  # what is left of 80 columns
 
 
@@ -22,7 +24,10 @@ def print_run(run: Run, as_json: bool) -> None:
     if as_json:
         print_json(summary_of(run))
         return
-    print_rows(run.result.rows, run.setup.source)
+    if len(run.setup.shapes) > _MOST_TABLES:
+        _print_maps(run)
+    else:
+        print_rows(run.result.rows, run.setup.source)
     for remark in remarks(run):
         click.echo(wrap(remark, "  "))
     click.echo(f"Report: {run.folder / 'report.html'}")
@@ -56,28 +61,42 @@ def print_rows(rows: Sequence[Row], source: Source) -> None:
         click.echo(wrap(sentence(verdict, source), "  ") + "\n")
 
 
+def _print_maps(run: Run) -> None:
+    """Many layouts' results, each collective's in a few lines."""
+    outcomes = verdicts(run.result.rows)
+    for collective, bands in coverage(run).items():
+        header = [collective, *(format_size(size).replace(" ", "") for size in bands[0].sizes)]
+        lines = [[band.label, *band.marks] for band in bands]
+        print_table(header, lines, "<" + ">" * (len(header) - 1))
+        gains = [verdict.gain for verdict in outcomes if verdict.collective == collective]
+        click.echo(
+            f"{collective}: speed-up {min(gains):.2f}x to {max(gains):.2f}x "
+            f"({run.setup.source}) on the searched layouts.\n"
+        )
+    click.echo(wrap(LEGEND.format(source=run.setup.source), "  "))
+
+
 @contextmanager
 def progress_display() -> Iterator[Progress]:
     """A bar on a terminal, and a line for each phase in a log."""
     if not sys.stderr.isatty():
-        shown = set()
-
-        def log_phase(label: str, share: float) -> None:
-            if label not in shown:
-                shown.add(label)
-                note(f"[{share:4.0%}] {label}")
-
-        yield Progress(log_phase)
+        yield Progress(lambda now: note(f"[{now.share:4.0%}] {now.label}, {_time_left(now)}"))
         return
-    from rich import progress as rich
+    from rich.columns import Columns
     from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
 
-    columns = (
-        rich.TextColumn("{task.description:<26}"),
-        rich.BarColumn(),
-        rich.TimeElapsedColumn(),
-    )
+    progress = Progress()
+
+    def draw() -> Columns:
+        bar = ProgressBar(total=1, completed=progress.share, width=24)
+        return Columns([f"{progress.label:<30.30}", bar, _time_left(progress)])
+
     console = Console(stderr=True)
-    with rich.Progress(*columns, console=console, transient=True, refresh_per_second=2) as bar:
-        task = bar.add_task("probing", total=1.0)
-        yield Progress(lambda label, share: bar.update(task, description=label, completed=share))
+    with Live(get_renderable=draw, console=console, transient=True, refresh_per_second=2):
+        yield progress
+
+
+def _time_left(progress: Progress) -> str:
+    return "at most {}:{:02} left".format(*divmod(round(progress.left_s), 60))

@@ -10,7 +10,7 @@ from tuner.cli.output import json_option, print_json, wrap
 @click.command("verify", short_help="Time a run's files against the default again.")
 @run_argument
 @machine_options
-@click.option("--budget", metavar="TIME", help="[default: 27s a collective and layout]")
+@click.option("--budget", metavar="TIME", help="[default: three quarters of a search's]")
 @click.option("--drop", is_flag=True, help="Export again, without the rules that fail.")
 @json_option
 def command(folder: Path, budget: str | None, drop: bool, as_json: bool, **machine: Any) -> None:
@@ -29,7 +29,7 @@ def command(folder: Path, budget: str | None, drop: bool, as_json: bool, **machi
     from tuner.report.summary import verdicts_json
     from tuner.request import parse_budget_s, parse_machine
 
-    budget_s = parse_budget_s(budget, 1) if budget else None
+    budget_s = parse_budget_s(budget) if budget else None
     with progress_display() as progress:
         outcome = reverify(open_run(folder), parse_machine(**machine), budget_s, drop, progress)
     findings = [f"{subject}: {text}" for subject, text in outcome.findings]

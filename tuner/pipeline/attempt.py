@@ -1,69 +1,103 @@
 """Starting or resuming a command's work in a store, within its budget and the job's time limit."""
 
+import math
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
+from benchmarks.evaluators.interface import Point
 from benchmarks.launch.slurm.allocation import Allocation
 from topology.errors import TunerError
 from tuner.messages import log
+from tuner.pipeline.progress import Progress
 from tuner.search.bench import Bench
-from tuner.search.budget import Budget, Phase
+from tuner.search.budget import Allowance, Budget, Phase
 from tuner.storage.records import ATTEMPT, RESULT, Attempt, Goal
 
-_WRAP_UP_S = 4.0  # for the export and the report
+_WRAP_UP_S = 3.0  # for the export and the report
 _LIMIT_MARGIN_S, _LIMIT_MARGIN_SHARE = 15.0, 0.1
-
-
-@dataclass
-class Progress:
-    """Tells a listener what is being done and how much of the budget is gone."""
-
-    listener: Callable[[str, float], None] = lambda label, share: None
-    label: str = "starting"
-    began_s: float = 0.0
-    budget_s: float = 1.0
-    share: float = 0.0
-
-    def on_phase(self, label: str) -> None:
-        self.label = label
-        self.listener(label, self.share)
-
-    def on_time(self, spent_s: float) -> None:
-        self.share = min(1.0, (spent_s - self.began_s) / self.budget_s)
-        self.listener(self.label, self.share)
+# We promise to end within this many times the budget, plus these seconds.
+_OVERRUN, _OVERRUN_S = 1.15, 5.0
+_LEAST_PER_LAUNCH, _USEFUL_PER_LAUNCH = 1.25, 2.0  # times its start, with the calls that it makes
 
 
 def begin(
     bench: Bench,
     goal: Goal,
-    shares: Mapping[Phase, float],
+    allowances: Mapping[Phase, Allowance],
+    first: Point,
     used_s: float,
     allocation: Allocation | None,
     progress: Progress,
 ) -> tuple[Attempt, Budget, bool]:
     """Start or resume the goal's attempt, and say whether the job will end before its budget.
 
-    `used_s` of the budget went on getting ready.
+    `used_s` of the budget went on getting ready. Timing `first` shows what a launch costs.
     """
+    job_end_s = bench.spent_s + _job_left_s(allocation)
     attempt, result = bench.store.last(ATTEMPT), bench.store.last(RESULT)
-    was_cut_short = bool(result and result.attempt.goal == goal)
     if attempt and attempt.goal == goal and not (result and result.attempt == attempt):
         log.info(f"Resuming after {bench.spent_s - attempt.began_s:.0f} s of measuring.")
     else:
-        began_s = result.attempt.began_s if result and was_cut_short else bench.spent_s - used_s
-        attempt = Attempt(attempt.number + 1 if attempt else 1, goal, began_s)
+        began_s = bench.spent_s - used_s
+        launch_s = _launch_s(bench, first)
+        if result and result.attempt.goal == goal:  # it was cut short
+            began_s = result.attempt.began_s
+        else:
+            launches_s = launch_s * sum(each.launches for each in allowances.values())
+            _check_fits(goal.budget_s, bench.spent_s - began_s, launches_s)
+        attempt = Attempt(attempt.number + 1 if attempt else 1, goal, began_s, launch_s)
         bench.store.add(ATTEMPT, attempt)
+    bench.launch_s = attempt.launch_s
     end_s = attempt.began_s + goal.budget_s - _WRAP_UP_S
-    cut_short = False
-    if allocation and (ends_at := allocation.ends_at):
-        left_s = (ends_at - time.time()) * (1 - _LIMIT_MARGIN_SHARE) - _LIMIT_MARGIN_S
-        if left_s <= 0:
-            raise TunerError("the job is about to end; run the same command in a longer one")
-        if cut_short := bench.spent_s + left_s < end_s:
-            end_s = bench.spent_s + left_s
-            log.warning(
-                f"the job's time limit leaves {left_s:.0f} s, so the search will stop early"
-            )
-    progress.began_s, progress.budget_s = attempt.began_s, max(1.0, end_s - attempt.began_s)
-    return attempt, Budget(bench, attempt.number, end_s, shares, progress.on_phase), cut_short
+    budget = Budget(bench, attempt.number, end_s, allowances, progress.on_phase)
+    budget.end_s = max(end_s, bench.spent_s + _LEAST_PER_LAUNCH * budget.launches_s)
+    if cut_short := job_end_s < budget.end_s:
+        budget.end_s = job_end_s
+        log.warning(
+            f"the job's time limit leaves {job_end_s - bench.spent_s:.0f} s, so the search will "
+            "stop early and export what it has verified"
+        )
+    progress.expect(budget.end_s - bench.spent_s + _WRAP_UP_S)
+    return attempt, budget, cut_short
+
+
+@contextmanager
+def naming_the_time_limit(allocation: Allocation | None) -> Iterator[None]:
+    """Launches fail in many ways once the scheduler has ended the job."""
+    try:
+        yield
+    except (TunerError, SystemExit) as error:
+        if not (allocation and allocation.ends_at and time.time() >= allocation.ends_at - 1):
+            raise
+        raise TunerError(
+            "the job reached its time limit", "run the same command in a new job to go on"
+        ) from error
+
+
+def _job_left_s(allocation: Allocation | None) -> float:
+    if not (allocation and allocation.ends_at):
+        return math.inf
+    left_s = (allocation.ends_at - time.time()) * (1 - _LIMIT_MARGIN_SHARE) - _LIMIT_MARGIN_S
+    if left_s <= 0:
+        raise TunerError("the job is about to end", "run the same command in a longer one")
+    return left_s
+
+
+def _launch_s(bench: Bench, first: Point) -> float:
+    if not bench.evaluator.source.launches:
+        return 0.0
+    began_s = bench.spent_s
+    bench.measure({first: len(bench.samples().get(first, ())) + 1})
+    return bench.spent_s - began_s
+
+
+def _check_fits(budget_s: float, used_s: float, launches_s: float) -> None:
+    least_s = used_s + _LEAST_PER_LAUNCH * launches_s + _WRAP_UP_S
+    if launches_s and least_s > _OVERRUN * budget_s + _OVERRUN_S:
+        useful_s = 5 * math.ceil((used_s + _USEFUL_PER_LAUNCH * launches_s + _WRAP_UP_S) / 5)
+        raise TunerError(
+            f"--budget {budget_s:g}s is too short: the fewest launches that can verify a result "
+            f"take {least_s:.0f} s here",
+            f"give --budget {useful_s}s or more",
+        )

@@ -1,51 +1,82 @@
-"""One collective, from its candidates to a confirmed plan."""
+"""From collectives' candidates to their confirmed plans."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Point
 from tuner.library import Runner, Search
 from tuner.plan import Plan
 from tuner.search.bench import Bench
 from tuner.search.budget import Budget
 from tuner.search.explore import explore
+from tuner.search.interpolation import Interpolation
 from tuner.search.problem import Cell, Problem, Ranking
-from tuner.search.rules import rules_from
-from tuner.storage.records import Attempt, Decision, Goal
+from tuner.search.rules import bridged, down_to_one_byte, rules_from
+from tuner.storage.records import Attempt, Decision, Goal, Speedup
 from tuner.validation.confirm import confirm, finalists, winners
 from tuner.workload.weights import weigher
 
 
 def decide(
     runner: Runner,
-    collective: str,
+    collectives: Sequence[str],
     attempt: Attempt,
     bench: Bench,
     budget: Budget,
     others: Mapping[str, Plan],
-) -> Decision:
-    """Search, then confirm the leaders in fresh launches."""
-    search = _search(runner, collective, attempt.goal, bench, budget, others)
-    in_files = _explore(runner, search)
-    proposal = runner.propose(search, in_files)
+) -> list[Decision]:
+    """Search each collective, then confirm all their leaders together in fresh launches."""
+    searched = [
+        _Searched(runner, _search(runner, collective, attempt.goal, bench, budget, others))
+        for collective in collectives
+    ]
+    subject = ",".join(collectives)
+    with budget.phase(subject, "confirm") as until_s:
+        points = dict.fromkeys(point for each in searched for point in each.points)
+        confirmed = confirm(bench, points, f"confirm {attempt.number} {subject}", until_s)
+    return [each.decision(attempt.number, confirmed) for each in searched]
 
-    def as_it_will_run(cell: Cell, candidate: Candidate) -> Candidate:
-        exported = runner.as_exported(candidate, search)
-        return search.rest.followed(exported, cell.shape, cell.size_bytes)
 
-    contenders = {
-        cell: list(dict.fromkeys(as_it_will_run(cell, c) for c in candidates))
-        for cell, candidates in finalists(in_files, bench.evaluator.launch_key).items()
-    }
-    points = [cell.point(c) for cell, candidates in contenders.items() for c in candidates]
-    points += proposal.points if proposal else ()
-    with budget.phase(collective, "confirm") as until_s:
-        series = f"confirm {attempt.number} {collective}"
-        confirmed = confirm(bench, dict.fromkeys(points), series, until_s)
+class _Searched:
+    """One collective's leaders, waiting for confirmation."""
 
-    best = winners(contenders, confirmed, search.problem.baseline)
-    plan = Plan(rules_from({cell: runner.as_exported(c, search) for cell, c in best.items()}))
-    plan, notes = proposal.added_to(plan, best, confirmed) if proposal else (plan, [])
-    return Decision(attempt.number, collective, plan, tuple(notes))
+    def __init__(self, runner: Runner, search: Search) -> None:
+        self._runner, self._search = runner, search
+        self._in_files = _explore(runner, search)
+        self._proposal = runner.propose(search, self._in_files)
+        leaders = finalists(self._in_files, search.bench.evaluator.launch_key)
+        self._contenders = {
+            cell: list(dict.fromkeys(self._as_it_will_run(cell, c) for c in candidates))
+            for cell, candidates in leaders.items()
+        }
+
+    @property
+    def points(self) -> list[Point]:
+        points = [cell.point(c) for cell, rivals in self._contenders.items() for c in rivals]
+        return [*points, *(self._proposal.points if self._proposal else ())]
+
+    def decision(self, attempt: int, confirmed: Mapping[Point, Speedup]) -> Decision:
+        runner, search, setup = self._runner, self._search, self._runner.library.setup
+        best = winners(self._contenders, confirmed, search.problem.baseline, self._in_files)
+        rules = rules_from({cell: runner.as_exported(c, search) for cell, c in best.items()})
+        if runner.library.interpolates:
+            between = Interpolation(search.problem, self._in_files)
+            for region in setup.regions:
+                chosen = between.choices(region).items()
+                at_check = rules_from({cell: runner.as_exported(c, search) for cell, c in chosen})
+                rules += tuple(rule.across(region) for rule in at_check)
+        plan, notes = Plan(rules), list[str]()
+        if self._proposal:
+            plan, notes = self._proposal.added_to(plan, best, confirmed)
+        if runner.library.interpolates:
+            plan = replace(plan, selector_rules=bridged(plan.selector_rules, setup.node_counts))
+            plan = down_to_one_byte(plan, min(c.size_bytes for c in search.problem.cells))
+        return Decision(attempt, search.collective, plan, tuple(notes))
+
+    def _as_it_will_run(self, cell: Cell, candidate: Candidate) -> Candidate:
+        exported = self._runner.as_exported(candidate, self._search)
+        return self._search.rest.followed(exported, cell.shape, cell.size_bytes)
 
 
 def _search(
@@ -57,8 +88,9 @@ def _search(
     others: Mapping[str, Plan],
 ) -> Search:
     setup = runner.library.setup
-    weight_of = weigher(goal.weights, collective, setup.sizes)
-    cells = tuple(Cell(shape, size_bytes) for shape in setup.shapes for size_bytes in setup.sizes)
+    sizes = setup.sizes_of(collective)
+    weight_of = weigher(goal.weights, collective, sizes)
+    cells = tuple(Cell(shape, size_bytes) for shape in setup.shapes for size_bytes in sizes)
     problem = Problem(
         baseline=Candidate(collective),
         cells=cells,
@@ -66,6 +98,7 @@ def _search(
         predict_us=runner.predict_us,
         weights={cell: weight_of(cell.size_bytes) for cell in cells},
         bisect=runner.calls_are_cheap,
+        sampler=goal.sampler,
     )
     return Search(problem, goal, bench, budget, lambda cell: weight_of(cell.size_bytes), others)
 

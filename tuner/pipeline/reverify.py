@@ -1,30 +1,32 @@
 """Verifying a finished run again, as its files now lie and on the nodes at hand."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from benchmarks.evaluators.interface import Source
 from topology.errors import TunerError
 from tuner.export.restore import restore
-from tuner.pipeline.attempt import Progress
 from tuner.pipeline.deliver import deliver, keep_earlier_export
-from tuner.pipeline.trials import verified, with_side_effects
+from tuner.pipeline.progress import Progress
+from tuner.pipeline.trials import split_rows, verified, with_side_effects
 from tuner.plan import Note
-from tuner.request import DEFAULT_BUDGET_S, Machine
+from tuner.request import Machine, default_budget_s
 from tuner.run import Run
 from tuner.search.bench import Bench
 from tuner.storage.records import RESULT, Row
 from tuner.storage.store import Store
-from tuner.validation.prune import as_dropped, prune
-from tuner.validation.verify import compare, points_to_verify
+from tuner.validation.points import points_to_verify
+from tuner.validation.prune import as_dropped, prune, still_open
+from tuner.validation.verify import compare
 
-_VERIFY_SHARE = 0.3
+_VERIFY_SHARE = 0.75
 
 
 @dataclass(frozen=True)
 class Verification:
     source: Source
-    rows: list[Row]
+    rows: Sequence[Row]
     findings: list[Note]
 
 
@@ -45,23 +47,28 @@ def reverify(
     if errors := [(name, error) for name in edited for error in library.errors_in(folder / name)]:
         return Verification(runner.source, [], errors)
     collectives = list(dict.fromkeys(row.collective for row in run.result.rows))
-    points = points_to_verify(setup, plan, collectives)
-    searches = len(collectives) * len(setup.shapes)
-    progress.budget_s = until_s = budget_s or _VERIFY_SHARE * DEFAULT_BUDGET_S * searches
+    points = points_to_verify(setup, plan, collectives, elsewhere=True)
+    until_s = budget_s or _VERIFY_SHARE * default_budget_s(len(collectives), setup.shapes)
+    progress.expect(until_s)
     progress.on_phase("verify")
     series = f"verify again {secrets.token_hex(4)}"
     home = folder.parent if run.is_replaced else folder
     with Store.write(home) as store, runner.baseline() as baseline:
         # Samples from another place or day are no part of the run's own record.
-        bench = Bench(baseline, Store(), on_progress=progress.on_time, calls_are_cheap=True)
+        bench = Bench(baseline, Store(), calls_are_cheap=True)
         conforming, wrong = runner.conforming(plan)
         if not drop:
-            trial = compare(bench, runner.under(plan, folder), plan, points, series, until_s)
+            tuned = runner.under(plan, folder)
+            trial = compare(bench, tuned, plan, points, series, until_s, still_open)
             _, findings = prune(plan, with_side_effects(runner, plan, trial))
-            return Verification(runner.source, list(trial.rows), wrong + findings)
-        plan, rows, pruned = verified(runner, conforming, points, folder, bench, series, until_s)
+            rows, _ = split_rows(setup, list(trial.rows), collectives)
+            return Verification(runner.source, rows, wrong + findings)
+        plan, timed, pruned = verified(runner, conforming, points, folder, bench, series, until_s)
+        rows, others = split_rows(setup, timed, collectives)
+        if not rows:
+            raise TunerError("nothing could be timed within the budget", "give a longer --budget")
         keep_earlier_export(replace(run, store=store))
         notes = (*run.result.notes, *as_dropped(wrong + pruned))
-        store.add(RESULT, replace(run.result, plan=plan, rows=tuple(rows), notes=notes))
+        store.add(RESULT, replace(run.result, plan=plan, rows=rows, other_rows=others, notes=notes))
         deliver(folder, store, type(library))
         return Verification(runner.source, rows, wrong + pruned)

@@ -3,35 +3,41 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
+from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from benchmarks.evaluators.interface import Sample
+from benchmarks.evaluators.interface import Point, Sample
+from topology.errors import TunerError
 from tuner.library import Library, Runner
 from tuner.messages import log
-from tuner.pipeline.attempt import Progress, begin
+from tuner.pipeline.allowances import VERIFY, affordable_layouts, allowances, within
+from tuner.pipeline.attempt import begin, naming_the_time_limit
 from tuner.pipeline.decide import decide
 from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
-from tuner.pipeline.trials import Verdict, predicted, verified
+from tuner.pipeline.growth import grown
+from tuner.pipeline.progress import Progress
+from tuner.pipeline.trials import Verdict, predicted, split_rows, verified
 from tuner.plan import Note, Plan
 from tuner.request import Request
 from tuner.run import Run
 from tuner.search.bench import Bench
-from tuner.search.budget import Phase
 from tuner.storage.records import DECISION, PREDICTION, RESULT, Goal, Result
 from tuner.storage.store import Store
+from tuner.validation.points import points_to_verify
 from tuner.validation.prune import as_dropped, without_rules
-from tuner.validation.verify import points_to_verify
 from tuner.workload.calls import read_calls
-
-_VERIFY = ("export", "verify")
 
 
 def tune(library: type[Library], request: Request, progress: Progress | None = None) -> Run:
     began, progress, folder = time.monotonic(), progress or Progress(), request.out
     calls = read_calls(request.calls, log.info) if request.calls else []
     weights = tuple((call.collective, call.size_bytes, float(call.count)) for call in calls)
+    request, growths = grown(request)
+    progress.expect(request.budget_s)
     goal = Goal(
         request.collectives,
         request.policy,
@@ -40,6 +46,7 @@ def tune(library: type[Library], request: Request, progress: Progress | None = N
         weights,
         request.sampler,
     )
+    goal = replace(goal, growths=growths)
     with ExitStack() as stack:
         open_store = cache(lambda: stack.enter_context(claim_folder(folder, library)))
         runner = library.survey(request, open_store)
@@ -49,7 +56,8 @@ def tune(library: type[Library], request: Request, progress: Progress | None = N
             log.info(f"{folder} holds this search, finished; nothing is measured again.")
         else:
             work = _Work(runner, goal, folder, store, earlier.result if earlier else None, progress)
-            result = work.run(used_s=time.monotonic() - began)
+            with naming_the_time_limit(runner.allocation):
+                result = work.run(used_s=time.monotonic() - began)
             if earlier:
                 keep_earlier_export(earlier)
             store.add(RESULT, result)
@@ -76,7 +84,9 @@ class _Work:
     ) -> None:
         self._runner, self._goal, self._folder, self._store = runner, goal, folder, store
         self._progress = progress
-        self._earlier_rows, earlier_notes = (earlier.rows, earlier.notes) if earlier else ((), ())
+        self._earlier_rows, earlier_notes = (
+            (earlier.all_rows, earlier.notes) if earlier else ((), ())
+        )
         plans = (
             {r.collective: earlier.plan.only(r.collective) for r in earlier.rows} if earlier else {}
         )
@@ -85,50 +95,54 @@ class _Work:
         followers = [c for c in plans if delegates.get(c) in goal.collectives]
         wanted = dict.fromkeys([*goal.collectives, *followers])
         self._collectives = sorted(wanted, key=lambda c: c in delegates)
+        delegates_first = groupby(self._collectives, lambda c: delegates.get(c) in wanted)
+        self._batches = [list(batch) for _, batch in delegates_first]
         self._plans = {c: plan for c, plan in plans.items() if c not in wanted}
         self._notes = [note for note in earlier_notes if note[0] in self._plans]
 
     def run(self, used_s: float) -> Result:
-        runner, store, progress = self._runner, self._store, self._progress
+        runner, store, setup = self._runner, self._store, self._runner.library.setup
+        largest = max(setup.shapes, key=lambda shape: shape.ranks)
+        first = Point(
+            largest, Candidate(self._collectives[0]), setup.sizes_of(self._collectives[0])[0]
+        )
         with runner.baseline() as evaluator:
-            bench = Bench(
-                evaluator,
-                store,
-                on_progress=progress.on_time,
-                calls_are_cheap=runner.calls_are_cheap,
-            )
+            bench = Bench(evaluator, store, calls_are_cheap=runner.calls_are_cheap)
+            allowed = allowances(runner, self._goal, self._batches)
             attempt, budget, cut_short = begin(
-                bench, self._goal, self._shares(), used_s, runner.allocation, progress
+                bench, self._goal, allowed, first, used_s, runner.allocation, self._progress
             )
             decided = {d.collective: d for d in store.all(DECISION) if d.attempt == attempt.number}
-            for collective in self._collectives:
-                if not (decision := decided.get(collective)):
-                    decision = decide(runner, collective, attempt, bench, budget, self._plans)
-                    store.add(DECISION, decision)
-                self._plans[collective] = decision.plan
-                self._notes += [(collective, note) for note in decision.notes]
-            with budget.phase(*_VERIFY) as until_s:
-                plan, rows, dropped = self._verify(bench, f"verify {attempt.number}", until_s)
-        notes = (*self._notes, *as_dropped(dropped))
-        spent_s = bench.spent_s - attempt.began_s
-        return Result(attempt, plan, tuple(rows), notes, runner.source.launches, spent_s, cut_short)
-
-    def _shares(self) -> dict[Phase, float]:
-        """All collectives are verified together, at the end."""
-        shares: dict[Phase, float] = {}
-        for collective in self._collectives:
-            for step, share in self._runner.shares(collective, self._goal).items():
-                phase = _VERIFY if step == "verify" else (collective, step)
-                shares[phase] = shares.get(phase, 0.0) + share
-        return shares
+            for batch in self._batches:
+                if not decided.keys() >= set(batch):
+                    for decision in decide(runner, batch, attempt, bench, budget, {**self._plans}):
+                        store.add(DECISION, decided.setdefault(decision.collective, decision))
+                for collective in batch:
+                    self._plans[collective] = decided[collective].plan
+                    self._notes += [(collective, note) for note in decided[collective].notes]
+            with budget.phase(*VERIFY):
+                plan, timed, dropped = self._verify(bench, f"verify {attempt.number}", budget.end_s)
+        rows, others = split_rows(setup, timed, list(self._plans))
+        if not rows:
+            raise TunerError(
+                "the time ran out before anything was verified",
+                "run the command again with a longer --budget, or in a longer job",
+            )
+        notes, spent_s = (*self._notes, *as_dropped(dropped)), bench.spent_s - attempt.began_s
+        is_verified = runner.source.launches
+        return Result(attempt, plan, rows, notes, is_verified, spent_s, cut_short, others, True)
 
     def _verify(self, bench: Bench, series: str, until_s: float) -> Verdict:
-        runner = self._runner
-        plan, dropped = self._screened(sum(self._plans.values(), Plan()))
+        runner, setup = self._runner, self._runner.library.setup
+        plan = sum(self._plans.values(), Plan())
+        layouts = affordable_layouts(runner, bench.launch_s, until_s - bench.spent_s)
+        plan, unaffordable = within(plan, layouts, self._collectives)
+        plan, dropped = self._screened(plan)
         proven = self._still_proven(plan)
-        points = points_to_verify(
-            runner.library.setup, plan, [c for c in self._plans if c not in proven]
-        )
+        unproven = [collective for collective in self._plans if collective not in proven]
+        elsewhere = runner.source.launches and runner.calls_are_cheap
+        points = points_to_verify(setup, plan, unproven, elsewhere)
+        points = [point for point in points if {point.shape, point.job_shape} <= set(layouts)]
         if runner.source.launches:
             plan, rows, pruned = verified(
                 runner, plan, points, self._folder, bench, series, until_s
@@ -138,7 +152,7 @@ class _Work:
             assert runner.predict_us
             plan, rows, pruned = predicted(plan, points, runner.predict_us)
         kept_rows = [row for row in self._earlier_rows if row.collective in proven]
-        return plan, kept_rows + rows, dropped + pruned
+        return plan, kept_rows + rows, unaffordable + dropped + pruned
 
     def _screened(self, plan: Plan) -> tuple[Plan, list[Note]]:
         """Without what is known to be unsafe, has no effect, or gives wrong results."""

@@ -12,6 +12,7 @@ from topology.units import counted, format_size, format_time
 from tuner.library import ENV_SCRIPT
 from tuner.report import evidence, plots
 from tuner.report.axes import own_style
+from tuner.report.coverage import LEGEND, coverage
 from tuner.report.deployment import undo_lines
 from tuner.report.drawings import chosen_trees, draw_trees
 from tuner.report.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
@@ -73,6 +74,8 @@ def _content(run: Run) -> dict[str, object]:
         "script": script,
         "undo": undo_lines(script),
         "runners_up": evidence.runners_up(run, medians_us, failures),
+        "coverage": coverage(run),
+        "coverage_legend": LEGEND.format(source=run.setup.source),
         "winner_maps": winner_maps(rows),
         "layout": layout_of(run.setup.nodes),
         "has_names": has_names(run.setup.nodes),

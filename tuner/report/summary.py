@@ -13,6 +13,7 @@ from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
 from topology.units import counted, format_size
+from tuner.report.coverage import coverage_json, remarks_on_coverage
 from tuner.run import Run
 from tuner.storage.records import MEASUREMENT, Row
 from tuner.validation.statistics import geometric_mean
@@ -114,7 +115,7 @@ def remarks(run: Run) -> list[str]:
         )
     if result.cut_short:
         texts.append("The job's time limit cut the search short; the same command goes on with it.")
-    texts += run.library.remarks(result)
+    texts += [*remarks_on_coverage(run), *run.library.remarks(result)]
     texts += [f"{collective}: {text}" for collective, text in result.notes]
     if failures := failures_of(run):
         texts.append(f"{counted(len(failures), 'candidate')} failed; the report says why.")
@@ -160,6 +161,7 @@ def summary_of(run: Run) -> dict[str, Any]:
         "spent_s": run.result.spent_s,
         "environment": run.setup.environment,
         "results": verdicts_json(run.result.rows),
+        "coverage": coverage_json(run),
         "pinned": [pin.candidate.collective for pin in run.result.plan.pins],
         "failures": [
             {

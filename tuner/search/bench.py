@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from algorithms.candidate import Candidate
@@ -12,7 +12,7 @@ from topology.placement import Shape
 from tuner.storage.records import EXPLORE, MEASUREMENT, Measurement, Stage
 from tuner.storage.store import Store
 
-_MIN_ROUNDS, _MAX_REPEATS = 2, 3
+_MAX_REPEATS = 3
 _SMALL_BYTES = 32768
 
 _Failures = dict[tuple[Shape, Candidate], Failure]
@@ -26,11 +26,11 @@ class Bench:
         evaluator: Evaluator,
         store: Store,
         clock_s: Callable[[], float] = time.monotonic,
-        on_progress: Callable[[float], None] = lambda spent_s: None,
         calls_are_cheap: bool = False,
     ) -> None:
         self.evaluator = evaluator
         self.store = store
+        self.launch_s = 0.0  # what it takes to start the largest layout, once that is known
         self.failures: _Failures = {}
         # Calls under an export go by the default's name, and what fails there is the export's.
         self._export_failures: dict[str, _Failures] = defaultdict(dict)  # by series
@@ -39,7 +39,6 @@ class Bench:
         # Small calls are the most easily disturbed, and a median of three sheds an outlier.
         self._least_small_repeats = 3 if calls_are_cheap else 1
         self._max_rounds = (16 if calls_are_cheap else 5) if evaluator.source.has_noise else 1
-        self._on_progress = on_progress
         earlier = store.all(MEASUREMENT)
         for measurement in earlier:
             self._remember(measurement)
@@ -66,31 +65,55 @@ class Bench:
         self._measure(self.evaluator, wanted, stage, until_s)
 
     def measure_fresh(
-        self, evaluator: Evaluator, points: Iterable[Point], repeats: int, stage: Stage
+        self,
+        evaluator: Evaluator,
+        points: Sequence[Point],
+        repeats: int,
+        stage: Stage,
+        until_s: float,
     ) -> None:
-        """The same, in launches of their own."""
+        """The same, in launches of their own. Where time is short, each one's last points go."""
         small_repeats = max(repeats, self._least_small_repeats)
-        wanted = {p: small_repeats if p.size_bytes <= _SMALL_BYTES else repeats for p in points}
+        # All of a point's samples in a stage are of one launch, also after a resume.
+        ahead = [point for point in dict.fromkeys(points) if point not in self._samples[stage]]
+        count = len(ahead)
         self.evaluator.close()
         with closing(evaluator):
-            for launch in by_launch(evaluator, list(wanted)):
-                # A pass at a time, since one request for a short call brings several samples.
+            for launch in by_launch(evaluator, ahead):
+                began_s, left_s = self.spent_s, until_s - self.spent_s
+                own_s, count = left_s * len(launch) / count, count - len(launch)
+                if left_s < self.launch_s / 2:
+                    return
+                # Every point comes before any repeat, which later launches must not pay for.
+                end_s = min(until_s, began_s + 1.5 * max(own_s, self.launch_s))
                 for turn in range(1, small_repeats + 1):
-                    so_far = {point: min(turn, wanted[point]) for point in launch}
-                    self._measure(evaluator, so_far, stage, math.inf)
+                    wanted = {
+                        p: turn for p in launch if turn <= repeats or p.size_bytes <= _SMALL_BYTES
+                    }
+                    self._measure(evaluator, wanted, stage, end_s)
+                    end_s = min(end_s, began_s + 0.8 * own_s)
 
-    def rounds(self, series: str, until_s: float) -> Iterator[tuple[Stage, int]]:
-        """Yields rounds of fresh launches, with the calls per point that the time allows.
+    def rounds(
+        self, series: str, until_s: float, fewest: int
+    ) -> Iterator[tuple[Stage, int, float]]:
+        """Yields rounds of fresh launches: the stage, the calls for each point, and when to end.
 
-        The fewest that allow a verdict are taken even when the time is up, as are stored ones.
+        The `fewest` rounds share the time. Further ones are taken while they fit, or are stored.
         """
         round_s, repeats = 0.0, 1
         for number in range(self._max_rounds):
             began_s = self.spent_s
             is_stored = any((s.series, s.round) == (series, number) for s in self._samples)
-            if number >= _MIN_ROUNDS and not is_stored and began_s + round_s >= until_s:
+            if number >= fewest and not is_stored and began_s + 0.7 * round_s >= until_s:
                 return
-            yield Stage(series, number), 1 if is_stored else repeats
+            end_s = began_s + (until_s - began_s) / max(1, fewest - number)
+            # A round that lacks its last points would waste their earlier samples.
+            end_s += self.launch_s * (0 < number < fewest)
+            yield (
+                Stage(series, number),
+                repeats,
+                end_s if self.evaluator.source.launches else math.inf,
+            )
             round_s = self.spent_s - began_s
             if not is_stored and repeats == 1:
                 affordable = (until_s - self.spent_s) / max(round_s, 1e-9)
@@ -112,7 +135,6 @@ class Bench:
                 measurement = Measurement(stage, self.spent_s, outcome)
                 self.store.add(MEASUREMENT, measurement)
                 self._remember(measurement)
-                self._on_progress(measurement.at_s)
                 if measurement.at_s >= until_s:
                     break
 

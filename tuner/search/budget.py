@@ -2,11 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from tuner.search.bench import Bench
 from tuner.storage.records import PHASE_DONE, PhaseDone
 
 Phase = tuple[str, str]  # what is tuned, and the step
+
+
+class Allowance(NamedTuple):
+    launches: float  # that the phase cannot do without, in starts of the largest layout
+    share: float  # of the time that all phases' launches leave
 
 
 class Budget:
@@ -15,27 +21,36 @@ class Budget:
         bench: Bench,
         attempt: int,
         end_s: float,
-        shares: Mapping[Phase, float],
+        allowances: Mapping[Phase, Allowance],
         on_phase: Callable[[str], None] = lambda label: None,
     ) -> None:
         self._bench = bench
         self._attempt = attempt
-        self._end_s = end_s
+        self.end_s = end_s
         self._on_phase = on_phase
-        self._ahead = dict(shares)
+        self._ahead = dict(allowances)
         for done in bench.store.all(PHASE_DONE):
             if done.attempt == attempt:
                 self._ahead.pop((done.subject, done.step), None)
 
+    @property
+    def launches_s(self) -> float:
+        """What the launches of the phases ahead will take."""
+        return self._bench.launch_s * sum(each.launches for each in self._ahead.values())
+
     @contextmanager
     def phase(self, subject: str, step: str) -> Iterator[float]:
         """Yields when it should end: at once, if it has no share or was done before."""
-        if (subject, step) not in self._ahead:
+        if not (own := self._ahead.get((subject, step))):
             yield 0.0
             return
         self._on_phase(f"{subject}: {step}")
-        now_s = self._bench.spent_s
-        share = self._ahead[subject, step] / sum(self._ahead.values())
-        yield now_s + share * (self._end_s - now_s)
+        left_s = max(0.0, self.end_s - self._bench.spent_s)
+        # However many the launches, some time is kept for the calls that they are to make.
+        launches_s = min(self.launches_s, 0.75 * left_s)
+        launches, shares = map(sum, zip(*self._ahead.values(), strict=True))
+        own_s = launches_s * own.launches / (launches or 1)
+        yield self._bench.spent_s + own_s + (left_s - launches_s) * own.share / shares
         del self._ahead[subject, step]
-        self._bench.store.add(PHASE_DONE, PhaseDone(self._attempt, subject, step))
+        if self._ahead:  # the last phase is done only once its result is stored
+            self._bench.store.add(PHASE_DONE, PhaseDone(self._attempt, subject, step))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from algorithms.candidate import Candidate
+from tuner.plan import Plan
 from tuner.search.problem import Cell
 from tuning_json.table import Rule
 
@@ -51,6 +52,17 @@ def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, .
         if (below.candidate, below.ppn) == (above.candidate, above.ppn) and more > fewer + 1
     )
     return (*rules, *(bridge for bridge in bridges if bridge.min_bytes <= bridge.max_bytes))
+
+
+def down_to_one_byte(plan: Plan, smallest_bytes: int) -> Plan:
+    """Rules that start at the smallest size searched take all the smaller calls too."""
+
+    def extended(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+        return tuple(
+            replace(r, min_bytes=1) if 1 < r.min_bytes == smallest_bytes else r for r in rules
+        )
+
+    return replace(plan, rules=extended(plan.rules), selector_rules=extended(plan.selector_rules))
 
 
 def outside(rule: Rule, min_bytes: int, max_bytes: int) -> list[Rule]:

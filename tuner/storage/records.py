@@ -1,6 +1,7 @@
 """Every record that a run stores, and at the end their keys. All else is rebuilt from these."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import sizes_for
@@ -10,6 +11,7 @@ from benchmarks.evaluators.interface import Failure, Point, Sample, Source
 from benchmarks.mpich.installation import InstalledMpich
 from topology.model import Link, Network, Node, ProtocolStep
 from topology.placement import Placement, Shape
+from topology.regions import Region, regions_between
 from tuner.plan import Note, Pin, Plan, Route
 from tuner.request import Machine, Policy
 from tuner.storage.schema import declare
@@ -34,8 +36,22 @@ class Setup:
         ranks = max(shape.ranks for shape in self.shapes)
         return sizes_for(collective, self.sizes, ranks, self.most_buffer_bytes)
 
+    @property
+    def scope(self) -> tuple[object, ...]:
+        """All that may grow."""
+        return self.shapes, self.sizes, self.most_buffer_bytes
+
     def placement(self, shape: Shape) -> Placement:
         return Placement(self.nodes[: shape.nodes], shape.ppn)
+
+    @cached_property
+    def regions(self) -> list[Region]:
+        return regions_between(self.shapes)
+
+    @property
+    def layouts(self) -> tuple[Shape, ...]:
+        """The searched ones, and one of each region between them."""
+        return (*self.shapes, *(region.check for region in self.regions))
 
     @property
     def node_counts(self) -> list[int]:
@@ -86,6 +102,7 @@ class Goal:
     seed: int
     weights: tuple[tuple[str, int, float], ...] = ()  # collective, size, calls
     sampler: str = "model"
+    growths: int = 0  # how often the folder had been given more layouts or sizes
 
 
 @dataclass(frozen=True)
@@ -95,6 +112,7 @@ class Attempt:
     number: int
     goal: Goal
     began_s: float
+    launch_s: float = 0.0  # what starting the largest layout took
 
 
 @dataclass(frozen=True)
@@ -159,10 +177,12 @@ class Row:
     default_us: float
     tuned_us: float
     speedup: Speedup
+    job: Shape | None = None  # where it ran on shuffled nodes of this job, and not as a job itself
 
     @property
     def point(self) -> Point:
-        return Point(self.shape, Candidate(self.collective), self.size_bytes)
+        default = Candidate(self.collective)
+        return Point(self.shape, default, self.size_bytes, job=self.job, is_shuffled=bool(self.job))
 
 
 @dataclass(frozen=True)
@@ -174,6 +194,14 @@ class Result:
     verified: bool
     spent_s: float
     cut_short: bool = False  # by the job's time limit, so that the same command goes on
+    other_rows: tuple[Row, ...] = ()  # between the layouts, below the sizes, and on other nodes
+    has_regions: bool = (
+        False  # in version 1, rules between layouts were implied by their neighbours'
+    )
+
+    @property
+    def all_rows(self) -> tuple[Row, ...]:
+        return self.rows + self.other_rows
 
 
 @dataclass(frozen=True)
@@ -215,10 +243,10 @@ declare(
     Network, "links send_overhead_us protocol_steps reduce_bytes_per_us acknowledged_above_bytes"
 )
 declare(Candidate, "collective algorithm params")
-declare(Point, "shape candidate size_bytes root job")
+declare(Point, "shape candidate size_bytes root job is_shuffled")
 declare(Sample, "point time_us launch")
 declare(Failure, "point kind reason")
-declare(Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes")
+declare(Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes max_ppn")
 declare(Pin, "candidate variations assumes_no_spawn")
 declare(Plan, "rules pins selector_rules")
 declare(Machine, "backend hosts launcher profile topology thread_level")
@@ -229,15 +257,15 @@ declare(Setup, "source environment shapes sizes nodes most_buffer_bytes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")
 declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
 declare(NcclDefaults, "collective shape channels choices nodes")
-declare(Goal, "collectives policy budget_s seed weights sampler")
-declare(Attempt, "number goal began_s")
+declare(Goal, "collectives policy budget_s seed weights sampler growths")
+declare(Attempt, "number goal began_s launch_s")
 declare(PhaseDone, "attempt subject step")
 declare(Stage, "series round launch under_export")
 declare(Measurement, "stage at_s outcome")
 declare(Decision, "attempt collective plan notes")
 declare(Speedup, "ratio low high")
-declare(Row, "collective shape size_bytes route choice default_us tuned_us speedup")
-declare(Result, "attempt plan rows notes verified spent_s cut_short")
+declare(Row, "collective shape size_bytes route choice default_us tuned_us speedup job")
+declare(Result, "attempt plan rows notes verified spent_s cut_short other_rows has_regions")
 declare(TreeKey, "tree_type root k latencies reorder")
 declare(TreeAddress, "key nodes_id shape leaders_only")
 declare(TreeEntry, "address edges")

@@ -5,32 +5,31 @@ from pathlib import Path
 from topology import hostlist
 from topology.errors import TunerError
 from topology.model import Node
-from topology.units import format_size
 from tuner.storage.records import Setup
 
 
-def check_same(stored: Setup, wanted: Setup, folder: Path) -> None:
+def continued(stored: Setup, wanted: Setup, folder: Path) -> Setup:
+    """The setup to go on with: `wanted` if the run has grown or moved to other nodes."""
     before, now = _facts(stored), _facts(wanted)
     differences = [
         f"{label} was {before.get(label, 'not set')}, now {now.get(label, 'not set')}"
         for label in before | now
         if before.get(label) != now.get(label)
     ]
-    if not differences and _pattern(stored.nodes) != _pattern(wanted.nodes):
+    has_grown = stored.scope != wanted.scope
+    has_moved = _pattern(stored.nodes) != _pattern(wanted.nodes)
+    if not differences and has_moved and not has_grown and not wanted.source.is_real:
         hosts = hostlist.compress(node.name for node in stored.nodes)
         differences = [f"the placement on switches was that of {hosts}"]
     if differences:
         raise TunerError(
             f"{folder} holds a different run ({'; '.join(differences)}); choose another --out"
         )
+    return wanted if has_grown or has_moved else stored
 
 
 def _facts(setup: Setup) -> dict[str, str]:
-    return setup.environment | {
-        "source": setup.source,
-        "nodes x ppn": ", ".join(map(str, setup.shapes)),
-        "sizes": ", ".join(map(format_size, setup.sizes)),
-    }
+    return setup.environment | {"source": setup.source}
 
 
 def _pattern(nodes: tuple[Node, ...]) -> list[tuple[int, int]]:

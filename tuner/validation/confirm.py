@@ -19,6 +19,7 @@ _WORTH_CONFIRMING = 1.02
 _NEAR = 1.06
 _WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
+_ROUNDS_FOR_TIES = 3
 # A forced algorithm skips the walk through MPICH's trees, which the same choice in a file does not.
 _FORCING_SAVES_US = 0.1
 
@@ -68,21 +69,49 @@ def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) 
 def confirm(
     bench: Bench, points: Iterable[Point], series: str, until_s: float
 ) -> dict[Point, Speedup]:
-    """Each point's speed-up over the default, timed in turns with it in the same launches."""
-    groups = by_launch(bench.evaluator, list(points))
+    """Each point's speed-up over the default, timed in turns with it in the same launches.
+
+    A point is timed again only while its outcome is open. Where time is short, large sizes go.
+    """
     ratios: dict[Point, list[float]] = defaultdict(list)
+    found: dict[Point, Speedup] = {}
     handicap_us = _FORCING_SAVES_US if bench.evaluator.source.is_real else 0.0
-    for stage, repeats in bench.rounds(series, until_s):
-        for index, group in enumerate(groups):
-            launch = replace(stage, launch=index)
+    open_points = sorted(points, key=lambda point: (point.shape.ranks, point.size_bytes))
+    for stage, repeats, end_s in bench.rounds(series, until_s, fewest=1):
+        count = len(open_points)
+        for index, group in enumerate(by_launch(bench.evaluator, open_points)):
+            launch, left_s = replace(stage, launch=index), end_s - bench.spent_s
+            own_s, count = left_s * len(group) / count, count - len(group)
+            own_end_s = bench.spent_s + min(left_s, 1.3 * max(own_s, bench.launch_s))
             pairs = [point for rival in group for point in (rival.under_default, rival)]
-            bench.measure_fresh(bench.evaluator, pairs, repeats, launch)
+            bench.measure_fresh(bench.evaluator, pairs, repeats, launch, own_end_s)
             samples = bench.samples(launch)
-            for rival in filter(samples.__contains__, group):
+            for rival in (p for p in group if p in samples and p.under_default in samples):
                 default_us = median_us(samples[rival.under_default])
                 ratios[rival].append(default_us / (median_us(samples[rival]) + handicap_us))
-    sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
-    return speedups(sound, exact=not bench.evaluator.source.has_noise)
+        open_points = [point for point in open_points if not bench.has_failed(point)]
+        sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
+        found = speedups(sound, exact=not bench.evaluator.source.has_noise)
+        is_early = (stage.round or 0) + 1 < _ROUNDS_FOR_TIES
+        if not (open_points := _still_open(open_points, found, is_early)):
+            break
+    return found
+
+
+def _still_open(
+    points: Sequence[Point], found: Mapping[Point, Speedup], for_ties_too: bool
+) -> list[Point]:
+    """Those that may or may not be a gain and could lead their cell, and rivals in a close race."""
+    by_cell = defaultdict(list)
+    for point, speedup in found.items():
+        by_cell[point.under_default].append(speedup)
+
+    def is_open(own: Speedup, rivals: Sequence[Speedup]) -> bool:
+        contenders = [each for each in rivals if each.high > max(r.low for r in rivals)]
+        is_doubtful = own.low <= LEAST_GAIN < own.high or (for_ties_too and len(contenders) > 1)
+        return own in contenders and is_doubtful
+
+    return [p for p in points if p not in found or is_open(found[p], by_cell[p.under_default])]
 
 
 def is_gain(speedup: Speedup) -> bool:
@@ -93,10 +122,17 @@ def winners(
     contenders: Mapping[Cell, Sequence[Candidate]],
     confirmed: Mapping[Point, Speedup],
     default: Candidate,
+    ranking: Ranking | None = None,
 ) -> dict[Cell, Candidate]:
-    """The best confirmed gain in each cell. Among ties, the one that makes the fewest rules."""
+    """The best confirmed gain in each cell. Among ties, the one that makes the fewest rules.
+
+    Confirmation alone says what is a gain. Which is the best, the search's `ranking` helps to say.
+    """
     cells = sorted(contenders)
-    tied = {cell: _tied(cell, contenders[cell], confirmed) or [default] for cell in cells}
+    tied = {
+        cell: _tied(cell, contenders[cell], confirmed, (ranking or {}).get(cell, [])) or [default]
+        for cell in cells
+    }
     chosen: dict[Cell, Candidate] = {}
 
     def reach(candidate: Candidate, cell: Cell) -> tuple[bool, int, int]:
@@ -112,9 +148,15 @@ def winners(
 
 
 def _tied(
-    cell: Cell, candidates: Sequence[Candidate], confirmed: Mapping[Point, Speedup]
+    cell: Cell,
+    candidates: Sequence[Candidate],
+    confirmed: Mapping[Point, Speedup],
+    estimates: Sequence[Estimate],
 ) -> list[Candidate]:
     found = {c: confirmed[cell.point(c)] for c in candidates if cell.point(c) in confirmed}
     gains = {candidate: speedup.ratio for candidate, speedup in found.items() if is_gain(speedup)}
+    searched_us = {estimate.candidate: estimate.time_us for estimate in estimates}
+    if searched_us.keys() >= gains.keys():
+        gains = {c: math.sqrt(gain / searched_us[c]) for c, gain in gains.items()}
     best_first = sorted(gains, key=gains.__getitem__, reverse=True)
     return [c for c in best_first if gains[c] * _TIE >= gains[best_first[0]]]

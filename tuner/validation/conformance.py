@@ -58,8 +58,10 @@ class _Checker:
         hidden = Plan(tuple(rule for rule in plan.rules if rule.collective in covered))
         views = [(plan, _without(plan, hidden)), (Plan(plan.rules), hidden)]
         for exported, tried in views:
-            for shape in self._setup.shapes:
-                if found := self._culprit_on(shape, exported, _parts(tried, self._setup, shape)):
+            for shape in self._setup.layouts:
+                # A pin is the same on all layouts, so the searched ones will do for it.
+                own = tried if shape in self._setup.shapes else replace(tried, pins=())
+                if found := self._culprit_on(shape, exported, _parts(own, self._setup, shape)):
                     return found
         return None
 
@@ -117,14 +119,17 @@ def _parts(plan: Plan, setup: Setup, shape: Shape | None = None) -> list[_Part]:
     parts = []
     for pin in plan.pins:
         varied = [rule for rule in pin.variations if not shape or rule.covers_shape(shape)]
-        ranges = ((0, setup.sizes[-1]), *((rule.min_bytes, rule.max_bytes) for rule in varied))
+        ranges = (
+            (0, setup.sizes_of(pin.candidate.collective)[-1]),
+            *((rule.min_bytes, rule.max_bytes) for rule in varied),
+        )
         name = f"the pinned tree ({pin.candidate})"
         parts.append(_Part(Plan(pins=(pin,)), name, pin.candidate.collective, ranges))
     rules = [("the selector's", rule, Plan(selector_rules=(rule,))) for rule in plan.selector_rules]
     for whose, rule, alone in [*rules, *(("the", rule, Plan((rule,))) for rule in plan.rules)]:
         if not shape or rule.covers_shape(shape):
             span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
-            name = f"{whose} rule for {span} on {rule.min_nodes}x{rule.ppn} ({rule.candidate})"
+            name = f"{whose} rule for {span} on {rule.layouts} ({rule.candidate})"
             parts.append(_Part(alone, name, rule.collective, ((rule.min_bytes, rule.max_bytes),)))
     return parts
 

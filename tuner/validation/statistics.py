@@ -12,6 +12,7 @@ from tuner.storage.records import Speedup
 # many degrees of freedom at most (a moderated t statistic).
 _BORROWED_DEGREES = 4
 _MAX_LOG = 5.0
+_UNSEEN_MARGIN = 0.3  # in log time, where nothing was timed twice
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -45,7 +46,7 @@ def speedups(
     for key, values in logs.items():
         own = len(values) - 1
         borrowed = min(_BORROWED_DEGREES, len(variances) - bool(own))
-        margin = 0.0 if exact else _MAX_LOG
+        margin = 0.0 if exact else _UNSEEN_MARGIN
         if degrees := own + borrowed:
             pooled = (own * variances.get(key, 0.0) + borrowed * typical) / degrees
             quantile = float(stdtrit(degrees, (1 + confidence) / 2))

@@ -1,23 +1,20 @@
 """Exported files against the untouched default, in fresh launches that take turns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, starmap
+from itertools import starmap
 from operator import truediv
 from statistics import median
 
-from algorithms.candidate import Candidate
-from algorithms.mpich.terms import whole_elements
 from benchmarks.evaluators.interface import Evaluator, Failure, Point
 from tuner.plan import Plan
 from tuner.search.bench import Bench
-from tuner.search.rules import between
-from tuner.storage.records import Row, Setup, Speedup
+from tuner.storage.records import Row, Speedup
 from tuner.validation.statistics import geometric_mean, median_us, speedups
 from tuning_json.table import Rule
 
-FEWEST_CONTROLS = 4
+FEWEST_CONTROLS, _FEWEST_PAIRS = 4, 2
 _FEWEST_PAIRS_TO_SIFT, _DISTURBED = 5, 1.2
 
 _Pair = Mapping[Point, tuple[float, float]]  # two launches: the default's time, and the tuned one
@@ -30,61 +27,67 @@ class Trial:
     failures: Sequence[Failure]  # under the files
     # Rows with no rule that are slower, since these rules for other calls reach them too.
     side_effects: Mapping[Row, Sequence[Rule]] = field(default_factory=dict)
+    unreached: Sequence[Point] = ()  # for lack of time
 
 
 PutOnTrial = Callable[[Plan, Sequence[Point]], Trial]
 
 
-def points_to_verify(setup: Setup, plan: Plan, collectives: Iterable[str]) -> list[Point]:
-    """The searched sizes, one between each two, and one inside any rule that these miss."""
-    grid = {*setup.sizes, *(_rounded(between(*pair)) for pair in pairwise(setup.sizes))}
-    points = []
-    for collective in collectives:
-        for shape in setup.shapes:
-            sizes = set(grid)
-            for rule in (*plan.rules, *plan.selector_rules):
-                applies = rule.collective == collective and rule.covers_shape(shape)
-                if applies and not any(rule.min_bytes <= s <= rule.max_bytes for s in sizes):
-                    sizes.add(whole_elements(between(rule.min_bytes, rule.max_bytes)))
-            points += [Point(shape, Candidate(collective), size) for size in sorted(sizes)]
-    return points
-
-
-def _rounded(size_bytes: int) -> int:
-    """To four binary digits, which read well."""
-    dropped = max(0, size_bytes.bit_length() - 4)
-    return whole_elements(size_bytes >> dropped << dropped)
-
-
 def compare(
-    bench: Bench, tuned: Evaluator, plan: Plan, points: Sequence[Point], series: str, until_s: float
+    bench: Bench,
+    tuned: Evaluator,
+    plan: Plan,
+    points: Sequence[Point],
+    series: str,
+    until_s: float,
+    still_open: Callable[[Plan, Trial], Collection[Point]] | None = None,
 ) -> Trial:
-    """`tuned` launches under the plan's files, and the bench's own evaluator without them."""
+    """Time the points under the plan's files, through `tuned`, and without them.
+
+    After the fewest rounds, only those go on that `still_open` names; without it, all.
+    """
     arms = [(bench.evaluator, False), (tuned, True)]
     pairs: list[_Pair] = []
-    for stage, repeats in bench.rounds(series, until_s):
-        for evaluator, under_export in arms:
-            bench.measure_fresh(
-                evaluator, points, repeats, replace(stage, under_export=under_export)
-            )
+    open_points, trial = points, Trial({}, [], unreached=points)
+    for stage, repeats, end_s in bench.rounds(series, until_s, _FEWEST_PAIRS):
+        timed = open_points
+        for (evaluator, under_export), share in zip(arms, (0.56, 1), strict=True):
+            arm = replace(stage, under_export=under_export)
+            arm_end_s = bench.spent_s + share * (end_s - bench.spent_s)
+            bench.measure_fresh(evaluator, timed, repeats, arm, arm_end_s)
+            timed = [point for point in timed if point in bench.samples(arm)]
         arms.reverse()  # so that a drifting machine favours neither
         plain, exported = bench.samples(stage), bench.samples(replace(stage, under_export=True))
-        timed = filter(exported.__contains__, points)
         pairs.append({p: (median_us(plain[p]), median_us(exported[p])) for p in timed})
+        trial = _trial(plan, points, pairs, bench.failures_under_export(series))
+        is_enough = len(pairs) >= _FEWEST_PAIRS
+        undecided = still_open(plan, trial) if still_open and is_enough else pairs[0]
+        if not (open_points := [point for point in points if point in undecided]):
+            break
+    return trial
+
+
+def _trial(
+    plan: Plan, points: Sequence[Point], pairs: list[_Pair], failures: Sequence[Failure]
+) -> Trial:
     times_us = defaultdict(list)
     for collective in dict.fromkeys(point.candidate.collective for point in points):
         own = [point for point in points if point.candidate.collective == collective]
-        controls = [point for point in own if plan.choice_at(point)[0] == "default"]
+        controls = [p for p in own if plan.choice_at(p)[0] == "default"]
         for pair in _undisturbed(pairs, controls):
             for point in filter(pair.__contains__, own):
                 times_us[point].append(pair[point])
-    ratios = {point: list(starmap(truediv, times)) for point, times in times_us.items()}
+    ratios = {
+        point: list(starmap(truediv, times))
+        for point, times in times_us.items()
+        if len(times) >= _FEWEST_PAIRS
+    }
     rows = {}
     for point, speedup in speedups(ratios).items():
         default_us, tuned_us = map(geometric_mean, zip(*times_us[point], strict=True))
         rows[_row(plan, point, default_us, tuned_us, speedup)] = ratios[point]
-    failures = bench.failures_under_export(series)
-    return Trial(rows, list({f.point.candidate.collective: f for f in failures}.values()))
+    one_each = {failure.point.candidate.collective: failure for failure in failures}
+    return Trial(rows, list(one_each.values()), unreached=[p for p in points if p not in ratios])
 
 
 def _undisturbed(pairs: list[_Pair], controls: Sequence[Point]) -> list[_Pair]:
@@ -115,4 +118,4 @@ def predicted_rows(
 
 def _row(plan: Plan, point: Point, default_us: float, tuned_us: float, speedup: Speedup) -> Row:
     call = (point.candidate.collective, point.shape, point.size_bytes)
-    return Row(*call, *plan.choice(*call), default_us, tuned_us, speedup)
+    return Row(*call, *plan.choice(*call), default_us, tuned_us, speedup, point.job)

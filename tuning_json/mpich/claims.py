@@ -32,7 +32,7 @@ class Claim:
 
 def claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[Claim]:
     """The rules' claims in order of precedence, whatever the order of the rules."""
-    bands = (band for rule in rules for band in _bands(rule))
+    bands = (band for rule in rules for each in rule.for_each_ppn() for band in _bands(each))
     claims = [claim for band in bands for claim in _claims(band, base_ch4, version)]
     return sorted(claims, key=lambda claim: claim.precedence)
 

@@ -113,12 +113,8 @@ def test_a_finished_run_is_kept(predicted):
     again, notes = search(folder, "--coll", "allreduce", "--nodes", "16", *MODEL)
     assert (again, "nothing is measured again" in notes) == (summary, True)
     words = ("search", "--coll", "allreduce", "--out", folder, *MODEL)
-    for change, message in [
-        (("--nodes", "8"), "nodes x ppn was 16x1, now 8x1"),
-        (("--nodes", "16", "--thread-level", "multiple"), "thread level was single"),
-    ]:
-        refused = tuner(*words, *change)
-        assert (refused.returncode, message in refused.stderr) == (2, True)
+    refused = tuner(*words, "--nodes", "16", "--thread-level", "multiple")
+    assert (refused.returncode, "thread level was single" in refused.stderr) == (2, True)
     assert (folder / "store.jsonl").read_bytes() == before
 
 

@@ -16,9 +16,10 @@ from tuner.search.rules import rules_from
 from tuner.storage.records import Setup
 from tuner.storage.store import Store
 from tuner.validation.confirm import confirm, finalists, is_gain, winners
-from tuner.validation.prune import prune, verify_and_prune
+from tuner.validation.points import points_to_verify
+from tuner.validation.prune import prune, still_open, verify_and_prune
 from tuner.validation.statistics import speedups
-from tuner.validation.verify import compare, points_to_verify
+from tuner.validation.verify import compare
 from tuning_json.table import Rule
 
 SHAPE = Shape(8)
@@ -39,7 +40,7 @@ class Cluster:
     def put_on_trial(self, plan, points):
         self.trials.append([point.size_bytes for point in points])
         stage, until_s = f"verify {len(self.trials)}", self.now_s + 10
-        return compare(self.bench, Simulated(self, plan), plan, points, stage, until_s)
+        return compare(self.bench, Simulated(self, plan), plan, points, stage, until_s, still_open)
 
     def verify(self, plan):
         return verify_and_prune(plan, points_to_verify(SETUP, plan, ["bcast"]), self.put_on_trial)
@@ -141,8 +142,14 @@ def test_a_rule_loses_the_stretch_in_which_it_is_slower():
     plan, rows, notes = cluster.verify(Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),)))
     assert [(rule.min_bytes, rule.max_bytes) for rule in plan.rules] == [(8, 128), (2048, 32768)]
     assert [row.size_bytes for row in rows if row.route == "default"] == [512]
-    assert cluster.trials[1:] == [[512]]
-    assert notes == [("bcast", "the rule for 8 B to 32 KiB on 8x1 was slower at 512 B.")]
+    assert len(cluster.trials) == 1
+    assert notes == [
+        (
+            "bcast",
+            "the rule for 8 B to 32 KiB on 8x1 was slower at 512 B; "
+            "it stays for 8 B to 128 B and 2 KiB to 32 KiB.",
+        )
+    ]
 
 
 def test_a_rule_that_mpich_ignores_is_dropped():

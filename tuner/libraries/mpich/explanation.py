@@ -80,7 +80,7 @@ def explain_run(run: Run, call: Call) -> Explanation:
     forcing = [pin.candidate for pin in plan.pins]
     selected = None
     if call.operation is Operation.BUILT_IN and not call.multi_threaded:
-        selected = find_rule(bridged(plan.selector_rules, counts), *where)
+        selected = find_rule(plan.selector_rules, *where)
     forcing += [selected.candidate] if selected else []
     steps = Selection.of(trees, version, *forcing).follow(call)
     untuned = Selection.of(mpich.base, version).follow(call)
@@ -93,7 +93,7 @@ def explain_run(run: Run, call: Call) -> Explanation:
         variations = [rule for pin in plan.pins for rule in pin.variations]
         route, rule = "pin", find_rule(bridged(variations, counts), *where)
     elif [step.leaf for step in steps] != [step.leaf for step in untuned]:
-        route, rule = "file", find_rule(bridged(plan.rules, counts), *where)
+        route, rule = "file", find_rule(plan.rules, *where)
     rows = _nearest_rows(run, call) if call.operation is Operation.BUILT_IN else ()
     origins = {
         layer: "built in" if trees.text(layer) == mpich.builtin.text(layer) else "exported"

@@ -46,7 +46,7 @@ def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
         if algorithm and algorithm.wave_in_leaf and tree.get("tree_type") == WAVE:
             waves[algorithm.collective] = wave_latencies(tree)
     version, counts = mpich.installed.version, setup.node_counts
-    trees = graft(mpich.base, bridged(rules, counts), version)
+    trees = graft(mpich.base, rules, version)
     for collective, latencies in waves.items():
         trees = set_wave_latencies(trees, collective, latencies)
     # Under the pin, such a leaf gives only its latencies; without it, a plain tree runs.
@@ -80,8 +80,7 @@ def export_of(setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path) -> Expo
         unpinned = _layer_files(trees_of(setup, mpich, Plan(plan.rules)), mpich.builtin)
         files |= {UNPINNED + name: text for name, text in unpinned.items()}
     if plan.selector_rules:
-        rules = bridged(plan.selector_rules, setup.node_counts)
-        files[SELECTOR_TABLE] = format_table(rules, mpich.installed)
+        files[SELECTOR_TABLE] = format_table(plan.selector_rules, mpich.installed)
         binaries[SELECTOR_LIBRARY] = partial(build_selector, mpich.installed)
     if plan.pins or plan.selector_rules:
         largest = max(setup.shapes, key=lambda shape: shape.ranks)

@@ -30,6 +30,7 @@ class Mpich(Library):
 
     tuning_file = LAYER_FILES[Layer.MPIR]
     exported_names = export.EXPORTED_NAMES
+    interpolates = True
 
     @classmethod
     def survey(cls, request: Request, open_store: Callable[[], Store]) -> Runner:

@@ -12,7 +12,7 @@ def idle_rules(setup: Setup, mpich: MpichSetup, plan: Plan) -> list[Rule]:
     trees, version = trees_of(setup, mpich, Plan(plan.rules)), mpich.installed.version
 
     def is_followed(rule: Rule) -> bool:
-        shape = next(filter(rule.covers_shape, setup.shapes))
+        shape = next(filter(rule.covers_shape, setup.layouts))
         return any(
             takes_effect(trees, version, rule.candidate, shape, size_bytes, mpich.is_threaded)
             for size_bytes in (rule.max_bytes, rule.min_bytes)

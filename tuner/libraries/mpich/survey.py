@@ -24,7 +24,7 @@ from tuner.cluster.site import Site, open_site
 from tuner.messages import log
 from tuner.request import BACKENDS, Machine, Request
 from tuner.storage.records import MPICH_SETUP, SETUP, MpichSetup, Setup
-from tuner.storage.same_run import check_same
+from tuner.storage.same_run import continued
 from tuner.storage.store import Store
 from tuning_json.findings import ABORTS_AT_START
 from tuning_json.mpich.builtin import Trees, read_builtin
@@ -53,21 +53,11 @@ def survey(request: Request, open_store: Callable[[], Store]) -> tuple[Site, Set
     base = _with_base(builtin, request.base, site) if request.base else builtin
     site = _located(site, stored, request.out)
     environment = _environment(site, "built-in" if base == builtin else _digest(base))
-    setup = Setup(
-        site.source,
-        environment,
-        request.shapes,
-        request.sizes,
-        site.nodes,
-        request.most_buffer_bytes,
-    )
-    if stored:
-        check_same(stored, setup, request.out)
-        for name in request.collectives:
-            was, now = (replace(each, sizes=each.sizes_of(name)) for each in (stored, setup))
-            check_same(was, now, request.out)
-        if mpich := store.last(MPICH_SETUP):
-            return site, stored, mpich
+    scope = request.shapes, request.sizes
+    setup = Setup(site.source, environment, *scope, site.nodes, request.most_buffer_bytes)
+    is_surveyed = stored and continued(stored, setup, request.out) is stored
+    if stored and is_surveyed and (mpich := store.last(MPICH_SETUP)):
+        return site, stored, mpich
     if site.allocation and site.library.is_wheel:
         log.warning(
             "the library being tuned is MPICH's wheel; if your programs use the site's MPICH, "

@@ -37,7 +37,7 @@ from tuner.storage.records import (
     Setup,
     Speedup,
 )
-from tuner.storage.same_run import check_same
+from tuner.storage.same_run import continued
 from tuner.validation.confirm import winners
 from tuner.validation.statistics import geometric_mean, is_slower, speedups
 from tuning_json.table import Rule
@@ -186,7 +186,7 @@ def _keep(
 ) -> Run:
     with claim_folder(folder, Nccl) as store:
         if stored := store.last(SETUP):
-            check_same(stored, setup, folder)
+            continued(stored, setup, folder)
         if not store.last(RESULT):
             store.add(SETUP, setup)
             store.add(NCCL_SETUP, nccl)

@@ -42,11 +42,13 @@ def parse_request(
             "the profile does not say how many GPUs a node has; set slurm.gpus_per_node in it, "
             "or give --ppn"
         )
+    if ":" in nodes + (ppn or ""):
+        raise TunerError("a row of NCCL's file is for one layout", "list the counts, as in 2,4,8")
     shapes = parse_shapes(nodes, ppn or str(default_ppn(cluster)))
     if cluster.gpu:
         cluster.gpu.partition.ranks_by_device(max(shape.ppn for shape in shapes))
     searches = len(collectives) * len(shapes)
-    budget_s = parse_budget_s(budget, searches) if budget else DEFAULT_BUDGET_S * searches
+    budget_s = parse_budget_s(budget) if budget else DEFAULT_BUDGET_S * searches
     machine = Machine(profile=profile.absolute())
     return Request(
         collectives,

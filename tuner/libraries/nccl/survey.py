@@ -29,7 +29,7 @@ from tuner.request import Request
 from tuner.search.problem import Cell
 from tuner.search.rules import rules_from
 from tuner.storage.records import NCCL_DEFAULTS, NCCL_SETUP, SETUP, NcclDefaults, NcclSetup, Setup
-from tuner.storage.same_run import check_same
+from tuner.storage.same_run import continued
 from tuner.storage.store import Store
 from tuning_json.nccl import FILE_NAME, FILE_VARIABLE, MAX_BYTES, PLUGIN_VARIABLE, format_csv
 from tuning_json.table import Rule
@@ -82,11 +82,11 @@ def survey(request: Request, store: Store) -> GpuSite:
     nodes = locate_hosts(hosts, None, allocation) or tuple(Node(host, 0, 0) for host in hosts)
     setup = Setup(Source.MEASURED, facts, request.shapes, request.sizes, nodes)
     if stored := store.last(SETUP):
-        check_same(stored, setup, request.out)
+        setup = continued(stored, setup, request.out)
     _check_memory(first, request)
     nccl = NcclSetup(library, profile.nccl.tuner_plugin, has_own_tuner=trace.has_tuner)
     _check_file_works(programs, nccl, request, trace.nodes)
-    if not stored:
+    if setup is not stored:
         store.add(SETUP, setup)
     watched = _watch(programs, request, library, store)
     own_choices = tuple(rule for each in watched for rule in each.choices)
@@ -95,7 +95,7 @@ def survey(request: Request, store: Store) -> GpuSite:
     channels = {each.shape: each.channels for each in watched if each.channels}
     if nccl != store.last(NCCL_SETUP):
         store.add(NCCL_SETUP, nccl)
-    return GpuSite(programs, stored or setup, nccl, channels)
+    return GpuSite(programs, setup, nccl, channels)
 
 
 @contextmanager

@@ -1,0 +1,98 @@
+"""Where a run's rules apply, and how much of that a launch has tried."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from topology.placement import Shape
+from tuner.run import Run
+from tuner.storage.records import Row
+
+State = Literal["verified", "predicted", "interpolated", "left alone"]
+LEGEND = (
+    "Figures are speed-ups ({source}), for a range at one count inside it. ~ is a rule that was "
+    "interpolated at that size, and - the default."
+)
+
+
+@dataclass(frozen=True)
+class Band:
+    """One line of the map: layouts that share their rules."""
+
+    nodes: range
+    ppns: range
+    timed: Shape  # the one that the figures are of
+    sizes: dict[int, tuple[State, float | None]]
+
+    @property
+    def label(self) -> str:
+        spans = (f"{s[0]}-{s[-1]}" if len(s) > 1 else str(s[0]) for s in (self.nodes, self.ppns))
+        return " x ".join(spans)
+
+    @property
+    def marks(self) -> list[str]:
+        return [
+            f"{gain:.2f}" if gain else "~" if state == "interpolated" else "-"
+            for state, gain in self.sizes.values()
+        ]
+
+
+def coverage(run: Run) -> dict[str, list[Band]]:
+    """By collective, at the searched sizes."""
+    setup, result = run.setup, run.result
+    rows = {(r.collective, r.shape, r.size_bytes): r for r in result.all_rows if not r.job}
+    spans = [(range(s.nodes, s.nodes + 1), range(s.ppn, s.ppn + 1), s) for s in setup.shapes]
+    if run.library.interpolates:
+        spans += [(region.nodes, region.ppns, region.check) for region in setup.regions]
+    spans.sort(key=lambda span: (span[1][0], span[0][0]))
+
+    def state(collective: str, shape: Shape, size_bytes: int) -> tuple[State, float | None]:
+        if result.plan.choice(collective, shape, size_bytes)[0] == "default":
+            return "left alone", None
+        row: Row | None = rows.get((collective, shape, size_bytes))
+        if not row or row.route == "default":
+            return "interpolated", None
+        return "verified" if result.verified else "predicted", row.speedup.ratio
+
+    return {
+        collective: [
+            Band(
+                *span,
+                {size: state(collective, span[2], size) for size in setup.sizes_of(collective)},
+            )
+            for span in spans
+        ]
+        for collective in dict.fromkeys(row.collective for row in result.rows)
+    }
+
+
+def coverage_json(run: Run) -> list[dict[str, Any]]:
+    return [
+        {
+            "collective": collective,
+            "nodes": [band.nodes[0], band.nodes[-1]],
+            "ppn": [band.ppns[0], band.ppns[-1]],
+            "timed_on": {"nodes": band.timed.nodes, "ppn": band.timed.ppn},
+            "sizes": [
+                {"bytes": size_bytes, "state": state, "speedup": gain}
+                for size_bytes, (state, gain) in band.sizes.items()
+            ],
+        }
+        for collective, bands in coverage(run).items()
+        for band in bands
+    ]
+
+
+def remarks_on_coverage(run: Run) -> Sequence[str]:
+    setup, plan = run.setup, run.result.plan
+    rules = [*plan.rules, *plan.selector_rules]
+    if not rules or not run.library.interpolates:
+        return []
+    texts = []
+    if any(rule.max_bytes for rule in rules):
+        texts.append("Above the largest size searched, no rule applies and the default stays.")
+    if len(counts := set(setup.node_counts)) == 1 and (nodes := counts.pop()) > 2:
+        texts.append(
+            f"The rules cover {nodes} nodes only; --nodes 2:{nodes} tunes every count up to it."
+        )
+    return texts

@@ -1,0 +1,73 @@
+"""The calls on which an export is verified, the most telling and the cheapest first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from algorithms.candidate import Candidate
+from algorithms.mpich.terms import ELEMENT_BYTES, whole_elements
+from benchmarks.evaluators.interface import Point
+from topology.placement import Shape
+from tuner.plan import Plan
+from tuner.search.rules import between
+from tuner.storage.records import Setup
+
+
+def points_to_verify(
+    setup: Setup, plan: Plan, collectives: Iterable[str], elsewhere: bool = False
+) -> list[Point]:
+    """On each searched layout, the searched sizes and then one between each two.
+
+    Each region gets a few sizes. `elsewhere` adds some on other nodes than the search had.
+    """
+    ranks: dict[Point, int] = {}  # the lower, the sooner
+    for collective in collectives:
+        default, own = Candidate(collective), plan.only(collective)
+        searched = setup.sizes_of(collective)
+        halfway = [_rounded(between(*pair)) for pair in pairwise(searched)]
+        for shape in setup.layouts:
+            if shape in setup.shapes:
+                sizes = {**dict.fromkeys(halfway, 2), **dict.fromkeys(searched, 0)}
+            else:
+                sizes = {s: 0 for s in _every_other(searched) if _is_tuned(own, default, shape, s)}
+            sizes |= dict.fromkeys(_sizes_for_each_rule(own, shape, searched, list(sizes)), 0)
+            ranks |= {Point(shape, default, size): rank for size, rank in sizes.items()}
+        if elsewhere:
+            ranks |= dict.fromkeys(_elsewhere(setup, own, default, searched), 1)
+    return sorted(ranks, key=lambda p: (p.job_shape.ranks, ranks[p], p.size_bytes))
+
+
+def _sizes_for_each_rule(
+    plan: Plan, shape: Shape, searched: Sequence[int], taken: Sequence[int]
+) -> Iterator[int]:
+    """One in each rule that the others miss, and two where a rule reaches far below the search."""
+    for rule in filter(lambda r: r.covers_shape(shape), (*plan.rules, *plan.selector_rules)):
+        if not any(rule.min_bytes <= size <= rule.max_bytes for size in taken):
+            inside = [size for size in searched if rule.min_bytes <= size <= rule.max_bytes]
+            yield inside[0] if inside else whole_elements(between(rule.min_bytes, rule.max_bytes))
+        if rule.min_bytes < searched[0] > 4 * ELEMENT_BYTES:
+            yield from (ELEMENT_BYTES, _rounded(between(ELEMENT_BYTES, searched[0])))
+
+
+def _elsewhere(
+    setup: Setup, plan: Plan, default: Candidate, searched: Sequence[int]
+) -> Iterator[Point]:
+    """File rules on shuffled nodes of the largest job, as many communicators at once as fit."""
+    for shape in setup.shapes:
+        job = max(each for each in setup.shapes if each.ppn == shape.ppn)
+        for size_bytes in _every_other(searched) if job.nodes > 2 else ():
+            if plan.choice(default.collective, shape, size_bytes)[0] == "file":
+                yield Point(shape, default, size_bytes, job=job, is_shuffled=True)
+
+
+def _is_tuned(plan: Plan, default: Candidate, shape: Shape, size_bytes: int) -> bool:
+    return plan.choice(default.collective, shape, size_bytes)[0] != "default"
+
+
+def _every_other(sizes: Sequence[int]) -> Sequence[int]:
+    return sorted({sizes[0], *sizes[::-2]})
+
+
+def _rounded(size_bytes: int) -> int:
+    """To four binary digits, which read well."""
+    dropped = max(0, size_bytes.bit_length() - 4)
+    return whole_elements(size_bytes >> dropped << dropped)
