@@ -24,10 +24,11 @@ def print_run(run: Run, as_json: bool) -> None:
     if as_json:
         print_json(summary_of(run))
         return
-    if len(run.setup.shapes) > _MOST_TABLES:
+    setup = run.setup
+    if len(setup.shapes) <= _MOST_TABLES:
+        print_rows(run.result.rows, setup.source)
+    if len(setup.shapes) > _MOST_TABLES or (setup.regions and run.library.interpolates):
         _print_maps(run)
-    else:
-        print_rows(run.result.rows, run.setup.source)
     for remark in remarks(run):
         click.echo(wrap(remark, "  "))
     click.echo(f"Report: {run.folder / 'report.html'}")

@@ -61,11 +61,7 @@ class _Searched:
         best = winners(self._contenders, confirmed, search.problem.baseline, self._in_files)
         rules = rules_from({cell: runner.as_exported(c, search) for cell, c in best.items()})
         if runner.library.interpolates:
-            between = Interpolation(search.problem, self._in_files)
-            for region in setup.regions:
-                chosen = between.choices(region).items()
-                at_check = rules_from({cell: runner.as_exported(c, search) for cell, c in chosen})
-                rules += tuple(rule.across(region) for rule in at_check)
+            rules += self._rules_between(rules)
         plan, notes = Plan(rules), list[str]()
         if self._proposal:
             plan, notes = self._proposal.added_to(plan, best, confirmed)
@@ -73,6 +69,21 @@ class _Searched:
             plan = replace(plan, selector_rules=bridged(plan.selector_rules, setup.node_counts))
             plan = down_to_one_byte(plan, min(c.size_bytes for c in search.problem.cells))
         return Decision(attempt, search.collective, plan, tuple(notes))
+
+    def _rules_between(self, searched: Sequence[Rule]) -> tuple[Rule, ...]:
+        """For the layouts between the searched ones."""
+        runner, search, setup = self._runner, self._search, self._runner.library.setup
+        interpolation = Interpolation(search.problem, self._in_files)
+        rules: list[Rule] = []
+        for region in reversed(setup.regions):
+            fuller = Shape(region.check.nodes, max(shape.ppn for shape in region.neighbours))
+            if fuller == region.check:
+                chosen = interpolation.choices(region).items()
+                own = rules_from({cell: runner.as_exported(c, search) for cell, c in chosen})
+            else:  # node leaders cannot tell how full their nodes are, so they get one choice
+                own = tuple(rule for rule in (*searched, *rules) if rule.covers_shape(fuller))
+            rules += (rule.across(region) for rule in own)
+        return tuple(rules)
 
     def _as_it_will_run(self, cell: Cell, candidate: Candidate) -> Candidate:
         exported = self._runner.as_exported(candidate, self._search)

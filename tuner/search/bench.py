@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import pairwise
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Evaluator, Failure, Point, Sample, by_launch
@@ -130,12 +131,19 @@ class Bench:
         points = [point for turn in turns for point, count in missing.items() if turn < count]
         if not points or self.spent_s >= until_s:
             return
+        following = dict(pairwise(points)) if stage != EXPLORE else {}
+        timed: list[tuple[int, float]] = []  # each point's size, and when its first outcome came
+        point = None
         with closing(evaluator.measure(points)) as outcomes:
             for outcome in outcomes:
                 measurement = Measurement(stage, self.spent_s, outcome)
                 self.store.add(MEASUREMENT, measurement)
                 self._remember(measurement)
-                if measurement.at_s >= until_s:
+                if point != outcome.point:
+                    point = outcome.point
+                    timed.append((point.size_bytes, measurement.at_s))
+                next_s = _extrapolated_s(timed, following[point]) if point in following else 0.0
+                if measurement.at_s + next_s >= until_s:
                     break
 
     def _remember(self, measurement: Measurement) -> None:
@@ -147,3 +155,15 @@ class Bench:
 
     def _failures_in(self, stage: Stage) -> _Failures:
         return self._export_failures[stage.series] if stage.under_export else self.failures
+
+
+def _extrapolated_s(timed: Sequence[tuple[int, float]], point: Point) -> float:
+    """What timing this point will take, if time goes on growing with size as it last did."""
+    if len(timed) < 3:
+        return 0.0
+    (_, first_s), (smaller, second_s), (larger, third_s) = timed[-3:]
+    if not smaller < larger < point.size_bytes:
+        return 0.0
+    before_s, last_s = second_s - first_s, third_s - second_s
+    line_s = last_s + max(0.0, last_s - before_s) * (point.size_bytes - larger) / (larger - smaller)
+    return min(line_s, last_s * point.size_bytes / larger)

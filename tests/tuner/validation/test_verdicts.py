@@ -13,7 +13,7 @@ from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
 from tuner.search.rules import rules_from
-from tuner.storage.records import Setup
+from tuner.storage.records import MEASUREMENT, Setup
 from tuner.storage.store import Store
 from tuner.validation.confirm import confirm, finalists, is_gain, winners
 from tuner.validation.points import points_to_verify
@@ -36,14 +36,16 @@ class Cluster:
         self.now_s = 0.0
         self.bench = Bench(Simulated(self, Plan()), Store(), lambda: self.now_s)
         self.trials = []
+        self.elsewhere_us, self.call_s = time_us, lambda size_bytes: 0.01
 
     def put_on_trial(self, plan, points):
         self.trials.append([point.size_bytes for point in points])
         stage, until_s = f"verify {len(self.trials)}", self.now_s + 10
         return compare(self.bench, Simulated(self, plan), plan, points, stage, until_s, still_open)
 
-    def verify(self, plan):
-        return verify_and_prune(plan, points_to_verify(SETUP, plan, ["bcast"]), self.put_on_trial)
+    def verify(self, plan, elsewhere=False):
+        points = points_to_verify(SETUP, plan, ["bcast"], elsewhere)
+        return verify_and_prune(plan, points, self.put_on_trial)
 
     def tune(self, seed):
         cells = tuple(Cell(SHAPE, size) for size in SETUP.sizes)
@@ -75,12 +77,15 @@ class Simulated:
             candidate = point.candidate
             if candidate.algorithm == "default":
                 candidate = self.plan.choice("bcast", SHAPE, point.size_bytes)[1]
-            if not (time_us := cluster.time_us(candidate, point.size_bytes)):
+            time_us = cluster.time_us(candidate, point.size_bytes)
+            if point.is_shuffled:
+                time_us = cluster.elsewhere_us(candidate, point.size_bytes)
+            if not time_us:
                 yield Failure(point, "wrong result", "as the test wishes")
                 return
             sources = (random.Random(self.launch), random.Random(f"{self.launch}{point}"))
             luck = sum(source.gauss(0, cluster.noise) for source in (*sources, cluster.random))
-            cluster.now_s += 0.01
+            cluster.now_s += cluster.call_s(point.size_bytes)
             yield Sample(point, time_us * math.exp(luck), str(self.launch))
 
 
@@ -181,3 +186,45 @@ def test_intervals_hold_the_truth_as_often_as_they_claim(launches):
     )
     found = [speedup for ratios in runs for speedup in speedups(ratios).values()]
     assert 0.93 < sum(s.low < 1 < s.high for s in found) / len(found) < 0.995
+
+
+WHOLE = Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),))
+
+
+def twice_as_fast(candidate, size_bytes):
+    return 100 if candidate.is_default else 50
+
+
+def launches_of(cluster):
+    return len({m.outcome.launch for m in cluster.bench.store.all(MEASUREMENT)})
+
+
+def test_an_obvious_gain_is_proven_in_the_fewest_launches():
+    cluster = Cluster(0, twice_as_fast, noise=0.02)
+    confirmed = confirm(cluster.bench, [Cell(SHAPE, 8).point(RIVALS[0])], "confirm", 100)
+    assert (list(map(is_gain, confirmed.values())), launches_of(cluster)) == ([True], 1)
+    assert (cluster.verify(WHOLE)[0], launches_of(cluster)) == (WHOLE, 1 + 4)
+
+
+def test_a_slight_gain_gets_more_launches():
+    cluster = Cluster(0, lambda candidate, size: 100 if candidate.is_default else 88, noise=0.02)
+    assert cluster.verify(WHOLE)[0] == WHOLE
+    assert launches_of(cluster) > 4
+
+
+def test_where_time_is_short_the_costliest_sizes_lose_their_rule():
+    cluster = Cluster(0, twice_as_fast, noise=0.01)
+    cluster.call_s = lambda size_bytes: size_bytes / 4000
+    plan, rows, [(_, note)] = cluster.verify(WHOLE)
+    assert cluster.now_s < 12
+    assert [(rule.min_bytes, rule.max_bytes) for rule in plan.rules] == [(8, 2048)]
+    assert max(row.size_bytes for row in rows) == 2048
+    assert "could not be verified whole in time; it stays for 8 B to 2 KiB" in note
+
+
+def test_only_what_holds_on_other_nodes_too_is_kept():
+    cluster = Cluster(0, twice_as_fast, noise=0.01)
+    cluster.elsewhere_us = lambda c, size: 100 if c.is_default else 150 if size == 32768 else 50
+    plan, _, [(_, note)] = cluster.verify(WHOLE, elsewhere=True)
+    assert [(rule.min_bytes, rule.max_bytes) for rule in plan.rules] == [(8, 8192)]
+    assert "was slower at 32 KiB on other nodes" in note

@@ -1,0 +1,76 @@
+"""The budget and the job's time limit, on a clock that the test turns."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Point, Source
+from benchmarks.evaluators.replay import Overheads, ReplayEvaluator
+from topology.errors import TunerError
+from topology.placement import Shape
+from tuner.pipeline.allowances import affordable_layouts, within
+from tuner.pipeline.attempt import begin, naming_the_time_limit
+from tuner.pipeline.progress import Progress
+from tuner.plan import Plan
+from tuner.request import Policy
+from tuner.search.bench import Bench
+from tuner.search.budget import Allowance
+from tuner.storage.records import Goal, Setup
+from tuner.storage.store import Store
+from tuning_json.table import Rule
+
+FIRST = Point(Shape(16), Candidate("bcast"), 8)
+ALLOWANCES = {("bcast", "explore"): Allowance(0, 0.5), ("export", "verify"): Allowance(5, 0.5)}
+
+
+def begun(budget_s, job_left_s=None):
+    """Where a launch takes 4 s, and the survey took 6."""
+    evaluator = ReplayEvaluator({FIRST: [0.0]}, 0, Overheads(launch_s=4))
+    evaluator.source = Source.MEASURED
+    bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s)
+    job = job_left_s and SimpleNamespace(ends_at=time.time() + job_left_s)
+    goal = Goal(("bcast",), Policy(), budget_s, 0)
+    return begin(bench, goal, ALLOWANCES, FIRST, 6, job, Progress())
+
+
+def test_launches_are_set_aside_before_the_time_is_shared():
+    _, budget, cut_short = begun(100)
+    with budget.phase("bcast", "explore") as until_s:
+        assert (until_s, budget.end_s, cut_short) == (4 + (87 - 20) / 2, 91, False)
+
+
+def test_a_budget_that_cannot_work_is_refused_with_one_that_can():
+    with pytest.raises(TunerError, match=r"--budget 20s is too short.*give --budget 55s"):
+        begun(20)
+    assert begun(55)[1].end_s == 46
+
+
+def test_the_jobs_time_limit_ends_the_search_before_the_budget():
+    _, budget, cut_short = begun(1000, job_left_s=180)
+    assert (cut_short, budget.end_s) == (True, pytest.approx(147, abs=2))
+
+
+@pytest.mark.parametrize(("left_s", "message"), [(-1, "reached its time limit"), (60, "no ranks")])
+def test_a_failure_at_the_time_limit_is_blamed_on_it(left_s, message):
+    job = SimpleNamespace(ends_at=time.time() + left_s)
+    with pytest.raises(TunerError, match=message), naming_the_time_limit(job):
+        raise TunerError("no ranks")
+
+
+def test_layouts_that_there_is_no_time_to_verify_lose_their_rules():
+    setup = Setup(Source.MEASURED, {}, (Shape(14), Shape(16)), (8,), ())
+    runner = SimpleNamespace(library=SimpleNamespace(setup=setup, interpolates=True))
+    layouts = affordable_layouts(runner, launch_s=2, left_s=21)
+    rules = tuple(Rule(Candidate("bcast", "binomial"), n, n, 1, 8, 8) for n in (14, 15, 16))
+    plan, [(_, note)] = within(Plan(rules), layouts, ["bcast"])
+    assert (plan.rules, note) == (rules[::2], "there was no time to verify 1 layout: 15x1.")
+
+
+def test_progress_moves_with_the_clock(monkeypatch):
+    monkeypatch.setattr("tuner.pipeline.progress.time", SimpleNamespace(monotonic=lambda: now))
+    now, progress = 0, Progress(_began=0)
+    progress.expect(40)
+    now = 10
+    assert (progress.share, progress.left_s) == (0.25, 30)
