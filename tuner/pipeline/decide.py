@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Point
+from topology.placement import Shape
 from tuner.library import Runner, Search
 from tuner.plan import Plan
 from tuner.search.bench import Bench
@@ -16,6 +17,7 @@ from tuner.search.rules import bridged, down_to_one_byte, rules_from
 from tuner.storage.records import Attempt, Decision, Goal, Speedup
 from tuner.validation.confirm import confirm, finalists, winners
 from tuner.workload.weights import weigher
+from tuning_json.table import Rule
 
 
 def decide(
