@@ -7,7 +7,7 @@ from enum import Enum
 from algorithms.candidate import Candidate, Delivery, Value
 from algorithms.collectives import collective
 from algorithms.mpich.leaf_kinds import Needs
-from algorithms.mpich.terms import INT_MAX, SUPPORTED_VERSIONS, WAVE, Version
+from algorithms.mpich.terms import INT_MAX, SUPPORTED_VERSIONS, TOPOLOGY_TREE_TYPES, WAVE, Version
 
 # The linter follows these through a tree, as they depend on which calls reach the leaf.
 GPU_LIBRARY = "MPIR_Allreduce_intra_ccl"  # it sends calls on host memory back to its own leaf
@@ -108,6 +108,12 @@ KNOWN_FAULTS = (
         when={"chunk_size": range(1, INT_MAX + 1)},
     ),
     Fault("some rank counts and roots abort", ("ibcast",), "tsp_scatterv_recexch_allgatherv"),
+    Fault(
+        "a topology tree aborts the call",
+        ("iallreduce", "ibcast"),
+        when={"tree_type": TOPOLOGY_TREE_TYPES},
+        via=Delivery.ENVIRONMENT | Delivery.PRELOAD,
+    ),
     Fault(
         "building the tree blocks inside MPI_Ireduce, which can deadlock",
         ("ireduce",),

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -105,6 +106,6 @@ def test_only_compositions_that_work_within_nodes_take_shm(collective, nodes):
 def test_real_libraries_offer_the_whole_space(each_library):
     for collective in COLLECTIVES:
         arguments = (collective, each_library.version, placement(4, 2), EXAMPLE_NETWORK)
-        offered = Space(*arguments, offers=each_library.offers).candidates(MIB)
         has_trees = collective not in ("iallreduce", "ibcast")
-        assert offered == Space(*arguments, topology_trees=has_trees).candidates(MIB)
+        space = partial(Space, *arguments, topology_trees=has_trees)
+        assert space(offers=each_library.offers).candidates(MIB) == space().candidates(MIB)

@@ -1,0 +1,77 @@
+"""The faults of the collectives beyond bcast and the plain reductions, and what obeys them."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import needs_coordinates
+from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
+from tests.programs import HERE, build_program, launch
+from tests.safety.support import pin, rule, tree
+from tests.safety.test_conformance import checked
+from tests.tuner.runs import mpich_on
+from topology.placement import Shape
+from tuner.libraries.mpich.runner import MpichRunner
+from tuner.plan import Plan
+from tuner.search.problem import Cell
+
+SHAPE = Shape(4)
+BRUCKS = Candidate.of("allgather", "k_brucks", k=4)
+EXCHANGE = Candidate.of("allgather", "recexch_halving", k=2, single_phase_recv=0)
+ORDERED = [Candidate(c, "noncommutative") for c in ("reduce_scatter", "reduce_scatter_block")]
+
+
+def layouts(library, candidates, folder, *names):
+    program = build_program(library.program("mpicc"), HERE / "layouts.c")
+    return launch(library, SHAPE, pin(*candidates), [program, *names], folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("candidates", "wrong"),
+    [
+        ([], set()),
+        ([BRUCKS, *ORDERED], {"columns", "pairs", "equal-pairs"}),
+        ([EXCHANGE], {"columns", "gaps"}),
+    ],
+)
+def test_these_misplace_data(each_library, candidates, wrong, tmp_path):
+    result = layouts(each_library, candidates, tmp_path, "columns", "gaps", "pairs", "equal-pairs")
+    assert set(result.stdout.replace("wrong", " ").split()) == wrong
+    assert bool(result.returncode) == bool(wrong)
+    assert all(faults_of(c, each_library.version, Delivery.FILE) for c in candidates)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chunk_bytes", [0, 8192])
+def test_ibcast_in_chunks_needs_one_size_of_datatype(each_library, chunk_bytes, tmp_path):
+    candidate = tree("ibcast", "tsp_tree", "kary", chunk_size=chunk_bytes)
+    is_known = bool(faults_of(candidate, each_library.version, Delivery.FILE))
+    assert bool(layouts(each_library, [candidate], tmp_path, "sizes").returncode) == is_known
+
+
+@pytest.mark.slow
+def test_promised_rules_pass_with_contiguous_datatypes(library, tmp_path):
+    plan = Plan((rule(BRUCKS, SHAPE, 8, 64), rule(EXCHANGE, SHAPE, 65, 4096)))
+    assert checked(library, plan, tmp_path, SHAPE) == (plan, [])
+
+
+@pytest.mark.parametrize("promises", [(), (Promise.CONTIGUOUS,)])
+def test_allgathers_with_a_radix_need_the_promise(library, promises, tmp_path):
+    offered = runner_on(library, tmp_path, promises).candidates("allgather", Cell(SHAPE, 8), None)
+    assert any(map(needs_contiguous, offered)) == bool(promises)
+
+
+def test_no_topology_tree_is_offered_that_nothing_could_deliver(library, tmp_path):
+    runner = runner_on(library, tmp_path, ())
+    offered = {name: runner._all_candidates(name, Cell(SHAPE, 8)) for name in COLLECTIVES}
+    with_trees = {name for name in offered if any(map(needs_coordinates, offered[name]))}
+    assert with_trees == {"allreduce", "bcast", "reduce", "ireduce"}
+
+
+def runner_on(library, folder, promises):
+    tuned = mpich_on(library, SHAPE)
+    site = SimpleNamespace(source=tuned.setup.source, allocation=None)
+    return MpichRunner(tuned, tuned.mpich, site, folder, promises)
