@@ -2,11 +2,15 @@
 
 Messages compete only with those of their own round, in the order in which their senders post
 them. That depends on no size, so it is worked out once. Pipelines and rings are extended from
-their steady state, and rotations from some of their rounds.
+their steady state, and rotations from some of their rounds. One node stands for all where each
+does the same inside.
 """
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +25,7 @@ from algorithms.schedules.steps import (
     Rotation,
     Round,
     Schedule,
+    Step,
     Sweep,
     Wait,
 )
@@ -28,9 +33,10 @@ from topology.model import Level
 
 _Sizes = int | Ints
 # Routes take about 80 bytes for each message, so only so many are kept.
-_KEPT_ROUND_MESSAGES = 6_000_000
-_KEPT_TREE_EDGES = 3_000_000
+_KEPT_ROUND_MESSAGES = 9_000_000
+_KEPT_TREE_EDGES = 2_000_000
 _SAMPLED_DISTANCES = 64  # of a rotation
+_DENSE_SLOTS = 16  # for each message; up to here, counting in every slot is quicker than sorting
 
 
 @dataclass(frozen=True)
@@ -63,25 +69,49 @@ class _TreeTraffic:
 class Estimate:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._rounds: dict[tuple[RankGroup, Pattern], _Traffic] = {}
+        self._rounds: dict[tuple[RankGroup, bytes], _Traffic] = {}
+        self._digests: WeakKeyDictionary[Pattern, bytes] = WeakKeyDictionary()
         self._room = _KEPT_ROUND_MESSAGES
-        kept_trees = min(256, max(4, _KEPT_TREE_EDGES // fabric.ranks))
-        self._tree_traffic = lru_cache(maxsize=kept_trees)(self._route_tree)
+        self._tree_router = cache(self._new_tree_router)
         self._ring_traffic = lru_cache(maxsize=16)(self._route_ring)
 
     def time_us(self, schedule: Schedule) -> float:
         clocks_us = np.zeros(self._fabric.ranks)
         end_us = 0.0
-        for step in schedule:
-            if isinstance(step, Round):
-                self._round(step, clocks_us)
-            elif isinstance(step, Ring):
-                self._ring(step, clocks_us)
-            elif isinstance(step, Rotation):
-                self._rotation(step, clocks_us)
+        for index, step in enumerate(schedule):
+            if self._is_within_nodes(step.comm) and len(step.comm.firsts) > 1:
+                is_final = all(self._is_within_nodes(later.comm) for later in schedule[index:])
+                end_us = max(end_us, self._in_every_node(step, clocks_us, is_final))
             else:
-                end_us = max(end_us, self._pipeline(step, clocks_us))
+                end_us = max(end_us, self._step(step, clocks_us))
         return float(max(end_us, clocks_us.max()))
+
+    def _step(self, step: Step, clocks_us: Floats) -> float:
+        """Moves the clocks on. Gives the time of a release that may come after all of them."""
+        if isinstance(step, Pipeline):
+            return self._pipeline(step, clocks_us)
+        if isinstance(step, Round):
+            self._round(step, clocks_us)
+        elif isinstance(step, Rotation):
+            self._rotation(step, clocks_us)
+        else:
+            self._ring(step, clocks_us)
+        return 0.0
+
+    def _is_within_nodes(self, comm: RankGroup) -> bool:
+        ppn, firsts = self._fabric.ppn, comm.firsts
+        return (comm.size, comm.stride, firsts.step, firsts.start % ppn) == (ppn, 1, ppn, 0)
+
+    def _in_every_node(self, step: Step, clocks_us: Floats, is_final: bool) -> float:
+        """One node does for all if they start alike, or if only the last to finish matters."""
+        ppn, firsts = step.comm.size, step.comm.firsts
+        by_node_us = clocks_us[firsts[0] : firsts[-1] + ppn].reshape(-1, ppn)
+        if not is_final and (by_node_us != by_node_us[0]).any():
+            return self._step(step, clocks_us)
+        latest_us = by_node_us.max(axis=0) if is_final else by_node_us[0].copy()
+        end_us = self._step(replace(step, comm=replace(step.comm, firsts=range(1))), latest_us)
+        by_node_us[:] = latest_us
+        return end_us
 
     def _journeys(
         self, traffic: _Traffic, sizes: _Sizes, manner: Manner
@@ -217,13 +247,25 @@ class Estimate:
 
     def _round_traffic(self, comm: RankGroup, pattern: Pattern) -> _Traffic:
         """A round's routes, kept while there is room. Sizes cycle through them, so LRU fails."""
-        if traffic := self._rounds.get((comm, pattern)):
+        if pattern not in self._digests:  # many algorithms pair the same ranks
+            pairs = np.concatenate([pattern.sources, pattern.targets])
+            self._digests[pattern] = hashlib.sha256(pairs.data).digest()
+        key = comm, self._digests[pattern]
+        if traffic := self._rounds.get(key):
             return traffic
         traffic = self._route_round(comm, pattern)
         if len(traffic.sources) <= self._room:
             self._room -= len(traffic.sources)
-            self._rounds[comm, pattern] = traffic
+            self._rounds[key] = traffic
         return traffic
+
+    def _tree_traffic(self, comm: RankGroup, sweep: Sweep) -> _TreeTraffic:
+        return self._tree_router(comm.size * len(comm.firsts))(comm, sweep)
+
+    def _new_tree_router(self, ranks: int) -> Callable[[RankGroup, Sweep], _TreeTraffic]:
+        """Each size of tree has room of its own, or the flat ones would push out the leaders'."""
+        kept = min(256, max(4, _KEPT_TREE_EDGES // ranks))
+        return lru_cache(maxsize=kept)(self._route_tree)
 
     def _route_round(self, comm: RankGroup, pattern: Pattern) -> _Traffic:
         sources, targets = comm.world_ranks(pattern.sources), comm.world_ranks(pattern.targets)
@@ -270,12 +312,8 @@ class Estimate:
         for crossing, links in fabric.hops(sources, targets):
             us_per_byte = fabric.us_per_byte[links[0]]
             queue = (rounds[crossing] * len(fabric.us_per_byte) + links) * span
-            slots, slot, counts = np.unique(
-                queue + turns[crossing], return_inverse=True, return_counts=True
-            )
-            through = counts.cumsum()
-            ahead = through - (through - counts)[np.searchsorted(slots, slots - slots % span)]
-            for cost, messages in ((alone, 1), (queued, ahead[slot]), (abreast, counts[slot])):
+            ahead, beside = _crowding(queue + turns[crossing], span)
+            for cost, messages in ((alone, 1), (queued, ahead), (abreast, beside)):
                 cost[crossing] = np.maximum(cost[crossing], messages * us_per_byte)
         levels = fabric.levels(sources, targets)
         latency_us, overhead_us = fabric.latency_us[levels], fabric.overhead_us[levels]
@@ -292,3 +330,17 @@ class Estimate:
             queued_us_per_byte=queued - alone,
             abreast_us_per_byte=abreast - alone,
         )
+
+
+def _crowding(slots: Ints, span: int) -> tuple[Ints, Ints]:
+    """For each message, how many are in its queue up to its slot, and how many in that slot.
+
+    Each queue has `span` slots, one for each turn.
+    """
+    if slots.max() < _DENSE_SLOTS * len(slots):
+        counts = np.bincount(slots, minlength=(slots.max() // span + 1) * span)
+        return counts.reshape(-1, span).cumsum(axis=1).ravel()[slots], counts[slots]
+    taken, slot, counts = np.unique(slots, return_inverse=True, return_counts=True)
+    through = counts.cumsum()
+    ahead = through - (through - counts)[np.searchsorted(taken, taken - taken % span)]
+    return ahead[slot], counts[slot]

@@ -16,7 +16,7 @@ Floats = NDArray[np.float64]
 class Fabric:
     def __init__(self, network: Network, placement: Placement) -> None:
         self.network = network
-        self.ranks = placement.ranks
+        self.ranks, self.ppn = placement.ranks, placement.ppn
         self.latency_us = np.array([link.latency_us for link in network.links], dtype=float)
         # No call takes longer than the whole journey; the overhead is measured between nodes.
         self.overhead_us = np.minimum(network.send_overhead_us, self.latency_us)
@@ -54,8 +54,11 @@ class Fabric:
 
     def path(self, source: int, target: int) -> tuple[Level, list[int]]:
         """One message's level and links, the sender's own first."""
-        pair = np.array([source]), np.array([target])
-        return Level(self.levels(*pair)[0]), [int(links[0]) for _, links in self.hops(*pair)]
+        node, switch, group = (home.item(source) != home.item(target) for home in self._homes)
+        level = node + switch + (switch and group)
+        ends = (self._out, source), (self._in, target)
+        links = [way[up].item(rank) for up in range(1, level + 1) for way, rank in ends]
+        return Level(level), links or [self._out[Level.NODE].item(source)]
 
     @property
     def acknowledged_above_bytes(self) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import cache
 from itertools import product
 
 from algorithms.candidate import DEFAULT, Candidate, Value
@@ -19,7 +20,7 @@ from algorithms.mpich.terms import (
     WAVE_DEFAULTS,
     Version,
 )
-from algorithms.trees import Tree, TreeKey, build_tree, tree_key
+from algorithms.trees import Tree, TreeKey, build_tree, plainest_key, tree_key
 from topology.model import Level, Network
 from topology.placement import Placement
 
@@ -28,15 +29,20 @@ _TREE_PARAMETERS = ("tree_type", "k")
 _WAVE_UNITS = 4096  # the longest latency, in the wave's own units
 _WAVE_OVERHEAD_FACTORS = (1, 1 / 4, 4)
 _NEEDS_ONE_THREAD = "release_gather"
+_MOST_COMPARED_RANKS = 64  # larger trees are slow to build, and seldom equal by chance
+# Beyond these, flat calls keep to narrow radixes, since wide ones crowd each node's link with
+# millions of messages, and topology trees to MPICH's own order.
+_MOST_VARIED_RANKS = 4096
 
 
 class _Detail(IntEnum):
     """How finely algorithms are varied. Every layering times all of them would be thousands."""
 
     NONE = 0  # MPICH's own choice alone
-    COARSE = 1  # every other radix and chunk size, and no topology tree
-    PLAIN = 2  # on-off switches at their plainest
-    FULL = 3  # each switch flipped too, one at a time
+    NARROW = 1  # of the coarse radixes, the two smallest
+    COARSE = 2  # every other radix and chunk size, and no topology tree
+    PLAIN = 3  # on-off switches at their plainest
+    FULL = 4  # each switch flipped too, one at a time
 
 
 class Space:
@@ -56,13 +62,15 @@ class Space:
         self._collective = collective
         self._algorithms = algorithms_for(collective, version)
         self._placement = placement
+        self._is_large = placement.ranks > _MOST_VARIED_RANKS
         self._network = network
         self._build_tree = trees
         self._tree_types = TREE_TYPES if topology_trees else FILE_TREE_TYPES
         self._multi_threaded = multi_threaded
         self._offers = offers
-        self._tree_numbers: dict[Tree, int] = {}
+        self._tree_numbers: dict[Tree | TreeKey, int] = {}
         self._numbers_by_key: dict[tuple[TreeKey | None, bool], int] = {}
+        self._distinct = cache(self._with_distinct_trees)
         self._by_size: dict[int, list[Candidate]] = {}
 
     def candidates(self, size_bytes: int) -> list[Candidate]:
@@ -98,12 +106,15 @@ class Space:
         ]
         # On one node there are no leaders to choose for: only a flat call reaches the algorithm.
         detail = _Detail.NONE if one_node else _Detail.FULL
+        flat_detail = (
+            _Detail.FULL if one_node else _Detail.NARROW if self._is_large else _Detail.PLAIN
+        )
         for composition in compositions:
             if not self._holds(composition.needs, 0, leaders_only=False):
                 continue
             layering: Params = {"composition": composition.name}
             if not composition.within_node:
-                yield layering, False, _Detail.FULL if one_node else _Detail.PLAIN
+                yield layering, False, flat_detail
             for shm in shms if composition.within_node else ():
                 yield layering | {"shm": shm}, True, detail
                 detail = min(detail, _Detail.COARSE)
@@ -141,27 +152,35 @@ class Space:
             if sum(params[name] != plainest for name, plainest in switches.items()) > 1:
                 continue
             piece_bytes = int(params.get("chunk_size", 0)) or size_bytes
-            seen = set()
-            for tree in self._trees(values, piece_bytes, detail) if has_tree else [{}]:
-                candidate = Candidate.of(
-                    self._collective, algorithm.name, **layering, **params, **tree
-                )
-                if self._is_offered(candidate):
-                    number = self._tree_number(tree_key(candidate), leaders_only)
-                    if number not in seen:
-                        seen.add(number)
-                        yield candidate
+            trees = self._trees(values, piece_bytes, detail) if has_tree else [{}]
+            treeless = Candidate.of(self._collective, algorithm.name, **layering, **params)
+            yield from self._distinct(
+                treeless, tuple(tuple(t.items()) for t in trees), leaders_only
+            )
+
+    def _with_distinct_trees(
+        self,
+        treeless: Candidate,
+        trees: tuple[tuple[tuple[str, Value], ...], ...],
+        leaders_only: bool,
+    ) -> list[Candidate]:
+        by_tree: dict[int, Candidate] = {}
+        for candidate in filter(self._is_offered, (treeless.with_params(**dict(t)) for t in trees)):
+            by_tree.setdefault(self._tree_number(tree_key(candidate), leaders_only), candidate)
+        return list(by_tree.values())
 
     def _trees(
         self, values: dict[str, list[Value]], piece_bytes: int, detail: _Detail
     ) -> list[Params]:
-        types = FILE_TREE_TYPES if detail == _Detail.COARSE else self._tree_types
+        types = FILE_TREE_TYPES if detail <= _Detail.COARSE else self._tree_types
         trees: list[Params] = []
         for tree_type in types:
             if tree_type == WAVE:
                 trees += [{"tree_type": WAVE, "k": 2, **wave} for wave in self._waves(piece_bytes)]
             else:
                 trees += [{"tree_type": tree_type, "k": k} for k in values["k"]]
+        if self._is_large:
+            return trees
         return trees + [t | {"reorder": 0} for t in trees if t["tree_type"] in TOPOLOGY_TREE_TYPES]
 
     def _waves(self, piece_bytes: int) -> list[Params]:
@@ -183,7 +202,9 @@ class Space:
     def _tree_number(self, key: TreeKey | None, leaders_only: bool) -> int:
         """Equal for keys that give equal trees."""
         if key and (key, leaders_only) not in self._numbers_by_key:
-            tree = self._build_tree(key, self._placement, leaders_only)
+            ranks = len(self._placement.nodes) if leaders_only else self._placement.ranks
+            identify = self._build_tree if ranks <= _MOST_COMPARED_RANKS else plainest_key
+            tree = identify(key, self._placement, leaders_only)
             number = self._tree_numbers.setdefault(tree, len(self._tree_numbers))
             self._numbers_by_key[key, leaders_only] = number
         return self._numbers_by_key.get((key, leaders_only), -1)
@@ -200,9 +221,10 @@ def _values(parameter: Parameter, size_bytes: int, ranks: int, detail: _Detail) 
     """Those that make a difference for this message on this many ranks."""
     if _is_switch(parameter):
         return list(parameter.values[: 2 if detail == _Detail.FULL else 1])
-    values = list(parameter.values[:: 2 if detail == _Detail.COARSE else 1])
+    values = list(parameter.values[:: 2 if detail <= _Detail.COARSE else 1])
     if parameter.name == "chunk_size":
         return [value for value in values if int(value) < size_bytes or value == 0]
     if parameter.name == "k":
+        values = values[:2] if detail == _Detail.NARROW else values
         return values[: 1 + sum(int(value) < ranks for value in values)]
     return values

@@ -1,6 +1,6 @@
 """MPICH's six tree types, rank for rank and in child order."""
 
-from algorithms.trees.build import build_tree, essential_key, fallback_reason
+from algorithms.trees.build import build_tree, essential_key, fallback_reason, plainest_key
 from algorithms.trees.key import TreeKey, WaveLatencies, tree_key
 from algorithms.trees.tree import Tree
 
@@ -11,5 +11,6 @@ __all__ = [
     "build_tree",
     "essential_key",
     "fallback_reason",
+    "plainest_key",
     "tree_key",
 ]

@@ -50,15 +50,30 @@ def essential_key(key: TreeKey, placement: Placement, leaders_only: bool = False
     return key
 
 
+def plainest_key(key: TreeKey, placement: Placement, leaders_only: bool = False) -> TreeKey:
+    """A key for the same tree. Most keys that give equal trees get the same, and none is built."""
+    if key.tree_type in _PLAIN:
+        return key
+    places = _places(placement, leaders_only)
+    if _fallback_reason(key, places):
+        return TreeKey("kary", key.root, key.k if key.latencies else 1)
+    if key.tree_type in _AWARE and key.k <= 2:
+        key = replace(key, tree_type="topology_aware")
+    if not key.reorder and arrange(places, key.root, False) == arrange(places, key.root, True):
+        key = replace(key, reorder=True)
+    return key
+
+
 def _places(placement: Placement, leaders_only: bool) -> list[Place]:
     ranks_each = range(1 if leaders_only else placement.ppn)
-    return [(node.group, node.switch) for node in placement.nodes for _ in ranks_each]
+    by_node = [(node.group, node.switch) for node in placement.nodes]
+    return [place for place in by_node for _ in ranks_each]
 
 
 def _fallback_reason(key: TreeKey, places: list[Place]) -> str | None:
     if key.tree_type in _PLAIN:
         return None
-    if min(map(min, places)) < 0:
+    if min(map(min, set(places))) < 0:
         return "a group or switch number is negative"
     if key.tree_type in _AWARE and key.k <= 0:
         return "k is not positive"
@@ -83,5 +98,5 @@ def _check(key: TreeKey, places: list[Place]) -> None:
         )
     if key.latencies and not all(1 <= latency <= INT_MAX for latency in key.latencies):
         raise TunerError(f"MPICH's wave crashes unless each latency is from 1 to {INT_MAX}")
-    if key.latencies and min(map(min, places)) < 0:
+    if key.latencies and min(map(min, set(places))) < 0:
         raise TunerError("MPICH's wave crashes on a negative group or switch; number them from 0")

@@ -1,5 +1,6 @@
 """Who sends to whom."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -15,11 +16,14 @@ class Tree:
     def from_edges(cls, ranks: int, edges: Iterable[Edge]) -> "Tree":
         """Each parent's edges come in its send order."""
         parent = [-1] * ranks
-        children: list[list[int]] = [[] for _ in range(ranks)]
+        children: dict[int, list[int]] = defaultdict(list)
         for sender, child in edges:
             parent[child] = sender
             children[sender].append(child)
-        return cls(tuple(parent), tuple(map(tuple, children)))
+        by_rank: list[tuple[int, ...]] = [()] * ranks
+        for sender, some in children.items():
+            by_rank[sender] = tuple(some)
+        return cls(tuple(parent), tuple(by_rank))
 
     @property
     def ranks(self) -> int:

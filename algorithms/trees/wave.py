@@ -1,7 +1,8 @@
 """topology_wave: switch after switch, each rank joins the sender that reaches it soonest."""
 
-from collections import deque
+import heapq
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from algorithms.trees.key import WaveLatencies
 from algorithms.trees.tree import Edge
 from topology.errors import TunerError
 
+_Ints = NDArray[np.int64]
 _NEVER = 2**60
 
 
@@ -49,10 +51,8 @@ class _Wave:
         self.places = places
         self.latencies = latencies
         self.senders: list[_Senders] = []
-        # Of each switch's first sender: when it is free, and where MPICH believes it to be.
-        self.free_at = np.full(switches, _NEVER)
-        self.group = np.zeros(switches, dtype=np.int64)
-        self.switch = np.zeros(switches, dtype=np.int64)
+        # Of each covered switch's first sender: when it is free, and where MPICH believes it to be.
+        self.free_at, self.group, self.switch = np.zeros((3, switches), dtype=np.int64)
 
     def cover(self, ranks: Sequence[int]) -> Iterator[Edge]:
         """Reach the ranks of one more switch. The first rank of the first switch is the root."""
@@ -60,51 +60,87 @@ class _Wave:
         self.senders.append(_Senders())
         if own == 0:
             self.senders[0].add(0, ranks[0])
-            self._update(0, {})
             ranks = ranks[1:]
-        # Ranks at one place tie, and the lowest wins. Only leaders' switches have several places.
-        waiting: dict[Place, deque[int]] = {}
-        for rank in sorted(ranks):
-            waiting.setdefault(self.places[rank], deque()).append(rank)
-        arrivals = {place: self._arrivals_at(place) for place in waiting}
-        while waiting:
-            time, child, source = min(
-                (row.item(best := int(row.argmin())), waiting[place][0], best)
-                for place, row in arrivals.items()
+        waiting = sorted(ranks)
+        places = list(dict.fromkeys(self.places[rank] for rank in waiting))
+        # Only leaders' switches are believed to be in several places.
+        if len(places) > 1:
+            yield from self._cover_scattered(waiting, places)
+        elif places:
+            yield from self._cover_in_order(waiting, places[0])
+        self._note(own)
+
+    def _cover_in_order(self, waiting: list[int], place: Place) -> Iterator[Edge]:
+        """Ranks at one place tie, and the lowest wins. So does the earliest switch."""
+        own, heap = len(self.senders) - 1, self.senders[-1].heap
+        outside = [
+            *zip(self._arrivals([place])[0].tolist(), range(own), strict=True),
+            (_NEVER, own),
+        ]
+        heapq.heapify(outside)
+        latency_from = cache(lambda other: int(self._latencies(*other, *place)))
+        for child in waiting:
+            time, source = outside[0]
+            if heap and (inside := heap[0][0] + latency_from(self.places[heap[0][1]])) < time:
+                yield self._send(own, child, inside), child
+            else:
+                yield self._send(source, child, time), child
+                free_at, other = self._note(source)
+                heapq.heapreplace(outside, (free_at + latency_from(other), source))
+
+    def _cover_scattered(self, waiting: list[int], places: list[Place]) -> Iterator[Edge]:
+        """The rank that can be reached soonest goes next, and of several the lowest."""
+        own = len(self.senders) - 1
+        rows = [places.index(self.places[rank]) for rank in waiting]
+        arrivals = np.full((len(waiting), own + 1), _NEVER)
+        arrivals[:, :own] = self._arrivals(places)[rows]
+        groups, switches = np.array(places)[rows].T
+        penalty = np.zeros(len(waiting), dtype=np.int64)  # for those reached already
+        latencies_from = cache(lambda other: self._latencies(*other, groups, switches))
+        changed = {own} if self.senders[own].heap else set()
+        for _ in waiting:
+            for index in changed:
+                free_at, other = self._note(index)
+                arrivals[:, index] = latencies_from(other) + penalty + free_at
+            row, source = divmod(int(arrivals.argmin()), own + 1)
+            yield self._send(source, waiting[row], arrivals.item(row, source)), waiting[row]
+            arrivals[row] = penalty[row] = _NEVER
+            changed = {source, own}
+        for index in changed:
+            self._note(index)
+
+    def _send(self, source: int, child: int, time: int) -> int:
+        """From this switch's first sender, which it gives, to a rank of the latest switch."""
+        time += 2 * self.latencies.overhead
+        if time >= INT_MAX:
+            raise TunerError(
+                "these wave latencies overflow MPICH's 32-bit arrival times; "
+                "divide all four by one factor"
             )
-            time += 2 * self.latencies.overhead
-            if time >= INT_MAX:
-                raise TunerError(
-                    "these wave latencies overflow MPICH's 32-bit arrival times; "
-                    "divide all four by one factor"
-                )
-            yield self.senders[source].take_first(self.latencies.overhead), child
-            self.senders[own].add(time, child)
-            place = self.places[child]
-            waiting[place].popleft()
-            if not waiting[place]:
-                del waiting[place], arrivals[place]
-            for changed in {source, own}:
-                self._update(changed, arrivals)
+        sender = self.senders[source].take_first(self.latencies.overhead)
+        self.senders[-1].add(time, child)
+        return sender
 
-    def _arrivals_at(self, place: Place) -> NDArray[np.int64]:
-        """When each switch's first sender could reach a rank at this place."""
-        known = slice(len(self.senders))
+    def _arrivals(self, places: list[Place]) -> _Ints:
+        """By place and covered switch, when that one's first sender could reach a rank there."""
+        covered = slice(len(self.senders) - 1)
+        groups, switches = np.array(places).T[:, :, np.newaxis]
+        latencies = self._latencies(self.group[covered], self.switch[covered], groups, switches)
+        return self.free_at[covered] + latencies
+
+    def _latencies(
+        self, group: int | _Ints, switch: int | _Ints, to_group: int | _Ints, to_switch: int | _Ints
+    ) -> _Ints:
         _, diff_groups, diff_switches, same_switches = self.latencies
-        in_group = np.where(self.switch[known] == place[1], same_switches, diff_switches)
-        latency = np.where(self.group[known] == place[0], in_group, diff_groups)
-        arrivals: NDArray[np.int64] = self.free_at[known] + latency
-        return arrivals
+        in_group = np.where(switch == to_switch, same_switches, diff_switches)
+        return np.where(group == to_group, in_group, diff_groups)
 
-    def _update(self, index: int, arrivals: dict[Place, NDArray[np.int64]]) -> None:
-        """Bring everything up to date with one switch's first sender."""
+    def _note(self, index: int) -> tuple[int, Place]:
+        """Record when a switch's first sender is free and where it is, and give both."""
         time, rank = self.senders[index].heap[0]
-        group, switch = self.places[rank]
-        self.free_at[index], self.group[index], self.switch[index] = time, group, switch
-        _, diff_groups, diff_switches, same_switches = self.latencies
-        for (to_group, to_switch), row in arrivals.items():
-            in_group = same_switches if to_switch == switch else diff_switches
-            row[index] = time + (in_group if to_group == group else diff_groups)
+        self.free_at[index] = time
+        self.group[index], self.switch[index] = place = self.places[rank]
+        return time, place
 
 
 def wave_edges(

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -171,7 +172,7 @@ def _nodes_id(rows: _NodeRows) -> str:
 
 def _pack(tree: Tree) -> str:
     # All parents, then all children: the runs of equal parents compress well.
-    columns = np.array(list(tree.edges()), dtype="<u4").T
+    columns = np.fromiter(chain.from_iterable(tree.edges()), dtype="<u4").reshape(-1, 2).T
     return base64.b64encode(zlib.compress(columns.tobytes(), level=1)).decode()
 
 

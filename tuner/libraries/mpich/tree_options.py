@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.mpich.catalog import algorithm_of, deliveries_of, needs_coordinates
@@ -15,6 +16,10 @@ from benchmarks.evaluators.interface import Point
 from tuner.search.problem import Cell, Ranking
 from tuner.validation.confirm import LEAST_GAIN
 from tuner.validation.statistics import geometric_mean
+
+# Pins race: each heat has so many times the cells of the last, and that share of its families.
+_FIRST_HEAT_CELLS, _HEAT_GROWTH, _FINALISTS = 6, 3, 3
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,9 @@ class TreeOptions:
         ranking: Ranking,
         weigh: Callable[[Cell], float],
         predict_us: Callable[[Point], float],
+        has_time: Callable[[], bool] = lambda: True,
     ) -> None:
+        self._has_time = has_time
         self._ranking = ranking
         self._weigh = weigh
         self._predict_us = predict_us
@@ -54,7 +61,9 @@ class TreeOptions:
         for candidate in dict.fromkeys(map(without_layers, self._trees)):
             if is_allowed(candidate):
                 families[_pin_family(candidate)].append(candidate)
-        return _best([self._pin_of(family) for family in families.values()])
+        finalists = self._race(list(families.values()))
+        in_time = takewhile(lambda _: self._has_time(), finalists)
+        return _best([self._pin_of(family) for family in in_time])
 
     def selection(self, startup: Mapping[str, object]) -> Option | None:
         """The best family of those that agree with these start-up settings."""
@@ -65,6 +74,24 @@ class TreeOptions:
                 # MPICH caches one tree of a type, so a second would be rebuilt again and again.
                 families[tree_key(candidate)].append(candidate)
         return _best([self._selection_of(family) for family in families.values()])
+
+    def _race(self, families: list[list[Candidate]]) -> list[list[Candidate]]:
+        """Those that do best on ever more cells. All on every cell takes too many predictions."""
+        spread = {cell: index * _GOLDEN_RATIO % 1 for index, cell in enumerate(self._ranking)}
+        cells = sorted(spread, key=lambda cell: (-self._weigh(cell), spread[cell]))
+        count = _FIRST_HEAT_CELLS
+        while len(families) > _FINALISTS and count < len(cells):
+            in_time = takewhile(lambda _: self._has_time(), families)
+            times_us = [self._typical_us(family, cells[:count]) for family in in_time]
+            places = max(_FINALISTS, len(families) // _HEAT_GROWTH)
+            through = sorted(range(len(times_us)), key=times_us.__getitem__)[:places]
+            families = [families[index] for index in sorted(through)]
+            count *= _HEAT_GROWTH
+        return families
+
+    def _typical_us(self, family: Sequence[Candidate], cells: Sequence[Cell]) -> float:
+        times_us = (min(self._time_us(cell, candidate) for candidate in family) for cell in cells)
+        return geometric_mean(times_us, map(self._weigh, cells))
 
     def _pin_of(self, family: Sequence[Candidate]) -> Option:
         gains = {c: self._option(dict.fromkeys(self._ranking, c)).gain for c in family}
@@ -100,6 +127,8 @@ class TreeOptions:
             return self._times_us[cell][candidate]
         predicted_us = self._predict_us(cell.point(candidate))
         anchor = self._ranking[cell][0]
+        if not anchor.log_error:  # the ranking is the model's own
+            return predicted_us
         for estimate in self._ranking[cell]:
             if math.isclose(self._predict_us(cell.point(estimate.candidate)), predicted_us):
                 return estimate.time_us
