@@ -27,7 +27,7 @@ def heading(cached: CachedTree) -> str:
 
 
 def list_trees(run_folder: Path, as_json: bool) -> None:
-    """Those that rules use come last, where a terminal leaves them in view."""
+    """Those that rules use come first, and the rest take a line each."""
     cache = open_cache(run_folder)
     rules_by_tree = cache.rules_by_tree()
     entries, tree_ids = [], cache.ids()
@@ -40,15 +40,19 @@ def list_trees(run_folder: Path, as_json: bool) -> None:
             edge_counts(placed),
             *(f"used by {describe_rule(rule)}" for rule in rules),
         ]
-        order = (bool(rules), cached.placement.shape, heading(cached))
-        entries.append((order, facts, [f"{cached.id}  {heading(cached)}", *details]))
+        first = f"{cached.id}  {heading(cached)}"
+        order = (not rules, cached.placement.shape, heading(cached))
+        entries.append((order, facts, [first, *details] if rules else [first]))
     entries.sort(key=lambda entry: entry[0])
     if damaged := len(tree_ids) - len(entries):
         warn(f"left out {counted(damaged, 'damaged tree')}; a search builds such trees again")
     if as_json:
         print_json({"trees": [facts for _, facts, _ in entries]})
         return
-    for _, _, (first, *details) in entries:
+    in_use = sum(bool(facts["rules"]) for _, facts, _ in entries)
+    for index, (_, _, (first, *details)) in enumerate(entries):
+        if index == in_use:
+            click.echo(f"{counted(len(entries) - in_use, 'tree')} that no rule uses:")
         click.echo(wrap(first, " " * 10))
         for line in details:
             click.echo(wrap("    " + line, " " * 6))

@@ -11,17 +11,18 @@ from topology.placement import Placement
 from topology.units import counted, format_time
 from tuner.trees.figure import EDGE_STYLES, boxes, describe
 from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot
+from tuner.trees.routing import Curve, Point, Router
 
 _WIDTH = 360  # a phone's, so that text is never drawn smaller than its stated size
 _MARGIN = 6
 _LINE = 15
-_COLUMNS = 6
+_COLUMNS = 5
 _ROW = 64
 _RADIUS = 12
+_HEAD = 7
+_LETTER = 6.2  # a generous width
 _NAME_LETTERS = 9
 _INK = "#1a1a1a"
-
-_Point = complex  # x + yj
 
 
 def tree_svg(
@@ -42,10 +43,12 @@ def tree_svg(
     _add(svg, "rect", width="100%", height="100%", fill="white")
     top = _draw_legend(svg, placed, drawing.folded, title)
     centres, height = _draw_boxes(svg, drawing, top)
+    router = _router(svg, drawing, centres, height)
     for sender, child in drawing.tree.edges():
         level = drawing.spots[child].level
         assert level is not None
-        _draw_edge(svg, centres[sender], centres[child], level)
+        curve = router.route(centres[sender], _RADIUS, centres[child], _RADIUS + _HEAD)
+        _draw_edge(svg, curve, centres[child], level)
     for index, centre in centres.items():
         _draw_spot(svg, drawing.spots[index], centre, drawing.folded)
     svg.attrib |= {
@@ -89,7 +92,7 @@ def _draw_legend(svg: Element, placed: PlacedTree, folded: bool, title: str) -> 
     return y + 2 * _MARGIN
 
 
-def _draw_boxes(svg: Element, drawing: Drawing, y: int) -> tuple[dict[int, _Point], int]:
+def _draw_boxes(svg: Element, drawing: Drawing, y: int) -> tuple[dict[int, Point], int]:
     """Returns each spot's centre, and where the boxes end."""
     centres = {}
     for group, switches in boxes(drawing).items():
@@ -119,32 +122,49 @@ def _draw_box(svg: Element, label: str, x: int, y: int, fill: str) -> Element:
     return box
 
 
-def _draw_edge(svg: Element, start: _Point, end: _Point, level: Level) -> None:
-    """An arc clears the spots in between. Along a row it bends up, away from the text."""
-    chord = end - start
-    sideways = chord / abs(chord) * (-1j if chord.real > 0 else 1j)
-    bend = (start + end) / 2 + sideways * min(8 + abs(chord) / 4, 56)
-    heading = (end - bend) / abs(end - bend)
-    tip = end - heading * _RADIUS
-    base = tip - heading * 7
+def _router(svg: Element, drawing: Drawing, centres: dict[int, Point], height: int) -> Router:
+    """One that avoids the text drawn so far, and the spots with theirs."""
+    router = Router(_WIDTH, height)
+    for text in svg.iter("text"):
+        start = complex(float(text.attrib["x"]), float(text.attrib["y"]))
+        router.avoid_text(start - 9j, start + _LETTER * len(text.text or "") + 1j)
+    for index, centre in centres.items():
+        router.avoid_circle(centre, _RADIUS)
+        for line, middle in _labels(drawing.spots[index], centre, drawing.folded):
+            half = _LETTER * len(line) / 2 + 3
+            router.avoid_text(middle - half - 9j, middle + half + 1j)
+    return router
+
+
+def _draw_edge(svg: Element, curve: Curve, target: Point, level: Level) -> None:
+    start, *handles, base = curve
+    heading = (target - base) / abs(target - base)
+    tip = base + heading * _HEAD
     colour, width = EDGE_STYLES[level]
-    arc = f"M{_xy(start)}Q{_xy(bend)} {_xy(base)}"
-    _add(svg, "path", d=arc, fill="none", stroke=colour, stroke_width=width)
+    path = f"M{_xy(start)}C{' '.join(map(_xy, handles))} {_xy(base)}"
+    _add(svg, "path", d=path, fill="none", stroke=colour, stroke_width=width)
     head = (tip, base + heading * 3.5j, base - heading * 3.5j)
     _add(svg, "polygon", points=" ".join(map(_xy, head)), fill=colour)
 
 
-def _xy(point: _Point) -> str:
+def _xy(point: Point) -> str:
     return f"{point.real:.1f},{point.imag:.1f}"
 
 
-def _draw_spot(svg: Element, spot: Spot, centre: _Point, folded: bool) -> None:
+def _draw_spot(svg: Element, spot: Spot, centre: Point, folded: bool) -> None:
     x, y = centre.real, centre.imag
     group = _add(svg, "g", text_anchor="middle", font_size=10)
     _add(group, "title", ", ".join(describe(spot, folded)))
     fill, ink = (_INK, "white") if spot.level is None else ("white", _INK)
     _add(group, "circle", cx=x, cy=y, r=_RADIUS, fill=fill, stroke=_INK)
     _add(group, "text", str(spot.node.switch if folded else spot.rank), x=x, y=y + 3.5, fill=ink)
+    halo = {"stroke": "white", "stroke_width": 3, "paint_order": "stroke"}
+    for line, middle in _labels(spot, centre, folded):
+        _add(group, "text", line, x=middle.real, y=middle.imag, **halo)
+
+
+def _labels(spot: Spot, centre: Point, folded: bool) -> list[tuple[str, Point]]:
+    """The lines under a spot, each with the middle of its baseline."""
     lines = []
     if folded:
         lines.append(counted(spot.ranks, "rank"))
@@ -156,6 +176,4 @@ def _draw_spot(svg: Element, spot: Spot, centre: _Point, folded: bool) -> None:
         lines.append(name if len(name) <= _NAME_LETTERS else "…" + name[1 - _NAME_LETTERS :])
     if spot.arrival_us and spot.arrival_us[1]:
         lines.append(format_time(spot.arrival_us[1]))
-    halo = {"stroke": "white", "stroke_width": 3, "paint_order": "stroke"}
-    for number, line in enumerate(lines, start=1):
-        _add(group, "text", line, x=x, y=y + _RADIUS + 11 * number, **halo)
+    return [(line, centre + (_RADIUS + 11 * n) * 1j) for n, line in enumerate(lines, start=1)]

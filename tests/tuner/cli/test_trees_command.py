@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import suppress
 from random import Random
 from xml.etree import ElementTree
@@ -155,14 +156,16 @@ def test_a_runs_trees_are_listed_and_shown(tmp_path):
     cache.note_network(Network((Link(1000, 1),) * 4, send_overhead_us=0))
     (cache.folder / "tree-0.json").write_text("{")
 
-    unused, used = json.loads(trees("list", "--json").stdout)["trees"]
+    used, unused = json.loads(trees("list", "--json").stdout)["trees"]
     assert (unused["rules"], used["rules"][0]["max_bytes"]) == ([], 4096)
     listed = trees("list", "tuner-out")
-    assert listed.stdout.splitlines()[-4:] == [
+    assert listed.stdout.splitlines() == [
         f"{used['id']}  topology_aware root=0 k=2 on 16x1",
         "    depth 4, widest fan-out 4",
         "    edges: 12 within a switch, 2 between switches, 1 between groups",
         "    used by bcast tree, 0 B to 4 KiB",
+        "1 tree that no rule uses:",
+        f"{unused['id']}  kary root=0 k=2 on 16x1",
     ]
     assert "1 damaged tree" in listed.stderr
     assert "every rank in 4.00 ms" in trees("show", used["id"][:5]).stdout
@@ -197,6 +200,22 @@ def test_host_names_stay_text():
     assert (len(svg.findall(".//{*}circle")), len(svg.findall(".//{*}polygon"))) == (3, 2)
     assert not svg.findall(".//*[@id]")
     assert r'"rank 0\n<b>&amp;\"\\"' in tree_dot(PlacedTree(tree, placement).drawing(), "")
+
+
+@pytest.mark.parametrize("kind", ["kary", "knomial_2", "topology_aware"])
+def test_no_arrow_crosses_a_label(kind):
+    words = ("--type", kind, "--k", 4, "--nodes", 16, "--format", "svg")
+    svg = ElementTree.fromstring(trees("show", *words).stdout)
+    labels = [text for text in svg.findall("{*}g/{*}text") if text.get("stroke")]
+    arrows = [path.get("d") for path in svg.findall("{*}path") if path.get("fill") == "none"]
+    assert (len(labels) >= 15, len(arrows)) == (True, 15)
+    for arrow in arrows:
+        a, b, c, d = (complex(*map(float, xy.split(","))) for xy in re.split("[ C]", arrow[1:]))
+        for t in (step / 100 for step in range(101)):
+            at = (1 - t) ** 3 * a + 3 * (1 - t) * t * ((1 - t) * b + t * c) + t**3 * d
+            for label in labels:
+                offset = at - complex(float(label.get("x")), float(label.get("y")) - 4)
+                assert abs(offset.real) > 2.7 * len(label.text) or abs(offset.imag) > 4
 
 
 def test_dot_and_svg_come_alone_on_standard_output():
