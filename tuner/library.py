@@ -9,9 +9,10 @@ from typing import ClassVar, Protocol, Self
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Evaluator, Point, Source
-from benchmarks.launch.slurm.allocation import Allocation
+from benchmarks.launch.scheduled_job import ScheduledJob
 from topology.errors import TunerError
 from topology.model import Network
+from tuner.job_settings import JobSettings
 from tuner.plan import Note, Plan
 from tuner.request import Machine, Request
 from tuner.search.bench import Bench
@@ -69,8 +70,8 @@ class Library(ABC):
         """The plan's files, as they must be to work from this folder."""
 
     @abstractmethod
-    def job_lines(self, result: Result, folder: Path, job: NextJob) -> str:
-        """The shell lines that apply the folder's export to one job."""
+    def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
+        """The variables that apply the folder's export to one job."""
 
     @abstractmethod
     def remarks(self, result: Result) -> list[str]:
@@ -148,7 +149,7 @@ class Runner(ABC):
     calls_are_cheap: ClassVar[bool]
     library: Library
     source: Source
-    allocation: Allocation | None
+    allocation: ScheduledJob | None
     predict_us: Callable[[Point], float] | None = None
 
     @abstractmethod

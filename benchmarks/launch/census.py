@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
-import orjson
-
 from benchmarks.launch.commands import module_command
 from benchmarks.launch.hostnames import is_another_host, short_names
 from benchmarks.launch.launchers import Launcher
-from benchmarks.launch.starting import FIRST_TIMEOUT_S, run_launch
+from benchmarks.launch.starting import run_launch
 from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.worker.answers import DamagedAnswer
 from topology.hostlist import abridge
 from topology.placement import Shape
 
 CENSUS_COMMAND = module_command("benchmarks.worker.census")
-LAUNCH_TIMEOUT_S = FIRST_TIMEOUT_S
+
+
+def trial_shape(hosts: Sequence[str]) -> Shape:
+    """The smallest job that talks both within and between nodes."""
+    return Shape(2 if len(hosts) > 1 else 1, 2)
 
 
 def launch_fault(
@@ -28,12 +31,13 @@ def launch_fault(
     job = run_launch(words, environment, shape.ranks)
     if job.failure:
         return job.failure
-    lines = (line.partition("census ") for line in job.output.splitlines())
-    # Many worlds print at once, so their lines may be torn: count them before reading any.
-    worlds = [world for _, mark, world in lines if mark]
-    if len(worlds) != 1:
-        return f"it starts {len(worlds)} separate worlds instead of one of {shape.ranks} ranks"
-    ranks = orjson.loads(worlds[0])
+    answers = job.answers
+    if answers.begun != 1:
+        return f"it starts {answers.begun} separate worlds instead of one of {shape.ranks} ranks"
+    try:
+        ranks = answers.take()
+    except DamagedAnswer as error:
+        return str(error)
     if len(ranks) != shape.ranks:
         return f"it starts {len(ranks)} ranks instead of {shape.ranks}"
     listed = short_names(hosts)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.launch.shared_memory import remove_segments, segments_under
+from benchmarks.worker.answers import Answers, without_answers
 
 GRACE_S = 10
 _CAUSE_CHARS = 300
@@ -19,6 +20,10 @@ _CAUSE_CHARS = 300
 class Finished:
     output: str
     failure: str | None  # the cause, in one line
+
+    @property
+    def answers(self) -> Answers:
+        return Answers(os.fsencode(self.output))
 
 
 def module_command(module: str) -> tuple[str, ...]:
@@ -53,7 +58,8 @@ def run_command(
             end_process(process)
     if not process.returncode:
         return Finished(output, None)
-    said = " ".join(" ".join(dict.fromkeys((errors or output).splitlines())).split())
+    text = errors or os.fsdecode(without_answers(os.fsencode(output)))
+    said = " ".join(" ".join(dict.fromkeys(text.splitlines())).split())
     return Finished(output, said[:_CAUSE_CHARS] or f"it ended with status {process.returncode}")
 
 

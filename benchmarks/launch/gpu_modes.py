@@ -4,11 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from benchmarks.launch.census import LAUNCH_TIMEOUT_S
-from benchmarks.launch.commands import run_command
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.profile import Profile
 from benchmarks.launch.slurm.container import UNPACK_TIMEOUT_S
+from benchmarks.launch.starting import run_launch
 from topology.errors import TunerError
 from topology.hostlist import abridge
 from topology.placement import Shape
@@ -31,9 +30,7 @@ def read_gpu_modes(
     """The one mode of all nodes, such as `CPX/NPS4`; None if they have no AMD GPU that says."""
     shape = Shape(len(hosts) or 1)
     words = [*launcher.command(shape, hosts), "/bin/sh", "-c", _READ_MODES]
-    job = run_command(
-        words, environment, UNPACK_TIMEOUT_S if profile.container else LAUNCH_TIMEOUT_S
-    )
+    job = run_launch(words, environment, shape.ranks, UNPACK_TIMEOUT_S if profile.container else 0)
     answers = re.findall(r"gpu-modes (\S+) ?(.*)", job.output)
     if not profile.gpu and not any(found.strip() for _, found in answers):
         return None  # a launcher's own faults are better told by the first real launch

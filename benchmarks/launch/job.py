@@ -13,7 +13,7 @@ import orjson
 from benchmarks.evaluators.interface import JobLost
 from benchmarks.launch.commands import GRACE_S, end_process
 from benchmarks.launch.shared_memory import remove_segments, segments_under
-from benchmarks.worker import ANSWER_MARK
+from benchmarks.worker.answers import Answers, DamagedAnswer, without_answers
 from topology.errors import TunerError
 
 _REASON_CHARS = 400
@@ -22,7 +22,7 @@ _REASON_CHARS = 400
 class Job:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
-        self._unread = b""
+        self._answers = Answers()
         self._is_idle = False
         self._has_answered = False
         try:
@@ -47,17 +47,7 @@ class Job:
     def answer(self, timeout_s: float) -> Any:
         assert self._process.stdout
         deadline = time.monotonic() + timeout_s
-        while True:
-            while b"\n" in self._unread:
-                line, _, self._unread = self._unread.partition(b"\n")
-                _, mark, answer = line.partition(ANSWER_MARK.encode())
-                if mark:
-                    if not self._has_answered:
-                        # All ranks have attached. Without a name, the memory goes when they do.
-                        remove_segments(segments_under(self._process.pid))
-                    self._has_answered = self._is_idle = True
-                    return orjson.loads(answer)
-                self._log.write(line + b"\n")
+        while not self._answers.is_ready:
             wait_s = max(0.0, deadline - time.monotonic())
             if not select.select([self._process.stdout], [], [], wait_s)[0]:
                 raise JobLost(
@@ -67,7 +57,17 @@ class Job:
                 self._wait()
                 status = f"the launcher ended with status {self._process.returncode}"
                 raise JobLost("crash", self._first_output() or status)
-            self._unread += chunk
+            self._answers.feed(chunk)
+            if (said := without_answers(chunk)) != b"\n":  # an answer's own line end
+                self._log.write(said)
+        if not self._has_answered:
+            # All ranks have attached. Without a name, the memory goes when they do.
+            remove_segments(segments_under(self._process.pid))
+        self._has_answered = self._is_idle = True
+        try:
+            return self._answers.take()
+        except DamagedAnswer as error:
+            raise JobLost("crash", f"{error} {self._first_output()}".strip()) from error
 
     def stop(self) -> None:
         if self._is_idle:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from benchmarks.launch.hostfiles import MAX_ARGUMENT_BYTES, hostfile
 from topology.errors import TunerError, suggest
 from topology.placement import Shape
 
@@ -36,17 +37,24 @@ class Mpiexec:
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         # Without the fork launcher, Hydra would spread local ranks over a surrounding allocation.
-        where = ["-hosts", ",".join(hosts), "-ppn", str(shape.ppn)] if hosts else _THIS_MACHINE
+        where = [*_naming(hosts), "-ppn", str(shape.ppn)] if hosts else _THIS_MACHINE
         ranks = ["-n", str(shape.ranks), "-bind-to", self.binding]
         return [str(self.path), *self.arguments, *where, *ranks]
 
 
 _THIS_MACHINE = ["-launcher", "fork", "-hosts", "localhost", "-iface", "lo"]
+_MOST_HOSTS_IN_A_WORD = 64
+
+
+def _naming(hosts: Sequence[str]) -> list[str]:
+    if len(hosts) > _MOST_HOSTS_IN_A_WORD:
+        return ["-f", str(hostfile(hosts))]
+    return ["-hosts", ",".join(hosts)]
 
 
 @dataclass(frozen=True)
 class CustomLauncher:
-    """A user's command line, in which {ranks}, {nodes}, {ppn} and {hosts} are filled in."""
+    """A user's command line. {ranks}, {nodes}, {ppn}, {hosts} and {hostfile} are filled in."""
 
     template: str
     binding: str = "the launcher's own"
@@ -57,6 +65,7 @@ class CustomLauncher:
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         listed = ",".join(hosts) or "localhost"
         fields = {"ranks": shape.ranks, "nodes": shape.nodes, "ppn": shape.ppn, "hosts": listed}
+        fields["hostfile"] = hostfile(hosts or [listed]) if "{hostfile}" in self.template else ""
         try:
             words = shlex.split(self.template)
         except ValueError as error:
@@ -66,4 +75,9 @@ class CustomLauncher:
                 raise TunerError(f"--launcher: nothing fills in {{{name}}}", suggest(name, fields))
         for name, value in fields.items():
             words = [word.replace(f"{{{name}}}", str(value)) for word in words]
+        if any(len(word) >= MAX_ARGUMENT_BYTES for word in words):
+            raise TunerError(
+                f"--launcher: {len(hosts)} hosts are too many for one argument",
+                "use {hostfile} in place of {hosts}",
+            )
         return words

@@ -11,7 +11,7 @@ from benchmarks.evaluators.interface import JobLost
 from benchmarks.launch.commands import Finished, run_command
 from benchmarks.launch.job import Job
 
-FIRST_TIMEOUT_S = 120.0  # the first launch may unpack a container
+FIRST_TIMEOUT_S = 120.0
 RETRY_NOTE = "so it was run again"
 _FIRST_S_PER_RANK = 0.02
 _MARGIN_S, _TIMES_THE_LONGEST = 5.0, 4
@@ -39,8 +39,8 @@ class StartFailed(JobLost):
 
 
 class _Retries:
-    def __init__(self, ranks: int) -> None:
-        self._first_timeout_s = FIRST_TIMEOUT_S + _FIRST_S_PER_RANK * ranks
+    def __init__(self, ranks: int, unpack_s: float = 0) -> None:
+        self._first_timeout_s = max(unpack_s, FIRST_TIMEOUT_S + _FIRST_S_PER_RANK * ranks)
         self._failures: list[str] = []
 
     def begin(self, words: Sequence[str]) -> float:
@@ -95,9 +95,11 @@ def started(
             return
 
 
-def run_launch(words: Sequence[str], environment: Mapping[str, str], ranks: int) -> Finished:
-    """Runs to its end a job that does little more than start."""
-    tries = _Retries(ranks)
+def run_launch(
+    words: Sequence[str], environment: Mapping[str, str], ranks: int, unpack_s: float = 0
+) -> Finished:
+    """Runs to its end a job that does little more than start. A first one gets `unpack_s`."""
+    tries = _Retries(ranks, unpack_s)
     while True:
         job = run_command(words, environment, tries.begin(words))
         if not job.failure:

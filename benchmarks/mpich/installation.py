@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from shutil import which
 
-import orjson
-
 from algorithms.candidate import Value
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
 from benchmarks.launch.commands import module_command
+from benchmarks.worker.answers import Answers
 from topology.errors import TunerError
 
 WORKER_COMMAND = module_command("benchmarks.worker")
@@ -72,21 +71,24 @@ def load_library(environment: Mapping[str, str] | None = None) -> InstalledMpich
     if answer.returncode:
         cause = answer.stderr.strip().rpartition("\n")[2]
         raise TunerError(f"no MPI library could be loaded ({cause})", _NEXT_STEP)
-    facts = orjson.loads(answer.stdout.splitlines()[-1])
+    facts = Answers(answer.stdout.encode()).take()
     path = Path(facts["path"])
     release = re.match(r"MPICH Version:\s*(\d+\.\d+\S*)", facts["banner"])
     if not release:
         name = facts["banner"].strip().partition("\n")[0].partition(",")[0]
         raise TunerError(f"{path} is {name}, which ignores MPICH's tuning files", _NEXT_STEP)
-    with path.open("rb") as stream:
-        build = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
     cvars = {name: _enum_values(text) for name, text in facts["cvars"].items()}
-    library = InstalledMpich(path, release[1], build, cvars)
+    library = InstalledMpich(path, release[1], build_of(path), cvars)
     if library.version not in SUPPORTED_VERSIONS or "COLL_SELECTION_TUNING_JSON_FILE" not in cvars:
         raise TunerError(
             f"{path} is MPICH {library.release}, whose tuning files differ", _NEXT_STEP
         )
     return library
+
+
+def build_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
 def _enum_values(description: str) -> tuple[str, ...]:

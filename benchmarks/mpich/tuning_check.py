@@ -16,7 +16,7 @@ from topology.placement import Shape
 from tuning_json.mpich.builtin import Layer, read_builtin
 
 _PIECES_COMMAND = module_command("benchmarks.worker.pieces")
-_HOW_EACH_REDUCES = {"ring": "reduced in pieces", "recursive_doubling": "reduced whole"}
+_HOW_EACH_REDUCES = {"ring": "in pieces", "recursive_doubling": "whole"}
 
 
 def honours_tuning_file(
@@ -42,6 +42,6 @@ def honours_tuning_file(
                 f"a job under a tuning file failed ({job.failure})",
                 f"check that the ranks can read {folder}",
             )
-        if expected not in job.output:
+        if not job.answers.is_ready or job.answers.take() != expected:
             return False
     return True

@@ -1,11 +1,11 @@
-"""`describe` prints what the library has; `serve THREAD_LEVEL own|shared` times on request."""
+"""`describe` says what the library has; `serve THREAD_LEVEL own|shared` times on request."""
 
-import json
 import os
 import sys
 
 import mpi4py
 
+from benchmarks.worker.answers import answer
 from benchmarks.worker.tool_interface import ControlVariables, library_path
 
 
@@ -18,7 +18,7 @@ def describe() -> None:
     path = os.path.realpath(library_path(MPI.__file__))
     banner = MPI.Get_library_version()
     cvars = ControlVariables(path).descriptions() if banner.startswith("MPICH") else {}
-    print(json.dumps({"path": path, "banner": banner, "cvars": cvars}))
+    answer({"path": path, "banner": banner, "cvars": cvars})
 
 
 def serve(thread_level: str, cores: str) -> None:

@@ -1,9 +1,9 @@
-"""Rank 0 prints one line that says, for each rank of its world, where it is and what it loaded."""
+"""Rank 0 answers, for each rank of its world, where it is and what it loaded."""
 
-import json
 import os
 import socket
 
+from benchmarks.worker.answers import answer
 from benchmarks.worker.tool_interface import library_path
 
 
@@ -21,7 +21,7 @@ def main() -> None:
     )
     neighbours.Free()
     if ranks:
-        print(f"census {json.dumps(ranks)}", flush=True)
+        answer(ranks)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
-from benchmarks.worker import ANSWER_MARK
+from benchmarks.worker.answers import answer
 from benchmarks.worker.clock import sync_interval_s
 from benchmarks.worker.rank import Rank, Split
 from benchmarks.worker.timing import REPEAT_FOR_S, Batch, Timing, time_in_batches
@@ -135,12 +135,6 @@ def _listen(requests: "SimpleQueue[Any]") -> None:
     os.kill(os.getpid(), signal.SIGKILL)  # Hydra can overlook a rank that merely exits
 
 
-def _answer(value: object) -> None:
-    # One line in one write: Slurm's output stalls on a second small packet.
-    sys.stdout.write(f"{ANSWER_MARK}{json.dumps(value)}\n")
-    sys.stdout.flush()
-
-
 def run(shares_cores: bool) -> None:
     rank = Rank(shares_cores)
     if rank.team.rank:
@@ -154,8 +148,8 @@ def run(shares_cores: bool) -> None:
 def _serve(rank: Rank) -> None:
     requests: SimpleQueue[Any] = SimpleQueue()
     conductor = Conductor(rank)
-    _answer(conductor.introduce())
+    answer(conductor.introduce())
     Thread(target=_listen, args=(requests,), daemon=True).start()
     while request := requests.get():
-        _answer(conductor.answer(**request))
+        answer(conductor.answer(**request))
     rank.team.spread(None)

@@ -1,9 +1,11 @@
-"""Rank 0 prints whether an allreduce handed its operator the whole vector or pieces of it.
+"""Rank 0 answers whether an allreduce handed its operator the whole vector or pieces of it.
 
 That tells MPICH's ring from its recursive doubling, with no timing involved.
 """
 
 from typing import Any
+
+from benchmarks.worker.answers import answer
 
 _COUNT = 64
 
@@ -20,7 +22,7 @@ def main() -> None:
     MPI.COMM_WORLD.Allreduce(bytearray(_COUNT), bytearray(_COUNT), operator)
     operator.Free()
     if MPI.COMM_WORLD.Get_rank() == 0:
-        print("reduced", "whole" if sizes_bytes == {_COUNT} else "in pieces", flush=True)
+        answer("whole" if sizes_bytes == {_COUNT} else "in pieces")
 
 
 if __name__ == "__main__":

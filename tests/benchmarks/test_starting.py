@@ -20,7 +20,7 @@ from benchmarks.launch.launchers import CustomLauncher
 from benchmarks.launch.local_ranks import LOOPBACK
 from benchmarks.launch.shared_memory import remove_segments, segments_under
 from benchmarks.launch.starting import StartFailed, started
-from benchmarks.worker import ANSWER_MARK
+from benchmarks.worker.answers import spelt
 from tests.safety.support import tree
 from tests.support import ROOT, ranks_under
 from topology.errors import TunerError
@@ -64,7 +64,7 @@ def timeouts_of(monkeypatch):
             timeouts_s.append(timeout_s)
             return job.answer(timeout_s)
 
-        launch, program = Launch(words, os.environ), ["echo", f"{ANSWER_MARK}7"]
+        launch, program = Launch(words, os.environ), ["echo", spelt(7).decode()]
         with started(lambda: nullcontext(launch), program, 1, greet) as answer:
             assert answer == 7
         return timeouts_s

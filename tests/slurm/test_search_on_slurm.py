@@ -57,7 +57,7 @@ def test_the_next_job_gets_the_tree_of_its_own_nodes(testbed, library, tmp_path)
         MPIR_CVAR_COLL_TREE_DUMP=1 srun --mpi=pmi2 {probe} init bcast:64:world:sum"""
     result = in_job(testbed, "-N4 -w n[1-4]", script, tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "4 ranks on 4 nodes, but the run tuned 5x1" in " ".join(result.stderr.split())
+    assert "was tuned for this job's 4 ranks on 4 nodes" in " ".join(result.stderr.split())
     placement = Placement(true_nodes(testbed, testbed.hosts[1:]))
     assert Path((tmp_path / "name").read_text().strip()).read_text() == format_coordinates(
         placement

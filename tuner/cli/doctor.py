@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Check the library, the launcher and the cluster before a search.
 
-    Each problem comes with its fix, and makes the exit status 1. In a Slurm allocation, or with
+    Each problem comes with its fix, and makes the exit status 1. In a Slurm or PBS job, or with
     --hosts, the nodes are checked too.
 
     \b

@@ -12,14 +12,31 @@ from tuner.cli.options import FILE, PPN, run_argument
     "--ppn", type=PPN, metavar="N", help="Ranks per node. [default: the job's, or as tuned]"
 )
 @click.option("--topology", type=FILE, help="Where the hosts sit. [default: Slurm's, or as tuned]")
-def command(folder: Path, hosts: str | None, ppn: int | None, topology: Path | None) -> None:
+@click.option(
+    "--module",
+    "language",
+    type=click.Choice(["tcl", "lua"], case_sensitive=False),
+    help="Print a modulefile: for Environment Modules, or Lmod.",
+)
+@click.option("--for-module", is_flag=True, hidden=True)  # what a modulefile runs as it loads
+def command(
+    folder: Path,
+    hosts: str | None,
+    ppn: int | None,
+    topology: Path | None,
+    language: str | None,
+    for_module: bool,
+) -> None:
     """Print the shell lines that apply a run's tuning to this job.
 
     \b
     Examples:
       eval "$(tuner env tuner-out)"
       eval "$(tuner env tuner-out --hosts 'n[17-32]')"
+      tuner env tuner-out --module lua > modulefiles/tuning.lua
     """
+    from benchmarks.launch.commands import module_command
+    from tuner.export.modulefile import modulefile, settings_for_module
     from tuner.export.restore import restore
     from tuner.libraries import open_run
     from tuner.library import NextJob
@@ -27,4 +44,11 @@ def command(folder: Path, hosts: str | None, ppn: int | None, topology: Path | N
 
     run, job = open_run(folder), NextJob(parse_hosts(hosts), ppn, topology)
     restore(run)
-    click.echo(run.library.job_lines(run.result, run.folder, job), nl=False)
+    if language:
+        given = {"hosts": hosts, "ppn": ppn, "topology": topology and topology.absolute()}
+        options = [f"--{name}={value}" for name, value in given.items() if value]
+        words = [*module_command("tuner"), "env", str(run.folder), *options, "--for-module"]
+        click.echo(modulefile(language, words), nl=False)
+        return
+    settings = run.library.job_settings(run.result, run.folder, job)
+    click.echo(settings_for_module(settings) if for_module else settings.shell_lines(), nl=False)

@@ -38,7 +38,7 @@ sampler_option = click.option(
 launcher_option = click.option(
     "--launcher",
     metavar="COMMAND",
-    help="Starts the ranks; {ranks}, {nodes}, {ppn} and {hosts} are filled in.",
+    help="Starts the ranks; fills in {ranks}, {nodes}, {ppn}, {hosts} and {hostfile}.",
 )
 profile_option = click.option("--profile", type=FILE, help="The cluster's profile.")
 
@@ -108,7 +108,7 @@ search_options = together(
         help="The application's: single, funneled, serialized or multiple.",
     ),
     click.option("--calls", type=FILE, help="CSV of collective, bytes, count: weights the sizes."),
-    click.option("--base", type=FILE, help="A tuning file to improve on, in place of MPICH's own."),
+    click.option("--base", type=FILE, help="A tuning file to improve on, in place of the default."),
     click.option("--no-pin", is_flag=True, help="Never pin a topology tree for all sizes."),
     click.option(
         "--assume-commutative",

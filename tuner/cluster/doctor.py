@@ -4,30 +4,34 @@ import os
 import re
 import shlex
 import tempfile
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.launch.census import launch_fault
+from benchmarks.launch.census import launch_fault, trial_shape
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.gpu_modes import read_gpu_modes
 from benchmarks.launch.launchers import CustomLauncher, Launcher, Mpiexec
+from benchmarks.launch.pbs.launchers import Pals
 from benchmarks.launch.profile import Profile, default_ppn
+from benchmarks.launch.scheduled_job import ScheduledJob
+from benchmarks.launch.schedulers import current_job, launcher_in
 from benchmarks.launch.shell import profile_environment
 from benchmarks.launch.slurm import site
-from benchmarks.launch.slurm.allocation import Allocation, current_allocation
+from benchmarks.launch.slurm.allocation import Allocation
 from benchmarks.launch.slurm.batch import BatchJob
-from benchmarks.launch.slurm.choose import choose_launcher, trial_shape
 from benchmarks.launch.slurm.launchers import Srun, srun_launcher
 from benchmarks.launch.slurm.preflight import preflight
+from benchmarks.launch.slurm.time_limits import format_slurm_time
 from benchmarks.launch.starting import run_launch
 from benchmarks.mpich.installation import InstalledMpich, load_library
 from benchmarks.mpich.tuning_check import honours_tuning_file
 from topology.errors import TunerError
 from topology.hostlist import abridge
 from topology.placement import Shape
-from tuner.cluster.overrides import overrides_in
+from tuner.cluster.overrides import forcing_in, overrides_in, tuning_files_in
 
 Status = Literal["ok", "warning", "problem", "skipped"]
 _ON_A_CLUSTER = "on a cluster, give --hosts, or run it in an allocation: salloc -N2 tuner doctor"
@@ -47,9 +51,14 @@ class _Setting:
 
     profile: Profile
     environment: Mapping[str, str]
-    allocation: Allocation | None
+    job: ScheduledJob | None
     hosts: Sequence[str]  # none for this machine
     launch_command: str | None  # the user's own
+
+    @property
+    def allocation(self) -> Allocation | None:
+        """The job, if it is Slurm's."""
+        return self.job if isinstance(self.job, Allocation) else None
 
 
 def examine(
@@ -61,9 +70,13 @@ def examine(
     except TunerError as error:
         yield _failed("profile", error)
         return
-    allocation = current_allocation(os.environ)
-    hosts = hosts or (allocation.hosts if allocation else ())
-    setting = _Setting(profile, environment, allocation, hosts, launch_command)
+    try:
+        job = current_job(os.environ)
+    except TunerError as error:
+        yield _failed("allocation", error)
+        return
+    hosts = hosts or (job.hosts if job else ())
+    setting = _Setting(profile, environment, job, hosts, launch_command)
     if profile.gpu and (unlisted := profile.gpu.partition.warning):
         yield _failed("profile", unlisted, "warning")
     yield _inherited_settings(environment)
@@ -80,10 +93,13 @@ def examine(
         yield _guarded("pinning", lambda: _pinning(setting))
         yield _guarded("GPU modes", lambda: _gpu_modes(setting))
         return
+    if job:
+        yield _time_limit(job)
+        return
     if profile.path:
         yield _guarded("Slurm request", lambda: _request(profile, existing))
     if not hosts:
-        unchecked = "this is no Slurm allocation, so srun, other nodes and GPUs were not checked"
+        unchecked = "this is no Slurm or PBS job, so other nodes and GPUs were not checked"
         yield Check("allocation", "skipped", unchecked, _ON_A_CLUSTER)
 
 
@@ -137,8 +153,8 @@ def _working_launcher(setting: _Setting, library: InstalledMpich) -> Launcher:
     if setting.launch_command:
         launcher = CustomLauncher(setting.launch_command)
         fix = "use that library's own mpiexec, and pass it {hosts}, {ppn} and {ranks}"
-    elif setting.allocation:
-        return choose_launcher(library, setting.allocation, setting.profile, setting.environment)
+    elif setting.job:
+        return launcher_in(setting.job, library, setting.profile, setting.environment)
     else:
         launcher = Mpiexec(library.program("mpiexec"))
         fix = "put that library's own mpiexec first on PATH"
@@ -151,7 +167,7 @@ def _working_launcher(setting: _Setting, library: InstalledMpich) -> Launcher:
 
 
 def _launcher(launcher: Launcher, library: InstalledMpich, environment: Mapping[str, str]) -> Check:
-    if isinstance(launcher, Srun | CustomLauncher):
+    if isinstance(launcher, Srun | Pals | CustomLauncher):
         return Check("launcher", "ok", f"{launcher} forms one world of this library's ranks")
     path = library.program("mpiexec")
     banner = run_command([str(path), "--version"], environment).output
@@ -192,12 +208,30 @@ def _tuning_file(
 
 
 def _inherited_settings(environment: Mapping[str, str]) -> Check:
-    found = {name: environment[name] for name in overrides_in(environment)}
+    found = {name: environment[name] for name in forcing_in(environment)}
     if not found:
-        return Check("settings", "ok", "no inherited variable overrides a tuning file")
+        return _inherited_files(tuning_files_in(environment))
     listed = ", ".join(f"{name}={shlex.quote(value)}" for name, value in found.items())
     fix = f"unset {' '.join(found)}"
     return Check("settings", "problem", f"a tuning file is overridden by {listed}", fix)
+
+
+def _inherited_files(files: Mapping[str, Path]) -> Check:
+    for name, path in files.items():
+        if not os.access(path, os.R_OK):
+            return Check("settings", "problem", f"cannot read {path}", f"correct or unset {name}")
+    finding = "no inherited variable overrides a tuning file"
+    if files:
+        finding = f"a search builds on the inherited {', '.join(map(str, files.values()))}"
+    return Check("settings", "ok", finding)
+
+
+def _time_limit(job: ScheduledJob) -> Check:
+    if not job.ends_at:
+        finding = f"job {job.job_id} states no time limit"
+        return Check("time limit", "warning", finding, "keep --budget within the job's time")
+    left = format_slurm_time(max(0, int(job.ends_at - time.time())))
+    return Check("time limit", "ok", f"job {job.job_id} has {left} left")
 
 
 def _folder(setting: _Setting, folder: Path, launcher: Launcher | None) -> Check:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +15,9 @@ from benchmarks.evaluators.mpi import Launch, MpiEvaluator
 from benchmarks.launch.launchers import CustomLauncher, Launcher, Mpiexec
 from benchmarks.launch.local_ranks import undelayed_nodes
 from benchmarks.launch.profile import Profile, load_profile
+from benchmarks.launch.scheduled_job import ScheduledJob
+from benchmarks.launch.schedulers import current_job, launcher_in
 from benchmarks.launch.shell import profile_environment, source_script
-from benchmarks.launch.slurm.allocation import Allocation, current_allocation, topology_text
-from benchmarks.launch.slurm.choose import choose_launcher
 from benchmarks.mpich.installation import InstalledMpich, load_library
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
@@ -28,7 +28,7 @@ from topology.model import Network, Node, Topology
 from topology.placement import Placement, Shape
 from topology.sources import load_topology, parse_topology
 from topology.units import counted
-from tuner.cluster.overrides import without_overrides
+from tuner.cluster.overrides import tuning_files_in, without_overrides
 from tuner.messages import log
 from tuner.request import Machine
 
@@ -45,10 +45,11 @@ class Site:
     environment: Mapping[str, str]
     thread_level: str
     profile: Profile
-    allocation: Allocation | None
+    allocation: ScheduledJob | None
     hosts: tuple[str, ...]  # none for this machine
     nodes: tuple[Node, ...]  # in rank order; empty while the hosts' switches are unknown
     network: Network  # as described; an example where nothing describes it
+    tuning_files: Mapping[str, Path] = field(default_factory=dict)  # inherited, by variable
 
     def placement(self, shape: Shape) -> Placement:
         return Placement(self.nodes[: shape.nodes], shape.ppn)
@@ -112,8 +113,9 @@ def open_site(
         topology = load_topology(machine.topology)
         for note in topology.notes:
             log.info(note)
-    environment = without_overrides(profile_environment(profile, os.environ))
-    allocation = current_allocation(environment)
+    inherited = profile_environment(profile, os.environ)
+    environment = without_overrides(inherited)
+    allocation = current_job(environment)
     available = machine.hosts or (allocation.hosts if allocation else ())
     node_count = max((shape.nodes for shape in shapes), default=len(available))
     is_real = available or machine.launcher or node_count <= 1
@@ -144,16 +146,17 @@ def open_site(
         hosts=hosts,
         nodes=nodes,
         network=(topology and topology.network) or EXAMPLE_NETWORK,
+        tuning_files=tuning_files_in(inherited),
     )
 
 
 def locate_hosts(
-    hosts: Sequence[str], topology: Topology | None, allocation: Allocation | None
+    hosts: Sequence[str], topology: Topology | None, allocation: ScheduledJob | None
 ) -> tuple[Node, ...]:
     """By the user's topology, or else by Slurm's; nothing where neither tells."""
     if topology:
         return place(topology, hosts)
-    if allocation and (text := topology_text()):
+    if allocation and (text := allocation.topology_text()):
         try:
             return place(parse_topology(text, "scontrol show topology"), hosts)
         except TunerError as error:
@@ -169,7 +172,7 @@ def _take_hosts(available: Sequence[str], node_count: int) -> tuple[str, ...]:
     if not available and node_count != 1:
         raise TunerError(
             "there are no nodes to measure on; give --hosts, or run in a Slurm allocation "
-            "(salloc, or tuner submit)"
+            "(salloc, or tuner submit) or a PBS job"
         )
     if available and len(available) < node_count:
         raise TunerError(
@@ -203,7 +206,7 @@ def _real_launcher(
     machine: Machine,
     shapes: Sequence[Shape],
     library: InstalledMpich,
-    allocation: Allocation | None,
+    allocation: ScheduledJob | None,
     profile: Profile,
     environment: Mapping[str, str],
 ) -> Launcher:
@@ -217,5 +220,5 @@ def _real_launcher(
     if machine.launcher:
         return CustomLauncher(machine.launcher)
     if allocation:
-        return choose_launcher(library, allocation, profile, environment)
+        return launcher_in(allocation, library, profile, environment)
     return Mpiexec(library.program("mpiexec"), binding="none" if is_crowded else "core")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from benchmarks.evaluators.interface import Point
-from benchmarks.launch.slurm.allocation import Allocation
+from benchmarks.launch.scheduled_job import ScheduledJob
 from topology.errors import TunerError
 from tuner.messages import log
 from tuner.pipeline.progress import Progress
@@ -27,7 +27,7 @@ def begin(
     allowances: Mapping[Phase, Allowance],
     first: Point,
     used_s: float,
-    allocation: Allocation | None,
+    allocation: ScheduledJob | None,
     progress: Progress,
 ) -> tuple[Attempt, Budget, bool]:
     """Start or resume the goal's attempt, and say whether the job will end before its budget.
@@ -63,7 +63,7 @@ def begin(
 
 
 @contextmanager
-def naming_the_time_limit(allocation: Allocation | None) -> Iterator[None]:
+def naming_the_time_limit(allocation: ScheduledJob | None) -> Iterator[None]:
     """Launches fail in many ways once the scheduler has ended the job."""
     try:
         yield
@@ -75,7 +75,7 @@ def naming_the_time_limit(allocation: Allocation | None) -> Iterator[None]:
         ) from error
 
 
-def _job_left_s(allocation: Allocation | None) -> float:
+def _job_left_s(allocation: ScheduledJob | None) -> float:
     if not (allocation and allocation.ends_at):
         return math.inf
     left_s = (allocation.ends_at - time.time()) * (1 - _LIMIT_MARGIN_SHARE) - _LIMIT_MARGIN_S

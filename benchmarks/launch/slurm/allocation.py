@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from benchmarks.launch.commands import run_command
+from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.slurm.steps import hosts_in_block_order
 from benchmarks.launch.slurm.time_limits import parse_slurm_time_s
 from topology.errors import TunerError
@@ -18,11 +19,7 @@ _FIRST_IN_TOPOLOGY_ORDER = (26, 5)
 
 
 @dataclass(frozen=True)
-class Allocation:
-    job_id: str
-    hosts: tuple[str, ...]  # Slurm's node names, in the order in which ranks fill them
-    cpus_per_node: tuple[int, ...] | None = None  # by host
-    tasks_per_node: tuple[int, ...] | None = None  # by host, if the job asked for a task count
+class Allocation(ScheduledJob):
     listed_hosts: tuple[str, ...] | None = None  # the node list, unless srun is known to follow it
     one_node_network: str | None = None  # the --network that a step on one node needs
 
@@ -32,6 +29,9 @@ class Allocation:
         answer = run_command(["squeue", "--noheader", f"--jobs={self.job_id}", "--format=%L"])
         left_s = parse_slurm_time_s(answer.output.strip().partition("\n")[0])
         return None if left_s is None else time.time() + left_s
+
+    def topology_text(self) -> str | None:
+        return topology_text()
 
     def is_crowded(self, ppn: int) -> bool:
         """Whether some node has fewer CPUs than ranks."""

@@ -1,9 +1,9 @@
 """Choosing a launcher by trying each: sites differ in which one starts a real MPI job."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from benchmarks.launch.census import launch_fault
+from benchmarks.launch.census import launch_fault, trial_shape
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.profile import Profile
@@ -15,11 +15,6 @@ from topology.errors import TunerError
 from topology.placement import Shape
 
 _MPI_TYPES = ("pmi2", "pmix", "none")
-
-
-def trial_shape(hosts: Sequence[str]) -> Shape:
-    """The smallest job that talks both within and between nodes."""
-    return Shape(2 if len(hosts) > 1 else 1, 2)
 
 
 def choose_launcher(

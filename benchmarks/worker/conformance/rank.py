@@ -10,7 +10,7 @@ from typing import Any
 from mpi4py import MPI
 
 from algorithms import collectives
-from benchmarks.worker import ANSWER_MARK
+from benchmarks.worker.answers import answer
 from benchmarks.worker.conformance.call import CheckedCall
 from benchmarks.worker.conformance.data import DATA, Element, Operation
 from benchmarks.worker.team import Team
@@ -25,7 +25,7 @@ def serve() -> None:
         count, order = team.collect(count, sum), None
         signal.alarm(0)
         if not team.rank:
-            print(f"{ANSWER_MARK}{count}", flush=True)
+            answer(count)
             order = json.loads(sys.stdin.readline() or "null")
         order = team.spread(order)
         team.finish_sending()

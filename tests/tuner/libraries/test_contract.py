@@ -93,7 +93,8 @@ def test_a_job_is_pointed_at_a_tuning_file_that_holds_the_rule(surveyed, plan):
         assert (
             str(scratch / library.tuning_file) in source_script(scratch / ENV_SCRIPT, {}).values()
         )
-        assert str(scratch / library.tuning_file) in library.job_lines(result, scratch, NextJob())
+        settings = library.job_settings(result, scratch, NextJob())
+        assert str(scratch / library.tuning_file) in settings.variables.values()
     texts = (library.export(each, folder).texts[library.tuning_file] for each in (plan, Plan()))
     assert len(set(texts)) == 2
     assert (list(library.damage_in(plan)), library.without_known_faults(plan)) == ([], (plan, []))

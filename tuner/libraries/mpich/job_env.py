@@ -1,43 +1,49 @@
-"""An export's shell lines for the job at hand, whose nodes are rarely the tuned ones."""
+"""An export's settings for the job at hand, whose nodes are rarely the tuned ones."""
 
 import hashlib
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from benchmarks.launch.slurm.allocation import Allocation, current_allocation
+from benchmarks.launch.pbs.job import PbsJob
+from benchmarks.launch.scheduled_job import ScheduledJob
+from benchmarks.launch.schedulers import current_job
+from benchmarks.launch.slurm.allocation import Allocation
 from benchmarks.launch.slurm.steps import hosts_under_plain_srun
-from benchmarks.mpich.installation import InstalledMpich, load_library
+from benchmarks.mpich.installation import InstalledMpich, build_of, load_library
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.files import write_whole
 from topology.model import Node
 from topology.placement import Placement, Shape
 from topology.sources import load_topology
+from topology.units import counted
 from tuner.cluster.overrides import overrides_in
 from tuner.cluster.site import locate_hosts
-from tuner.libraries.mpich.script import format_lines, variables
+from tuner.job_settings import JobSettings
+from tuner.libraries.mpich.script import settings_of
 from tuner.library import NextJob
 from tuner.messages import log
 from tuner.plan import Plan
 from tuner.storage.records import MpichSetup, Setup
 
 
-def job_lines(
+def job_settings(
     setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path, names: Collection[str], job: NextJob
-) -> str:
+) -> JobSettings:
     """`names` are those of the export's files."""
     hosts, ppn = job.hosts, job.ppn
     if not setup.source.is_real:
         log.warning(f"{folder} was tuned on {setup.source} times, not on this cluster")
     _warn_if_library_differs(mpich.installed)
-    allocation = current_allocation(os.environ)
+    allocation = current_job(os.environ)
     own_job = None if hosts else allocation
     hosts = hosts or (allocation.hosts if allocation else ())
     counts = _ranks_per_host(setup, hosts, ppn, allocation)
     if hosts:
-        _warn_if_shape_differs(setup, counts)
+        _warn_if_uncovered(setup, plan, counts)
     coordinates = None
     if plan.pins or plan.selector_rules:
         if nodes := _nodes(setup, mpich, hosts, job.topology, allocation):
@@ -51,27 +57,30 @@ def job_lines(
                 "topology trees are left out, since the job's switches are unknown; "
                 "run this inside the job, or give --hosts and --topology"
             )
-    ours = variables(plan, folder, names, coordinates)
-    if foreign := [name for name in overrides_in(os.environ) if name not in ours]:
+    ours = settings_of(plan, folder, names, coordinates)
+    if foreign := [name for name in overrides_in(os.environ) if name not in ours.variables]:
         log.warning(f"the inherited {', '.join(foreign)} may override the tuning; unset them")
-    return format_lines(plan, folder, names, coordinates)
+    return ours
 
 
 def _warn_if_library_differs(tuned: InstalledMpich) -> None:
+    """The application's library is unknown, and need not be the one that the tuner loads."""
+    was_tuned = f"the run tuned MPICH {tuned.release} at {tuned.path}"
     try:
-        library = load_library()
-    except TunerError as error:
-        log.warning(f"the run tuned MPICH {tuned.release}, but here {error}")
+        if build_of(tuned.path) != tuned.build:
+            log.warning(f"{was_tuned}, which has changed since; tune it again")
+            return
+    except OSError as error:
+        log.warning(f"{was_tuned}, which cannot be read here ({error.strerror})")
         return
-    if library.build != tuned.build:
-        log.warning(
-            f"the run tuned MPICH {tuned.release} (build {tuned.build}), but this is "
-            f"{library.release} (build {library.build}); tune it again"
-        )
+    with suppress(TunerError):
+        loaded = load_library()
+        if loaded.build != tuned.build and not loaded.is_wheel:
+            log.warning(f"{was_tuned}; check that the application loads it, not {loaded.path}")
 
 
 def _ranks_per_host(
-    setup: Setup, hosts: Sequence[str], ppn: int | None, allocation: Allocation | None
+    setup: Setup, hosts: Sequence[str], ppn: int | None, allocation: ScheduledJob | None
 ) -> Sequence[int]:
     if not ppn and allocation and allocation.tasks_per_node and hosts == allocation.hosts:
         return allocation.tasks_per_node
@@ -79,12 +88,16 @@ def _ranks_per_host(
     return [ppn or max(shape.ppn for shape in setup.shapes)] * len(hosts)
 
 
-def _warn_if_shape_differs(setup: Setup, counts: Sequence[int]) -> None:
+def _warn_if_uncovered(setup: Setup, plan: Plan, counts: Sequence[int]) -> None:
     shape = Shape(len(counts), max(counts))
-    if shape not in setup.shapes or len(set(counts)) > 1:
+    # A pin acts on any layout, but is known to help only within the range that was tuned.
+    tuned = [each.nodes for each in setup.shapes if each.ppn == shape.ppn]
+    is_pinned = plan.pins and tuned and min(tuned) <= shape.nodes <= max(tuned)
+    is_covered = is_pinned or any(rule.covers_shape(shape) for rule in plan.all_rules)
+    if not is_covered or len(set(counts)) > 1:
         log.warning(
-            f"this job has {sum(counts)} ranks on {len(counts)} nodes, but the run tuned "
-            f"{', '.join(map(str, setup.shapes))} (nodes x ranks per node)"
+            f"no rule or pin was tuned for this job's {counted(sum(counts), 'rank')} on "
+            f"{counted(len(counts), 'node')}; the run's report shows what they cover"
         )
 
 
@@ -93,7 +106,7 @@ def _nodes(
     mpich: MpichSetup,
     hosts: Sequence[str],
     topology: Path | None,
-    allocation: Allocation | None,
+    allocation: ScheduledJob | None,
 ) -> Sequence[Node]:
     """By the given topology, or Slurm's, or what the run knew."""
     if not hosts:
@@ -113,11 +126,13 @@ def _nodes(
 
 
 def _hosts_by_rank(
-    hosts: Sequence[str], counts: Sequence[int], ppn: int | None, job: Allocation | None
+    hosts: Sequence[str], counts: Sequence[int], ppn: int | None, job: ScheduledJob | None
 ) -> Sequence[str]:
     """Nothing, with a warning, where the order is unknown. `job` is None if hosts were given."""
     in_blocks = [host for host, count in zip(hosts, counts, strict=True) for _ in range(count)]
-    if not job:
+    if isinstance(job, PbsJob) and not job.is_in_blocks:
+        return _unknown_order("launchers differ on a PBS_NODEFILE that returns to a host")
+    if not isinstance(job, Allocation):
         return in_blocks
     if "SLURM_JOB_NODELIST_HET_GROUP_1" in os.environ:
         return _unknown_order("each srun of a heterogeneous job chooses its own components")

@@ -10,6 +10,7 @@ from algorithms.mpich.catalog import algorithm_of
 from algorithms.mpich.cvars import PREFIX, cvars_beside_files
 from algorithms.mpich.faults import Promise, needs_contiguous
 from topology.model import Network
+from tuner.job_settings import JobSettings
 from tuner.libraries.mpich import damage, export, job_env
 from tuner.libraries.mpich.known_faults import without_known_faults
 from tuner.libraries.mpich.script import LAYER_FILES
@@ -56,9 +57,9 @@ class Mpich(Library):
     def export(self, plan: Plan, folder: Path) -> Export:
         return export.export_of(self.setup, self.mpich, plan, folder)
 
-    def job_lines(self, result: Result, folder: Path, job: NextJob) -> str:
+    def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         names = self.export(result.plan, folder).texts.keys()
-        return job_env.job_lines(self.setup, self.mpich, result.plan, folder, names, job)
+        return job_env.job_settings(self.setup, self.mpich, result.plan, folder, names, job)
 
     @property
     def network(self) -> Network:

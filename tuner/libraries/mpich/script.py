@@ -1,12 +1,12 @@
 """The shell lines that put an export into effect."""
 
-import shlex
 from collections.abc import Collection
 from pathlib import Path
 
 from algorithms.mpich.cvars import PREFIX, cvars_beside_files, forcing_cvars
 from benchmarks.preload.loader import preload_entries
 from benchmarks.preload.selector import TABLE_VARIABLE, required_cvars
+from tuner.job_settings import JobSettings
 from tuner.plan import Plan
 from tuner.storage.records import Setup
 from tuning_json.mpich.builtin import Layer
@@ -18,9 +18,9 @@ SELECTOR_TABLE = "selector.txt"
 SELECTOR_LIBRARY = "libmpi-tuner-selector.so"
 
 
-def variables(
+def settings_of(
     plan: Plan, folder: Path, names: Collection[str], coordinates: Path | None
-) -> dict[str, str]:
+) -> JobSettings:
     """For these layer files. With no coordinates, topology trees are left out."""
     prefix = UNPINNED if plan.pins and not coordinates else ""
     cvars: dict[str, object] = {
@@ -34,18 +34,13 @@ def variables(
         cvars |= required_cvars(plan.selector_rules)
         for pin in plan.pins:
             cvars |= forcing_cvars(pin.candidate)
-    settings = {PREFIX + name: str(value) for name, value in cvars.items()}
-    if coordinates and plan.selector_rules:
-        settings[TABLE_VARIABLE] = str(folder / SELECTOR_TABLE)
-    return settings
-
-
-def format_lines(plan: Plan, folder: Path, names: Collection[str], coordinates: Path | None) -> str:
-    settings = variables(plan, folder, names, coordinates)
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in settings.items()]
-    if TABLE_VARIABLE in settings:
-        lines += _preload_lines(folder / SELECTOR_LIBRARY)
-    return "".join(f"{line}\n" for line in lines)
+    variables = {PREFIX + name: str(value) for name, value in cvars.items()}
+    if not (coordinates and plan.selector_rules):
+        return JobSettings(variables)
+    return JobSettings(
+        variables | {TABLE_VARIABLE: str(folder / SELECTOR_TABLE)},
+        preload_entries(folder / SELECTOR_LIBRARY, "use a folder without a colon"),
+    )
 
 
 def format_script(
@@ -61,12 +56,4 @@ def format_script(
             "# The coordinates fit the tuned placement alone. For any other job, use instead:\n"
             '#   eval "$(tuner env THIS_FOLDER)"\n'
         )
-    return header + format_lines(plan, folder, names, folder / COORDINATES)
-
-
-def _preload_lines(library: Path) -> list[str]:
-    entries = preload_entries(library, "use a folder without a colon")
-    return [
-        f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"'
-        for name, value in entries.items()
-    ]
+    return header + settings_of(plan, folder, names, folder / COORDINATES).shell_lines()

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from algorithms.collectives import COLLECTIVES, sizes_for
 from benchmarks.launch.gpu_modes import read_gpu_modes
-from benchmarks.launch.slurm.allocation import current_allocation
+from benchmarks.launch.schedulers import current_job
 from benchmarks.preload.selector import build_selector
 from topology.errors import TunerError
-from topology.files import read_text
 from topology.infer import infer_topology
 from topology.model import Topology
 from topology.placement import Shape
@@ -21,14 +20,13 @@ from topology.units import counted, format_size
 from tuner.cluster.health import warn_about_slow_nodes
 from tuner.cluster.probe import fit_network
 from tuner.cluster.site import Site, open_site
+from tuner.libraries.mpich.baseline import base_trees
 from tuner.messages import log
 from tuner.request import BACKENDS, Machine, Request
 from tuner.storage.records import MPICH_SETUP, SETUP, MpichSetup, Setup
 from tuner.storage.same_run import continued
 from tuner.storage.store import Store
-from tuning_json.findings import ABORTS_AT_START
-from tuning_json.mpich.builtin import Trees, read_builtin
-from tuning_json.mpich.lint import lint
+from tuning_json.mpich.builtin import read_builtin
 
 _TRANSPORT_VARIABLES = (
     "MPIR_CVAR_CH4_NETMOD",
@@ -50,7 +48,7 @@ def survey(request: Request, open_store: Callable[[], Store]) -> tuple[Site, Set
     store = open_store()
     stored = store.last(SETUP)
     builtin = read_builtin(site.library.path)
-    base = _with_base(builtin, request.base, site) if request.base else builtin
+    base = base_trees(builtin, site.tuning_files, request.base, site.library.version, request.out)
     site = _located(site, stored, request.out)
     environment = _environment(site, "built-in" if base == builtin else _digest(base))
     scope = request.shapes, request.sizes
@@ -83,7 +81,7 @@ def site_to_verify_on(setup: Setup, mpich: MpichSetup, given: Machine, folder: P
     stored = mpich.machine
     if given.source and not given.source.launches:
         raise TunerError("the model verifies nothing; choose --backend mpi or emulated")
-    is_elsewhere = given.backend or given.hosts or given.launcher or current_allocation(os.environ)
+    is_elsewhere = given.backend or given.hosts or given.launcher or current_job(os.environ)
     backend = {source: name for name, source in BACKENDS.items() if source.launches}.get(
         setup.source
     )
@@ -153,15 +151,3 @@ def _environment(site: Site, baseline: str) -> dict[str, str]:
 
 def _digest(value: object) -> str:
     return f"digest {hashlib.sha256(repr(value).encode()).hexdigest()[:12]}"
-
-
-def _with_base(builtin: Trees, path: Path, site: Site) -> Trees:
-    """A file that MPICH can run is taken with its faults, which are the site's to mend."""
-    text = read_text(path)
-    errors = [finding for finding in lint(text, site.library.version) if finding.is_error]
-    for error in errors:
-        if error.consequence == ABORTS_AT_START or not error.path:
-            raise TunerError(f"--base {path}, {error}")
-    if errors:
-        log.warning(f"--base {path} has faults that the export will keep; see tuner check {path}")
-    return builtin.with_file(text)

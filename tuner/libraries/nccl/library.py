@@ -1,13 +1,13 @@
 """NCCL and RCCL as a `Library`."""
 
 import os
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from topology.units import format_size
+from tuner.job_settings import JobSettings
 from tuner.libraries.nccl.export import FORCING_VARIABLES, side_effects, variables_of
 from tuner.libraries.nccl.runner import NcclRunner
 from tuner.libraries.nccl.survey import survey
@@ -40,21 +40,19 @@ class Nccl(Library):
 
     def export(self, plan: Plan, folder: Path) -> Export:
         nccl, source = self.nccl, self.setup.source
-        lines = [f"# mpi-tuner: {nccl.flavour.upper()}, from {source} times."]
-        lines += [
-            f"export {n}={shlex.quote(v)}" for n, v in variables_of(nccl, plan, folder).items()
-        ]
+        script = f"# mpi-tuner: {nccl.flavour.upper()}, from {source} times.\n"
+        script += JobSettings(variables_of(nccl, plan, folder)).shell_lines()
         rows = format_csv(plan.rules, nccl.own_choices, nccl.flavour, source, nccl.node_counts)
-        return Export({FILE_NAME: rows, ENV_SCRIPT: "".join(f"{line}\n" for line in lines)})
+        return Export({FILE_NAME: rows, ENV_SCRIPT: script})
 
-    def job_lines(self, result: Result, folder: Path, job: NextJob) -> str:
+    def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         if not result.verified:
             log.warning(f"{folder} is unverified: no launch has run under its file")
         if mode := self.setup.environment.get("GPU mode"):
             log.info(f"The file is for GPUs in {mode}.")
         if foreign := [name for name in FORCING_VARIABLES if name in os.environ]:
             log.warning(f"the inherited {', '.join(foreign)} would override the tuning; unset them")
-        return self.export(result.plan, folder).texts[ENV_SCRIPT]
+        return JobSettings(variables_of(self.nccl, result.plan, folder))
 
     def remarks(self, result: Result) -> list[str]:
         if not result.plan.rules:

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -125,7 +126,7 @@ def test_each_job_gets_its_own_coordinates_and_keeps_its_preload(library, folder
     first, quiet = env(folder, "--hosts", "n[0-4]", LD_PRELOAD="libm.so.6")
     second, warning = env(folder, "--hosts", "n4,n3", "--ppn", "2")
     assert (quiet, first["LD_PRELOAD"].split(":")[1:]) == ("", ["libm.so.6"])
-    assert "4 ranks on 2 nodes, but the run tuned 5x1" in warning
+    assert "no rule or pin was tuned for this job's 4 ranks on 2 nodes" in warning
     files = [variables["MPIR_CVAR_COORDINATES_FILE"] for variables in (first, second)]
     lines = [(folder / name).read_text().splitlines()[1:] for name in files]
     texts = [[line for line in text if not line.endswith(NOWHERE)] for text in lines]
@@ -133,9 +134,18 @@ def test_each_job_gets_its_own_coordinates_and_keeps_its_preload(library, folder
     assert texts[1] == ["0: 1 2 -1", "1: 1 2 -1", "2: 0 1 -1", "3: 0 1 -1"]
 
 
-def test_another_library_is_warned_about(library_43, folder):
+def test_only_a_changed_library_is_to_be_tuned_again(library_43, folder, tmp_path):
     exported_run(library_43, SHAPE, Plan(FILE_RULES), folder)
-    assert "the run tuned MPICH 4.3" in env(folder)[1]
+    assert env(folder)[1] == ""  # although the tuner itself loads 5.0
+    (earlier := tmp_path / "earlier").mkdir()
+    exported_run(replace(library_43, build="0" * 16), SHAPE, Plan(FILE_RULES), earlier)
+    assert "has changed since; tune it again" in env(earlier)[1]
+
+
+def test_a_layout_within_a_rules_range_needs_no_warning(library, folder):
+    exported_run(library, SHAPE, Plan((replace(FILE_RULES[0], min_nodes=3),)), folder)
+    assert env(folder, "--hosts", "n[0-2]")[1] == ""
+    assert "no rule or pin was tuned" in env(folder, "--hosts", "n[0-1]")[1]
 
 
 def test_export_and_env_need_only_the_store(library, folder):

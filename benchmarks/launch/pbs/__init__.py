@@ -1,0 +1,1 @@
+"""PBS: the job we run in, and the launchers that work there."""

@@ -1,0 +1,27 @@
+"""What the tuner asks of the batch job that it runs in, whichever scheduler granted it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from topology.errors import TunerError
+
+
+@dataclass(frozen=True)
+class ScheduledJob(ABC):
+    job_id: str
+    hosts: tuple[str, ...]  # the scheduler's names, in the order in which ranks fill them
+    cpus_per_node: tuple[int, ...] | None = None  # by host
+    tasks_per_node: tuple[int, ...] | None = None  # by host, if the job asked for a task count
+
+    @property
+    @abstractmethod
+    def ends_at(self) -> float | None:
+        """In epoch seconds; None if there is no limit, or the scheduler does not say."""
+
+    def topology_text(self) -> str | None:
+        """The scheduler's description of the network, if it has one."""
+        return None
+
+    def crowding_warning(self, ppn: int) -> TunerError | None:
+        """If the job is known to have too few CPUs for this many ranks on a node."""
+        return None

@@ -1,0 +1,26 @@
+"""Finding the job that this process runs in, and a launcher that works there."""
+
+from collections.abc import Mapping
+
+from benchmarks.launch.launchers import Launcher
+from benchmarks.launch.pbs.job import current_pbs_job
+from benchmarks.launch.pbs.launchers import choose_mpiexec
+from benchmarks.launch.profile import Profile
+from benchmarks.launch.scheduled_job import ScheduledJob
+from benchmarks.launch.slurm.allocation import Allocation, current_allocation
+from benchmarks.launch.slurm.choose import choose_launcher
+from benchmarks.mpich.installation import InstalledMpich
+
+
+def current_job(environment: Mapping[str, str]) -> ScheduledJob | None:
+    """Slurm comes first, since it can set PBS's variables too."""
+    return current_allocation(environment) or current_pbs_job(environment)
+
+
+def launcher_in(
+    job: ScheduledJob, library: InstalledMpich, profile: Profile, environment: Mapping[str, str]
+) -> Launcher:
+    """The first of the scheduler's usual launchers that forms one world of this library."""
+    if isinstance(job, Allocation):
+        return choose_launcher(library, job, profile, environment)
+    return choose_mpiexec(library, job.hosts, environment)
