@@ -140,6 +140,15 @@ def test_every_prediction_is_a_positive_number(collective, placement):
             assert 0 < time_us < float("inf")
 
 
+@pytest.mark.parametrize("name", ["pairwise", "scattered"])
+def test_a_sampled_rotation_follows_the_replay(name):
+    placement = scattered(100)
+    schedule = Scheduler(placement).schedule(Candidate("alltoall", name), 24_000)
+    fabric = Fabric(SLOW_NETWORK, placement)
+    exact_us = Replay(fabric).time_us(schedule)
+    assert Estimate(fabric).time_us(schedule) == pytest.approx(exact_us, rel=0.25)
+
+
 def test_a_ring_of_ten_thousand_nodes_is_not_spelt_out():
     placement = Placement(example_dragonfly(10_240).nodes)
     network = replace(PLAIN, links=(Link(1, 1e9),) * 4)

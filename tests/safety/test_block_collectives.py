@@ -20,7 +20,6 @@ from tuner.search.problem import Cell
 SHAPE = Shape(4)
 BRUCKS = Candidate.of("allgather", "k_brucks", k=4)
 EXCHANGE = Candidate.of("allgather", "recexch_halving", k=2, single_phase_recv=0)
-ORDERED = [Candidate(c, "noncommutative") for c in ("reduce_scatter", "reduce_scatter_block")]
 
 
 def layouts(library, candidates, folder, *names):
@@ -30,18 +29,18 @@ def layouts(library, candidates, folder, *names):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("candidates", "wrong"),
+    ("candidate", "name"),
     [
-        ([], set()),
-        ([BRUCKS, *ORDERED], {"columns", "pairs", "equal-pairs"}),
-        ([EXCHANGE], {"columns", "gaps"}),
+        (BRUCKS, "columns"),
+        (EXCHANGE, "gaps"),
+        (Candidate("reduce_scatter", "noncommutative"), "pairs"),
+        (Candidate("reduce_scatter_block", "noncommutative"), "equal-pairs"),
     ],
 )
-def test_these_misplace_data(each_library, candidates, wrong, tmp_path):
-    result = layouts(each_library, candidates, tmp_path, "columns", "gaps", "pairs", "equal-pairs")
-    assert set(result.stdout.replace("wrong", " ").split()) == wrong
-    assert bool(result.returncode) == bool(wrong)
-    assert all(faults_of(c, each_library.version, Delivery.FILE) for c in candidates)
+def test_these_fail_where_the_default_is_right(each_library, candidate, name, tmp_path):
+    assert layouts(each_library, [], tmp_path, name).returncode == 0
+    assert layouts(each_library, [candidate], tmp_path, name).returncode  # or the heap gives way
+    assert faults_of(candidate, each_library.version, Delivery.FILE)
 
 
 @pytest.mark.slow

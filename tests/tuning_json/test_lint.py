@@ -174,3 +174,34 @@ def test_the_stored_bytes_count(library, tmp_path, encode, words):
     path.write_bytes(encode(builtin(library).mpir))
     errors = [str(finding) for finding in lint_file(path, library.version)[1] if finding.is_error]
     assert [words in error for error in errors] == [True] * bool(words)
+
+
+def split_by(key, name):
+    return {key: leaf(f"MPIR_{name}"), "any": leaf(f"MPIR_{name.partition('_')[0]}_allcomm_nb")}
+
+
+@pytest.mark.parametrize(
+    ("collective", "branch", "words", "is_error"),
+    [
+        ("gather", split_by("total_msg_size<=64", "Gather_intra_binomial"), "hangs", True),
+        ("scatter", split_by("total_msg_size<=64", "Scatter_intra_binomial"), "hangs", True),
+        ("alltoallv", split_by("total_msg_size<=64", "Alltoallv_allcomm_nb"), "hangs", True),
+        ("alltoall", split_by("avg_msg_size<=64", "Alltoall_allcomm_nb"), "in place", True),
+        ("iallreduce", leaf("MPIR_Iallreduce_intra_tsp_ring"), "commutative", True),
+        ("ibcast", leaf("MPIR_Ibcast_intra_tsp_ring", chunk_size=8192), "chunks", True),
+        ("allgather", leaf("MPIR_Allgather_intra_k_brucks", k=4), "--assume-contiguous", False),
+        (
+            "reduce_scatter_block",
+            {
+                "comm_size=pow2": leaf("MPIR_Reduce_scatter_block_intra_noncommutative"),
+                "any": leaf("MPIR_Reduce_scatter_block_allcomm_nb"),
+            },
+            "MPI_DOUBLE_INT",
+            True,
+        ),
+    ],
+)
+def test_the_other_collectives_traps(library, collective, branch, words, is_error):
+    [finding] = findings_for(library, branch, collective=collective)
+    assert words in str(finding)
+    assert finding.is_error == is_error

@@ -1,9 +1,12 @@
 """A plan as MPICH's files."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of, wave_latencies
 from algorithms.mpich.cvars import cvars_beside_files
 from algorithms.mpich.terms import WAVE, Version
@@ -25,6 +28,7 @@ from tuner.storage.records import MpichSetup, Setup
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.graft import graft, set_wave_latencies
 from tuning_json.mpich.lint import lint
+from tuning_json.table import Rule
 
 EXPORTED_NAMES = (
     *(prefix + name for prefix in ("", UNPINNED) for name in LAYER_FILES.values()),
@@ -46,7 +50,7 @@ def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
         if algorithm and algorithm.wave_in_leaf and tree.get("tree_type") == WAVE:
             waves[algorithm.collective] = wave_latencies(tree)
     version, counts = mpich.installed.version, setup.node_counts
-    trees = graft(mpich.base, rules, version)
+    trees = graft(mpich.base, [part for r in rules for part in _exact(r, setup)], version)
     for collective, latencies in waves.items():
         trees = set_wave_latencies(trees, collective, latencies)
     # Under the pin, such a leaf gives only its latencies; without it, a plain tree runs.
@@ -61,6 +65,16 @@ def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
         if trees.text(layer) != mpich.builtin.text(layer):
             _check(trees.text(layer), mpich.base.text(layer), LAYER_FILES[layer], version)
     return trees
+
+
+def _exact(rule: Rule, setup: Setup) -> Iterator[Rule]:
+    """A rule on totals in parts, so that it keeps all its sizes on the layouts that verify it."""
+    cuts = {rule.min_nodes, rule.max_nodes + 1}
+    if COLLECTIVES[rule.collective].size_key == "total_msg_size":
+        for shape in filter(rule.covers_shape, setup.layouts):
+            cuts |= {shape.nodes, shape.nodes + 1}
+    for first, stop in pairwise(sorted(cuts)):
+        yield replace(rule, min_nodes=first, max_nodes=stop - 1)
 
 
 def _check(text: str, base_text: str, name: str, version: Version) -> None:

@@ -53,9 +53,13 @@ class Throttle:
                 gains[cell] = speedup.ratio / before
         if not gains or geometric_mean(gains.values(), map(self._search.weigh, gains)) < LEAST_GAIN:
             return plan, []
-        return replace(
-            plan, rules=rules_from({**best, **dict.fromkeys(gains, self._throttled)})
-        ), []
+        between = (
+            replace(rule, candidate=self._throttled) if rule.candidate == SCATTERED else rule
+            for rule in plan.rules
+            if not any(rule.covers_shape(cell.shape) for cell in best)
+        )
+        searched = rules_from({**best, **dict.fromkeys(gains, self._throttled)})
+        return replace(plan, rules=(*searched, *between)), []
 
     def _fastest(self) -> Candidate:
         cell = max(self._cells, key=lambda cell: (cell.shape.ranks, cell.size_bytes))
