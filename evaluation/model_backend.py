@@ -19,7 +19,7 @@ BUDGET_S = 5
 MOST_S = {
     "--nodes 1024 --ppn 64": 30,
     "--nodes 10240 --ppn 8": 60,
-    "--nodes 2,3,4,6,8,12,16,27,48,64,100,192,256,500,1024": 60,
+    "--nodes 2:1024": 60,
     f"--nodes 1024 --ppn 64 --budget {BUDGET_S}s": 1.15 * BUDGET_S + 5,
     f"--nodes 10240 --ppn 8 --budget {BUDGET_S}s": 1.15 * BUDGET_S + 5,
 }

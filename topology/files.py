@@ -31,16 +31,17 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     return text
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Replace a file whole or not at all."""
+def write_whole(path: Path, text: str, durable: bool = True) -> None:
+    """Replace a file whole or not at all. Only a `durable` one is sure to survive a power cut."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding="utf-8") as stream:
                 stream.write(text)
-                stream.flush()
-                os.fsync(stream.fileno())
+                if durable:
+                    stream.flush()
+                    os.fsync(stream.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -127,7 +127,7 @@ class TreeCache:
             return tree
         tree = build_tree(address.key, placement, address.leaders_only)
         with suppress(TunerError):  # a folder that cannot be written only costs time
-            self._write(name, TreeEntry, TreeEntry(address, _pack(tree)))
+            self._write(name, TreeEntry, TreeEntry(address, _pack(tree)), durable=False)
         return tree
 
     def _save_nodes(self, nodes: tuple[Node, ...]) -> str:
@@ -143,9 +143,9 @@ class TreeCache:
         rows = self._read(f"nodes-{nodes_id}", _NodeRows)
         return tuple(Node(*row) for row in rows) if rows and _nodes_id(rows) == nodes_id else None
 
-    def _write(self, name: str, kind: type[T], value: T) -> None:
+    def _write(self, name: str, kind: type[T], value: T, durable: bool = True) -> None:
         content = {"version": VERSION, "value": codec_of(kind).encode(value)}
-        write_whole(self.folder / f"{name}.json", orjson.dumps(content).decode() + "\n")
+        write_whole(self.folder / f"{name}.json", orjson.dumps(content).decode() + "\n", durable)
 
     def _read(self, name: str, kind: type[T]) -> T | None:
         """None for a file that is missing, damaged or of another version."""

@@ -53,6 +53,8 @@ class MpichRunner(Runner):
         self._space, self._all_candidates = cache(self._new_space), cache(self._safe_candidates)
 
     def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
+        if not self.source.launches:  # predictions need next to no proof
+            return {"explore": 0.4, STEP: 0.5, "confirm": 0.05, "verify": 0.05}
         shares = {"explore": 0.45, "confirm": 0.17, "verify": 0.38}
         setup = self.library.setup
         cells = (

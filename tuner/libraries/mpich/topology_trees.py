@@ -16,6 +16,7 @@ from tuner.library import Search
 from tuner.plan import Pin, Plan
 from tuner.request import Policy
 from tuner.search.explore import explore, rank
+from tuner.search.predicted import LEAST_PREDICTING_S
 from tuner.search.problem import Cell, Ranking
 from tuner.search.rules import rules_from
 from tuner.storage.records import Speedup
@@ -49,8 +50,8 @@ class TopologyTrees:
     ) -> None:
         self._search, self._predict_us, self._version = search, predict_us, version
         self._default, self._policy = search.problem.baseline, search.goal.policy
-        self._ranking = self._explore(in_files, trees_in)
-        options = TreeOptions(self._ranking, search.weigh, predict_us)
+        self._ranking, has_time = self._explore(in_files, trees_in)
+        options = TreeOptions(self._ranking, search.weigh, predict_us, has_time)
         may_pin = self._policy.pin
         # The bolder one is what further promises would allow.
         self._pin, self._bolder_pin = (
@@ -90,7 +91,8 @@ class TopologyTrees:
 
     def _explore(
         self, in_files: Ranking, trees_in: Callable[[Cell], Sequence[Candidate]]
-    ) -> Ranking:
+    ) -> tuple[Ranking, Callable[[], bool]]:
+        """The ranking, and a test of whether there is time for more predictions."""
         search, bench = self._search, self._search.bench
 
         def candidates(cell: Cell) -> list[Candidate]:
@@ -110,7 +112,12 @@ class TopologyTrees:
                 inferred = TreeOptions(rank(problem, bench), search.weigh, self._predict_us)
                 if favourite := inferred.selection({}):
                     bench.measure(dict.fromkeys(favourite.points, 1), until_s=until_s)
-            return explore(problem, bench, until_s, search.goal.seed)
+            ranking = explore(problem, bench, until_s, search.goal.seed)
+        # Measuring uses up the phase, and a resumed search has none; neither may cost it the pin.
+        if bench.evaluator.source.has_noise or not until_s:
+            return ranking, lambda: True
+        until_s = max(until_s, bench.spent_s + LEAST_PREDICTING_S)
+        return ranking, lambda: bench.spent_s < until_s
 
     def _best_pin(self, options: TreeOptions, promises: Collection[Promise]) -> Option | None:
         return options.pin(
