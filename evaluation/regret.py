@@ -3,23 +3,20 @@
     python evaluation/regret.py FOLDER --plot docs/regret.png
 
 Regret is the geometric mean over sizes of the chosen candidate's median over the sweep's best.
-Our search pays for its launches, predictions and thinking, though not for the probe.
-Random search and plain TPE think for free, repeat no candidate until all are timed, and share
-launches within batches of ten proposals a size. A fourth curve spares random search its relaunches.
+Every sampler runs in the search's one loop, is told its budget, and pays for its launches,
+predictions and thinking, though not for the probe.
 """
 
-import random
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import click
-import numpy as np
 import orjson
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
@@ -28,24 +25,22 @@ from sweep import SWEEP, Sweep
 from algorithms.candidate import Candidate
 from algorithms.cost import CostModel
 from algorithms.mpich.cvars import startup_cvars
-from benchmarks.evaluators.interface import Outcome, Point, Sample
+from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.evaluators.replay import Overheads, ReplayEvaluator, medians_us
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
-from tuner.search.tpe import Proposer
 from tuner.storage.records import MEASUREMENT, Measurement
 from tuner.storage.store import Store
 
 TARGET = 1.03
 SWEEP_SAMPLES = 30
-BUDGETS_S = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-OURS, RANDOM, TPE = "mpi-tuner", "random search", "plain TPE"
-FREE_RANDOM = "random search, relaunches free"
-_RIVAL_BATCH = 10
-_TPE_RANDOM_TRIALS = 10  # optuna's default
+BUDGETS_S = (6, 12, 24, 48, 96)
+OURS, NO_TOPOLOGY = "model", "model, without the topology"
+METHODS = {OURS: "model", NO_TOPOLOGY: "model", "tpe": "tpe", "random": "random"}  # their samplers
 
-Curves = Mapping[str, Sequence[float]]  # by method, the mean regret at each budget
+Curve = Mapping[int, float]  # the mean regret at each budget
+Curves = Mapping[str, Curve]  # by method
 
 
 @dataclass(frozen=True)
@@ -115,7 +110,7 @@ def _overheads(measurements: Sequence[Measurement]) -> Overheads:
     )
 
 
-def our_regret(recording: Recording, seed: int, budget_s: float) -> float:
+def regret_of(recording: Recording, method: str, seed: int, budget_s: float) -> float:
     evaluator = ReplayEvaluator(recording.timings, seed, recording.overheads)
     predictions = recording.predictions
 
@@ -126,74 +121,40 @@ def our_regret(recording: Recording, seed: int, budget_s: float) -> float:
 
     space = recording.space
     baseline = next(p.candidate for p in recording.timings if p.candidate.is_default)
-    problem = Problem(baseline, tuple(space), space.__getitem__, predict_us, bisect=False)
+    problem = Problem(
+        baseline,
+        tuple(space),
+        space.__getitem__,
+        predict_us if method == OURS else None,
+        bisect=False,
+        sampler=METHODS[method],
+    )
     bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s + time.process_time())
     ranking = explore(problem, bench, budget_s, seed)
     return recording.regret({cell: ranked[0].candidate for cell, ranked in ranking.items()})
 
 
-def rival_regrets(recording: Recording, seed: int, method: str) -> list[float]:
-    """One sample of each proposal, and the fastest median so far is the choice."""
-    overheads = recording.overheads
-    if method == FREE_RANDOM:
-        overheads = replace(overheads, launch_key=lambda point: None)
-    evaluator = ReplayEvaluator(recording.timings, seed, overheads)
-    space, draw = recording.space, random.Random(seed)
-    proposers = {c: Proposer(space[c], draw.getrandbits(32), _TPE_RANDOM_TRIALS) for c in space}
-    seen: dict[Cell, dict[Candidate, list[float]]] = {cell: {} for cell in space}
-
-    def medians(cell: Cell) -> dict[Candidate, float]:
-        return {candidate: statistics.median(times) for candidate, times in seen[cell].items()}
-
-    def choice(cell: Cell) -> Candidate:
-        times = medians(cell)
-        return min(times, key=times.__getitem__, default=space[cell][0])
-
-    def proposals(cell: Cell) -> Iterator[Point]:
-        times = medians(cell)
-        untimed = [c for c in draw.sample(space[cell], len(space[cell])) if c not in times]
-        for _ in range(_RIVAL_BATCH):
-            if untimed:
-                candidate = proposers[cell].propose(times, untimed) if method == TPE else untimed[0]
-                untimed.remove(candidate)
-            else:
-                candidate = draw.choice(space[cell])
-            yield cell.point(candidate)
-
-    def outcomes() -> Iterator[Outcome]:
-        # Going through the launches forwards and then backwards saves one for each batch.
-        for backwards in cycle([False, True]):
-            batch = [point for cell in space for point in proposals(cell)]
-            draw.shuffle(batch)
-            batch.sort(key=lambda point: str(evaluator.launch_key(point)), reverse=backwards)
-            yield from evaluator.measure(batch)
-
-    regrets, stream = [], outcomes()
-    for budget_s in BUDGETS_S:
-        while evaluator.spent_s < budget_s:
-            if isinstance(sample := next(stream), Sample):
-                of_cell = seen[Cell(sample.point.shape, sample.point.size_bytes)]
-                of_cell.setdefault(sample.point.candidate, []).append(sample.time_us)
-        regrets.append(recording.regret({cell: choice(cell) for cell in space}))
-    return regrets
+def mean_curves(recording: Recording, seeds: int, budgets_s: Sequence[int]) -> Curves:
+    return {
+        method: {
+            budget_s: statistics.fmean(
+                regret_of(recording, method, seed, budget_s) for seed in range(seeds)
+            )
+            for budget_s in budgets_s
+        }
+        for method in METHODS
+    }
 
 
-def mean_curves(recording: Recording, seeds: int) -> Curves:
-    runs = {OURS: [[our_regret(recording, s, b) for b in BUDGETS_S] for s in range(seeds)]}
-    for rival in (TPE, RANDOM, FREE_RANDOM):
-        runs[rival] = [rival_regrets(recording, seed, rival) for seed in range(seeds)]
-    return {name: np.mean(regrets, axis=0).tolist() for name, regrets in runs.items()}
-
-
-def reached_s(regrets: Sequence[float]) -> int | None:
+def reached_s(curve: Curve) -> int | None:
     """The least budget from which regret stays within the target."""
-    return next((b for i, b in enumerate(BUDGETS_S) if max(regrets[i:]) <= TARGET), None)
+    return next((b for b in curve if all(curve[c] <= TARGET for c in curve if c >= b)), None)
 
 
 def figures(recording: Recording, curves: Curves) -> dict[str, object]:
-    reached = {name: reached_s(regrets) for name, regrets in curves.items()}
+    reached = {name: reached_s(curve) for name, curve in curves.items()}
     ours_s = reached[OURS]
-    rival_s = min(reached[name] or BUDGETS_S[-1] for name in (RANDOM, TPE))
+    rival_s = min(reached[name] or max(curves[name]) for name in ("tpe", "random"))
     return {
         "points": len(recording.timings),
         "recorded_samples": sum(map(len, recording.timings.values())),
@@ -203,8 +164,8 @@ def figures(recording: Recording, curves: Curves) -> dict[str, object]:
         "share_of_that_sweep": ours_s and round(ours_s / SWEEP_SAMPLES / recording.pass_s, 4),
         "times_sooner_at_least": ours_s and round(rival_s / ours_s, 1),
         "regret_by_budget_s": {
-            str(budget_s): round(regret, 4)
-            for budget_s, regret in zip(BUDGETS_S, curves[OURS], strict=True)
+            name: {str(budget_s): round(regret, 4) for budget_s, regret in curve.items()}
+            for name, curve in curves.items()
         },
     }
 
@@ -213,16 +174,23 @@ def plot(results: Mapping[str, Curves], title: str, path: Path) -> None:
     figure = Figure(figsize=(max(8, 4 * len(results)), 3.8), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
     for axes, (collective, curves) in zip(panels, results.items(), strict=True):
-        for (name, regrets), style in zip(curves.items(), ("o-", "s-", "^-", "^:"), strict=True):
-            axes.plot(BUDGETS_S, 100 * (np.array(regrets) - 1), style, markersize=4, label=name)
+        for (name, curve), style in zip(curves.items(), ("o-", "o--", "s-", "^-"), strict=True):
+            axes.plot(
+                list(curve),
+                [100 * (r - 1) for r in curve.values()],
+                style,
+                markersize=4,
+                label=name,
+            )
         axes.axhline(100 * (TARGET - 1), color="grey", linewidth=1, linestyle="--")
         axes.set_xscale("log", base=2)
+        axes.set_xticks(list(curves[OURS]))
         axes.set_yscale("symlog", linthresh=3)
         axes.set_yticks([0, 1, 3, 10, 30, 100])
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(StrMethodFormatter("{x:g}"))
             axis.set_minor_formatter(NullFormatter())
-        axes.set(title=collective, xlabel="cost (seconds)", ylim=(0, 200))
+        axes.set(title=collective, xlabel="budget (seconds)", ylim=(0, 200))
     panels[0].set_ylabel("slower than the sweep's best (%)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.suptitle(title)
@@ -232,15 +200,19 @@ def plot(results: Mapping[str, Curves], title: str, path: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--seeds", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--budget", "budgets_s", type=click.IntRange(1), multiple=True, default=BUDGETS_S)
 @click.option("--plot", "plot_path", type=click.Path(path_type=Path))
-def main(folder: Path, seeds: int, plot_path: Path | None) -> None:
+def main(folder: Path, seeds: int, budgets_s: Sequence[int], plot_path: Path | None) -> None:
     recordings = read_recordings(folder)
-    results = {name: mean_curves(recording, seeds) for name, recording in recordings.items()}
+    results = {
+        name: mean_curves(recording, seeds, sorted(budgets_s))
+        for name, recording in recordings.items()
+    }
     report = {name: figures(recordings[name], curves) for name, curves in results.items()}
     source = "replayed from measured samples"
     click.echo(orjson.dumps({"source": source, **report}, option=orjson.OPT_INDENT_2))
     if plot_path:
-        plot(results, f"Regret against cost, {source}; mean of {seeds} seeds", plot_path)
+        plot(results, f"Regret by sampler, {source}; mean of {seeds} seeds", plot_path)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def best_batch(
     launch_s: float,
     length_s: float,
     left_s: float,
-) -> tuple[JobKey, list[Request]] | None:
+) -> list[Request]:
     """About `length_s` of the best requests that one launch can serve, if any fit in `left_s`."""
     by_launch: dict[JobKey, list[Request]] = defaultdict(list)
     for request in requests:
@@ -52,15 +52,14 @@ def best_batch(
         if queue and (best is None or rate > best[0]):
             best = rate, launch, [request for _, request in queue]
     if best is None:
-        return None
+        return []
     _, launch, chosen = best
     if launch != running:
         length_s = max(length_s, launch_s / 2)
         opener = next((request for request in chosen if request.launch_key == launch[1]), None)
         chosen.sort(key=lambda request: request is not opener)
-        launch = launch[0], chosen[0].launch_key
     ends = accumulate(request.cost_s for request in chosen)
-    return launch, chosen[: max(1, sum(end_s <= length_s for end_s in ends))]
+    return chosen[: max(1, sum(end_s <= length_s for end_s in ends))]
 
 
 def _queue(requests: Sequence[Request], room_s: float) -> list[tuple[float, Request]]:

@@ -44,13 +44,14 @@ class Priors:
         self._has_time = has_time
         self._known_us: dict[tuple[Shape, Candidate], dict[int, float]] = defaultdict(dict)
 
-    def predict(self, cell: Cell, candidates: Sequence[Candidate]) -> None:
-        for candidate in candidates:
-            if self._predict_us is None or not self._has_time():
-                return
-            time_us = self._predict_us(cell.point(candidate))
-            if 0 < time_us < np.inf:
-                self._known_us[cell.shape, candidate][cell.size_bytes] = time_us
+    def predict(self, candidates: Mapping[Cell, Sequence[Candidate]]) -> None:
+        for cell in ends_first(candidates):
+            for candidate in candidates[cell]:
+                if self._predict_us is None or not self._has_time():
+                    return
+                time_us = self._predict_us(cell.point(candidate))
+                if 0 < time_us < np.inf:
+                    self._known_us[cell.shape, candidate][cell.size_bytes] = time_us
 
     def times_us(self, cell: Cell, candidates: Sequence[Candidate]) -> Floats:
         """Each candidate's prior time: the lower quartile of the rest, if it has no prediction."""

@@ -17,7 +17,6 @@ from tuner.search.bench import Bench
 from tuner.search.explore import explore, rank
 from tuner.search.measuring_cost import MeasuringCost
 from tuner.search.problem import Cell, Problem
-from tuner.search.tpe import Proposer
 from tuner.storage.store import Store
 
 SHAPE = Shape(16)
@@ -211,7 +210,7 @@ def test_bisection_brackets_the_change_of_winner(predicted):
     tree = TREES[0]
     problem = Problem(tree, CELLS, lambda cell: [tree, RING])
     bench = Bench(ModelEvaluator(true_us), Store()) if predicted else Machine().bench()
-    ranking = explore(problem, bench, 0 if predicted else math.inf, seed=0)
+    ranking = explore(problem, bench, math.inf, seed=0)
     winners = {cell.size_bytes: ranked[0].candidate for cell, ranked in ranking.items()}
     below = max(size for size, winner in winners.items() if winner == tree)
     above = min(size for size, winner in winners.items() if winner == RING)
@@ -222,7 +221,7 @@ def test_bisection_brackets_the_change_of_winner(predicted):
 def test_predictions_that_cannot_win_are_skipped_without_changing_the_answer():
     cells = tuple(Cell(SHAPE, 8 * 4**power) for power in range(10))
     bench = Bench(ModelEvaluator(true_us), Store())
-    ranking = rank(replace(PROBLEM, cells=cells), bench)
+    ranking = explore(replace(PROBLEM, cells=cells), bench, math.inf)
     assert regret(ranking) == 1
     assert all(len(ranked) == len(CANDIDATES) for ranked in ranking.values())
     assert len(bench.samples()) < 0.5 * len(cells) * len(CANDIDATES)
@@ -236,12 +235,3 @@ def test_the_cost_of_measuring_is_learnt_from_the_clock():
         cost.update(launches, samples, sampled_s, 0, elapsed_s)
     assert cost.launch_s == pytest.approx(2.5, rel=0.01)
     assert cost.sample_s(1000, 0) == pytest.approx(0.525, rel=0.01)
-
-
-def test_optuna_quietly_proposes_from_the_family_that_did_well(capfd):
-    family = [Candidate.of("bcast", "other", x=x, y=y) for x, y in product(range(4), range(4))]
-    proposer = Proposer([*TREES, *family], seed=0)
-    times = dict.fromkeys(TREES[:10], 9.0) | dict.fromkeys(family[:3], 1.0)
-    proposals = [proposer.propose(times, [*TREES[10:], *family[3:]]) for _ in range(5)]
-    assert {candidate.algorithm for candidate in proposals} == {"other"}
-    assert capfd.readouterr() == ("", "")

@@ -34,10 +34,12 @@ def test_a_sweep_is_replayed_with_its_launch_costs(tmp_path):
             at_s += 1 if index % 5 else 3
             sample = Sample(point, model.predict_us(point.candidate, 8), launch=str(index // 5))
             store.add(MEASUREMENT, Measurement(EXPLORE, at_s, sample))
-    script = [sys.executable, ROOT / "evaluation/regret.py", tmp_path, "--seeds=1"]
+    script = [sys.executable, ROOT / "evaluation/regret.py", tmp_path, "--seeds=1", "--budget=128"]
     done = run([*script, "--plot", tmp_path / "r.png"], capture_output=True, timeout=300)
     figures = orjson.loads(done.stdout)["bcast"]
     assert figures["launch_s"] == 3
     assert figures["sweep_of_30_samples_s"] == 30 * len(POINTS)
-    assert figures["regret_by_budget_s"]["256"] == 1
+    assert figures["regret_by_budget_s"] == {
+        method: {"128": 1} for method in ("model", "model, without the topology", "tpe", "random")
+    }
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")

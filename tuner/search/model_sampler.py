@@ -1,0 +1,73 @@
+"""The default sampler: the topology model, corrected by a Gaussian process, picks each trial."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tuner.search.acquisition import expected_gains
+from tuner.search.batches import Request, best_batch
+from tuner.search.kernels import Floats
+from tuner.search.problem import Cell
+from tuner.search.state import SearchState
+from tuner.search.studies import PlannedStudies
+from tuner.search.surrogate import Posterior
+
+# Measuring stops when, at the best rate, timing everything once more would gain less than this.
+_MIN_GAIN_PER_PASS = 0.001
+_NEGLIGIBLE_GAIN = 2e-5
+_ROUNDS = 40  # into which the budget is cut, where planning is free
+_MEASURING_PER_PLANNING = 15
+_BASELINE_SHARE = 0.02  # of the time left, for which the baseline is timed whatever its chances
+
+
+class ModelSampler(PlannedStudies):
+    """Plans a launch's trials together, by their expected gain per second."""
+
+    def __init__(self, state: SearchState) -> None:
+        super().__init__(state.problem.baseline.collective, state.candidates.__getitem__)
+        self._state = state
+        self._rounds = 0
+
+    def next_round(
+        self, posteriors: Mapping[Cell, Posterior], fitting_s: float
+    ) -> Sequence[tuple[Cell, int]]:
+        """The cells to ask for a trial, and how many samples each trial takes."""
+        state, from_s = self._state, self._state.elapsed_s
+        costs_s = {cell: state.costs_s(posterior) for cell, posterior in posteriors.items()}
+        pass_s = sum(c.sum() for c in costs_s.values()) + state.launches_s
+        min_rate = _MIN_GAIN_PER_PASS * sum(state.weights.values()) / pass_s
+        requests = [
+            request
+            for cell in posteriors
+            for request in self._requests(cell, posteriors, costs_s[cell], min_rate)
+        ]
+        # Rounds double in length at first, while little is known, least of all the costs.
+        length_s = max(
+            min(state.elapsed_s, min(pass_s, state.budget_s) / _ROUNDS),
+            _MEASURING_PER_PLANNING * (fitting_s + state.elapsed_s - from_s),
+        )
+        batch = best_batch(requests, state.running, state.cost.launch_s, length_s, state.left_s)
+        batch = batch[: 4**self._rounds]
+        self._rounds += bool(batch)
+        for request in batch:
+            self.plan(request.cell, state.candidates[request.cell][request.index])
+        return [(request.cell, request.samples) for request in batch]
+
+    def _requests(
+        self, cell: Cell, posteriors: Mapping[Cell, Posterior], costs_s: Floats, min_rate: float
+    ) -> list[Request]:
+        """The cell's measurements that promise more than `min_rate` of gain per second."""
+        state, posterior = self._state, posteriors[cell]
+        gains, repeats = expected_gains(cell, posteriors)
+        cheap_baseline = costs_s[0] < _BASELINE_SHARE * state.left_s
+        untimed = gains[0] and not posterior.observed.counts[0]
+        if posterior.candidates[0] == state.problem.baseline and untimed and cheap_baseline:
+            gains[0] = max(gains.max(), 2 * min_rate * costs_s[0])
+        weighted = gains * state.weights[cell]
+        worthwhile = (gains > _NEGLIGIBLE_GAIN) & (weighted > min_rate * costs_s)
+        return [
+            Request(cell, i, state.launch_keys[cell][i], n, weighted[i] * n, costs_s[i] * n)
+            for i, n in zip(
+                np.flatnonzero(worthwhile).tolist(), repeats[worthwhile].tolist(), strict=True
+            )
+        ]
