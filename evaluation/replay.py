@@ -2,8 +2,8 @@
 
 `regret` is the geometric mean over cells of the chosen candidate's median over the best median.
 `cost_fraction` is the sum of the sampled times over the cost of 30 samples of every candidate in
-every cell. Both are averaged over the seeds. The search is told its budget, as a user's is, and
-otherwise sees only what it samples.
+every cell. Both are averaged over the seeds. The cost is an input, not a result: the search is told
+its budget, as a user's is, and otherwise sees only what it samples.
 """
 
 import statistics
@@ -23,7 +23,7 @@ from tuner.search.problem import Cell, Problem
 from tuner.storage.store import Store
 
 SWEEP_SAMPLES = 30
-BUDGET_FRACTION = 0.0195
+BUDGET_FRACTION = 0.01
 
 
 def replay(timings: Timings, seed: int, budget_fraction: float) -> tuple[float, float]:
@@ -37,11 +37,11 @@ def replay(timings: Timings, seed: int, budget_fraction: float) -> tuple[float, 
         sweeps_s[collective] += SWEEP_SAMPLES * time_us * 1e-6
     evaluator = ReplayEvaluator(timings, seed)
     bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s)
-    regrets, until_s = [], 0.0
-    # What one collective leaves of its share passes to the next.
-    for collective in sorted(spaces, key=sweeps_s.__getitem__):
+    regrets, budget_s = [], budget_fraction * sum(sweeps_s.values())
+    # As in a user's search, collectives share equally, and what one leaves passes to the rest.
+    for done, collective in enumerate(sorted(spaces, key=sweeps_s.__getitem__)):
         space = spaces[collective]
-        until_s += budget_fraction * sweeps_s[collective]
+        until_s = bench.spent_s + (budget_s - bench.spent_s) / (len(spaces) - done)
         problem = Problem(_baseline(space), tuple(space), space.__getitem__, bisect=False)
         for cell, ranked in explore(problem, bench, until_s, seed).items():
             best_us = min(medians[cell.point(candidate)] for candidate in space[cell])
@@ -71,6 +71,8 @@ def main(csv: Path, seeds: int, budget: float, as_json: bool) -> None:
     result = {
         "regret": statistics.fmean(regrets),
         "cost_fraction": statistics.fmean(costs),
+        "budget_fraction": budget,
+        "note": "the cost is an input, not a result: the search was told this budget",
         "worst_regret": max(regrets),
         "seeds": seeds,
         "source": ReplayEvaluator.source,

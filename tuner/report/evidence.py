@@ -42,6 +42,16 @@ class ModelPair:
         return max(self.predicted_us / self.observed_us, self.observed_us / self.predicted_us)
 
 
+@dataclass(frozen=True)
+class Effect:
+    """How much one parameter changes the time, where nothing else differs."""
+
+    parameter: str
+    typical: float  # the slowest value's time over the fastest's: the median over the comparisons
+    largest: float
+    comparisons: int
+
+
 def samples_of(run: Run) -> list[TimedSample]:
     return [
         TimedSample(measurement.stage, measurement.at_s, measurement.outcome)
@@ -136,3 +146,25 @@ def model_pairs(run: Run, explored_us: Mapping[Point, float]) -> list[ModelPair]
         for sample in run.store.all(PREDICTION)
         if sample.point in explored_us
     ]
+
+
+def effects(explored_us: Mapping[Point, float]) -> dict[str, list[Effect]]:
+    """By collective, the largest first. Algorithms are compared by their best in a cell."""
+    # By collective and parameter, then by all that is held fixed: each value's time.
+    groups: dict[tuple[str, str], dict[object, dict[object, float]]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
+    for point, time_us in sorted(explored_us.items(), key=lambda item: -item[1]):
+        candidate, cell = point.candidate, point.under_default
+        if time_us <= 0:
+            continue
+        groups[candidate.collective, "algorithm"][cell][candidate.algorithm] = time_us
+        for name, value in candidate.params:
+            others = tuple(param for param in candidate.params if param[0] != name)
+            groups[candidate.collective, name][cell, candidate.algorithm, others][value] = time_us
+    found: dict[str, list[Effect]] = defaultdict(list)
+    for (collective, name), comparisons in sorted(groups.items()):
+        ratios = [max(us.values()) / min(us.values()) for us in comparisons.values() if len(us) > 1]
+        if ratios:
+            found[collective].append(Effect(name, median(ratios), max(ratios), len(ratios)))
+    return {name: sorted(found[name], key=lambda effect: -effect.typical) for name in found}

@@ -1,5 +1,6 @@
 """The report's plots. None holds a user's text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
@@ -7,7 +8,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from tuner.report.axes import inline_svg, log_scale, new_axes, size_scale
-from tuner.report.evidence import ModelPair, RunnerUp
+from tuner.report.evidence import Effect, ModelPair, RunnerUp
 from tuner.storage.records import Row, Speedup
 
 # Told apart with any colour vision.
@@ -102,6 +103,11 @@ def progress_plot(
     axes.set_xlim(left=0)
     log_scale(axes, "y", [*(gain for _, gain in steps), *final_gains.values()], _ratio_tick)
     return inline_svg(axes)
+
+
+def bar_percent(effect: Effect, among: Sequence[Effect]) -> int:
+    """A bar's length on a log scale, on which an effect below twofold never fills the row."""
+    return round(100 * math.log(effect.typical, max(2, *(other.typical for other in among))))
 
 
 def _time_tick(time_us: float) -> str:

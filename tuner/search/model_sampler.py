@@ -18,6 +18,10 @@ _NEGLIGIBLE_GAIN = 2e-5
 _ROUNDS = 40  # into which the budget is cut, where planning is free
 _MEASURING_PER_PLANNING = 15
 _BASELINE_SHARE = 0.02  # of the time left, for which the baseline is timed whatever its chances
+_FAVOURITES = 3  # algorithms that every cell times, if the model ranks them
+_FAVOURITES_SHARE = 0.4  # of the budget
+_FAVOURITES_WITHIN = np.log(1.5)  # of the leader
+_SLIGHT_WEIGHT = 0.1  # of the mean weight
 
 
 class ModelSampler(PlannedStudies):
@@ -41,6 +45,7 @@ class ModelSampler(PlannedStudies):
             for cell in posteriors
             for request in self._requests(cell, posteriors, costs_s[cell], min_rate)
         ]
+        requests = self._with_favourites(requests, posteriors, costs_s)
         # Rounds double in length at first, while little is known, least of all the costs.
         length_s = max(
             min(state.elapsed_s, min(pass_s, state.budget_s) / _ROUNDS),
@@ -52,6 +57,47 @@ class ModelSampler(PlannedStudies):
         for request in batch:
             self.plan(request.cell, state.candidates[request.cell][request.index])
         return [(request.cell, request.samples) for request in batch]
+
+    def _with_favourites(
+        self,
+        requests: list[Request],
+        posteriors: Mapping[Cell, Posterior],
+        costs_s: Mapping[Cell, Floats],
+    ) -> list[Request]:
+        """Put each cell's untimed favourites first: gain per second alone starves large sizes."""
+        state = self._state
+        if not state.problem.predict_us or not state.running or not requests:
+            return requests
+        least_weight = _SLIGHT_WEIGHT * np.mean(list(state.weights.values()))
+        owed = sorted(
+            (turn, costs_s[cell][index], cell, index)
+            for cell, posterior in posteriors.items()
+            if cell.shape == state.running[0] and state.weights[cell] >= least_weight
+            for turn, index in enumerate(self._favourites(cell, posterior))
+        )
+        top_rate = max(request.gain / request.cost_s for request in requests)
+        by_point = {(request.cell, request.index): request for request in requests}
+        room_s = (
+            _FAVOURITES_SHARE * state.budget_s * len({c for *_, c, _ in owed}) / len(posteriors)
+        )
+        for _, cost_s, cell, index in owed:
+            room_s -= cost_s
+            if room_s >= 0 and not posteriors[cell].observed.counts[index]:
+                key = state.launch_keys[cell][index]
+                by_point[cell, index] = Request(cell, index, key, 1, top_rate * cost_s, cost_s)
+        return list(by_point.values())
+
+    def _favourites(self, cell: Cell, posterior: Posterior) -> list[int]:
+        """The best candidate of each of the leading algorithms that needs no new launch."""
+        running, keys = self._state.running, self._state.launch_keys[cell]
+        best: dict[str, int] = {}
+        for index in posterior.alive.tolist():
+            behind = posterior.mean[index] - posterior.mean[posterior.alive[0]]
+            if len(best) == _FAVOURITES or behind > _FAVOURITES_WITHIN:
+                break
+            if keys[index] is None or (cell.shape, keys[index]) == running:
+                best.setdefault(posterior.candidates[index].algorithm, index)
+        return list(best.values())
 
     def _requests(
         self, cell: Cell, posteriors: Mapping[Cell, Posterior], costs_s: Floats, min_rate: float
