@@ -87,6 +87,7 @@ def _content(run: Run) -> dict[str, object]:
         "close_factor": _CLOSE_FACTOR,
         "close_share": pairs and fmean(pair.error_factor <= _CLOSE_FACTOR for pair in pairs),
         "curves": evidence.progress(run, samples),
+        "effects": evidence.effects(medians_us.get(EXPLORE, {})),
         "final_gains": final_gains,
         "fresh_spans_s": evidence.fresh_launch_spans_s(samples),
         "sample_count": len(samples),
