@@ -5,7 +5,9 @@ from functools import lru_cache
 from algorithms.candidate import Candidate
 from algorithms.cost.estimate import Estimate
 from algorithms.cost.fabric import Fabric
+from algorithms.cost.levels import LevelsModel
 from algorithms.cost.replay import Replay
+from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.schedules import Scheduler, TreeBuilder
 from algorithms.schedules.steps import Schedule
 from algorithms.trees import build_tree
@@ -26,10 +28,13 @@ class CostModel:
         self._replay = Replay(fabric) if placement.ranks <= _MOST_REPLAYED_RANKS else None
         self._estimate = Estimate(fabric)
         self._time_us = lru_cache(maxsize=16_384)(self._compute_us)
+        self._levels = LevelsModel(fabric, placement, self._time_us)
         self._call_us = float(fabric.overhead_us.min())
 
     def predict_us(self, candidate: Candidate, size_bytes: int, root: int = 0) -> float:
         """From a common start until the last rank has finished. Even an idle call takes time."""
+        if is_hierarchical(candidate):
+            return self._levels.predict_us(candidate, size_bytes, root) or self._call_us
         return self._time_us(self._scheduler.schedule(candidate, size_bytes, root)) or self._call_us
 
     def _compute_us(self, schedule: Schedule) -> float:

@@ -4,6 +4,7 @@ from functools import cache
 
 from algorithms.candidate import DEFAULT, Candidate, Delivery
 from algorithms.collectives import collective
+from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.entries import ALGORITHMS
 from algorithms.mpich.leaf_kinds import Algorithm
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, TOPOLOGY_TREE_TYPES, WAVE_DEFAULTS, Version
@@ -26,7 +27,7 @@ def algorithms_for(name: str, version: Version) -> tuple[Algorithm, ...]:
 
 def algorithm_of(candidate: Candidate) -> Algorithm | None:
     """The candidate's entry, or None where it leaves this layer's choice to MPICH."""
-    if candidate.algorithm == DEFAULT:
+    if candidate.algorithm == DEFAULT or is_hierarchical(candidate):
         return None
     offered = algorithms_for(candidate.collective, SUPPORTED_VERSIONS[-1])
     return {algorithm.name: algorithm for algorithm in offered}[candidate.algorithm]
@@ -34,6 +35,8 @@ def algorithm_of(candidate: Candidate) -> Algorithm | None:
 
 def deliveries_of(candidate: Candidate) -> Delivery:
     """The ways to make MPICH run it, known faults aside. No file can choose a topology tree."""
+    if is_hierarchical(candidate):
+        return Delivery.PRELOAD
     by_cvars = Delivery.ENVIRONMENT | Delivery.PRELOAD
     return by_cvars if needs_coordinates(candidate) else by_cvars | Delivery.FILE
 

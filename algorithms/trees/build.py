@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from algorithms.hierarchical.outline import MODES_BY_TREE_TYPE, outline
 from algorithms.mpich.terms import INT_MAX, TREE_TYPES
 from algorithms.trees.aware import aware_edges, aware_k_edges
 from algorithms.trees.hierarchy import Place, arrange
@@ -25,6 +26,9 @@ def build_tree(key: TreeKey, placement: Placement, leaders_only: bool = False) -
     edges: Iterable[Edge]
     if key.tree_type in _PLAIN:
         edges = _PLAIN[key.tree_type](in_order, key.k)
+    elif key.tree_type in MODES_BY_TREE_TYPE:
+        drawn = Placement(placement.nodes) if leaders_only else placement
+        edges = outline(key.tree_type, key.k, key.root, drawn)
     elif _fallback_reason(key, places):
         edges = kary_edges(in_order, key.k if key.latencies else 1)
     elif key.latencies:
@@ -71,7 +75,7 @@ def _places(placement: Placement, leaders_only: bool) -> list[Place]:
 
 
 def _fallback_reason(key: TreeKey, places: list[Place]) -> str | None:
-    if key.tree_type in _PLAIN:
+    if key.tree_type in _PLAIN or key.tree_type in MODES_BY_TREE_TYPE:
         return None
     if min(map(min, set(places))) < 0:
         return "a group or switch number is negative"
@@ -85,12 +89,12 @@ def _fallback_reason(key: TreeKey, places: list[Place]) -> str | None:
 def _check(key: TreeKey, places: list[Place]) -> None:
     """Refuse what would crash MPICH."""
     ranks = len(places)
-    if key.tree_type not in TREE_TYPES:
+    if key.tree_type not in TREE_TYPES and key.tree_type not in MODES_BY_TREE_TYPE:
         nearest = suggest(key.tree_type, TREE_TYPES)
         raise TunerError(f"'{key.tree_type}' is not a tree type; {nearest}")
     if not 0 <= key.root < ranks:
         raise TunerError(f"there is no rank {key.root}; choose a root from 0 to {ranks - 1}")
-    least, most = 2 if key.tree_type.startswith("knomial") else 1, INT_MAX // ranks
+    least, most = 2 if key.tree_type.startswith(("knomial", "levels")) else 1, INT_MAX // ranks
     if key.k > most or (key.k < least and key.tree_type not in _AWARE):
         raise TunerError(
             f"MPICH cannot build a {key.tree_type} tree with k={key.k} on {ranks} ranks; "

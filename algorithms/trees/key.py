@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from algorithms.candidate import Candidate
+from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.hierarchical.outline import tree_type_of
 from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE, WAVE_DEFAULTS
 
 DEFAULT_K = 2
@@ -51,6 +53,8 @@ class TreeKey:
 
 def tree_key(candidate: Candidate, root: int = 0) -> TreeKey | None:
     """The key of the candidate's tree, or None if it has no tree type."""
+    if is_hierarchical(candidate):
+        return TreeKey(tree_type_of(candidate), root, candidate.number("k"))
     params = {"k": DEFAULT_K, "reorder": 1, **WAVE_DEFAULTS, **dict(candidate.params)}
     if "tree_type" not in params:
         return None

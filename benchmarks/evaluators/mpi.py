@@ -1,12 +1,14 @@
 """Timing candidates on real MPICH, many to a launch."""
 
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from algorithms.candidate import Candidate, Value
-from algorithms.mpich.cvars import startup_cvars, switchable_cvars
+from algorithms.hierarchical.entries import is_hierarchical, modes_of, spell
+from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from benchmarks.emulator import Emulation
 from benchmarks.evaluators.interface import (
     Failure,
@@ -22,6 +24,8 @@ from benchmarks.launch.hostnames import is_another_host, short_names
 from benchmarks.launch.job import Job
 from benchmarks.launch.starting import StartFailed, started
 from benchmarks.mpich.installation import WORKER_COMMAND, InstalledMpich
+from benchmarks.preload.selector import ready_for_trials
+from benchmarks.worker import OWN_ALGORITHM
 from topology.errors import TunerError
 from topology.placement import Communicator, Shape
 from topology.units import counted
@@ -37,6 +41,13 @@ class Launch:
 
 # Prepares a launch of this shape with these CVARs, and clears up after it.
 Starter = Callable[[Shape, Mapping[str, Value]], AbstractContextManager[Launch]]
+
+# Our own algorithms need the selector, and it the coordinates, whose path the starter fills in.
+_COORDINATES = "COORDINATES_FILE"
+
+
+def _startup_of(candidate: Candidate) -> Mapping[str, Value]:
+    return {_COORDINATES: ""} if is_hierarchical(candidate) else startup_cvars(candidate)
 
 
 class MpiEvaluator:
@@ -60,21 +71,21 @@ class MpiEvaluator:
         self._cleanup = ExitStack()
 
     def launch_key(self, point: Point) -> Hashable:
-        startup = startup_cvars(point.candidate)
+        startup = _startup_of(point.candidate)
         return (point.job_shape, *startup.items()) if startup else None
 
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
         failed: set[tuple[Communicator, Candidate]] = set()
         running = (self._session.shape, *self._startup.items()) if self._session else None
         for batch in by_launch(self, points, running):
-            startup = max((startup_cvars(point.candidate) for point in batch), key=len)
+            startup = max((_startup_of(point.candidate) for point in batch), key=len)
             refusal = None
             for point in batch:
                 if (point.communicator, point.candidate) in failed:
                     continue
                 if not refusal and (refusal := self._refusal_of(point.job_shape, startup)):
                     startup = {}
-                if refusal and startup_cvars(point.candidate):
+                if refusal and _startup_of(point.candidate):
                     outcomes: Sequence[Outcome] = [Failure(point, refusal.kind, str(refusal))]
                 else:
                     outcomes = self._time(point, startup)
@@ -102,8 +113,7 @@ class MpiEvaluator:
         return None
 
     def _time(self, point: Point, startup: Mapping[str, Value]) -> Sequence[Outcome]:
-        settings = switchable_cvars(point.candidate)
-        cvars = {name: self._library.encode(name, value) for name, value in settings.items()}
+        cvars = self._settings_of(point.candidate)
         route = self._route_of and self._route_of(point)
         # A rank can die or stall for reasons of its own, so only a repeat is the candidate's fault.
         for _ in range(2):
@@ -123,6 +133,22 @@ class MpiEvaluator:
             )
         return [failure]
 
+    def _settings_of(self, candidate: Candidate) -> Mapping[str, object]:
+        if is_hierarchical(candidate):
+            numbers = candidate.number("k"), candidate.number("chunk_size")
+            return {OWN_ALGORITHM: (spell(modes_of(candidate)), *numbers)}
+        settings = switchable_cvars(candidate)
+        return {name: self._library.encode(name, value) for name, value in settings.items()}
+
+    @contextmanager
+    def _prepare(self, shape: Shape, startup: Mapping[str, Value]) -> Iterator[Launch]:
+        with self._start(shape, startup) as launch:
+            environment = launch.environment
+            if _COORDINATES in startup:  # all nodes see their folder, which ends with the launch
+                folder = Path(environment[PREFIX + _COORDINATES]).parent
+                environment = ready_for_trials(self._library, folder, environment)
+            yield replace(launch, environment=environment)
+
     def _session_for(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
         try:
             return self._start_unless_running(shape, startup)
@@ -136,7 +162,7 @@ class MpiEvaluator:
         self.close()
         cores = "own" if self.source.is_real else "shared"
         program = [*WORKER_COMMAND, "serve", self._thread_level, cores]
-        prepare, greet = partial(self._start, shape, startup), partial(self._greet, shape)
+        prepare, greet = partial(self._prepare, shape, startup), partial(self._greet, shape)
         session = self._cleanup.enter_context(started(prepare, program, shape.ranks, greet))
         self._session, self._startup = session, startup
         return session

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from algorithms.collectives import collective
+from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.catalog import builds_by_allgather
 from benchmarks.evaluators.interface import JobLost, Point
 from benchmarks.evaluators.traffic import Pair
@@ -57,12 +58,12 @@ class Session:
         self.ranks = [RankReport(**report) for report in job.answer(start_timeout_s)]
 
     def collective_us(
-        self, point: Point, cvars: Mapping[str, int], route: Hashable = None
+        self, point: Point, cvars: Mapping[str, object], route: Hashable = None
     ) -> list[float]:
         candidate, communicator = point.candidate, point.communicator
         # A communicator's first call is slow, as is that of shared memory or of a topology tree.
         layers = (candidate.get("composition"), candidate.get("shm"))
-        kind = (point.shape, candidate.collective, layers, route)
+        kind = (point.shape, candidate.collective, layers, route, is_hierarchical(candidate))
         first_use = kind not in self._kinds_used or builds_by_allgather(candidate)
         self._kinds_used.add(kind)
         buffer_bytes = collective(candidate.collective).buffer_bytes(

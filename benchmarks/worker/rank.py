@@ -13,6 +13,7 @@ from algorithms.collectives import collective
 from benchmarks.launch.shared_memory import unname_own_segments
 from benchmarks.worker.loop import CompiledLoop, Loop, TimedCall, python_loop
 from benchmarks.worker.operations import Buffers, Group
+from benchmarks.worker.own_algorithms import OwnAlgorithms
 from benchmarks.worker.team import Team
 from benchmarks.worker.timing import Batch, Timing, worst
 from benchmarks.worker.tool_interface import ControlVariables, library_path
@@ -39,6 +40,7 @@ class Rank:
     def __init__(self, shares_cores: bool) -> None:
         self.team = Team(MPI.COMM_WORLD, shares_cores)
         self._cvars = ControlVariables(library_path(MPI.__file__))
+        self._own_algorithms = OwnAlgorithms()
         self._buffers = Buffers(MPI.COMM_WORLD, 0)
         self._group = _WORLD
         self._loop: Loop = python_loop
@@ -79,7 +81,7 @@ class Rank:
         self._buffers = Buffers(MPI.COMM_WORLD, size_bytes)
 
     def switch(self, cvars: Mapping[str, int]) -> None:
-        self._cvars.switch_to(cvars)
+        self._cvars.switch_to(self._own_algorithms.switch_to(cvars))
 
     def collective(
         self, name: str, size_bytes: int, root: int, cvars: Mapping[str, int], **when: Any

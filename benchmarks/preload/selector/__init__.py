@@ -1,27 +1,31 @@
-"""The preloaded library that chooses topology trees per message size, and its table."""
+"""The preloaded library that chooses a topology tree or an algorithm of its own for each call."""
 
+import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from algorithms.candidate import Delivery, Value
+from algorithms.hierarchical.entries import is_hierarchical, modes_of, spell
 from algorithms.mpich.catalog import needs_coordinates
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_nodes
 from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.preload.intercept import intercepting_library
+from benchmarks.preload.loader import preload_entries
 from topology.errors import TunerError
+from topology.files import write_whole
 from tuning_json.table import Rule
 
 TABLE_VARIABLE = "MPI_TUNER_SELECTOR_TABLE"
-_TABLE_VERSION = 1
 _HERE = Path(__file__).parent
 
 
-def build_selector(library: InstalledMpich) -> Path:
+def build_selector(library: InstalledMpich, more_flags: Sequence[str] = ()) -> Path:
     """The library to preload. It links to no MPI, so it can be copied anywhere."""
     flags = [f'-DTUNED_RELEASE="{library.release}"', f'-DTABLE_VARIABLE="{TABLE_VARIABLE}"']
-    return intercepting_library(_HERE / "selector.c", library.program("mpicc"), flags)
+    main, mpicc = _HERE / "selector.c", library.program("mpicc")
+    return intercepting_library(main, mpicc, [*flags, *more_flags], [_HERE.parent / "algorithms"])
 
 
 def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:
@@ -39,28 +43,55 @@ def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:
 
 def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
     """The text for the file that TABLE_VARIABLE names. files.c reads it."""
+    has_own = any(is_hierarchical(rule.candidate) for rule in rules)
     lines = [
-        f"mpi-tuner-selector {_TABLE_VERSION}",
+        f"mpi-tuner-selector {2 if has_own else 1}",
         f"mpich {library.release}",
-        f"coordinates {int(any(needs_coordinates(rule.candidate) for rule in rules))}",
+        f"coordinates {int(has_own or any(needs_coordinates(rule.candidate) for rule in rules))}",
         *(f"start-up {PREFIX}{name} {value}" for name, value in required_cvars(rules).items()),
         *(_format_rule(rule, library) for rule in rules if not rule.candidate.is_default),
     ]
+    return _sealed(lines)
+
+
+def ready_for_trials(
+    library: InstalledMpich, folder: Path, environment: Mapping[str, str]
+) -> dict[str, str]:
+    """The environment with a selector, written to `folder`, that lets the worker choose."""
+    lines = ["mpi-tuner-selector 2", f"mpich {library.release}", "coordinates 1", "trials"]
+    table, built = folder / "trials.txt", build_selector(library)
+    write_whole(table, _sealed(lines))
+    entries = preload_entries(Path(shutil.copy(built, folder)), "use a folder without a colon")
+    first = {n: ":".join(filter(None, [v, environment.get(n)])) for n, v in entries.items()}
+    return {**environment, **first, TABLE_VARIABLE: str(table)}
+
+
+def _sealed(lines: Sequence[str]) -> str:
     body = "\n".join(lines)
     checksum = zlib.crc32("".join(f"{word} " for word in body.split()).encode())
     return f"{body}\nchecksum {checksum}\n"
 
 
+def _format_range(rule: Rule, min_nodes: int) -> str:
+    return (
+        f"{rule.collective} nodes {min_nodes} {rule.max_nodes} ppn {rule.ppn} "
+        f"bytes {rule.min_bytes} {rule.max_bytes}"
+    )
+
+
 def _format_rule(rule: Rule, library: InstalledMpich) -> str:
+    candidate = rule.candidate
+    if is_hierarchical(candidate):
+        return (
+            f"levels {_format_range(rule, rule.min_nodes)} modes {spell(modes_of(candidate))} "
+            f"radix {candidate.number('k')} chunk {candidate.number('chunk_size')}"
+        )
     if faults := faults_of(rule.candidate, library.version, Delivery.PRELOAD):
         raise TunerError(
             f"under {rule.collective} with {rule.candidate}, {faults[0].effect}; search again"
         )
     writes = switchable_cvars(as_preloaded(rule.candidate))
     min_nodes = max(rule.min_nodes, fewest_preloaded_nodes(rule.candidate))
-    heading = (
-        f"rule {rule.collective} nodes {min_nodes} {rule.max_nodes} ppn {rule.ppn} "
-        f"bytes {rule.min_bytes} {rule.max_bytes} writes {len(writes)}"
-    )
+    heading = f"rule {_format_range(rule, min_nodes)} writes {len(writes)}"
     settings = (f"    {PREFIX}{name} {library.encode(name, v)}" for name, v in writes.items())
     return "\n".join([heading, *settings])

@@ -6,9 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TABLE_VERSION = 1 };
+enum { LATEST_VERSION = 2 };
 static const char *const COLLECTIVE_NAMES[COLLECTIVES] = {
-    [BCAST] = "bcast", [ALLREDUCE] = "allreduce", [REDUCE] = "reduce", [IREDUCE] = "ireduce"};
+    [BCAST] = "bcast",         [ALLREDUCE] = "allreduce",
+    [REDUCE] = "reduce",       [IREDUCE] = "ireduce",
+    [ALLGATHER] = "allgather", [REDUCE_SCATTER_BLOCK] = "reduce_scatter_block"};
 
 // The same sum as zlib's, which is not worth loading into every process of a job.
 static uint32_t crc32(uint32_t sum, const void *data, size_t bytes) {
@@ -59,40 +61,64 @@ static void read_expectation(struct reader *reader, struct table *table) {
     strcpy(expectation->value, next_word(reader));
 }
 
-static void read_rule(struct reader *reader, int nodes, int ppn, struct table *table) {
+// What both kinds of rule begin with.
+static enum collective read_range(struct reader *reader, struct own_rule *range) {
     const char *name = next_word(reader);
     enum collective collective = 0;
     while (collective < COLLECTIVES && strcmp(name, COLLECTIVE_NAMES[collective])) collective++;
     reader->failed |= collective == COLLECTIVES;
-
-    struct rule rule = {0};
     expect_word(reader, "nodes");
-    int min_nodes = next_number(reader, 0, INT_MAX), max_nodes = next_number(reader, 0, INT_MAX);
+    range->min_nodes = next_number(reader, 0, INT_MAX);
+    range->max_nodes = next_number(reader, 0, INT_MAX);
     expect_word(reader, "ppn");
-    int rule_ppn = next_number(reader, 1, INT_MAX);
+    range->ppn = next_number(reader, 1, INT_MAX);
     expect_word(reader, "bytes");
-    rule.min_bytes = next_number(reader, 0, INT64_MAX);
-    rule.max_bytes = next_number(reader, 0, INT64_MAX);
+    range->min_bytes = next_number(reader, 0, INT64_MAX);
+    range->max_bytes = next_number(reader, 0, INT64_MAX);
+    return collective;
+}
+
+static void *appended(struct reader *reader, void *items, int *count, const void *item, size_t bytes) {
+    char *more = realloc(items, (*count + 1) * bytes);
+    if (more) memcpy(more + (*count)++ * bytes, item, bytes);
+    reader->failed = !more;
+    return more ?: items;
+}
+
+static void read_rule(struct reader *reader, int nodes, int ppn, struct table *table) {
+    struct own_rule range;
+    enum collective collective = read_range(reader, &range);
+    struct rule rule = {.min_bytes = range.min_bytes, .max_bytes = range.max_bytes};
     expect_word(reader, "writes");
     rule.setting_count = next_number(reader, 0, MAX_SETTINGS);
     for (int i = 0; i < rule.setting_count; i++) {
         strcpy(rule.settings[i].cvar, next_word(reader));
         rule.settings[i].value = next_number(reader, INT_MIN, INT_MAX);
     }
-    if (reader->failed || rule_ppn != ppn || nodes < min_nodes || nodes > max_nodes) return;
+    if (reader->failed || !covers_layout(&range, nodes, ppn)) return;
+    table->rules[collective] = appended(reader, table->rules[collective],
+                                        &table->rule_counts[collective], &rule, sizeof rule);
+}
 
-    int *count = &table->rule_counts[collective];
-    struct rule *rules = realloc(table->rules[collective], (*count + 1) * sizeof rule);
-    reader->failed = !rules;
-    if (!rules) return;
-    rules[(*count)++] = rule;
-    table->rules[collective] = rules;
+static void read_own_rule(struct reader *reader, struct table *table) {
+    struct own_rule rule = {0};
+    enum collective collective = read_range(reader, &rule);
+    expect_word(reader, "modes");
+    if (strlen(next_word(reader)) == LEVELS) memcpy(rule.scheme.modes, reader->word, LEVELS);
+    expect_word(reader, "radix");
+    rule.scheme.radix = next_number(reader, 0, INT_MAX);
+    expect_word(reader, "chunk");
+    rule.scheme.chunk_bytes = next_number(reader, 0, INT_MAX);
+    reader->failed |= collective >= IREDUCE || !suits(&rule.scheme, (enum pattern)collective);
+    if (reader->failed) return;
+    table->own_rules[collective] = appended(reader, table->own_rules[collective],
+                                            &table->own_rule_counts[collective], &rule, sizeof rule);
 }
 
 static enum table_status read_words(struct reader *reader, int nodes, int ppn,
                                     struct table *table) {
     expect_word(reader, "mpi-tuner-selector");
-    if (next_number(reader, 1, INT_MAX) != TABLE_VERSION && !reader->failed)
+    if (next_number(reader, 1, INT_MAX) > LATEST_VERSION && !reader->failed)
         return TABLE_OF_OTHER_VERSION;
     expect_word(reader, "mpich");
     strcpy(table->release, next_word(reader));
@@ -104,6 +130,8 @@ static enum table_status read_words(struct reader *reader, int nodes, int ppn,
         const char *keyword = next_word(reader);
         if (!strcmp(keyword, "start-up")) read_expectation(reader, table);
         else if (!strcmp(keyword, "rule")) read_rule(reader, nodes, ppn, table);
+        else if (!strcmp(keyword, "levels")) read_own_rule(reader, table);
+        else if (!strcmp(keyword, "trials")) table->allows_trials = true;
         else if (!strcmp(keyword, "checksum")) break;
         else return TABLE_DAMAGED;
     }
@@ -124,7 +152,7 @@ struct coordinates read_coordinates(const char *path) {
     struct coordinates found = {0};
     FILE *file = path ? fopen(path, "re") : NULL;
     if (!file) return found;
-    int row[4], fields = fscanf(file, "%*4096[^\n]");  // skips the title
+    int row[4], capacity = 0, fields = fscanf(file, "%*4096[^\n]");  // skips the title
     while ((fields = fscanf(file, "%9d: %9d %9d %9d", row, row + 1, row + 2, row + 3)) == 4 &&
            row[0] >= 0) {
         if (row[1] == -1) {  // the first spare line, for a spawned world
@@ -132,8 +160,14 @@ struct coordinates read_coordinates(const char *path) {
             break;
         }
         found.checksum = crc32(found.checksum, row, sizeof row);
-        found.ranks++;
+        if (found.ranks == capacity) {
+            void *more = realloc(found.places, (capacity = 2 * capacity + 64) * sizeof *found.places);
+            if (!more) break;
+            found.places = more;
+        }
+        found.places[found.ranks++] = (struct place){row[1], row[2], 0};
     }
     fclose(file);
+    if (fields != EOF) free(found.places);
     return fields == EOF ? found : (struct coordinates){0};
 }

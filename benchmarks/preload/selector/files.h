@@ -19,6 +19,17 @@ struct rule {
     struct setting settings[MAX_SETTINGS];
 };
 
+// For an algorithm of our own, on any communicator of this layout.
+struct own_rule {
+    int64_t min_bytes, max_bytes;
+    int min_nodes, max_nodes, ppn;
+    struct scheme scheme;
+};
+
+static inline bool covers_layout(const struct own_rule *rule, int nodes, int ppn) {
+    return rule->ppn == ppn && rule->min_nodes <= nodes && nodes <= rule->max_nodes;
+}
+
 // A CVAR that MPICH reads only at start-up, and the value that the rules were measured with.
 struct expectation {
     char cvar[WORD_BYTES], value[WORD_BYTES];
@@ -31,17 +42,22 @@ struct table {
     struct expectation expectations[MAX_SETTINGS];
     int rule_counts[COLLECTIVES];
     struct rule *rules[COLLECTIVES];
+    int own_rule_counts[COLLECTIVES];
+    struct own_rule *own_rules[COLLECTIVES];
+    bool allows_trials;
     uint32_t checksum;
 };
 
 enum table_status { TABLE_READ, TABLE_MISSING, TABLE_DAMAGED, TABLE_OF_OTHER_VERSION };
 
-// Fills a zeroed table, keeping only the rules for this job's shape. The path may be NULL.
+// Fills a zeroed table, keeping of MPICH's rules only those for this job's shape.
+// The path may be NULL.
 enum table_status read_table(const char *path, int nodes, int ppn, struct table *table);
 
 struct coordinates {
     int ranks;  // 0 if the file is missing, or if MPICH would abort on it
     uint32_t checksum;
+    struct place *places;  // by rank, with no nodes yet
 };
 
 struct coordinates read_coordinates(const char *path);

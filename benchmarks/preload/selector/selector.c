@@ -1,4 +1,4 @@
-// Switches MPICH's algorithm for the calls that match a table, and for those calls alone.
+// Runs an algorithm of our own, or switches MPICH's, for the calls that match a table.
 //
 // Ranks that choose differently deadlock. So they agree once, in MPI_Init, on whether the selector
 // is on, and each later choice depends only on what MPI requires to be equal on every rank.
@@ -42,10 +42,13 @@ static const char *const REASONS[] = {
                 "for mpi4py, set MPI4PY_RC_THREAD_LEVEL=serialized",
 };
 
+bool selector_watches[COLLECTIVES];
+
 static enum { UNPREPARED, PREPARED, OFF, ON } state;
 static bool on_tuned_mpich;
 static struct coordinates coordinates;
 static struct table table;
+static struct scheme trial;  // none while its radix is 0
 static int congruence_key;
 static int saved_values[MAX_SETTINGS];
 
@@ -92,11 +95,13 @@ void before_init(void) {
         unsetenv(COORDINATES_VARIABLE);
 }
 
-static int ranks_on_this_node(void) {
+// `leader` is the lowest rank there, given this one's.
+static int ranks_on_this_node(int *leader) {
     MPI_Comm node;
     int ranks;
     mpi.Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     mpi.Comm_size(node, &ranks);
+    mpi.Allreduce(MPI_IN_PLACE, leader, 1, MPI_INT, MPI_MIN, node);
     mpi.Comm_free(&node);
     return ranks;
 }
@@ -107,10 +112,35 @@ static bool equal_on_every_rank(uint64_t value) {
     return !(bits[0] & bits[1]);
 }
 
-static bool has_rules(void) {
+static int highest(int value) {
+    mpi.Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    return value;
+}
+
+static bool has_any(const int counts[COLLECTIVES]) {
     for (enum collective collective = 0; collective < COLLECTIVES; collective++)
-        if (table.rule_counts[collective]) return true;
+        if (counts[collective]) return true;
     return false;
+}
+
+static bool has_own_rules(void) { return table.allows_trials || has_any(table.own_rule_counts); }
+
+static bool has_rules(void) { return has_own_rules() || has_any(table.rule_counts); }
+
+static void watch_collectives(void) {
+    for (enum collective c = 0; c < COLLECTIVES; c++)
+        selector_watches[c] = state == ON && (table.rule_counts[c] || table.own_rule_counts[c] ||
+                                              (trial.radix && c != IREDUCE));
+}
+
+// The coordinates name no nodes, so each rank tells its own.
+static void start_own_algorithms(int leader, bool has_threads) {
+    MPI_Datatype node;
+    mpi.Type_create_resized(MPI_INT, 0, sizeof(struct place), &node);
+    mpi.Type_commit(&node);
+    mpi.Allgather(&leader, 1, MPI_INT, &coordinates.places->node, 1, node, MPI_COMM_WORLD);
+    mpi.Type_free(&node);
+    start_levels(coordinates.places, has_threads);
 }
 
 static bool open_settings(struct rule *rule) {
@@ -120,10 +150,7 @@ static bool open_settings(struct rule *rule) {
 }
 
 // What stands in the way on this rank. A ppn of 0 matches no rule.
-static enum reason load_rules(int ranks, int ppn) {
-    int level;
-    mpi.Query_thread(&level);
-    if (level == MPI_THREAD_MULTIPLE) return THREADS;
+static enum reason load_rules(int ranks, int ppn, int level) {
     switch (read_table(getenv(TABLE_VARIABLE), ppn ? ranks / ppn : 0, ppn, &table)) {
     case TABLE_MISSING: return NO_TABLE;
     case TABLE_DAMAGED: return DAMAGED_TABLE;
@@ -131,8 +158,11 @@ static enum reason load_rules(int ranks, int ppn) {
     case TABLE_READ: break;
     }
     if (strcmp(table.release, TUNED_RELEASE)) return OTHER_LIBRARY;
+    if (level == MPI_THREAD_MULTIPLE && !has_own_rules()) return THREADS;
     if (!has_rules()) return NONE;
+    table.needs_coordinates |= has_own_rules();
     if (table.needs_coordinates && coordinates.ranks != ranks) return NO_COORDINATES;
+    if (level == MPI_THREAD_MULTIPLE || !has_any(table.rule_counts)) return NONE;
 
     // The first caller sets MPI_T's thread level, and a tool in the program may need the highest.
     if (mpi.T_init_thread(MPI_THREAD_MULTIPLE, &level)) return UNKNOWN_CVAR;
@@ -153,22 +183,35 @@ void after_init(void) {
         return;
     }
     // Every rank makes the same collective calls from here on, whatever it has found.
-    int rank, ranks, ppn = ranks_on_this_node();
+    int rank, ranks, level;
     mpi.Comm_rank(MPI_COMM_WORLD, &rank);
     mpi.Comm_size(MPI_COMM_WORLD, &ranks);
-    int reason = load_rules(ranks, equal_on_every_rank(ppn) ? ppn : 0);
+    mpi.Query_thread(&level);
+    int leader = rank, ppn = ranks_on_this_node(&leader);
+    int reason = load_rules(ranks, equal_on_every_rank(ppn) ? ppn : 0, level);
     uint64_t coordinates_sum = table.needs_coordinates ? coordinates.checksum : 0;
     if (!equal_on_every_rank(coordinates_sum << 32 | table.checksum) && !reason)
         reason = FILES_DIFFER;
-    mpi.Allreduce(MPI_IN_PLACE, &reason, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    reason = highest(reason);
 
     if (reason && rank == 0) warn(reason);
     if (reason || !has_rules() || ranks == 1) return;
     mpi.Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget_comm, &congruence_key, NULL);
+    bool has_threads = has_own_rules() && highest(level) == MPI_THREAD_MULTIPLE;
+    if (has_threads && has_any(table.rule_counts)) {
+        if (rank == 0) fprintf(stderr, "mpi-tuner selector has no trees: %s\n", REASONS[THREADS]);
+        memset(table.rule_counts, 0, sizeof table.rule_counts);
+    }
+    if (has_own_rules()) start_own_algorithms(leader, has_threads);
     state = ON;
+    watch_collectives();
 }
 
-void before_finalize(void) { state = OFF; }
+void before_finalize(void) {
+    if (state == ON && has_own_rules()) stop_levels();
+    state = OFF;
+    watch_collectives();
+}
 
 // Each call
 
@@ -188,8 +231,7 @@ static bool is_congruent_with_world(MPI_Comm comm) {
     if (recent->comm == comm) return recent->is_congruent;
     void *answer;
     int known, relation;
-    if (comm == MPI_COMM_NULL || mpi.Comm_get_attr(comm, congruence_key, &answer, &known))
-        return false;
+    if (mpi.Comm_get_attr(comm, congruence_key, &answer, &known)) return false;
     if (!known) {
         mpi.Comm_compare(comm, MPI_COMM_WORLD, &relation);
         answer = relation == MPI_CONGRUENT ? &table : NULL;
@@ -199,24 +241,53 @@ static bool is_congruent_with_world(MPI_Comm comm) {
     return answer;
 }
 
-const struct rule *selector_find(enum collective collective, int64_t count, handle type, handle op,
-                                 handle comm) {
-    if (state != ON || !table.rule_counts[collective]) return NULL;
-    if (collective != BCAST && !is_built_in((MPI_Op)op)) return NULL;
+static const struct scheme *own_scheme(enum pattern pattern, int64_t bytes, int nodes, int ppn) {
+    if (trial.radix) return suits(&trial, pattern) ? &trial : NULL;
+    const struct own_rule *rule = table.own_rules[pattern];
+    for (int left = table.own_rule_counts[pattern]; left; left--, rule++)
+        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes && covers_layout(rule, nodes, ppn))
+            return &rule->scheme;
+    return NULL;
+}
+
+// Asked before anything is looked up on the communicator.
+static bool may_be_own(enum collective collective, int64_t bytes) {
+    const struct own_rule *rule = table.own_rules[collective];
+    for (int left = table.own_rule_counts[collective]; left; left--, rule++)
+        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes) return true;
+    return trial.radix;
+}
+
+bool selector_run(enum collective collective, const struct call *call, const struct rule **found,
+                  int *error) {
+    if (collective != BCAST && collective != ALLGATHER && !is_built_in((MPI_Op)call->op)) return false;
     // A bad argument is left for the call itself to report, on its own communicator.
-    if (count <= 0 || (MPI_Datatype)type == MPI_DATATYPE_NULL) return NULL;
-    if (!is_congruent_with_world((MPI_Comm)comm)) return NULL;
+    MPI_Datatype type = (MPI_Datatype)call->type;
+    MPI_Comm comm = (MPI_Comm)call->comm;
+    if (call->count <= 0 || type == MPI_DATATYPE_NULL || comm == MPI_COMM_NULL) return false;
 
     // Counts and datatypes may differ between the ranks of a broadcast; their product may not.
     MPI_Count type_bytes;
     int64_t bytes;
-    if (mpi.Type_size_c((MPI_Datatype)type, &type_bytes)) return NULL;
-    if (__builtin_mul_overflow(count, type_bytes, &bytes) || bytes == 0) return NULL;
+    if (mpi.Type_size_c(type, &type_bytes)) return false;
+    if (__builtin_mul_overflow(call->count, type_bytes, &bytes) || bytes == 0) return false;
 
+    if (may_be_own(collective, bytes) &&
+        run_levels((enum pattern)collective, call, bytes, own_scheme, error))
+        return true;
     const struct rule *rule = table.rules[collective];
-    for (int left = table.rule_counts[collective]; left; left--, rule++)
-        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes) return rule;
-    return NULL;
+    for (int left = table.rule_counts[collective]; left && !*found; left--, rule++)
+        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes && is_congruent_with_world(comm))
+            *found = rule;
+    return false;
+}
+
+bool selector_try(const char *modes, int radix, int chunk_bytes) {
+    if (state != ON || !table.allows_trials) return false;
+    trial = (struct scheme){.radix = modes ? radix : 0, .chunk_bytes = chunk_bytes};
+    if (modes) memcpy(trial.modes, modes, strnlen(modes, LEVELS));
+    watch_collectives();
+    return true;
 }
 
 // The old values are read at each call, since the program may set them through MPI_T as well.

@@ -3,13 +3,28 @@
 #pragma once
 #include <stdint.h>
 
-#include "../intercept/next.h"
+#include "../algorithms/levels.h"
 
-enum collective { BCAST, ALLREDUCE, REDUCE, IREDUCE, COLLECTIVES };
+// Those with algorithms of our own are numbered as their patterns.
+enum collective {
+    ALLREDUCE = TO_ALL,
+    REDUCE = TO_ROOT,
+    BCAST = FROM_ROOT,
+    ALLGATHER = GATHER_BLOCKS,
+    REDUCE_SCATTER_BLOCK = SCATTER_BLOCKS,
+    IREDUCE,
+    COLLECTIVES
+};
 struct rule;
 
-// NULL lets the call pass through. Every rank of the communicator gets the same answer.
-const struct rule *selector_find(enum collective collective, int64_t count, handle type, handle op,
-                                 handle comm);
+// Whether any rule is for this collective. Most calls get no further.
+extern bool selector_watches[COLLECTIVES];
+
+// Whether an algorithm of our own has made the call. If not, `rule` may name settings for MPICH to
+// make it under. Every rank of the communicator gets the same answer.
+bool selector_run(enum collective collective, const struct call *call, const struct rule **rule,
+                  int *error);
 void selector_apply(const struct rule *rule);
 void selector_restore(const struct rule *rule);
+
+bool selector_try(const char *modes, int radix, int chunk_bytes);

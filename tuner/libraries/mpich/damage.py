@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
+from algorithms.hierarchical.entries import flaws_in, is_hierarchical
 from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import switchable_cvars
 from algorithms.mpich.layers import composition_of
@@ -38,6 +39,9 @@ def in_choices(plan: Plan, rows: Sequence[Row], library: InstalledMpich) -> Iter
     chosen = [rule.candidate for rule in plan.all_rules] + [pin.candidate for pin in plan.pins]
     for candidate in dict.fromkeys(chosen + [row.choice for row in rows]):
         yield from _in_candidate(candidate, library)
+    in_files = [rule.candidate for rule in plan.rules] + [pin.candidate for pin in plan.pins]
+    if any(map(is_hierarchical, in_files)):
+        yield "only the selector can run an algorithm of its own"
     for rule in plan.selector_rules:
         yield from _in_selector_rule(rule, library)
 
@@ -46,6 +50,9 @@ def _in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str
     """For use with `next`: each check relies on those before it."""
     if candidate.collective not in COLLECTIVES:
         yield f"'{candidate.collective}' is no collective"
+    if is_hierarchical(candidate):
+        yield from flaws_in(candidate)
+        return
     offered = {a.name: a.parameters for a in algorithms_for(candidate.collective, library.version)}
     if (parameters := (offered | {"default": ()}).get(candidate.algorithm)) is None:
         yield f"'{candidate.algorithm}' is no algorithm of {candidate.collective}"

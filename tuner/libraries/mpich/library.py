@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from algorithms.collectives import COLLECTIVES
+from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.catalog import algorithm_of
 from algorithms.mpich.cvars import PREFIX, cvars_beside_files
 from algorithms.mpich.faults import Promise, needs_contiguous
@@ -94,8 +95,14 @@ class Mpich(Library):
                 "Where topology trees are off, file rules take their place; those were confirmed, "
                 "but not verified."
             )
-        if plan.selector_rules:
-            texts.append("The selector stays off in programs that use MPI_THREAD_MULTIPLE.")
+        own = [is_hierarchical(rule.candidate) for rule in plan.selector_rules]
+        if not all(own):
+            texts.append("The selector's trees stay off in programs that use MPI_THREAD_MULTIPLE.")
+        if any(own):
+            texts.append(
+                "The selector's own algorithms (levels) also run on other communicators of a tuned "
+                "layout, and add floating-point numbers in another order than MPICH does."
+            )
         for collective in COLLECTIVES:
             delegate = COLLECTIVES[collective].hands_over_to
             algorithms = (algorithm_of(rule.candidate) for rule in plan.only(collective).rules)

@@ -6,6 +6,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.hierarchical.entries import MODES_OF
+from algorithms.hierarchical.space import HierarchicalSpace
 from algorithms.mpich.catalog import algorithm_of, deliveries_of, needs_coordinates
 from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
 from algorithms.mpich.layers import layer_params, without_layers
@@ -51,6 +53,7 @@ class MpichRunner(Runner):
         self._version, self._trees = mpich.installed.version, TreeCache(folder)
         self.predict_us = predictor(library.setup, mpich, self._trees.get)
         self._space, self._all_candidates = cache(self._new_space), cache(self._safe_candidates)
+        self._own_space = cache(self._new_own_space)
 
     def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
         if not self.source.launches:  # predictions need next to no proof
@@ -63,6 +66,8 @@ class MpichRunner(Runner):
             for size_bytes in setup.sizes_of(collective)
         )
         trees = (c for cell in cells for c in self._topology_trees(collective, cell))
+        if goal.policy.selector and collective in MODES_OF:  # ours mostly win, so they come first
+            return shares | {"explore": 0.25, STEP: 0.4}
         if may_be_exported(collective, goal.policy, self._version) and any(trees):
             shares[STEP] = 0.2
         return shares
@@ -79,6 +84,7 @@ class MpichRunner(Runner):
             search,
             in_files,
             lambda cell: self._topology_trees(search.collective, cell),
+            lambda cell: self._own_space(search.collective, cell.shape).candidates(cell.size_bytes),
             self.predict_us,
             self._version,
         )
@@ -137,6 +143,10 @@ class MpichRunner(Runner):
 
     def _topology_trees(self, collective: str, cell: Cell) -> list[Candidate]:
         return list(filter(needs_coordinates, self._all_candidates(collective, cell)))
+
+    def _new_own_space(self, collective: str, shape: Shape) -> HierarchicalSpace:
+        placement = self.library.setup.placement(shape)
+        return HierarchicalSpace(collective, placement, self._mpich.fitted_network)
 
     def _new_space(self, collective: str, shape: Shape) -> Space:
         return Space(

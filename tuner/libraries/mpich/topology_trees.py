@@ -1,12 +1,12 @@
-"""Searching the trees that no file can choose, and exporting them by a pin or by the selector."""
+"""Searching what no file can choose, topology trees and our own algorithms, and exporting it."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
+from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.faults import Promise, faults_of
 from algorithms.mpich.terms import Version
 from benchmarks.evaluators.interface import Point
@@ -17,7 +17,7 @@ from tuner.plan import Pin, Plan
 from tuner.request import Policy
 from tuner.search.explore import explore, rank
 from tuner.search.predicted import LEAST_PREDICTING_S
-from tuner.search.problem import Cell, Ranking
+from tuner.search.problem import Cell, Problem, Ranking
 from tuner.search.rules import rules_from
 from tuner.storage.records import Speedup
 from tuner.validation.confirm import LEAST_GAIN, is_gain
@@ -28,6 +28,7 @@ _FILE_LEADERS = 2  # of each cell join the topology trees' race
 _NOTEWORTHY_GAIN = 1.02
 
 _Choices = Mapping[Cell, Candidate]
+_Offer = Callable[[Cell], Sequence[Candidate]]
 _Confirmed = Mapping[Point, Speedup]
 
 
@@ -38,19 +39,21 @@ def may_be_exported(collective: str, policy: Policy, version: Version) -> bool:
 
 
 class TopologyTrees:
-    """A `Proposal`. Making one searches the trees against the files' leaders."""
+    """A `Proposal`. Making one races the trees and our own against the files' leaders."""
 
     def __init__(
         self,
         search: Search,
         in_files: Ranking,
-        trees_in: Callable[[Cell], Sequence[Candidate]],
+        trees_in: _Offer,
+        own_in: _Offer,
         predict_us: Callable[[Point], float],
         version: Version,
     ) -> None:
         self._search, self._predict_us, self._version = search, predict_us, version
         self._default, self._policy = search.problem.baseline, search.goal.policy
-        self._ranking, has_time = self._explore(in_files, trees_in)
+        self._in_files, self._trees_in = in_files, trees_in
+        self._ranking, has_time = self._explore(own_in if self._policy.selector else lambda _: ())
         options = TreeOptions(self._ranking, search.weigh, predict_us, has_time)
         may_pin = self._policy.pin
         # The bolder one is what further promises would allow.
@@ -58,17 +61,20 @@ class TopologyTrees:
             self._best_pin(options, promises) if may_pin and not self._policy.selector else None
             for promises in (self._policy.promises, frozenset(Promise))
         )
+        if not self._policy.selector:  # only to say what it would add, by each size's safest bet
+            untimed = rank(self._problem(lambda cell: own_in(cell)[:1]), search.bench)
+            options = TreeOptions(untimed, search.weigh, predict_us, has_time)
         self._selection = options.selection(required_cvars(search.rest.selector_rules))
 
     @property
     def points(self) -> list[Point]:
-        points = self._selection.points if self._selection and self._policy.selector else []
+        points = [cell.point(c) for cell in self._ranking for c in self._contenders(cell)]
         return points + (self._pin.points + self._other_roots(self._pin) if self._pin else [])
 
     def added_to(self, plan: Plan, best: _Choices, confirmed: _Confirmed) -> tuple[Plan, list[str]]:
         pin, bolder_pin, selection = self._pin, self._bolder_pin, self._selection
         if selection and self._policy.selector:
-            selected = {c: self._selected(c, selection, best, confirmed) for c in self._ranking}
+            selected = {c: self._selected(c, best, confirmed) for c in self._ranking}
             return replace(plan, selector_rules=rules_from(selected)), []
         notes, pin_gain = [], 1.0
         if pin and self._pin_gain(pin, best, confirmed) >= LEAST_GAIN:
@@ -85,29 +91,32 @@ class TopologyTrees:
         if gain >= _NOTEWORTHY_GAIN:
             notes.append(
                 f"--selector would add {gain:.2f}x (predicted), "
-                "by choosing topology trees per size."
+                "by choosing its own algorithms and topology trees per size."
             )
         return plan, notes
 
-    def _explore(
-        self, in_files: Ranking, trees_in: Callable[[Cell], Sequence[Candidate]]
-    ) -> tuple[Ranking, Callable[[], bool]]:
-        """The ranking, and a test of whether there is time for more predictions."""
-        search, bench = self._search, self._search.bench
+    def _problem(self, own_in: _Offer) -> Problem:
+        search, in_files = self._search, self._in_files
 
         def candidates(cell: Cell) -> list[Candidate]:
             leaders = [self._default, *(e.candidate for e in in_files[cell][:_FILE_LEADERS])]
-            return [*dict.fromkeys(leaders), *trees_in(cell)]
+            return [*dict.fromkeys(leaders), *self._trees_in(cell), *own_in(cell)]
 
-        problem = replace(
+        return replace(
             search.problem,
             cells=tuple(sorted(in_files)),
             candidates=candidates,
             weights={cell: search.weigh(cell) for cell in in_files},
             bisect=False,
         )
+
+    def _explore(self, own_in: _Offer) -> tuple[Ranking, Callable[[], bool]]:
+        """The ranking, and a test of whether there is time for more predictions."""
+        search, bench, problem = self._search, self._search.bench, self._problem(own_in)
         with search.budget.phase(search.collective, STEP) as until_s:
             if until_s > bench.spent_s and bench.evaluator.source.has_noise:
+                safest = [cell.point(c) for cell in search.problem.cells for c in own_in(cell)[:1]]
+                bench.measure(dict.fromkeys(safest, 1), until_s=until_s)
                 # One tree type must serve all sizes, so the model's favourite overall goes first.
                 inferred = TreeOptions(rank(problem, bench), search.weigh, self._predict_us)
                 if favourite := inferred.selection({}):
@@ -158,13 +167,21 @@ class TopologyTrees:
         gains = (_ratio(c, pin.choices, confirmed) / _ratio(c, best, confirmed) for c in best)
         return geometric_mean(gains, map(self._search.weigh, best))
 
-    def _selected(
-        self, cell: Cell, selection: Option, best: _Choices, confirmed: _Confirmed
-    ) -> Candidate:
-        tree = selection.choices.get(cell, self._default)
-        speedup = confirmed.get(cell.point(tree), Speedup(0, 0, math.inf))
-        is_better = is_gain(speedup) and speedup.ratio > _ratio(cell, best, confirmed)
-        return tree if is_better else self._default
+    def _contenders(self, cell: Cell) -> list[Candidate]:
+        """For the selector: the favourite and, since that may be untimed, our best timed one."""
+        if not self._policy.selector or not self._selection or cell not in self._selection.choices:
+            return []
+        timed = [
+            e.candidate for e in self._ranking[cell] if e.samples and is_hierarchical(e.candidate)
+        ]
+        return list(dict.fromkeys([self._selection.choices[cell], *timed[:1]]))
+
+    def _selected(self, cell: Cell, best: _Choices, confirmed: _Confirmed) -> Candidate:
+        ratios = {self._default: _ratio(cell, best, confirmed)}
+        for candidate in self._contenders(cell):
+            if (speedup := confirmed.get(cell.point(candidate))) and is_gain(speedup):
+                ratios[candidate] = speedup.ratio
+        return max(ratios, key=ratios.__getitem__)
 
 
 def _ratio(cell: Cell, choices: _Choices, confirmed: _Confirmed) -> float:

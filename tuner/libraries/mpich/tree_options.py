@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.catalog import algorithm_of, deliveries_of, needs_coordinates
 from algorithms.mpich.cvars import startup_cvars
 from algorithms.mpich.layers import without_layers
@@ -54,6 +55,7 @@ class TreeOptions:
         }
         ranked = dict.fromkeys(c for times in self._times_us.values() for c in times)
         self._trees = list(filter(needs_coordinates, ranked))
+        self._own = list(filter(is_hierarchical, ranked))
 
     def pin(self, is_allowed: Callable[[Candidate], bool]) -> Option | None:
         """The best allowed one that promises a gain."""
@@ -66,14 +68,15 @@ class TreeOptions:
         return _best([self._pin_of(family) for family in in_time])
 
     def selection(self, startup: Mapping[str, object]) -> Option | None:
-        """The best family of those that agree with these start-up settings."""
+        """The best family of those that agree with these start-up settings, and our own."""
         families = defaultdict(list)
         for candidate in self._trees:
             settings = startup_cvars(candidate)
             if all(startup.get(name, value) == value for name, value in settings.items()):
                 # MPICH caches one tree of a type, so a second would be rebuilt again and again.
                 families[tree_key(candidate)].append(candidate)
-        return _best([self._selection_of(family) for family in families.values()])
+        mixed = [[*self._own, *family] for family in ([], *families.values())]
+        return _best([self._selection_of(family) for family in mixed if family])
 
     def _race(self, families: list[list[Candidate]]) -> list[list[Candidate]]:
         """Those that do best on ever more cells. All on every cell takes too many predictions."""

@@ -1,0 +1,26 @@
+// Collectives that follow the network level by level. No MPI type appears here.
+#pragma once
+#include "../intercept/next.h"
+#include "steps.h"
+
+// The arguments of a call. For an allgather, `count` and `type` are of the receiving side.
+struct call {
+    const void *in;
+    void *out;  // also a broadcast's buffer
+    int64_t count, in_count;
+    handle type, in_type, op, comm;
+    int root;
+};
+
+// The scheme for a communicator of this layout, or NULL. `ppn` is that of its fullest node.
+typedef const struct scheme *chooser(enum pattern pattern, int64_t bytes, int nodes, int ppn);
+
+// Collective over the world. `places` has one for each of its ranks, and must outlive the calls.
+// `has_threads` says whether any of them has MPI_THREAD_MULTIPLE.
+void start_levels(const struct place *places, bool has_threads);
+void stop_levels(void);
+
+// False, on every rank alike, if the call is left to the library. `bytes` is count times the
+// datatype's size, and not 0. A reduction's operation must be built in.
+bool run_levels(enum pattern pattern, const struct call *call, int64_t bytes, chooser *choose,
+                int *error);

@@ -1,0 +1,219 @@
+"""The selector's own algorithms on real MPICH."""
+
+import ctypes
+import os
+import random
+import struct
+import subprocess
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from algorithms.collectives import collective
+from algorithms.hierarchical.entries import MODES_OF, hierarchical, modes_of, modes_spelt, spell
+from algorithms.hierarchical.schedule import Chunking, rounds, stages_of
+from algorithms.hierarchical.space import all_modes
+from algorithms.hierarchical.units import Members
+from algorithms.mpich.cvars import PREFIX
+from benchmarks.conformance.cases import cases_at_the_edges, cases_within
+from benchmarks.conformance.driver import first_fault
+from benchmarks.evaluators.mpi import Launch
+from benchmarks.launch.launchers import Mpiexec
+from benchmarks.launch.local_ranks import undelayed_nodes
+from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.selector import (
+    TABLE_VARIABLE,
+    build_selector,
+    format_table,
+    ready_for_trials,
+    required_cvars,
+)
+from tests.programs import HERE, build_program, launch, run_awkward_calls, run_spawning
+from tests.safety.support import rule, tree
+from topology.coordinates import format_coordinates
+from topology.model import Level, Node
+from topology.placement import Placement, Shape
+
+NAMES = list(MODES_OF)  # in the order of the C's patterns
+SOURCES = HERE.parent.parent / "benchmarks/preload/algorithms"
+
+
+def scattered(shape, seed):
+    draw = random.Random(seed)
+    switches = [draw.randrange(5) for _ in range(shape.nodes)]
+    return Placement(tuple(Node(f"n{i}", s // 3, s) for i, s in enumerate(switches)), shape.ppn)
+
+
+def drawn(name, draw):
+    modes = draw.choice(list(all_modes(name, list(Level))))
+    return hierarchical(name, modes, draw.choice([2, 3, 16]), draw.choice([0, 0, 50, 1000]))
+
+
+def placed(placement, folder):
+    path = folder / "coordinates.txt"
+    path.write_text(format_coordinates(placement))
+    return {PREFIX + "COORDINATES_FILE": str(path)}
+
+
+def under_rules(library, rules, placement, folder):
+    table = folder / "selector.txt"
+    table.write_text(format_table(rules, library))
+    cvars = {PREFIX + name: str(value) for name, value in required_cvars(rules).items()}
+    selector = {"LD_PRELOAD": str(build_selector(library)), TABLE_VARIABLE: str(table)}
+    return selector | cvars | placed(placement, folder)
+
+
+def run(library, shape, environment, *words):
+    spied = f"{environment['LD_PRELOAD']} {shared_library([HERE / 'spy.c'])}"
+    program = build_program(library.program("mpicc"), HERE / "own_algorithms.c")
+    result = launch(library, shape, environment | {"LD_PRELOAD": spied}, [program, *words])
+    assert result.returncode == 0, result.stderr[:3000]
+    return result
+
+
+def make_calls(library, placement, calls, folder, preload=None):
+    """By call and rank: the growth of the heap, and the bytes sent to each rank."""
+    lines = (
+        (NAMES.index(c.collective), spell(modes_of(c)), c.get("k"), c.get("chunk_size"), *rest)
+        for c, *rest in calls
+    )
+    (folder / "calls").write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
+    environment = ready_for_trials(library, folder, placed(placement, folder)) | (preload or {})
+    output = run(library, placement.shape, environment, "calls", folder / "calls").stdout
+    table = np.array(sorted([*map(int, line.split())] for line in output.splitlines()))
+    table = table.reshape(len(calls), placement.ranks, -1)
+    return table[:, :, 2], table[:, :, 3:] * (1 - np.eye(placement.ranks, dtype=int))
+
+
+def drawn_calls(ranks, seed, count):
+    """Each is a candidate, a count, a root, flags for in place and gaps, and a communicator."""
+    draw = random.Random(seed)
+    return [
+        (
+            drawn(NAMES[index % len(NAMES)], draw),
+            draw.choice([1, 3, ranks + 1, 300]),
+            draw.randrange(ranks),
+            draw.randrange(4),
+            draw.choice([0, 0, 0, 1, 2, 3]),
+        )
+        for index in range(count)
+    ]
+
+
+def scheduled_bytes(candidate, placement, size_bytes, root):
+    name, ranks = candidate.collective, placement.ranks
+    root *= collective(name).is_rooted
+    stages = stages_of(name, Members(placement), modes_of(candidate), candidate.get("k"), root)
+    chunk, total, element = Chunking.of(name, ranks, size_bytes, candidate.get("chunk_size"))
+    sent = np.zeros((ranks, ranks), dtype=int)
+    for start in range(0, total, chunk):
+        for step in rounds(stages, ranks, min(chunk, total - start), element):
+            np.add.at(sent, (step.pattern.sources, step.pattern.targets), step.spans()[1])
+    return sent
+
+
+def check_drawn_calls(library, shape, seed, count, folder, preload=None):
+    placement, calls = scattered(shape, seed), drawn_calls(shape.ranks, seed, count)
+    _, sent = make_calls(library, placement, calls, folder, preload)
+    for (candidate, elements, root, _, communicator), pairs in zip(calls, sent, strict=True):
+        assert pairs.any(), candidate
+        if not communicator:
+            expected = scheduled_bytes(candidate, placement, 4 * elements, root)
+            assert (pairs == expected).all(), (candidate.collective, str(candidate), elements, root)
+
+
+def test_results_are_right_and_each_pair_sends_its_schedules_bytes(library, tmp_path):
+    check_drawn_calls(library, Shape(7), 1, 100, tmp_path)
+
+
+@pytest.mark.slow
+def test_so_they_do_on_shared_nodes_under_the_address_sanitizer(each_library, tmp_path):
+    asked = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True)
+    selector = build_selector(each_library, ["-fsanitize=address,undefined", "-g"])
+    preload = {
+        "LD_PRELOAD": f"{asked.stdout.strip()} {selector}",
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "UBSAN_OPTIONS": "halt_on_error=1",
+    }
+    check_drawn_calls(each_library, Shape(4, 2), each_library.release, 150, tmp_path, preload)
+
+
+def test_scratch_memory_is_a_small_multiple_of_the_message(library, tmp_path):
+    placement, message_bytes = scattered(Shape(7), 2), 1 << 20
+    flat = hierarchical("allreduce", modes_spelt("mmme"), 16, 32768)
+    split = [hierarchical(name, modes_spelt("ssss"), 2) for name in NAMES]
+    calls = [
+        (c, message_bytes // 4 // collective(c.collective).buffer_bytes(1, 7), 3, 3, 0)
+        for c in (flat, flat, *split)  # MPICH allocates for itself in the first
+    ]
+    grown, _ = make_calls(library, placement, calls, tmp_path)
+    assert 2 * message_bytes < grown[1:].max() < 7 * message_bytes  # the program has 2 of them
+
+
+def job_rules(shape):
+    modes = {"allreduce": "mtee", "reduce": "mstt", "bcast": "mstt"}
+    return [
+        replace(rule(c, shape, 1, 4000), min_nodes=2)
+        for c in (hierarchical(n, modes_spelt(modes.get(n, "msss")), 3, 256) for n in NAMES)
+    ]
+
+
+def test_real_jobs_keep_their_communicators_wildcards_bits_and_handlers(library, tmp_path):
+    shape = Shape(5)
+    environment = under_rules(library, job_rules(shape), scattered(shape, 3), tmp_path)
+    assert run(library, shape, environment, "job").stderr == ""
+
+
+def test_threads_may_call_at_once_and_only_the_trees_are_off(library, tmp_path):
+    shape = Shape(3)
+    rules = [*job_rules(shape), rule(tree("bcast", "tree", "topology_aware"), shape, 5000)]
+    environment = under_rules(library, rules, scattered(shape, 4), tmp_path)
+    [warning] = run(library, shape, environment, "threads").stderr.splitlines()
+    assert warning.startswith("mpi-tuner selector has no trees")
+
+
+def banded_rules(shape, seed):
+    draw = random.Random(seed)
+    return [
+        replace(rule(candidate, shape, low, high - 1), min_nodes=1)
+        for name in NAMES
+        for low, high in pairwise((1, 40, 400, 4000, 1 << 30))
+        for candidate in [drawn(name, draw).with_params(chunk_size=low // 4 * 9)]
+    ]
+
+
+@pytest.mark.slow
+def test_the_conformance_pass_finds_no_fault(library, tmp_path):
+    shape = Shape(3, 2)
+    rules = banded_rules(shape, 5)
+    environment = under_rules(library, rules, scattered(shape, 5), tmp_path)
+    nodes = undelayed_nodes(shape)
+    environment["LD_PRELOAD"] += " " + nodes.get("LD_PRELOAD", "")
+    command = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
+    ready = Launch(command, {**os.environ, **nodes, **environment})
+    cases = [case for name in NAMES for case in cases_at_the_edges(name, shape.ranks)]
+    for each in rules:
+        cases += cases_within(each.collective, shape.ranks, each.min_bytes, each.max_bytes, 1 << 18)
+    assert first_fault(lambda: nullcontext(ready), shape.ranks, "single", cases) is None
+
+
+@pytest.mark.slow
+def test_awkward_calls_and_spawned_worlds_pass(library, tmp_path):
+    shape = Shape(4)
+    environment = under_rules(library, banded_rules(shape, 6), scattered(shape, 6), tmp_path)
+    assert "selector" not in run_awkward_calls(library, shape, environment).stderr
+    run_spawning(library, shape, environment, 4, 2)
+
+
+@pytest.mark.parametrize(("name", "letters"), [("allreduce", "stse"), ("allgather", "ssss")])
+def test_setting_up_for_100000_ranks_takes_under_a_second_of_cpu(name, letters):
+    sources = [HERE / "large_set_up.c", *SOURCES.glob("hierarchy.*"), *SOURCES.glob("steps.*")]
+    set_up = ctypes.CDLL(str(shared_library(sources))).set_up
+    began_s = time.process_time()
+    transfers = set_up(100_000, struct.pack("4sii", letters.encode(), 16, 0), NAMES.index(name))
+    assert time.process_time() - began_s < 1
+    assert 0 < transfers < 1000
