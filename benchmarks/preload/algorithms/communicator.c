@@ -9,15 +9,14 @@
 enum { MOST_CHANNELS = 1 << 16, NO_CHANNEL = -1 };
 
 struct standard_mpi pmpi;
-MPI_Comm own_world;
+MPI_Comm own_world, own_self;
 
-static MPI_Comm own_self;
 static MPI_Group world_group;
 static const struct place *world_places;
 static bool world_has_threads;
 static int key, channels;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // of own_self
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // of collectives on own_self
 static bool is_taken[MOST_CHANNELS];
 
 static int forget(MPI_Comm comm, int keyval, void *attribute, void *extra) {

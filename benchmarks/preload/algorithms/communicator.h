@@ -6,7 +6,7 @@
 #include "standard_mpi.h"
 #include "steps.h"
 
-extern MPI_Comm own_world;
+extern MPI_Comm own_world, own_self;
 
 // One pattern under one scheme.
 struct route {

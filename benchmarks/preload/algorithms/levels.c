@@ -44,14 +44,14 @@ static char *stage(struct job *job, size_t bytes) {
     return buffer;
 }
 
-// A message to oneself converts any datatype, from any memory.
+// A message to oneself converts any datatype, from any memory. On a larger communicator, MPICH
+// would cut it into cells, and refuse one that ends within an element.
 static void copy(struct job *job, const void *from, int count, MPI_Datatype type, void *to,
                  int to_count, MPI_Datatype to_type) {
-    int self = job->own->world_rank_of[job->own->rank];
     int tag = tag_for(job->own, job->own->rank, COPY_TAG);
     if (!job->error)
-        job->error = pmpi.Sendrecv(from, count, type, self, tag, to, to_count, to_type, self, tag,
-                                   own_world, MPI_STATUS_IGNORE);
+        job->error = pmpi.Sendrecv(from, count, type, 0, tag, to, to_count, to_type, 0, tag,
+                                   own_self, MPI_STATUS_IGNORE);
 }
 
 static char *packed(struct job *job, const void *from, int count, handle type, int bytes) {
