@@ -16,7 +16,8 @@ from benchmarks.emulator import emulate, slowdown_for
 from benchmarks.evaluators.interface import Point, Sample, Source
 from benchmarks.evaluators.mpi import Launch, MpiEvaluator
 from benchmarks.launch.launchers import Mpiexec
-from benchmarks.mpich.installation import InstalledMpich, load_library
+from benchmarks.libraries import load_mpich
+from benchmarks.mpich.installation import InstalledMpich
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Level, Node
 from topology.placement import Placement, Shape
@@ -34,7 +35,8 @@ def evaluator_on(library: InstalledMpich, placement: Placement) -> closing[MpiEv
     def start(shape: Shape, _: Mapping[str, Value]) -> Iterator[Launch]:
         command = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
         with emulate(placement, EXAMPLE_NETWORK) as emulation:
-            yield Launch(command, os.environ | emulation.environment, emulation=emulation)
+            environment = {**os.environ, **emulation.environment, **library.pretended_nodes(shape)}
+            yield Launch(command, environment, emulation=emulation)
 
     return closing(MpiEvaluator(library, start, Source.EMULATED))
 
@@ -83,7 +85,7 @@ def print_steadiness(library: InstalledMpich, placement: Placement) -> None:
 
 
 def main() -> int:
-    library = load_library()
+    library = load_mpich()
     print(f"Emulated, MPICH {library.release}, slowed {slowdown_for(EXAMPLE_NETWORK):g} times")
     print(f"{'microseconds':32}{'topology':>10}{'emulated':>10}{'error':>8}")
     errors = []

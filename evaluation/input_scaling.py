@@ -15,7 +15,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.mpich.installation import load_library
+from benchmarks.libraries import load_mpich
 from topology.sources import load_topology
 from tuner.cli.output import print_table
 from tuner.workload.calls import read_calls
@@ -149,7 +149,7 @@ def cost(read: Callable[[Path], object], path: Path) -> tuple[float, float]:
 
 
 def measure_scaling(path: Path) -> bool:
-    version = load_library().version
+    version = load_mpich().version
     readers: dict[Callable[[int], str], Callable[[Path], object]] = {
         **dict.fromkeys((toml, conf, yaml, kubectl, coordinates), load_topology),
         calls: read_calls,

@@ -18,6 +18,7 @@ from statistics import median, quantiles
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.launch.shell import source_script
+from benchmarks.libraries import load_mpich
 from topology.placement import Shape
 from topology.units import format_size
 from tuner.cluster.site import open_site
@@ -51,9 +52,10 @@ _TIMEOUT_S = 600
 class Rig:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.site = site = open_site(Machine(), [SHAPE])
+        installed = load_mpich()
+        self.site = site = open_site(Machine(), [SHAPE], library=installed)
         trees = read_builtin(site.library.path)
-        mpich = MpichSetup(site.library, trees, trees, Machine(), site.network, site.network)
+        mpich = MpichSetup(installed, trees, trees, Machine(), site.network, site.network)
         self.setup = Setup(site.source, {}, (SHAPE,), SIZES, site.nodes)
         self.library = Mpich(self.setup, mpich)
         self._program = folder / "hot_loop"

@@ -21,6 +21,7 @@ from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.terms import Version
 from algorithms.schedules import Scheduler
 from benchmarks.evaluators.interface import Evaluator, Point, Sample
+from benchmarks.libraries import load_mpich
 from topology.model import Network
 from topology.placement import Placement, Shape
 from tuner.cluster.probe import fit_network
@@ -122,7 +123,8 @@ def figures(cells: Mapping[Cell, Sequence[Row]]) -> dict[str, float]:
 @click.option("--seed", default=0)
 @click.option("--json", "as_json", is_flag=True, help="Also print the network and every row.")
 def main(trees: int, seed: int, as_json: bool) -> None:
-    site = open_site(Machine(backend="mpi"), ())
+    mpich = load_mpich()
+    site = open_site(Machine(backend="mpi"), (), library=mpich)
     placement = site.placement(Shape(len(site.nodes)))
     samples: Samples = {}
     with closing(site.evaluator()) as evaluator:
@@ -131,7 +133,7 @@ def main(trees: int, seed: int, as_json: bool) -> None:
         network = fit_network(traffic, placement, quick=True)
         probe_s = time.monotonic() - began_s
         model = CostModel(network, placement)
-        version = site.library.version
+        version = mpich.version
         candidates = [c for n in COLLECTIVES for c in draw_candidates(n, version, trees, seed)]
         points = [
             point

@@ -11,7 +11,7 @@ import orjson
 from algorithms.candidate import Candidate
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.launch.local_ranks import LOOPBACK
-from benchmarks.mpich.installation import load_library
+from benchmarks.libraries import load_mpich
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.loader import preloading
 from benchmarks.preload.selector import TABLE_VARIABLE, build_selector, format_table
@@ -25,7 +25,7 @@ RULE_COUNT = 16
 
 
 def measure(folder: Path) -> subprocess.CompletedProcess[str]:
-    library = load_library()
+    library = load_mpich()
     program, table = folder / "selector_overhead", folder / "table"
     source = Path(__file__).with_suffix(".c")
     subprocess.run([library.program("mpicc"), "-O2", "-o", program, source], check=True)

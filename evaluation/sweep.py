@@ -20,6 +20,7 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.space import Space
 from algorithms.mpich.terms import Version
 from benchmarks.evaluators.interface import Point, Sample
+from benchmarks.libraries import load_mpich
 from topology.model import Network
 from topology.placement import Placement, Shape
 from tuner.cluster.probe import fit_network
@@ -80,14 +81,15 @@ def contenders(
 def main(
     folder: Path, coll: str, candidates: int | None, seconds: float, topology: Path | None
 ) -> None:
-    site = open_site(Machine(backend="mpi", topology=topology), ())
+    mpich = load_mpich()
+    site = open_site(Machine(backend="mpi", topology=topology), (), library=mpich)
     if not site.nodes:
         raise click.UsageError("the nodes' switches are unknown; give --topology")
     placement = site.placement(Shape(len(site.nodes)))
     with Store.write(folder) as store, closing(site.evaluator(folder)) as evaluator:
         if not (sweep := store.last(SWEEP)):
             network = fit_network(evaluator.traffic(placement.shape), placement, quick=True)
-            store.add(SWEEP, sweep := Sweep(placement, network, site.library.version))
+            store.add(SWEEP, sweep := Sweep(placement, network, mpich.version))
             evaluator.close()
         if sweep.placement != placement:
             raise click.UsageError(f"{folder} holds a sweep of other nodes")
@@ -97,7 +99,7 @@ def main(
             placement,
             sweep.network,
             topology_trees=False,
-            offers=site.library.offers,
+            offers=mpich.offers,
         )
         points = [
             Point(placement.shape, candidate, size_bytes)

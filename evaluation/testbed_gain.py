@@ -4,7 +4,8 @@
     python -m evaluation.testbed_gain --ragged --rivals --submit --coll bcast
     python -m evaluation.testbed_gain --coll allgather -- --assume-contiguous --sizes 8:64k
 
-It needs root and Slurm. What follows `--` goes to `tuner search`.
+It needs root and Slurm. What follows `--` goes to `tuner search`. The library is the one that
+mpi4py loads, so MPI4PY_LIBMPI chooses another.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate
@@ -22,8 +24,11 @@ from algorithms.mpich.catalog import algorithm_of, algorithms_for
 from algorithms.mpich.cvars import PREFIX, forcing_cvars
 from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, WAVE
-from benchmarks.mpich.installation import load_library
+from benchmarks.launch.census import CENSUS_COMMAND
+from benchmarks.libraries import load_mpi
+from benchmarks.worker.answers import Answers
 from tests.testbed import Testbed, running_testbed
+from topology.placement import Shape
 from tuner.report.summary import label
 from tuner.request import parse_collectives
 from tuner.validation.statistics import geometric_mean
@@ -79,8 +84,21 @@ def in_allocation(bed: Testbed, script: str) -> str:
     return f"salloc --quiet -N{len(bed.hosts)} bash -c {shlex.quote(script)}"
 
 
-def time_us(bed: Testbed, collective: str, setting: str, repeats: int, folder: Path) -> list[float]:
-    program = f"srun --mpi=pmi2 ./time_collectives {collective} {repeats}"
+def launcher_on(bed: Testbed, folder: Path) -> str:
+    """srun where it starts the library's ranks, and else the library's own mpiexec."""
+    library, nodes = load_mpi(), len(bed.hosts)
+    for kind in filter(None, library.srun_types):
+        srun = f"srun --mpi={kind}"
+        trial = bed.run(f"{srun} -N2 {shlex.join(CENSUS_COMMAND)}", cwd=folder)
+        if not trial.returncode and Answers(trial.stdout.encode()).begun == 1:
+            return srun
+    return shlex.join(library.mpiexec("none").under_slurm().command(Shape(nodes), bed.hosts))
+
+
+def time_us(
+    bed: Testbed, launcher: str, collective: str, setting: str, repeats: int, folder: Path
+) -> list[float]:
+    program = f"{launcher} ./time_collectives {collective} {repeats}"
     script = f"{setting}\n{program} {' '.join(map(str, sizes_of(collective)))}"
     lines = run(bed, in_allocation(bed, script), folder).splitlines()
     return [json.loads(line)["time_us"] for line in lines if line.startswith("{")]
@@ -126,17 +144,16 @@ def main() -> None:
         folder = options.folder or Path(scratch)
         folder.mkdir(exist_ok=True)
         source, program = Path(__file__).with_name("time_collectives.c"), "time_collectives"
-        mpicc = load_library().program("mpicc")
+        mpicc = load_mpi().program("mpicc")
         subprocess.run([mpicc, "-O2", "-o", folder / program, source], check=True, timeout=120)
         tune(bed, ["--coll", options.coll, *options.search_options], options.submit, folder)
+        time_under = partial(time_us, bed, launcher_on(bed, folder))
         for collective in parse_collectives(options.coll):
-            default = time_us(bed, collective, "", 7, folder)
-            columns = {
-                "tuned": time_us(bed, collective, 'eval "$(tuner env tuner-out)"', 7, folder)
-            }
+            default = time_under(collective, "", 7, folder)
+            columns = {"tuned": time_under(collective, 'eval "$(tuner env tuner-out)"', 7, folder)}
             if options.rivals:
                 for rival in rivals(collective):
-                    columns[label(rival)] = time_us(bed, collective, forcing(rival, bed), 3, folder)
+                    columns[label(rival)] = time_under(collective, forcing(rival, bed), 3, folder)
                 others = [default, *list(columns.values())[1:]]
                 columns["best rival at each size"] = list(map(min, *others))
             report(collective, default, columns)

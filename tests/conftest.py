@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from benchmarks.mpich.installation import load_library
+from benchmarks.libraries import load_mpich
 from tests.support import missing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def library():
     """The environment's own MPICH."""
-    return load_library()
+    return load_mpich()
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +23,7 @@ def library_43():
     path = Path(sys.prefix, "mpich-4.3/lib/libmpi.so.12")
     if not path.exists():
         missing("MPICH 4.3 is not installed; make test installs it")
-    return load_library(os.environ | {"MPI4PY_LIBMPI": str(path)})
+    return load_mpich(os.environ | {"MPI4PY_LIBMPI": str(path)})
 
 
 @pytest.fixture(scope="session", params=["library", "library_43"], ids=["5.0", "4.3"])

@@ -9,8 +9,7 @@ from typing import Any
 from topology.files import write_whole
 from topology.model import Topology
 from topology.sources import load_topology as _load_topology
-from tuner.libraries import open_run
-from tuner.libraries.mpich.library import Mpich
+from tuner.libraries import for_loaded_mpi, open_run
 from tuner.pipeline.tune import tune
 from tuner.report.summary import summary_of
 from tuner.request import parse_request
@@ -73,7 +72,7 @@ def run_search(
         topology=None if isinstance(topology, Topology) else _path(topology),
         thread_level=thread_level,
     )
-    return summary_of(tune(Mpich, replace(request, topology=loaded)))
+    return summary_of(tune(*for_loaded_mpi(replace(request, topology=loaded))))
 
 
 def export_tuning(folder: File, output: File | None = None) -> str:

@@ -10,6 +10,7 @@ from algorithms.collectives import COLLECTIVES, REFUSED
 from algorithms.mpich.faults import Promise
 from algorithms.mpich.terms import THREAD_LEVELS, whole_elements
 from benchmarks.evaluators.interface import Source
+from benchmarks.installation import InstalledMpi
 from benchmarks.launch.profile import default_ppn, load_profile
 from topology import hostlist
 from topology.errors import TunerError, suggest
@@ -79,6 +80,7 @@ class Request:
     topology: Topology | None = None  # one that is loaded already, in place of the machine's file
     most_buffer_bytes: int | None = None  # leaves out sizes, where the user gave none
     sampler: str = "model"
+    installed: InstalledMpi | None = None  # the MPI, if it has been found already
 
 
 def _items(text: str) -> list[str]:

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import IO
 
 from benchmarks.evaluators.traffic import Pair
-from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.loader import preloading
 from topology.errors import TunerError
@@ -47,7 +46,7 @@ _FLAGS = (
 @dataclass(frozen=True)
 class Emulation:
     slowdown: float  # divide times by this
-    environment: dict[str, str]  # to add to the launcher's
+    environment: dict[str, str]  # to add to the launcher's, with the library's `pretended_nodes`
     _table: IO[bytes]
 
     def bytes_sent(self) -> dict[Pair, int]:
@@ -89,8 +88,7 @@ def emulate(placement: Placement, network: Network) -> Iterator[Emulation]:
         table.write(_settings(placement, network, slowdown) + bytes(_BYTES_SENT.size))
         table.flush()
         location = {"MPI_TUNER_EMULATOR_TABLE": f"/proc/{os.getpid()}/fd/{table.fileno()}"}
-        environment = LOOPBACK | pretended_nodes(placement.shape) | preloading(library) | location
-        yield Emulation(slowdown, environment, table)
+        yield Emulation(slowdown, preloading(library) | location, table)
 
 
 def _settings(placement: Placement, network: Network, slowdown: float) -> bytes:

@@ -1,14 +1,12 @@
-"""Timing candidates on real MPICH, many to a launch."""
+"""Timing candidates on a real MPI library, many to a launch."""
 
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from algorithms.candidate import Candidate, Value
-from algorithms.hierarchical.entries import is_hierarchical, modes_of, spell
-from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
+from algorithms.candidate import Candidate
+from algorithms.hierarchical.entries import is_hierarchical
 from benchmarks.emulator import Emulation
 from benchmarks.evaluators.interface import (
     Failure,
@@ -20,12 +18,12 @@ from benchmarks.evaluators.interface import (
     by_launch,
 )
 from benchmarks.evaluators.session import RankReport, Session
+from benchmarks.installation import Forcing, InstalledMpi
+from benchmarks.launch.commands import WORKER_COMMAND
 from benchmarks.launch.hostnames import is_another_host, short_names
 from benchmarks.launch.job import Job
 from benchmarks.launch.starting import StartFailed, started
-from benchmarks.mpich.installation import WORKER_COMMAND, InstalledMpich
-from benchmarks.preload.selector import ready_for_trials
-from benchmarks.worker import OWN_ALGORITHM
+from benchmarks.preload.selector import forcing_own
 from topology.errors import TunerError
 from topology.placement import Communicator, Shape
 from topology.units import counted
@@ -39,21 +37,14 @@ class Launch:
     emulation: Emulation | None = None
 
 
-# Prepares a launch of this shape with these CVARs, and clears up after it.
-Starter = Callable[[Shape, Mapping[str, Value]], AbstractContextManager[Launch]]
-
-# Our own algorithms need the selector, and it the coordinates, whose path the starter fills in.
-_COORDINATES = "COORDINATES_FILE"
-
-
-def _startup_of(candidate: Candidate) -> Mapping[str, Value]:
-    return {_COORDINATES: ""} if is_hierarchical(candidate) else startup_cvars(candidate)
+# Prepares a launch of this shape with these variables, and clears up after it.
+Starter = Callable[[Shape, Mapping[str, str]], AbstractContextManager[Launch]]
 
 
 class MpiEvaluator:
     def __init__(
         self,
-        library: InstalledMpich,
+        library: InstalledMpi,
         start: Starter,
         source: Source,
         thread_level: str = "single",
@@ -67,25 +58,25 @@ class MpiEvaluator:
         self._thread_level = thread_level
         self.patience_s = 15.0  # on top of what a call may be expected to take
         self._session: Session | None = None
-        self._startup: Mapping[str, Value] = {}
+        self._startup: Mapping[str, str] = {}
         self._cleanup = ExitStack()
 
     def launch_key(self, point: Point) -> Hashable:
-        startup = _startup_of(point.candidate)
+        startup = self._forcing(point.candidate).startup
         return (point.job_shape, *startup.items()) if startup else None
 
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
         failed: set[tuple[Communicator, Candidate]] = set()
         running = (self._session.shape, *self._startup.items()) if self._session else None
         for batch in by_launch(self, points, running):
-            startup = max((_startup_of(point.candidate) for point in batch), key=len)
+            startup = max((self._forcing(point.candidate).startup for point in batch), key=len)
             refusal = None
             for point in batch:
                 if (point.communicator, point.candidate) in failed:
                     continue
                 if not refusal and (refusal := self._refusal_of(point.job_shape, startup)):
                     startup = {}
-                if refusal and _startup_of(point.candidate):
+                if refusal and self._forcing(point.candidate).startup:
                     outcomes: Sequence[Outcome] = [Failure(point, refusal.kind, str(refusal))]
                 else:
                     outcomes = self._time(point, startup)
@@ -102,8 +93,8 @@ class MpiEvaluator:
         self._session = None
         self._cleanup.close()
 
-    def _refusal_of(self, shape: Shape, startup: Mapping[str, Value]) -> StartFailed | None:
-        """Why the ranks do not start with these CVARs, if they do start without them."""
+    def _refusal_of(self, shape: Shape, startup: Mapping[str, str]) -> StartFailed | None:
+        """Why the ranks do not start with these variables, if they do start without them."""
         if startup:
             try:
                 self._start_unless_running(shape, startup)
@@ -112,14 +103,14 @@ class MpiEvaluator:
                 return error
         return None
 
-    def _time(self, point: Point, startup: Mapping[str, Value]) -> Sequence[Outcome]:
-        cvars = self._settings_of(point.candidate)
+    def _time(self, point: Point, startup: Mapping[str, str]) -> Sequence[Outcome]:
+        forcing = self._forcing(point.candidate)
         route = self._route_of and self._route_of(point)
         # A rank can die or stall for reasons of its own, so only a repeat is the candidate's fault.
         for _ in range(2):
             session = self._session_for(point.job_shape, startup)
             try:
-                times_us = session.collective_us(point, cvars, route)
+                times_us = session.collective_us(point, forcing, route)
                 return [Sample(point, time_us, session.name) for time_us in times_us]
             except JobLost as error:
                 self.close()
@@ -128,41 +119,28 @@ class MpiEvaluator:
                 break
         if point.candidate.is_default and not self._route_of:
             raise TunerError(
-                f"MPICH's own {point.candidate.collective} failed ({failure.kind}: "
+                f"{self._library.name}'s own {point.candidate.collective} failed ({failure.kind}: "
                 f"{failure.reason}); run tuner doctor, then the same command to resume"
             )
         return [failure]
 
-    def _settings_of(self, candidate: Candidate) -> Mapping[str, object]:
-        if is_hierarchical(candidate):
-            numbers = candidate.number("k"), candidate.number("chunk_size")
-            return {OWN_ALGORITHM: (spell(modes_of(candidate)), *numbers)}
-        settings = switchable_cvars(candidate)
-        return {name: self._library.encode(name, value) for name, value in settings.items()}
+    def _forcing(self, candidate: Candidate) -> Forcing:
+        return (forcing_own if is_hierarchical(candidate) else self._library.forcing)(candidate)
 
-    @contextmanager
-    def _prepare(self, shape: Shape, startup: Mapping[str, Value]) -> Iterator[Launch]:
-        with self._start(shape, startup) as launch:
-            environment = launch.environment
-            if _COORDINATES in startup:  # all nodes see their folder, which ends with the launch
-                folder = Path(environment[PREFIX + _COORDINATES]).parent
-                environment = ready_for_trials(self._library, folder, environment)
-            yield replace(launch, environment=environment)
-
-    def _session_for(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
+    def _session_for(self, shape: Shape, startup: Mapping[str, str]) -> Session:
         try:
             return self._start_unless_running(shape, startup)
         except StartFailed as error:
             raise TunerError(f"{error}; run tuner doctor") from error
 
-    def _start_unless_running(self, shape: Shape, startup: Mapping[str, Value]) -> Session:
+    def _start_unless_running(self, shape: Shape, startup: Mapping[str, str]) -> Session:
         running = self._session
         if running and running.shape == shape and startup.items() <= self._startup.items():
             return running
         self.close()
         cores = "own" if self.source.is_real else "shared"
         program = [*WORKER_COMMAND, "serve", self._thread_level, cores]
-        prepare, greet = partial(self._prepare, shape, startup), partial(self._greet, shape)
+        prepare, greet = partial(self._start, shape, startup), partial(self._greet, shape)
         session = self._cleanup.enter_context(started(prepare, program, shape.ranks, greet))
         self._session, self._startup = session, startup
         return session
@@ -174,14 +152,14 @@ class MpiEvaluator:
         _check_world(session.ranks, shape, launch.hosts, self._library)
         if emulation and shape.nodes > 1 and not emulation.bytes_sent():
             raise TunerError(
-                "this MPICH's traffic bypasses the emulator, which needs libfabric's tcp provider; "
+                f"the traffic of this {self._library.name} bypasses the emulator, which needs TCP; "
                 "use MPICH's wheel, real hosts or --backend model"
             )
         return session
 
 
 def _check_world(
-    ranks: Sequence[RankReport], shape: Shape, hosts: Sequence[str], library: InstalledMpich
+    ranks: Sequence[RankReport], shape: Shape, hosts: Sequence[str], library: InstalledMpi
 ) -> None:
     if len(ranks) != shape.ranks:
         raise TunerError(
@@ -196,9 +174,9 @@ def _check_world(
         )
     listed = short_names(hosts)
     for report in ranks:
-        if report.library != library.release:
+        if report.library != str(library):
             raise TunerError(
-                f"{report.hostname} loads MPICH {report.library}, not {library.release}; "
+                f"{report.hostname} loads {report.library}, not {library}; "
                 "give all nodes the same environment"
             )
         if not hosts:

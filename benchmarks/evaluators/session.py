@@ -2,17 +2,16 @@
 
 import secrets
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from algorithms.collectives import collective
-from algorithms.hierarchical.entries import is_hierarchical
-from algorithms.mpich.catalog import builds_by_allgather
 from benchmarks.evaluators.interface import JobLost, Point
 from benchmarks.evaluators.traffic import Pair
+from benchmarks.installation import Forcing
 from benchmarks.launch.job import Job
 from benchmarks.preload.compiler import shared_library
 from topology.errors import TunerError
@@ -57,14 +56,11 @@ class Session:
         self._kinds_used: set[Hashable] = set()
         self.ranks = [RankReport(**report) for report in job.answer(start_timeout_s)]
 
-    def collective_us(
-        self, point: Point, cvars: Mapping[str, object], route: Hashable = None
-    ) -> list[float]:
+    def collective_us(self, point: Point, forcing: Forcing, route: Hashable = None) -> list[float]:
         candidate, communicator = point.candidate, point.communicator
         # A communicator's first call is slow, as is that of shared memory or of a topology tree.
-        layers = (candidate.get("composition"), candidate.get("shm"))
-        kind = (point.shape, candidate.collective, layers, route, is_hierarchical(candidate))
-        first_use = kind not in self._kinds_used or builds_by_allgather(candidate)
+        kind = (point.shape, candidate.collective, forcing.warm_up_key, route)
+        first_use = kind not in self._kinds_used or forcing.always_warms_up
         self._kinds_used.add(kind)
         buffer_bytes = collective(candidate.collective).buffer_bytes(
             point.size_bytes, point.shape.ranks
@@ -76,7 +72,8 @@ class Session:
             size_bytes=point.size_bytes,
             root=point.root,
             split=None if communicator.is_world else astuple(communicator),
-            cvars=cvars,
+            cvars=forcing.switched,
+            on_copy=forcing.needs_new_communicator,
             first_use=first_use,
             loop=compiled_loop(),
         )

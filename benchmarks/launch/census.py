@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from benchmarks.installation import InstalledMpi
 from benchmarks.launch.commands import module_command
 from benchmarks.launch.hostnames import is_another_host, short_names
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.starting import run_launch
-from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.worker.answers import DamagedAnswer
 from topology.hostlist import abridge
 from topology.placement import Shape
@@ -21,7 +21,7 @@ def trial_shape(hosts: Sequence[str]) -> Shape:
 
 def launch_fault(
     launcher: Launcher,
-    library: InstalledMpich,
+    library: InstalledMpi,
     shape: Shape,
     hosts: Sequence[str],
     environment: Mapping[str, str],

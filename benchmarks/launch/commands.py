@@ -31,6 +31,9 @@ def module_command(module: str) -> tuple[str, ...]:
     return sys.executable, "-P", "-m", module
 
 
+WORKER_COMMAND = module_command("benchmarks.worker")
+
+
 def run_command(
     words: Sequence[str],
     environment: Mapping[str, str] | None = None,

@@ -3,9 +3,9 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 from benchmarks.launch.hostfiles import MAX_ARGUMENT_BYTES, hostfile
 from topology.errors import TunerError, suggest
@@ -26,7 +26,7 @@ class Launcher(Protocol):
 
 @dataclass(frozen=True)
 class Mpiexec:
-    """MPICH's own launcher, Hydra."""
+    """A library's own launcher. Unless a subclass says otherwise, it is Hydra."""
 
     path: Path
     binding: str = "core"
@@ -34,6 +34,9 @@ class Mpiexec:
 
     def __str__(self) -> str:
         return str(self.path)
+
+    def under_slurm(self) -> Self:
+        return replace(self, arguments=(*self.arguments, "-launcher", "slurm"))
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         # Without the fork launcher, Hydra would spread local ranks over a surrounding allocation.

@@ -18,7 +18,6 @@ def pretended_nodes(shape: Shape) -> dict[str, str]:
     }
 
 
-def undelayed_nodes(shape: Shape) -> dict[str, str]:
-    """Pretended nodes that talk at loopback's own speed, and whose ranks nap when idle."""
-    idle = shared_library([Path(__file__).with_name("idle.c")])
-    return LOOPBACK | pretended_nodes(shape) | preloading(idle)
+def napping_ranks() -> dict[str, str]:
+    """Makes ranks nap when idle."""
+    return preloading(shared_library([Path(__file__).with_name("idle.c")]))

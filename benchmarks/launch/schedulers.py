@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from benchmarks.installation import InstalledMpi
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.pbs.job import current_pbs_job
 from benchmarks.launch.pbs.launchers import choose_mpiexec
@@ -9,7 +10,6 @@ from benchmarks.launch.profile import Profile
 from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.slurm.allocation import Allocation, current_allocation
 from benchmarks.launch.slurm.choose import choose_launcher
-from benchmarks.mpich.installation import InstalledMpich
 
 
 def current_job(environment: Mapping[str, str]) -> ScheduledJob | None:
@@ -18,7 +18,7 @@ def current_job(environment: Mapping[str, str]) -> ScheduledJob | None:
 
 
 def launcher_in(
-    job: ScheduledJob, library: InstalledMpich, profile: Profile, environment: Mapping[str, str]
+    job: ScheduledJob, library: InstalledMpi, profile: Profile, environment: Mapping[str, str]
 ) -> Launcher:
     """The first of the scheduler's usual launchers that forms one world of this library."""
     if isinstance(job, Allocation):

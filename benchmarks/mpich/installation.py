@@ -1,50 +1,60 @@
-"""The MPI library that mpi4py loads: where it is, what it has, and whether it can be tuned."""
+"""An installed MPICH whose tuning files we can write."""
 
-import hashlib
 import re
-import subprocess
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from shutil import which
+from typing import ClassVar, Self
 
-from algorithms.candidate import Value
+from algorithms.candidate import Candidate, Value
+from algorithms.mpich.catalog import builds_by_allgather
+from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
-from benchmarks.launch.commands import module_command
-from benchmarks.worker.answers import Answers
-from topology.errors import TunerError
+from benchmarks.installation import Forcing, InstalledMpi, Loaded
+from benchmarks.launch.launchers import Launcher
+from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
+from benchmarks.mpich import overrides
+from benchmarks.mpich.tuning_check import honours_tuning_file
+from topology.placement import Shape
 
-WORKER_COMMAND = module_command("benchmarks.worker")
-_DESCRIBE_TIMEOUT_S = 60
-_NEXT_STEP = (
-    "load your site's MPICH 4.3 or 5.0 (MPI4PY_LIBMPI can name its libmpi.so.12, and Debian's "
-    "libmpich.so.12 needs a link of that name), "
-    "or try the tuner on MPICH's wheel: pip install 'mpich==5.0.*'"
-)
+_TRANSPORT = (f"{PREFIX}CH4_NETMOD", f"{PREFIX}NOLOCAL")
 
 
 @dataclass(frozen=True)
-class InstalledMpich:
-    path: Path
-    release: str  # such as "5.0.2"
-    build: str  # a digest of the file
-    cvars: Mapping[str, tuple[str, ...]]  # by name without the prefix: an enum's values, in order
+class InstalledMpich(InstalledMpi):
+    name: str = "MPICH"
+    # By name without the prefix: an enum's values, in order.
+    cvars: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    srun_types = ("pmi2", "pmix", "none")
+    wheel_name = "mpich"
+    # Shared-memory collectives otherwise take over only after a few calls; we time what follows.
+    timing_variables: ClassVar[Mapping[str, str]] = {f"{PREFIX}POSIX_NUM_COLLS_THRESHOLD": "0"}
+
+    @classmethod
+    def recognise(cls, loaded: Loaded) -> Self | None:
+        cvars = {n.removeprefix(PREFIX): _enum_values(text) for n, text in loaded.cvars.items()}
+        if loaded.name != "MPICH" or "COLL_SELECTION_TUNING_JSON_FILE" not in cvars:
+            return None
+        library = cls(loaded.path, loaded.release, loaded.build, loaded.name, cvars)
+        return library if library.version in SUPPORTED_VERSIONS else None
+
+    @classmethod
+    def overrides_in(cls, environment: Mapping[str, str]) -> list[str]:
+        return sorted([*overrides.overrides_in(environment), *super().overrides_in(environment)])
+
+    @classmethod
+    def tuning_files_in(cls, environment: Mapping[str, str]) -> dict[str, Path]:
+        return overrides.tuning_files_in(environment)
+
+    @classmethod
+    def forcing_in(cls, environment: Mapping[str, str]) -> list[str]:
+        return [name for name in cls.overrides_in(environment) if name not in overrides.LAYERS]
 
     @property
     def version(self) -> Version:
         major, minor = re.findall(r"\d+", self.release)[:2]
         return int(major), int(minor)
-
-    @property
-    def is_wheel(self) -> bool:
-        return any(self.path.parent.glob("python*/site-packages/mpich-*.dist-info"))
-
-    def program(self, name: str) -> Path:
-        """The `mpiexec` or `mpicc` installed with the library, or else the one on the path."""
-        found = which(name, path=self.path.parent.parent / "bin") or which(name)
-        if not found:
-            raise TunerError(f"no {name} beside {self.path} or on PATH", "load its module")
-        return Path(found)
 
     def offers(self, cvar: str, value: Value) -> bool:
         choices = self.cvars.get(cvar)
@@ -54,41 +64,24 @@ class InstalledMpich:
         """A value as MPI_T takes it. Enums differ between versions, so the library is asked."""
         return self.cvars[cvar].index(value) if isinstance(value, str) else value
 
+    def transport_in(self, environment: Mapping[str, str]) -> list[str]:
+        return [n for n in _TRANSPORT if n in environment] + super().transport_in(environment)
 
-def load_library(environment: Mapping[str, str] | None = None) -> InstalledMpich:
-    """Asks in a child process, which loads the library but starts no MPI job."""
-    try:
-        answer = subprocess.run(
-            [*WORKER_COMMAND, "describe"],
-            env=environment,
-            capture_output=True,
-            errors="replace",
-            stdin=subprocess.DEVNULL,
-            timeout=_DESCRIBE_TIMEOUT_S,
+    def forcing(self, candidate: Candidate) -> Forcing:
+        return Forcing(
+            {PREFIX + name: str(value) for name, value in startup_cvars(candidate).items()},
+            {PREFIX + n: self.encode(n, value) for n, value in switchable_cvars(candidate).items()},
+            warm_up_key=(candidate.get("composition"), candidate.get("shm")),
+            always_warms_up=builds_by_allgather(candidate),
         )
-    except subprocess.TimeoutExpired as error:
-        raise TunerError("loading the MPI library hung", _NEXT_STEP) from error
-    if answer.returncode:
-        cause = answer.stderr.strip().rpartition("\n")[2]
-        raise TunerError(f"no MPI library could be loaded ({cause})", _NEXT_STEP)
-    facts = Answers(answer.stdout.encode()).take()
-    path = Path(facts["path"])
-    release = re.match(r"MPICH Version:\s*(\d+\.\d+\S*)", facts["banner"])
-    if not release:
-        name = facts["banner"].strip().partition("\n")[0].partition(",")[0]
-        raise TunerError(f"{path} is {name}, which ignores MPICH's tuning files", _NEXT_STEP)
-    cvars = {name: _enum_values(text) for name, text in facts["cvars"].items()}
-    library = InstalledMpich(path, release[1], build_of(path), cvars)
-    if library.version not in SUPPORTED_VERSIONS or "COLL_SELECTION_TUNING_JSON_FILE" not in cvars:
-        raise TunerError(
-            f"{path} is MPICH {library.release}, whose tuning files differ", _NEXT_STEP
-        )
-    return library
 
+    def pretended_nodes(self, shape: Shape) -> Mapping[str, str]:
+        return LOOPBACK | pretended_nodes(shape)
 
-def build_of(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    def honours_tuning_file(
+        self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path
+    ) -> bool:
+        return honours_tuning_file(self.path, launcher, hosts, environment, folder)
 
 
 def _enum_values(description: str) -> tuple[str, ...]:

@@ -10,7 +10,6 @@ from algorithms.mpich.cvars import PREFIX
 from benchmarks.launch.commands import module_command
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.starting import run_launch
-from benchmarks.mpich.installation import InstalledMpich
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.mpich.builtin import Layer, read_builtin
@@ -20,14 +19,14 @@ _HOW_EACH_REDUCES = {"ring": "in pieces", "recursive_doubling": "whole"}
 
 
 def honours_tuning_file(
-    library: InstalledMpich,
+    library: Path,
     launcher: Launcher,
     hosts: Sequence[str],
     environment: Mapping[str, str],
     folder: Path,
 ) -> bool:
     """Two ranks run under a file for each of two algorithms. They must be able to read `folder`."""
-    builtin = read_builtin(library.path)
+    builtin = read_builtin(library)
     shape = Shape(2) if len(hosts) > 1 else Shape(1, 2)
     words = [*launcher.command(shape, hosts[:2]), *_PIECES_COMMAND]
     for algorithm, expected in _HOW_EACH_REDUCES.items():

@@ -16,9 +16,8 @@ def describe() -> None:
     except (ImportError, RuntimeError) as error:
         sys.exit(str(error).partition("\n")[0])
     path = os.path.realpath(library_path(MPI.__file__))
-    banner = MPI.Get_library_version()
-    cvars = ControlVariables(path).descriptions() if banner.startswith("MPICH") else {}
-    answer({"path": path, "banner": banner, "cvars": cvars})
+    cvars = ControlVariables(path).descriptions()
+    answer({"path": path, "banner": MPI.Get_library_version(), "cvars": cvars})
 
 
 def serve(thread_level: str, cores: str) -> None:

@@ -30,6 +30,7 @@ class Conductor:
         self._rank, self._team = rank, rank.team
         self._capacity_bytes = 0
         self._split: Split = None
+        self._copy_for: dict[str, int] | None = None
         self._next_sync = 0.0
         self._synchronise()
         # How long recent orders took to reach the last rank.
@@ -59,13 +60,17 @@ class Conductor:
         return self._one_by_one(partial(self._start_together, "burst", request), first_use=False)
 
     def collective(
-        self, split: Split, first_use: bool, loop: str | None, **request: Any
+        self, split: Split, first_use: bool, on_copy: bool, loop: str | None, **request: Any
     ) -> list[float] | None:
         """Samples of one call's time, or None if a result was wrong."""
         if split != self._split:
             self._order("use_communicator", split=split)
-            self._split = split
-        if not self._opened_cvars.issuperset(cvars := request["cvars"]):
+            self._split, self._copy_for = split, None
+        cvars = request["cvars"]
+        if (copy_for := cvars if on_copy else None) != self._copy_for:
+            self._order("use_copy", cvars=copy_for)
+            self._copy_for = copy_for
+        if not self._opened_cvars.issuperset(cvars):
             self._order("switch", cvars=cvars)  # the first use of a CVAR is slow
             self._opened_cvars.update(cvars)
         run = partial(self._start_together, "collective", request)

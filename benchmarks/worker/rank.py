@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 from algorithms.collectives import collective
 from benchmarks.launch.shared_memory import unname_own_segments
+from benchmarks.worker.banner import name_and_release
 from benchmarks.worker.loop import CompiledLoop, Loop, TimedCall, python_loop
 from benchmarks.worker.operations import Buffers, Group
 from benchmarks.worker.own_algorithms import OwnAlgorithms
@@ -42,7 +43,8 @@ class Rank:
         self._cvars = ControlVariables(library_path(MPI.__file__))
         self._own_algorithms = OwnAlgorithms()
         self._buffers = Buffers(MPI.COMM_WORLD, 0)
-        self._group = _WORLD
+        self._group = self._block = _WORLD
+        self._copies: dict[object, Group] = {}  # by block and CVARs
         self._loop: Loop = python_loop
 
     def obey(self, order: tuple[str, dict[str, Any]]) -> Any:
@@ -56,7 +58,7 @@ class Rank:
             "rank": self.team.rank,
             "hostname": os.uname().nodename,
             "slurm_name": os.environ.get("SLURMD_NODENAME", ""),
-            "library": MPI.Get_library_version().partition("\n")[0].split()[-1],
+            "library": " ".join(name_and_release(MPI.Get_library_version())),
             "cores": os.cpu_count() or 1,
             "work_s": min(_time_fixed_work() for _ in range(5)),
         }
@@ -72,7 +74,19 @@ class Rank:
 
     def use_communicator(self, split: Split) -> None:
         self.switch({})  # splitting makes collective calls, which no candidate should run
-        self._group = _own_block(tuple(split[0]), tuple(split[1]), split[2]) if split else _WORLD
+        self._block = _own_block(tuple(split[0]), tuple(split[1]), split[2]) if split else _WORLD
+        self._group = self._block
+
+    def use_copy(self, cvars: Mapping[str, int] | None) -> None:
+        """Time on a duplicate that was made under these CVARs, or with none on the original."""
+        block = self._group = self._block
+        if cvars is None or not block.members:
+            return
+        key = (id(block), *sorted(cvars.items()))
+        self.switch(cvars)
+        if key not in self._copies:
+            self._copies[key] = Group(block.comm.Dup(), block.members)
+        self._group = self._copies[key]
 
     def synchronise(self) -> None:
         self.team.synchronise()

@@ -1,10 +1,10 @@
-"""MPICH's control variables through MPI_T, which mpi4py does not bind."""
+"""A library's control variables through MPI_T, which mpi4py does not bind."""
 
 import ctypes
 from collections.abc import Mapping
-from ctypes import byref, c_char_p, c_int, c_void_p
+from ctypes import byref, c_char_p, c_int, c_int64, c_void_p
+from functools import cached_property
 
-PREFIX = "MPIR_CVAR_"
 _TEXT_BYTES = 8192
 
 
@@ -22,22 +22,28 @@ def library_path(extension_path: str) -> str:
 
 class ControlVariables:
     def __init__(self, path: str) -> None:
-        self._mpi = ctypes.CDLL(path)
+        self._path = path
         self._handles: dict[str, c_void_p] = {}
         self._originals: dict[str, int] = {}
-        self._call("init_thread", 0, byref(c_int()))
+
+    @cached_property
+    def _mpi(self) -> ctypes.CDLL:
+        """Started on first use, since that makes some libraries load all their plug-ins."""
+        mpi = ctypes.CDLL(self._path)
+        mpi.MPI_T_init_thread(0, byref(c_int()))
+        return mpi
 
     def descriptions(self) -> dict[str, str]:
         count = c_int()
-        self._call("cvar_get_num", byref(count))
+        self._mpi.MPI_T_cvar_get_num(byref(count))
         found = {}
         for index in range(count.value):
             name, text = (ctypes.create_string_buffer(_TEXT_BYTES) for _ in range(2))
             lengths = [byref(c_int(_TEXT_BYTES)) for _ in range(2)]
             unused = byref(c_void_p())
             arguments = (name, lengths[0], unused, unused, unused, text, lengths[1], unused, unused)
-            self._call("cvar_get_info", index, *arguments)
-            found[name.value.decode().removeprefix(PREFIX)] = text.value.decode()
+            if not self._mpi.MPI_T_cvar_get_info(index, *arguments):  # else it was withdrawn
+                found[name.value.decode()] = text.value.decode(errors="replace")
         return found
 
     def switch_to(self, settings: Mapping[str, int]) -> None:
@@ -45,11 +51,12 @@ class ControlVariables:
         for name in settings.keys() - self._handles.keys():
             self._open(name)
         for name, value in (self._originals | dict(settings)).items():
-            self._call("cvar_write", self._handles[name], byref(c_int(value)))
+            # Wide enough for every integer type, all of which begin with their lowest byte.
+            self._call("cvar_write", self._handles[name], byref(c_int64(value)))
 
     def _open(self, name: str) -> None:
-        index, handle, value = c_int(), c_void_p(), c_int()
-        self._call("cvar_get_index", (PREFIX + name).encode(), byref(index))
+        index, handle, value = c_int(), c_void_p(), c_int64()
+        self._call("cvar_get_index", name.encode(), byref(index))
         self._call("cvar_handle_alloc", index, None, byref(handle), byref(c_int()))
         self._call("cvar_read", handle, byref(value))
         self._handles[name], self._originals[name] = handle, value.value

@@ -6,6 +6,7 @@ import sys
 from mpi4py import MPI
 
 from algorithms.collectives import collective
+from algorithms.mpich.cvars import PREFIX
 from benchmarks.worker.operations import Buffers
 from benchmarks.worker.tool_interface import ControlVariables, library_path
 
@@ -24,7 +25,7 @@ def pause():
 world.alltoall(range(world.size))  # opens every connection
 pause()
 for name, size_bytes, root, settings in json.loads(sys.argv[1]):
-    cvars.switch_to(settings)
+    cvars.switch_to({PREFIX + name: value for name, value in settings.items()})
     called = collective(name)
     buffers = Buffers(world, called.buffer_bytes(size_bytes, world.size))
     buffers.collective(called, world, size_bytes, root).action()

@@ -67,7 +67,10 @@ def real_bytes(library, placement, calls, folder):
         emulate(placement, NETWORK) as emulation,
         subprocess.Popen(
             ["timeout", "80", *mpiexec, sys.executable, PROGRAM, json.dumps(orders)],
-            env=os.environ | emulation.environment | environment,
+            env=os.environ
+            | emulation.environment
+            | library.pretended_nodes(placement.shape)
+            | environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

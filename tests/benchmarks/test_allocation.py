@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.launch.gpu import gpus_in
+from benchmarks.launch.launchers import Mpiexec
 from benchmarks.launch.slurm.allocation import Allocation, current_allocation
 from benchmarks.launch.slurm.launchers import MpiexecInAllocation, Srun
 from topology.errors import TunerError
@@ -39,7 +40,9 @@ def test_cpu_counts_are_read_as_slurm_writes_them(counts):
     assert bool(allocation.crowding_warning(2)) == (1 in counts)
 
 
-@pytest.mark.parametrize("launcher", [Srun(THREE), MpiexecInAllocation(THREE, Path("mpiexec"))])
+@pytest.mark.parametrize(
+    "launcher", [Srun(THREE), MpiexecInAllocation(THREE, Mpiexec(Path("mpiexec")))]
+)
 @pytest.mark.parametrize(
     ("shape", "hosts", "message"),
     [

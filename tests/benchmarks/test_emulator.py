@@ -37,7 +37,10 @@ def launch(library, placement, network, *call):
         mpiexec = Mpiexec(library.program("mpiexec"), binding="none").command(placement.shape, [])
         with subprocess.Popen(
             ["timeout", "120", *mpiexec, sys.executable, RANKS, json.dumps(call)],
-            env=os.environ | emulation.environment | {"MPI4PY_LIBMPI": str(library.path)},
+            env=os.environ
+            | emulation.environment
+            | library.pretended_nodes(placement.shape)
+            | {"MPI4PY_LIBMPI": str(library.path)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.launch import gpu_modes, starting
 from benchmarks.launch.commands import Finished
+from benchmarks.launch.launchers import Mpiexec
 from benchmarks.launch.profile import Profile
 from benchmarks.launch.slurm import choose
 from benchmarks.launch.slurm.allocation import Allocation, current_allocation, topology_text
@@ -40,7 +41,7 @@ def test_hosts_are_in_the_order_that_srun_fills(job):
     assert (allocation.hosts, allocation.cpus_per_node) == (FILLED, (3, 1, 4, 2))
     assert "--distribution=block" in Srun(allocation).command(Shape(4, 2), ())
     with pytest.raises(TunerError, match="Slurm's order"):
-        MpiexecInAllocation(allocation, Path("mpiexec")).command(Shape(4, 2), ())
+        MpiexecInAllocation(allocation, Mpiexec(Path("mpiexec"))).command(Shape(4, 2), ())
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import PREFIX
 from algorithms.mpich.faults import faults_of
 from algorithms.mpich.terms import WAVE
+from benchmarks.mpich.overrides import overrides_in
 from tests.programs import HERE, build_program, launch
 from tests.safety.support import pin, rule, tree
 from tests.support import tuner
 from topology.placement import Shape
-from tuner.cluster.overrides import overrides_in
 from tuner.libraries.mpich.known_faults import without_known_faults
 from tuner.plan import Pin, Plan
 from tuning_json.mpich.builtin import read_builtin

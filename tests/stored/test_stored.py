@@ -11,7 +11,7 @@ from benchmarks.launch.profile import load_profile
 from tests.support import tuner
 from topology.sources import load_topology
 from tuner.libraries import open_run
-from tuner.libraries.mpich.survey import _digest
+from tuner.mpi.survey import digest
 from tuner.report.summary import summary_of
 
 VERSION_1 = Path(__file__).with_name("version-1")
@@ -65,4 +65,4 @@ def test_a_topology_and_a_profile_keep_their_meaning():
 
 def test_a_network_keeps_the_digest_by_which_a_run_resumes():
     stored = open_run(VERSION_1 / "mpich-run").setup.environment["network"]
-    assert _digest(load_topology(VERSION_1 / "topology.toml").network) == stored
+    assert digest(load_topology(VERSION_1 / "topology.toml").network) == stored

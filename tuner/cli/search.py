@@ -26,9 +26,9 @@ def command(as_json: bool, **options: Any) -> None:
     request = parse_request(**options)
 
     from tuner.cli.results import print_run, progress_display
-    from tuner.libraries.mpich.library import Mpich
+    from tuner.libraries import for_loaded_mpi
     from tuner.pipeline.tune import tune
 
     with progress_display() as progress:
-        run = tune(Mpich, request, progress)
+        run = tune(*for_loaded_mpi(request), progress)
     print_run(run, as_json)

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from benchmarks.installation import InstalledMpi
 from benchmarks.launch.census import launch_fault, trial_shape
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.gpu_modes import read_gpu_modes
-from benchmarks.launch.launchers import CustomLauncher, Launcher, Mpiexec
+from benchmarks.launch.launchers import CustomLauncher, Launcher
 from benchmarks.launch.pbs.launchers import Pals
 from benchmarks.launch.profile import Profile, default_ppn
 from benchmarks.launch.scheduled_job import ScheduledJob
@@ -26,12 +27,10 @@ from benchmarks.launch.slurm.launchers import Srun, srun_launcher
 from benchmarks.launch.slurm.preflight import preflight
 from benchmarks.launch.slurm.time_limits import format_slurm_time
 from benchmarks.launch.starting import run_launch
-from benchmarks.mpich.installation import InstalledMpich, load_library
-from benchmarks.mpich.tuning_check import honours_tuning_file
+from benchmarks.libraries import load_mpi
 from topology.errors import TunerError
 from topology.hostlist import abridge
 from topology.placement import Shape
-from tuner.cluster.overrides import forcing_in, overrides_in, tuning_files_in
 
 Status = Literal["ok", "warning", "problem", "skipped"]
 _ON_A_CLUSTER = "on a cluster, give --hosts, or run it in an allocation: salloc -N2 tuner doctor"
@@ -79,7 +78,6 @@ def examine(
     setting = _Setting(profile, environment, job, hosts, launch_command)
     if profile.gpu and (unlisted := profile.gpu.partition.warning):
         yield _failed("profile", unlisted, "warning")
-    yield _inherited_settings(environment)
     library, launcher = yield from _mpi_checks(setting)
     # The run's folder is left uncreated; the nearest one above it stands for it.
     existing = next(filter(os.path.isdir, (folder.absolute(), *folder.absolute().parents)))
@@ -116,13 +114,14 @@ def _guarded(name: str, check: Callable[[], Check]) -> Check:
 
 def _mpi_checks(
     setting: _Setting,
-) -> Generator[Check, None, tuple[InstalledMpich | None, Launcher | None]]:
+) -> Generator[Check, None, tuple[InstalledMpi | None, Launcher | None]]:
     """Checks the library and the launcher, and returns those that work, for later checks."""
     try:
-        library = load_library(setting.environment)
+        library = load_mpi(setting.environment)
     except TunerError as error:
         yield _failed("library", error)
         return None, None
+    yield _inherited_settings(library, setting.environment)
     yield _library(library)
     try:
         launcher = _working_launcher(setting, library)
@@ -135,20 +134,20 @@ def _mpi_checks(
     return library, launcher
 
 
-def _library(library: InstalledMpich) -> Check:
-    found = f"MPICH {library.release} at {library.path}"
+def _library(library: InstalledMpi) -> Check:
+    found = f"{library} at {library.path}"
     if not library.is_wheel:
         return Check("library", "ok", found)
     return Check(
         "library",
         "warning",
         f"{found} is the PyPI wheel, which your programs probably do not use",
-        "to tune the site's MPICH, load its module and pip uninstall mpich, "
+        f"to tune the site's MPI, load its module and pip uninstall {library.wheel_name}, "
         "or name its libmpi.so in MPI4PY_LIBMPI",
     )
 
 
-def _working_launcher(setting: _Setting, library: InstalledMpich) -> Launcher:
+def _working_launcher(setting: _Setting, library: InstalledMpi) -> Launcher:
     launcher: Launcher
     if setting.launch_command:
         launcher = CustomLauncher(setting.launch_command)
@@ -156,7 +155,7 @@ def _working_launcher(setting: _Setting, library: InstalledMpich) -> Launcher:
     elif setting.job:
         return launcher_in(setting.job, library, setting.profile, setting.environment)
     else:
-        launcher = Mpiexec(library.program("mpiexec"))
+        launcher = library.mpiexec()
         fix = "put that library's own mpiexec first on PATH"
         if setting.hosts:
             fix = f"check that ssh reaches the hosts without a password, and {fix}"
@@ -166,7 +165,7 @@ def _working_launcher(setting: _Setting, library: InstalledMpich) -> Launcher:
     return launcher
 
 
-def _launcher(launcher: Launcher, library: InstalledMpich, environment: Mapping[str, str]) -> Check:
+def _launcher(launcher: Launcher, library: InstalledMpi, environment: Mapping[str, str]) -> Check:
     if isinstance(launcher, Srun | Pals | CustomLauncher):
         return Check("launcher", "ok", f"{launcher} forms one world of this library's ranks")
     path = library.program("mpiexec")
@@ -183,7 +182,7 @@ def _srun(setting: _Setting) -> Srun:
     return srun_launcher(setting.allocation, setting.profile, setting.environment)
 
 
-def _plain_srun(setting: _Setting, library: InstalledMpich, launcher: Launcher) -> Check:
+def _plain_srun(setting: _Setting, library: InstalledMpi, launcher: Launcher) -> Check:
     plain = replace(_srun(setting), mpi=None)
     shape = trial_shape(setting.hosts)
     if fault := launch_fault(plain, library, shape, setting.hosts, setting.environment):
@@ -193,24 +192,28 @@ def _plain_srun(setting: _Setting, library: InstalledMpich, launcher: Launcher) 
 
 
 def _tuning_file(
-    setting: _Setting, library: InstalledMpich, launcher: Launcher, folder: Path
+    setting: _Setting, library: InstalledMpi, launcher: Launcher, folder: Path
 ) -> Check:
-    overrides = overrides_in(setting.environment)
+    overrides = library.overrides_in(setting.environment)
     clean = {name: value for name, value in setting.environment.items() if name not in overrides}
-    if honours_tuning_file(library, launcher, setting.hosts, clean, folder):
+    is_honoured = library.honours_tuning_file(launcher, setting.hosts, clean, folder)
+    if is_honoured is None:
+        finding = f"the tuner writes no files that {library} reads"
+        return Check("tuning file", "skipped", finding, "search with --selector")
+    if is_honoured:
         return Check("tuning file", "ok", "two ranks ran the algorithms that a file named")
     return Check(
         "tuning file",
         "problem",
         "the library ran other algorithms than a tuning file named",
-        "remove any preloaded collective library, or use an unmodified MPICH 4.3 or 5.0",
+        "remove any preloaded collective library, or search with --selector",
     )
 
 
-def _inherited_settings(environment: Mapping[str, str]) -> Check:
-    found = {name: environment[name] for name in forcing_in(environment)}
+def _inherited_settings(library: InstalledMpi, environment: Mapping[str, str]) -> Check:
+    found = {name: environment[name] for name in library.forcing_in(environment)}
     if not found:
-        return _inherited_files(tuning_files_in(environment))
+        return _inherited_files(library.tuning_files_in(environment))
     listed = ", ".join(f"{name}={shlex.quote(value)}" for name, value in found.items())
     fix = f"unset {' '.join(found)}"
     return Check("settings", "problem", f"a tuning file is overridden by {listed}", fix)

@@ -7,18 +7,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from algorithms.candidate import Value
 from algorithms.mpich.cvars import PREFIX
 from benchmarks import emulator
 from benchmarks.evaluators.interface import Point, Source
 from benchmarks.evaluators.mpi import Launch, MpiEvaluator
-from benchmarks.launch.launchers import CustomLauncher, Launcher, Mpiexec
-from benchmarks.launch.local_ranks import undelayed_nodes
+from benchmarks.installation import InstalledMpi
+from benchmarks.launch.launchers import CustomLauncher, Launcher
+from benchmarks.launch.local_ranks import napping_ranks
 from benchmarks.launch.profile import Profile, load_profile
 from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job, launcher_in
 from benchmarks.launch.shell import profile_environment, source_script
-from benchmarks.mpich.installation import InstalledMpich, load_library
+from benchmarks.libraries import load_mpi
+from benchmarks.preload.selector import TABLE_VARIABLE, TRIALS, ready_for_trials
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
@@ -28,19 +29,16 @@ from topology.model import Network, Node, Topology
 from topology.placement import Placement, Shape
 from topology.sources import load_topology, parse_topology
 from topology.units import counted
-from tuner.cluster.overrides import tuning_files_in, without_overrides
 from tuner.messages import log
 from tuner.request import Machine
 
-COORDINATES_VARIABLE = f"{PREFIX}COORDINATES_FILE"
-# Shared-memory collectives otherwise take over only after a few calls; we time the steady state.
-_STEADY_STATE = {f"{PREFIX}POSIX_NUM_COLLS_THRESHOLD": "0"}
+COORDINATES_VARIABLE = f"{PREFIX}COORDINATES_FILE"  # the selector reads it on any library
 
 
 @dataclass(frozen=True)
 class Site:
     source: Source
-    library: InstalledMpich
+    library: InstalledMpi
     launcher: Launcher
     environment: Mapping[str, str]
     thread_level: str
@@ -67,7 +65,7 @@ class Site:
     def launch(
         self,
         shape: Shape,
-        cvars: Mapping[str, Value],
+        variables: Mapping[str, str],
         folder: Path | None = None,
         script: Path | None = None,
         is_timed: bool = True,
@@ -77,21 +75,23 @@ class Site:
         Where nothing is timed, emulated nodes do without their network's delays.
         """
         with ExitStack() as stack:
-            environment, emulation = {**self.environment, **_STEADY_STATE}, None
-            if self.source is Source.EMULATED and is_timed:
-                network = emulator.emulate(self.placement(shape), self.network)
-                emulation = stack.enter_context(network)
-                environment |= emulation.environment
-            elif self.source is Source.EMULATED:
-                environment |= undelayed_nodes(shape)
+            environment, emulation = {**self.environment, **self.library.timing_variables}, None
+            if self.source is Source.EMULATED:
+                if is_timed:
+                    network = emulator.emulate(self.placement(shape), self.network)
+                    emulation = stack.enter_context(network)
+                environment |= emulation.environment if emulation else napping_ranks()
+                environment |= self.library.pretended_nodes(shape)
             if script:
                 environment = source_script(script, environment)
-            environment |= {PREFIX + name: str(value) for name, value in cvars.items()}
-            if cvars or COORDINATES_VARIABLE in environment:
+            environment |= variables
+            if variables or COORDINATES_VARIABLE in environment:
                 scratch = stack.enter_context(scratch_folder(folder))
                 coordinates = scratch / "coordinates.txt"
                 write_whole(coordinates, format_coordinates(self.placement(shape), spare=False))
                 environment[COORDINATES_VARIABLE] = str(coordinates)
+                if variables.get(TABLE_VARIABLE) == TRIALS:
+                    environment = ready_for_trials(self.library, scratch, environment)
             hosts = self.hosts[: shape.nodes]
             yield Launch(self.launcher.command(shape, hosts), environment, hosts, emulation)
 
@@ -101,6 +101,7 @@ def open_site(
     shapes: Sequence[Shape],
     topology: Topology | None = None,
     fallback: Topology | None = None,
+    library: InstalledMpi | None = None,
 ) -> Site:
     """Find the hosts, the library and the launcher. With no shapes, every host is taken.
 
@@ -114,7 +115,8 @@ def open_site(
         for note in topology.notes:
             log.info(note)
     inherited = profile_environment(profile, os.environ)
-    environment = without_overrides(inherited)
+    library = library or load_mpi(inherited)
+    environment = without_overrides(library, inherited)
     allocation = current_job(environment)
     available = machine.hosts or (allocation.hosts if allocation else ())
     node_count = max((shape.nodes for shape in shapes), default=len(available))
@@ -125,14 +127,15 @@ def open_site(
         nodes = locate_hosts(hosts, topology, allocation) if len(hosts) > 1 else _lone_node(hosts)
     else:
         hosts, allocation = (), None
+        if source is Source.EMULATED:
+            library.pretended_nodes(shapes[0])  # so that a refusal comes first
         topology = _modelled_topology(source, shapes, topology or fallback)
         nodes = topology.nodes[:node_count]
-    library = load_library(environment)
     launcher: Launcher
     if not source.launches:
         launcher = CustomLauncher("")
     elif source is Source.EMULATED:
-        launcher = Mpiexec(library.program("mpiexec"), binding="none")
+        launcher = library.mpiexec("none")
     else:
         launcher = _real_launcher(machine, shapes, library, allocation, profile, environment)
     return Site(
@@ -146,8 +149,17 @@ def open_site(
         hosts=hosts,
         nodes=nodes,
         network=(topology and topology.network) or EXAMPLE_NETWORK,
-        tuning_files=tuning_files_in(inherited),
+        tuning_files=library.tuning_files_in(inherited),
     )
+
+
+def without_overrides(library: InstalledMpi, environment: Mapping[str, str]) -> dict[str, str]:
+    if forcing := library.forcing_in(environment):
+        log.warning(
+            f"measuring without the inherited {', '.join(forcing)}; unset them in tuned jobs too"
+        )
+    found = library.overrides_in(environment)
+    return {name: value for name, value in environment.items() if name not in found}
 
 
 def locate_hosts(
@@ -205,7 +217,7 @@ def _modelled_topology(source: Source, shapes: Sequence[Shape], given: Topology 
 def _real_launcher(
     machine: Machine,
     shapes: Sequence[Shape],
-    library: InstalledMpich,
+    library: InstalledMpi,
     allocation: ScheduledJob | None,
     profile: Profile,
     environment: Mapping[str, str],
@@ -221,4 +233,4 @@ def _real_launcher(
         return CustomLauncher(machine.launcher)
     if allocation:
         return launcher_in(allocation, library, profile, environment)
-    return Mpiexec(library.program("mpiexec"), binding="none" if is_crowded else "core")
+    return library.mpiexec("none" if is_crowded else "core")

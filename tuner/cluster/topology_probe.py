@@ -29,7 +29,7 @@ def probe_topology(machine: Machine, ppn: int, infer: bool) -> Topology:
         log.info("Measuring each level's latency and bandwidth.")
         network = fit_network(evaluator.traffic(placement.shape), placement, quick=False)
     notes = [
-        f"Measured with MPICH {site.library.release} on {placement.shape} ranks. A level that "
+        f"Measured with {site.library} on {placement.shape} ranks. A level that "
         "these nodes lack repeats its neighbour, and reduction_rate is assumed."
     ]
     if ppn == 1:

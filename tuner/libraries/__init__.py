@@ -1,13 +1,30 @@
 """The libraries that can be tuned."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.installation import InstalledMpi
+from benchmarks.launch.profile import load_profile
+from benchmarks.launch.shell import profile_environment
+from benchmarks.libraries import load_mpi
+from benchmarks.mpich.installation import InstalledMpich
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.nccl.library import Nccl
+from tuner.library import Library
+from tuner.request import Request
 from tuner.run import Run, store_of
 
 LIBRARIES = (Mpich, Nccl)
+_FOR_INSTALLED: dict[type[InstalledMpi], type[Library]] = {InstalledMpich: Mpich}
 
 
 def open_run(folder: Path) -> Run:
     return Run.read(folder, store_of(folder), LIBRARIES)
+
+
+def for_loaded_mpi(request: Request) -> tuple[type[Library], Request]:
+    """What tunes the MPI that mpi4py loads, and the request with that MPI."""
+    environment = profile_environment(load_profile(request.machine.profile), os.environ)
+    installed = load_mpi(environment)
+    return _FOR_INSTALLED.get(type(installed), Mpich), replace(request, installed=installed)

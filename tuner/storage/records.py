@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import sizes_for
 from algorithms.nccl import Flavour
 from algorithms.trees import TreeKey
 from benchmarks.evaluators.interface import Failure, Point, Sample, Source
+from benchmarks.installation import InstalledMpi
 from benchmarks.mpich.installation import InstalledMpich
 from topology.model import Link, Network, Node, ProtocolStep
 from topology.placement import Placement, Shape
@@ -56,6 +58,22 @@ class Setup:
     @property
     def node_counts(self) -> list[int]:
         return [shape.nodes for shape in self.shapes]
+
+
+class MpiSetup(Protocol):
+    """What the record of every MPI library holds."""
+
+    @property
+    def installed(self) -> InstalledMpi: ...
+
+    @property
+    def machine(self) -> Machine: ...
+
+    @property
+    def described_network(self) -> Network: ...
+
+    @property
+    def fitted_network(self) -> Network: ...
 
 
 @dataclass(frozen=True)
@@ -251,7 +269,7 @@ declare(Pin, "candidate variations assumes_no_spawn")
 declare(Plan, "rules pins selector_rules")
 declare(Machine, "backend hosts launcher profile topology thread_level")
 declare(Policy, "pin assume_commutative selector assume_no_spawn assume_contiguous")
-declare(InstalledMpich, "path release build cvars")
+declare(InstalledMpich, "path release build name cvars")
 declare(Trees, "mpir ch4 posix")
 declare(Setup, "source environment shapes sizes nodes most_buffer_bytes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")

@@ -1,15 +1,15 @@
-"""The two programs called mpiexec that start ranks in a PBS job: HPE's PALS, and Hydra."""
+"""The two programs called mpiexec that start ranks in a PBS job: HPE's PALS, and the library's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import which
 
+from benchmarks.installation import InstalledMpi
 from benchmarks.launch.census import launch_fault, trial_shape
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.hostfiles import hostfile
-from benchmarks.launch.launchers import Launcher, Mpiexec
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.launch.launchers import Launcher
 from topology.errors import TunerError
 from topology.placement import Shape
 
@@ -33,12 +33,12 @@ class Pals:
 
 
 def choose_mpiexec(
-    library: InstalledMpich, hosts: Sequence[str], environment: Mapping[str, str]
+    library: InstalledMpi, hosts: Sequence[str], environment: Mapping[str, str]
 ) -> Launcher:
     """The library's own, or else the one on the path, if it forms one world."""
     on_path = which("mpiexec", path=environment.get("PATH"))
     paths = dict.fromkeys([library.program("mpiexec"), *([Path(on_path)] if on_path else [])])
-    launchers = [_launcher_at(path, environment) for path in paths]
+    launchers = [_launcher_at(path, library, environment) for path in paths]
     faults = []
     # Where PALS is installed, only its jobs are given the network.
     for launcher in sorted(launchers, key=lambda each: not isinstance(each, Pals)):
@@ -53,6 +53,6 @@ def choose_mpiexec(
     )
 
 
-def _launcher_at(path: Path, environment: Mapping[str, str]) -> Launcher:
+def _launcher_at(path: Path, library: InstalledMpi, environment: Mapping[str, str]) -> Launcher:
     banner = run_command([str(path), "--version"], environment).output
-    return Pals(path) if banner.startswith("mpiexec version") else Mpiexec(path)
+    return Pals(path) if banner.startswith("mpiexec version") else library.mpiexec_type(path)

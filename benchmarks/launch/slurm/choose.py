@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from benchmarks.installation import InstalledMpi
 from benchmarks.launch.census import launch_fault, trial_shape
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.launchers import Launcher
@@ -10,15 +11,12 @@ from benchmarks.launch.profile import Profile
 from benchmarks.launch.slurm.allocation import Allocation
 from benchmarks.launch.slurm.container import UNPACK_TIMEOUT_S
 from benchmarks.launch.slurm.launchers import MpiexecInAllocation, Srun, srun_launcher
-from benchmarks.mpich.installation import InstalledMpich
 from topology.errors import TunerError
 from topology.placement import Shape
 
-_MPI_TYPES = ("pmi2", "pmix", "none")
-
 
 def choose_launcher(
-    library: InstalledMpich,
+    library: InstalledMpi,
     allocation: Allocation,
     profile: Profile,
     environment: Mapping[str, str],
@@ -50,7 +48,7 @@ def _unpack(srun: Srun, environment: Mapping[str, str]) -> None:
 
 
 def _candidates(
-    library: InstalledMpich,
+    library: InstalledMpi,
     allocation: Allocation,
     profile: Profile,
     environment: Mapping[str, str],
@@ -58,7 +56,7 @@ def _candidates(
     wanted = profile.slurm.mpi
     if wanted != "mpiexec":
         srun = srun_launcher(allocation, profile, environment)
-        yield from (replace(srun, mpi=mpi) for mpi in ([wanted] if wanted else _MPI_TYPES))
+        yield from (replace(srun, mpi=mpi) for mpi in ([wanted] if wanted else library.srun_types))
     if wanted in (None, "mpiexec") and not profile.needs_srun:
         binding = "none" if profile.slurm.cpu_bind in ("none", "no") else "core"
-        yield MpiexecInAllocation(allocation, library.program("mpiexec"), binding)
+        yield MpiexecInAllocation(allocation, library.mpiexec(binding))

@@ -1,10 +1,9 @@
-"""The two ways to start ranks inside an allocation: srun, and MPICH's mpiexec on top of srun."""
+"""The two ways to start ranks inside an allocation: srun, and an mpiexec on top of srun."""
 
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 from benchmarks.launch.commands import module_command
 from benchmarks.launch.launchers import Mpiexec
@@ -70,23 +69,26 @@ class Srun:
 @dataclass(frozen=True)
 class MpiexecInAllocation:
     allocation: Allocation
-    path: Path
-    binding: str = "core"
+    mpiexec: Mpiexec
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self.mpiexec)
+
+    @property
+    def binding(self) -> str:
+        return self.mpiexec.binding
 
     @property
     def order(self) -> tuple[str, ...]:
-        """The hosts as Hydra fills them: by the node list, however srun numbers tasks."""
+        """The hosts as mpiexec fills them: by the node list, however srun numbers tasks."""
         return self.allocation.listed_hosts or self.allocation.hosts
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
         hosts = _step_hosts(self.allocation, shape, hosts)
         if not _follows(self.order, hosts):
             raise _out_of_order(self, self.order, hosts)
-        hydra = Mpiexec(self.path, self.binding, ("-launcher", "slurm"))
-        return [*_env_prefix(self.allocation, shape), *hydra.command(shape, hosts)]
+        words = self.mpiexec.under_slurm().command(shape, hosts)
+        return [*_env_prefix(self.allocation, shape), *words]
 
 
 def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping[str, str]) -> Srun:

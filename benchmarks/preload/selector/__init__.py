@@ -5,23 +5,26 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from algorithms.candidate import Delivery, Value
+from algorithms.candidate import Candidate, Delivery, Value
 from algorithms.hierarchical.entries import is_hierarchical, modes_of, spell
 from algorithms.mpich.catalog import needs_coordinates
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_nodes
+from benchmarks.installation import Forcing, InstalledMpi
 from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.preload.intercept import intercepting_library
 from benchmarks.preload.loader import preload_entries
+from benchmarks.worker import OWN_ALGORITHM
 from topology.errors import TunerError
 from topology.files import write_whole
 from tuning_json.table import Rule
 
 TABLE_VARIABLE = "MPI_TUNER_SELECTOR_TABLE"
+TRIALS = "trials"  # as the table: a launch that `ready_for_trials` is to prepare
 _HERE = Path(__file__).parent
 
 
-def build_selector(library: InstalledMpich, more_flags: Sequence[str] = ()) -> Path:
+def build_selector(library: InstalledMpi, more_flags: Sequence[str] = ()) -> Path:
     """The library to preload. It links to no MPI, so it can be copied anywhere."""
     flags = [f'-DTUNED_RELEASE="{library.release}"', f'-DTABLE_VARIABLE="{TABLE_VARIABLE}"']
     main, mpicc = _HERE / "selector.c", library.program("mpicc")
@@ -54,8 +57,14 @@ def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
     return _sealed(lines)
 
 
+def forcing_own(candidate: Candidate) -> Forcing:
+    """For one of the selector's own algorithms, on any library."""
+    scheme = spell(modes_of(candidate)), candidate.number("k"), candidate.number("chunk_size")
+    return Forcing({TABLE_VARIABLE: TRIALS}, {OWN_ALGORITHM: scheme}, warm_up_key=OWN_ALGORITHM)
+
+
 def ready_for_trials(
-    library: InstalledMpich, folder: Path, environment: Mapping[str, str]
+    library: InstalledMpi, folder: Path, environment: Mapping[str, str]
 ) -> dict[str, str]:
     """The environment with a selector, written to `folder`, that lets the worker choose."""
     lines = ["mpi-tuner-selector 2", f"mpich {library.release}", "coordinates 1", "trials"]

@@ -5,7 +5,6 @@ from benchmarks.launch.census import launch_fault
 from benchmarks.launch.launchers import CustomLauncher, Mpiexec
 from benchmarks.launch.local_ranks import LOOPBACK
 from benchmarks.launch.profile import Profile
-from benchmarks.mpich.tuning_check import honours_tuning_file
 from tests.support import tuner
 from topology.errors import TunerError
 from topology.placement import Shape
@@ -32,10 +31,10 @@ def test_no_library_is_a_problem_with_its_fix(tmp_path):
 def test_a_semicolon_in_a_cause_or_a_fix_stays_there(monkeypatch, tmp_path):
     error = TunerError("no a; b", "try c; d", ["  e; f"])
 
-    def load_library(environment):
+    def load_mpi(environment):
         raise error
 
-    monkeypatch.setattr(doctor, "load_library", load_library)
+    monkeypatch.setattr(doctor, "load_mpi", load_mpi)
     checks = doctor.examine(Profile(), tmp_path, (), None)
     assert doctor.Check("library", "problem", "no a; b\n  e; f", "try c; d") in checks
     assert str(error) == "no a; b; try c; d\n  e; f"
@@ -60,9 +59,9 @@ def test_a_host_may_go_by_another_name(library):
 def test_a_tuning_file_is_seen_to_be_honoured_or_not(each_library, tmp_path):
     environment = os.environ | LOOPBACK | {"MPI4PY_LIBMPI": str(each_library.path)}
     launcher = Mpiexec(each_library.program("mpiexec"), binding="none")
-    assert honours_tuning_file(each_library, launcher, (), environment, tmp_path)
+    assert each_library.honours_tuning_file(launcher, (), environment, tmp_path)
     deaf = environment | {"MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "recursive_doubling"}
-    assert not honours_tuning_file(each_library, launcher, (), deaf, tmp_path)
+    assert not each_library.honours_tuning_file(launcher, (), deaf, tmp_path)
 
 
 def test_a_launch_of_the_wrong_size_or_library_is_a_fault(library, library_43):

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from algorithms.mpich.terms import Version
+from benchmarks.mpich.overrides import LAYERS
 from topology.errors import TunerError
 from topology.files import read_text
-from tuner.cluster.overrides import layer_named_by
 from tuner.messages import log
 from tuning_json.findings import ABORTS_AT_START
 from tuning_json.mpich.builtin import Trees, layer_of
@@ -23,7 +23,7 @@ def base_trees(
     given = [_runnable("--base", base, version)] if base else []
     trees = builtin
     for name, path in inherited.items():
-        layer = layer_named_by(name)
+        layer = LAYERS[name]
         if layer in map(layer_of, given):
             continue
         if path.resolve().is_relative_to(out.resolve()):

@@ -12,7 +12,8 @@ from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job
 from benchmarks.launch.slurm.allocation import Allocation
 from benchmarks.launch.slurm.steps import hosts_under_plain_srun
-from benchmarks.mpich.installation import InstalledMpich, build_of, load_library
+from benchmarks.libraries import build_of, load_mpich
+from benchmarks.mpich.installation import InstalledMpich
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.files import write_whole
@@ -20,7 +21,6 @@ from topology.model import Node
 from topology.placement import Placement, Shape
 from topology.sources import load_topology
 from topology.units import counted
-from tuner.cluster.overrides import overrides_in
 from tuner.cluster.site import locate_hosts
 from tuner.job_settings import JobSettings
 from tuner.libraries.mpich.script import settings_of
@@ -58,7 +58,8 @@ def job_settings(
                 "run this inside the job, or give --hosts and --topology"
             )
     ours = settings_of(plan, folder, names, coordinates)
-    if foreign := [name for name in overrides_in(os.environ) if name not in ours.variables]:
+    overrides = mpich.installed.overrides_in(os.environ)
+    if foreign := [name for name in overrides if name not in ours.variables]:
         log.warning(f"the inherited {', '.join(foreign)} may override the tuning; unset them")
     return ours
 
@@ -74,7 +75,7 @@ def _warn_if_library_differs(tuned: InstalledMpich) -> None:
         log.warning(f"{was_tuned}, which cannot be read here ({error.strerror})")
         return
     with suppress(TunerError):
-        loaded = load_library()
+        loaded = load_mpich()
         if loaded.build != tuned.build and not loaded.is_wheel:
             log.warning(f"{was_tuned}; check that the application loads it, not {loaded.path}")
 

@@ -50,7 +50,7 @@ class Mpich(Library):
 
     def runner(self, machine: Machine, folder: Path) -> Runner:
         from tuner.libraries.mpich.runner import MpichRunner
-        from tuner.libraries.mpich.survey import site_to_verify_on
+        from tuner.mpi.survey import site_to_verify_on
 
         site = site_to_verify_on(self.setup, self.mpich, machine, folder)
         return MpichRunner(self, self.mpich, site, folder)

@@ -1,7 +1,6 @@
 """MPICH at a site, as a `Runner`."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,32 +12,25 @@ from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
 from algorithms.mpich.layers import layer_params, without_layers
 from algorithms.mpich.space import Space
 from benchmarks.conformance.cases import Case
-from benchmarks.conformance.driver import FailedCase, first_fault
-from benchmarks.evaluators.interface import Evaluator, Point
-from benchmarks.evaluators.model import ModelEvaluator
 from topology.placement import Shape
 from tuner.cluster.site import Site
-from tuner.export.publish import exported
 from tuner.libraries.mpich import overlaps
 from tuner.libraries.mpich.prediction import predictor
 from tuner.libraries.mpich.throttle import SCATTERED, Throttle
 from tuner.libraries.mpich.topology_trees import STEP, TopologyTrees, may_be_exported
-from tuner.library import ENV_SCRIPT, Library, Proposal, Runner, Search
-from tuner.plan import Note, Plan
+from tuner.library import Library, Proposal, Search
+from tuner.mpi.runner import MpiRunner
+from tuner.plan import Plan
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell, Ranking
 from tuner.storage.records import Goal, MpichSetup, Row
 from tuner.storage.tree_cache import TreeCache
-from tuner.validation.conformance import conforming
 from tuning_json.mpich.calls import Call, world_of
 from tuning_json.mpich.resolve import resolve, unlike_default
 from tuning_json.table import Rule
 
 
-class MpichRunner(Runner):
-    calls_are_cheap = True
-    predict_us: Callable[[Point], float]
-
+class MpichRunner(MpiRunner):
     def __init__(
         self,
         library: Library,
@@ -47,18 +39,17 @@ class MpichRunner(Runner):
         folder: Path,
         promises: Collection[Promise] = (),
     ) -> None:
-        self._promises = promises
-        self.library, self.source, self.allocation = library, site.source, site.allocation
-        self._mpich, self._site, self._folder = mpich, site, folder
+        super().__init__(library, site, folder)
+        self._mpich, self._promises = mpich, promises
         self._version, self._trees = mpich.installed.version, TreeCache(folder)
         self.predict_us = predictor(library.setup, mpich, self._trees.get)
         self._space, self._all_candidates = cache(self._new_space), cache(self._safe_candidates)
         self._own_space = cache(self._new_own_space)
 
     def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
-        if not self.source.launches:  # predictions need next to no proof
-            return {"explore": 0.4, STEP: 0.5, "confirm": 0.05, "verify": 0.05}
-        shares = {"explore": 0.45, "confirm": 0.17, "verify": 0.38}
+        shares = dict(super().shares(collective, goal))
+        if not self.source.launches:
+            return shares | {STEP: 0.5}
         setup = self.library.setup
         cells = (
             Cell(shape, size_bytes)
@@ -96,23 +87,9 @@ class MpichRunner(Runner):
             return Candidate.of(candidate.collective, "nb", **layer_params(candidate))
         return candidate
 
-    @contextmanager
-    def baseline(self) -> Iterator[Evaluator]:
-        """Under the user's --base if there is one, and otherwise with nothing set."""
-        if not self.source.launches:
-            yield ModelEvaluator(self.predict_us)
-            return
-        with ExitStack() as stack:
-            script = None
-            if self._mpich.base != self._mpich.builtin:
-                export = exported(self.library, Plan(), self._folder)
-                script = stack.enter_context(export) / ENV_SCRIPT
-            yield stack.enter_context(closing(self._site.evaluator(self._folder, script)))
-
-    def under(self, plan: Plan, folder: Path) -> Evaluator:
-        return self._site.evaluator(
-            self._folder, folder / ENV_SCRIPT, lambda p: plan.choice_at(p)[0]
-        )
+    @property
+    def has_base_files(self) -> bool:
+        return self._mpich.base != self._mpich.builtin
 
     def idle_rules(self, plan: Plan) -> list[Rule]:
         return overlaps.idle_rules(self.library.setup, self._mpich, plan)
@@ -120,22 +97,9 @@ class MpichRunner(Runner):
     def rules_reaching(self, plan: Plan, row: Row) -> Sequence[Rule]:
         return [rule for rule in plan.rules if overlaps.reaches(self._mpich, rule, row)]
 
-    def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
-        if not self.source.launches:
-            return plan, []
-        return conforming(self.library.setup, plan, self.source, self._first_fault)
-
-    def _first_fault(self, shape: Shape, plan: Plan, cases: Sequence[Case]) -> FailedCase | None:
-        site, folder = self._site, self._folder
+    def promised_cases(self, plan: Plan, cases: Sequence[Case]) -> Sequence[Case]:
         promised = {rule.collective for rule in plan.rules if needs_contiguous(rule.candidate)}
-        cases = [case for case in cases if case.is_contiguous or case.collective not in promised]
-        with exported(self.library, plan, folder) as scratch:
-            return first_fault(
-                lambda: site.launch(shape, {}, folder, scratch / ENV_SCRIPT, is_timed=False),
-                shape.ranks,
-                site.thread_level,
-                cases,
-            )
+        return [case for case in cases if case.is_contiguous or case.collective not in promised]
 
     def _default_in(self, collective: str, cell: Cell) -> Candidate:
         call = (collective, cell.shape, cell.size_bytes, self._mpich.is_threaded)

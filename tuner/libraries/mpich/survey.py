@@ -1,153 +1,24 @@
-"""Getting to know a site before a search."""
+"""Getting to know a site's MPICH before a search."""
 
-import hashlib
-import os
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from algorithms.collectives import COLLECTIVES, sizes_for
-from benchmarks.launch.gpu_modes import read_gpu_modes
-from benchmarks.launch.schedulers import current_job
-from benchmarks.preload.selector import build_selector
-from topology.errors import TunerError
-from topology.infer import infer_topology
-from topology.model import Topology
-from topology.placement import Shape
-from topology.units import counted, format_size
-from tuner.cluster.health import warn_about_slow_nodes
-from tuner.cluster.probe import fit_network
-from tuner.cluster.site import Site, open_site
+from benchmarks.libraries import as_kind
+from benchmarks.mpich.installation import InstalledMpich
+from tuner.cluster.site import Site
 from tuner.libraries.mpich.baseline import base_trees
-from tuner.messages import log
-from tuner.request import BACKENDS, Machine, Request
-from tuner.storage.records import MPICH_SETUP, SETUP, MpichSetup, Setup
-from tuner.storage.same_run import continued
+from tuner.mpi.survey import digest, site_to_search_on, surveyed
+from tuner.request import Request
+from tuner.storage.records import MPICH_SETUP, MpichSetup, Setup
 from tuner.storage.store import Store
 from tuning_json.mpich.builtin import read_builtin
 
-_TRANSPORT_VARIABLES = (
-    "MPIR_CVAR_CH4_NETMOD",
-    "MPIR_CVAR_NOLOCAL",
-    "FI_PROVIDER",
-    "FI_TCP_IFACE",
-    "UCX_TLS",
-    "UCX_NET_DEVICES",
-)
-_BUFFERS_PER_RANK = 6  # two of the worker's, and MPICH's temporary ones
-
 
 def survey(request: Request, open_store: Callable[[], Store]) -> tuple[Site, Setup, MpichSetup]:
-    """Find the site and probe its network. A resumed run keeps what it found then."""
-    site = open_site(request.machine, request.shapes, request.topology)
-    _check_memory(site, request)
-    if request.policy.selector:
-        build_selector(site.library)  # so that a missing compiler shows before any measuring
-    store = open_store()
-    stored = store.last(SETUP)
-    builtin = read_builtin(site.library.path)
-    base = base_trees(builtin, site.tuning_files, request.base, site.library.version, request.out)
-    site = _located(site, stored, request.out)
-    environment = _environment(site, "built-in" if base == builtin else _digest(base))
-    scope = request.shapes, request.sizes
-    setup = Setup(site.source, environment, *scope, site.nodes, request.most_buffer_bytes)
-    is_surveyed = stored and continued(stored, setup, request.out) is stored
-    if stored and is_surveyed and (mpich := store.last(MPICH_SETUP)):
-        return site, stored, mpich
-    if site.allocation and site.library.is_wheel:
-        log.warning(
-            "the library being tuned is MPICH's wheel; if your programs use the site's MPICH, "
-            "uninstall the wheel or set MPI4PY_LIBMPI"
-        )
-    fitted = site.network
-    if site.source.launches:
-        largest = max(request.shapes, key=lambda shape: shape.ranks)
-        with closing(site.evaluator(request.out)) as evaluator:
-            session = evaluator.traffic(largest)
-            if site.hosts:
-                warn_about_slow_nodes(session, site.placement(largest))
-            fitted = fit_network(session, site.placement(largest), quick=True)
-    machine = replace(request.machine, backend=None)
-    mpich = MpichSetup(site.library, builtin, base, machine, site.network, fitted)
-    store.add(MPICH_SETUP, mpich)
-    store.add(SETUP, setup)
-    return site, setup, mpich
-
-
-def site_to_verify_on(setup: Setup, mpich: MpichSetup, given: Machine, folder: Path) -> Site:
-    """As the run was made, except where the command or a new allocation says otherwise."""
-    stored = mpich.machine
-    if given.source and not given.source.launches:
-        raise TunerError("the model verifies nothing; choose --backend mpi or emulated")
-    is_elsewhere = given.backend or given.hosts or given.launcher or current_job(os.environ)
-    backend = {source: name for name, source in BACKENDS.items() if source.launches}.get(
-        setup.source
-    )
-    machine = Machine(
-        given.backend if is_elsewhere else backend,
-        given.hosts if is_elsewhere else stored.hosts,
-        given.launcher or stored.launcher,
-        given.profile or stored.profile,
-        given.topology or (stored.topology if setup.source.is_real else None),
-        stored.thread_level,
-    )
-    searched = Topology(setup.nodes, mpich.described_network)
-    site = _located(open_site(machine, setup.shapes, fallback=searched), setup, folder)
-    if site.library.build != mpich.installed.build:
-        log.warning(f"the run tuned another build of MPICH than {site.library.path}")
-    return site
-
-
-def _located(site: Site, earlier: Setup | None, folder: Path) -> Site:
-    """Where no topology places the hosts, an earlier run's does, or else their latencies."""
-    if site.nodes:
-        return site
-    if earlier and tuple(node.name for node in earlier.nodes) == site.hosts:
-        return replace(site, nodes=earlier.nodes)
-    with closing(site.evaluator(folder)) as evaluator:
-        session = evaluator.traffic(Shape(len(site.hosts)))
-        topology = infer_topology(site.hosts, partial(session.ping_us, size_bytes=8))
-    log.info(
-        f"No --topology: latencies show {counted(topology.switch_count, 'switch')} "
-        f"in {counted(topology.group_count, 'group')}."
-    )
-    return replace(site, nodes=topology.nodes)
-
-
-def _check_memory(site: Site, request: Request) -> None:
-    """Takes this machine's memory for the nodes'."""
-    if not site.source.launches:
-        return
-    ranks = max(shape.ppn if site.hosts else shape.ranks for shape in request.shapes)
-    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    most_mib = memory_bytes // (_BUFFERS_PER_RANK * ranks) >> 20
-    most_ranks = max(shape.ranks for shape in request.shapes)
-    for name in request.collectives:
-        most_bytes = (most_mib << 20) // COLLECTIVES[name].buffer_bytes(1, most_ranks)
-        if max(sizes_for(name, request.sizes, most_ranks, request.most_buffer_bytes)) > most_bytes:
-            raise TunerError(
-                f"--sizes: for {name}, {ranks} ranks on one machine have memory for messages "
-                f"of at most {format_size(most_bytes)}"
-            )
-
-
-def _environment(site: Site, baseline: str) -> dict[str, str]:
-    facts = {
-        "library": f"MPICH {site.library.release}, build {site.library.build}",
-        "baseline": baseline,
-        "thread level": site.thread_level,
-    }
-    if not site.source.is_real:
-        return facts | {"network": _digest(site.network)}
-    settings = [f"{n}={site.environment[n]}" for n in _TRANSPORT_VARIABLES if n in site.environment]
-    facts["transport"] = " ".join(settings) or "the library's own choice"
-    facts["binding"] = site.launcher.binding
-    if modes := read_gpu_modes(site.launcher, site.hosts, site.profile, site.environment):
-        facts["GPU mode"] = modes
-    return facts
-
-
-def _digest(value: object) -> str:
-    return f"digest {hashlib.sha256(repr(value).encode()).hexdigest()[:12]}"
+    site = site_to_search_on(request)
+    mpich, store = as_kind(InstalledMpich, site.library), open_store()
+    builtin = read_builtin(mpich.path)
+    base = base_trees(builtin, site.tuning_files, request.base, mpich.version, request.out)
+    baseline = "built-in" if base == builtin else digest(base)
+    record = partial(MpichSetup, mpich, builtin, base)
+    return surveyed(request, site, store, MPICH_SETUP, record, baseline)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version, format_version
-from benchmarks.mpich.installation import load_library
+from benchmarks.libraries import load_mpich
 from topology.errors import TunerError
 from tuning_json.mpich.builtin import Layer, Trees, layer_of, read_builtin
 from tuning_json.mpich.loading import load_tree
@@ -27,7 +27,7 @@ class IntendedMpich:
                 raise TunerError(f"--mpich: '{named_version}' is not one of {', '.join(known)}")
             return cls(known[series], None)
         try:
-            library = load_library()
+            library = load_mpich()
         except TunerError as error:
             raise TunerError(f"{error}; or name the file's MPICH, as in --mpich 5.0") from error
         return cls(library.version, library.path)

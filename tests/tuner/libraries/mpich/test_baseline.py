@@ -5,7 +5,7 @@ import json
 import pytest
 
 from topology.errors import TunerError
-from tuner.cluster.overrides import tuning_files_in, without_overrides
+from tuner.cluster.site import without_overrides
 from tuner.libraries.mpich.baseline import base_trees
 from tuning_json.mpich.builtin import Layer, read_builtin
 
@@ -22,7 +22,7 @@ def site_files(library, folder):
 
 def base(library, environment, out, given=None):
     builtin = read_builtin(library.path)
-    return base_trees(builtin, tuning_files_in(environment), given, library.version, out)
+    return base_trees(builtin, library.tuning_files_in(environment), given, library.version, out)
 
 
 def test_each_file_replaces_its_layer_and_a_base_comes_last(library, tmp_path, caplog):
@@ -34,7 +34,7 @@ def test_each_file_replaces_its_layer_and_a_base_comes_last(library, tmp_path, c
     assert base(library, environment, tmp_path / "out", given) == inherited.with_file(
         given.read_text()
     )
-    assert (without_overrides(environment), "without" in caplog.text) == ({}, False)
+    assert (without_overrides(library, environment), "without" in caplog.text) == ({}, False)
 
 
 def test_a_runs_own_export_is_no_baseline(library, tmp_path):

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from algorithms.collectives import COLLECTIVES
-from tuner.messages import log
 from tuning_json.mpich.builtin import Layer
 
 _PREFIXES = ("MPICH_", "MPIR_PARAM_", "MPIR_CVAR_")  # the last that is set wins
-_LAYERS = {prefix + layer.cvar: layer for prefix in _PREFIXES for layer in Layer}
+LAYERS = {prefix + layer.cvar: layer for prefix in _PREFIXES for layer in Layer}
 
 _OVERRIDE = re.compile(
     r"(?:MPIR_CVAR|MPIR_PARAM|MPICH)_(?:"
@@ -17,7 +16,7 @@ _OVERRIDE = re.compile(
     r"(?:(?:POSIX_|OFI_)?INTRA_ALGORITHM|COMPOSITION|DEVICE_COLLECTIVE|TREE_\w+|TOPO_\w+)"
     r"|ALLTOALL_THROTTLE|DEVICE_COLLECTIVES|(?:CH3_)?ENABLE_HCOLL|CH4_UCX_ENABLE_UCC|CH4_UCC_ENABLE"
     r"|\w*COLL_SELECTION_TUNING_JSON_FILE|COORDINATES_FILE|COLL_TREE_DUMP"
-    r")|MPI_TUNER_SELECTOR_TABLE"
+    r")"
 )
 
 
@@ -25,25 +24,7 @@ def overrides_in(environment: Mapping[str, str]) -> list[str]:
     return sorted(filter(_OVERRIDE.fullmatch, environment))
 
 
-def forcing_in(environment: Mapping[str, str]) -> list[str]:
-    """The overrides but for the tuning files, on which a search builds."""
-    return [name for name in overrides_in(environment) if name not in _LAYERS]
-
-
 def tuning_files_in(environment: Mapping[str, str]) -> dict[str, Path]:
     """The files that MPICH would load, by the variable that names each."""
-    names = {layer: name for name, layer in _LAYERS.items() if name in environment}
+    names = {layer: name for name, layer in LAYERS.items() if name in environment}
     return {name: Path(environment[name]) for name in names.values() if environment[name]}
-
-
-def layer_named_by(variable: str) -> Layer:
-    return _LAYERS[variable]
-
-
-def without_overrides(environment: Mapping[str, str]) -> dict[str, str]:
-    if forcing := forcing_in(environment):
-        log.warning(
-            f"measuring without the inherited {', '.join(forcing)}; unset them in tuned jobs too"
-        )
-    found = overrides_in(environment)
-    return {name: value for name, value in environment.items() if name not in found}

@@ -1,0 +1,112 @@
+"""What launching and timing ask of an installed MPI library. `benchmarks.libraries` finds it."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from shutil import which
+from typing import ClassVar, Self
+
+from algorithms.candidate import Candidate
+from benchmarks.launch.launchers import Launcher, Mpiexec
+from topology.errors import TunerError
+from topology.placement import Shape
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a library says of itself."""
+
+    path: Path
+    name: str
+    release: str
+    build: str
+    banner: str
+    cvars: Mapping[str, str]  # MPI_T's control variables, and their descriptions
+
+
+@dataclass(frozen=True)
+class Forcing:
+    """How a launch is made to run one candidate."""
+
+    startup: Mapping[str, str] = field(default_factory=dict)  # variables that need a new launch
+    switched: Mapping[str, object] = field(default_factory=dict)  # MPI_T's integers, by full name
+    needs_new_communicator: bool = False  # existing ones keep their algorithms
+    warm_up_key: Hashable = None  # the first call under each key is slow, and so is not timed
+    always_warms_up: bool = False
+
+
+@dataclass(frozen=True)
+class InstalledMpi:
+    """The defaults suit a library of which nothing is known but the standard."""
+
+    path: Path
+    release: str  # such as "5.0.2"
+    build: str  # a digest of the file
+    name: str
+
+    mpiexec_type: ClassVar[type[Mpiexec]] = Mpiexec
+    # The values of srun's --mpi that are worth trying, in order. None is the site's default.
+    srun_types: ClassVar[tuple[str | None, ...]] = (None, "pmi2", "pmix")
+    wheel_name: ClassVar[str | None] = None
+    timing_variables: ClassVar[Mapping[str, str]] = {}  # for each of the tuner's own launches
+
+    @classmethod
+    def recognise(cls, loaded: Loaded) -> Self | None:
+        """None if it is another library."""
+        return cls(loaded.path, loaded.release, loaded.build, loaded.name)
+
+    @classmethod
+    def overrides_in(cls, environment: Mapping[str, str]) -> list[str]:
+        """The variables that would override an export, or spoil the default as a baseline."""
+        return [name for name in environment if name == "MPI_TUNER_SELECTOR_TABLE"]
+
+    @classmethod
+    def tuning_files_in(cls, environment: Mapping[str, str]) -> dict[str, Path]:
+        """The files that it would load and a search builds on, by the override that names each."""
+        return {}
+
+    @classmethod
+    def forcing_in(cls, environment: Mapping[str, str]) -> list[str]:
+        """The overrides on which no search builds."""
+        files = cls.tuning_files_in(environment)
+        return [name for name in cls.overrides_in(environment) if name not in files]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.release}"
+
+    @property
+    def is_wheel(self) -> bool:
+        pattern = f"python*/site-packages/{self.wheel_name}-*.dist-info"
+        return bool(self.wheel_name) and any(self.path.parent.glob(pattern))
+
+    def program(self, name: str) -> Path:
+        """The `mpiexec` or `mpicc` installed with the library, or else the one on the path."""
+        found = which(name, path=self.path.parent.parent / "bin") or which(name)
+        if not found:
+            raise TunerError(f"no {name} beside {self.path} or on PATH", "load its module")
+        return Path(found)
+
+    def mpiexec(self, binding: str = "core") -> Mpiexec:
+        return self.mpiexec_type(self.program("mpiexec"), binding)
+
+    def transport_in(self, environment: Mapping[str, str]) -> list[str]:
+        """The variables that choose the network. Runs that differ in them are never mixed."""
+        names = ("FI_PROVIDER", "FI_TCP_IFACE", "UCX_TLS", "UCX_NET_DEVICES")
+        return [name for name in names if name in environment]
+
+    def forcing(self, candidate: Candidate) -> Forcing:
+        """For the default or one of the library's own algorithms."""
+        return Forcing()
+
+    def pretended_nodes(self, shape: Shape) -> Mapping[str, str]:
+        """The variables under which ranks on this machine are nodes that talk over loopback."""
+        raise TunerError(
+            f"the emulated network cannot run {self.name}",
+            "measure real nodes, with --hosts or in an allocation, or use --backend model",
+        )
+
+    def honours_tuning_file(
+        self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path
+    ) -> bool | None:
+        """By a tiny job, which must be able to read `folder`. None if we write it no files."""
+        return None

@@ -1,0 +1,1 @@
+"""Finding out what an installed Open MPI is and does."""

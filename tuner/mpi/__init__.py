@@ -1,0 +1,1 @@
+"""What the folders of all MPI libraries share: the survey, and launching at a site."""
