@@ -12,7 +12,7 @@ from topology.sources import load_topology as _load_topology
 from tuner.libraries import for_loaded_mpi, open_run
 from tuner.pipeline.tune import tune
 from tuner.report.summary import summary_of
-from tuner.request import parse_request
+from tuner.workload.scope import search_request
 
 File = str | os.PathLike[str]
 Items = str | int | Iterable[str | int]
@@ -24,8 +24,8 @@ def load_topology(path: File) -> Topology:
 
 
 def run_search(
-    coll: str | Iterable[str],
-    nodes: Items,
+    coll: str | Iterable[str] | None = None,
+    nodes: Items | None = None,
     *,
     out: File = "tuner-out",
     ppn: Items | None = None,
@@ -38,7 +38,7 @@ def run_search(
     budget: str | float | None = None,
     seed: int = 0,
     sampler: str = "model",
-    thread_level: str = "single",
+    thread_level: str | None = None,
     calls: File | None = None,
     base: File | None = None,
     pin: bool = True,
@@ -49,9 +49,9 @@ def run_search(
 ) -> dict[str, Any]:
     """Does what `tuner search` does, and returns what it writes to summary.json."""
     loaded = topology if isinstance(topology, Topology) else None
-    request = parse_request(
-        coll=_listed(coll),
-        nodes=_listed(nodes),
+    search = search_request(
+        coll=None if coll is None else _listed(coll),
+        nodes=None if nodes is None else _listed(nodes),
         ppn=None if ppn is None else _listed(ppn),
         sizes=None if sizes is None else _listed(sizes),
         budget=None if budget is None else str(budget),
@@ -72,7 +72,8 @@ def run_search(
         topology=None if isinstance(topology, Topology) else _path(topology),
         thread_level=thread_level,
     )
-    return summary_of(tune(*for_loaded_mpi(replace(request, topology=loaded))))
+    with search as request:
+        return summary_of(tune(*for_loaded_mpi(replace(request, topology=loaded))))
 
 
 def export_tuning(folder: File, output: File | None = None) -> str:

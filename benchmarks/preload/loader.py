@@ -1,6 +1,7 @@
 """The loader's variables that preload a library, whatever its path holds."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from topology.errors import TunerError
@@ -15,10 +16,10 @@ def preload_entries(library: Path, next_step: str) -> dict[str, str]:
     return {"LD_PRELOAD": str(library)}
 
 
-def preloading(library: Path) -> dict[str, str]:
+def preloading(library: Path, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables that preload a library of the user's cache before any inherited ones."""
     entries = preload_entries(library, "set XDG_CACHE_HOME to a folder without a colon")
     return {
-        name: ":".join(filter(None, [entry, os.environ.get(name)]))
+        name: ":".join(filter(None, [entry, inherited.get(name)]))
         for name, entry in entries.items()
     }

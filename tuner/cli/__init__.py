@@ -14,6 +14,7 @@ from tuner.messages import log
 
 # Each is the attribute `command` of the module of its name.
 _COMMANDS = (
+    "record",
     "search",
     "verify",
     "export",

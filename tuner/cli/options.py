@@ -78,11 +78,12 @@ machine_options = together(
 
 search_options = together(
     click.option(
-        "--coll", required=True, metavar="LIST", help="Such as allreduce,bcast,alltoall, or all."
+        "--calls",
+        type=FILE,
+        help="From tuner record. It decides collectives, layouts, sizes and thread level.",
     ),
-    click.option(
-        "--nodes", required=True, metavar="LIST", help="Node counts, such as 2:16 or 12,16."
-    ),
+    click.option("--coll", metavar="LIST", help="Such as allreduce,bcast,alltoall, or all."),
+    click.option("--nodes", metavar="LIST", help="Node counts, such as 2:16 or 12,16."),
     click.option(
         "--ppn", metavar="LIST", help="Ranks per node. [default: 1, or the profile's GPUs]"
     ),
@@ -102,12 +103,9 @@ search_options = together(
     sampler_option,
     click.option(
         "--thread-level",
-        default="single",
-        show_default=True,
         metavar="LEVEL",
-        help="The application's: single, funneled, serialized or multiple.",
+        help="The application's: single, funneled, serialized or multiple. [default: single]",
     ),
-    click.option("--calls", type=FILE, help="CSV of collective, bytes, count: weights the sizes."),
     click.option("--base", type=FILE, help="A tuning file to improve on, in place of the default."),
     click.option("--no-pin", is_flag=True, help="Never pin a topology tree for all sizes."),
     click.option(

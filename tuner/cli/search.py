@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from tuner.cli.options import search_options
-from tuner.cli.output import json_option
+from tuner.cli.output import json_option, wrap
 
 
 @click.command("search", short_help="Find, verify and export the fastest algorithms.")
@@ -16,19 +16,22 @@ def command(as_json: bool, **options: Any) -> None:
 
     \b
     Examples:
+      tuner search --calls calls.csv --out app
       tuner search --coll allreduce --nodes 16
       tuner search --coll bcast,reduce --nodes 8,16 --hosts 'n[01-16]'
       tuner search --coll allreduce --nodes 1 --ppn 8
       tuner search --coll bcast --nodes 1024 --backend model
     """
-    from tuner.request import parse_request
+    from tuner.workload.scope import search_request
 
-    request = parse_request(**options)
+    with search_request(**options) as request:
+        from tuner.cli.results import print_run, progress_display
+        from tuner.libraries import for_loaded_mpi
+        from tuner.pipeline.tune import tune
+        from tuner.report.application import prediction_for
 
-    from tuner.cli.results import print_run, progress_display
-    from tuner.libraries import for_loaded_mpi
-    from tuner.pipeline.tune import tune
-
-    with progress_display() as progress:
-        run = tune(*for_loaded_mpi(request), progress)
+        with progress_display() as progress:
+            run = tune(*for_loaded_mpi(request), progress)
+    if not as_json and (prediction := prediction_for(run)):
+        click.echo(wrap(prediction.sentence, "  ") + "\n")
     print_run(run, as_json)

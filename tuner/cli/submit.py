@@ -22,7 +22,8 @@ def command(dry_run: bool, as_json: bool, **options: Any) -> None:
       tuner submit --profile cluster.toml --coll bcast --nodes 8,16 --dry-run
     """
     from tuner.cluster.submit import search_job
-    from tuner.request import parse_request
+    from tuner.workload.scope import search_request
 
-    job = search_job(parse_request(**options), repeat_options_for(["search"]))
+    with search_request(**options) as request:
+        job = search_job(request, repeat_options_for(["search"]))
     queue(job, dry_run, as_json)

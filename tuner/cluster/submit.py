@@ -9,9 +9,7 @@ from topology.errors import TunerError
 from topology.files import read_text
 from topology.placement import Shape
 from topology.sources import load_topology
-from tuner.messages import log
 from tuner.request import Request
-from tuner.workload.calls import read_calls
 
 
 def search_job(request: Request, command: tuple[str, ...]) -> BatchJob:
@@ -29,8 +27,6 @@ def search_job(request: Request, command: tuple[str, ...]) -> BatchJob:
         )
     if machine.topology:
         load_topology(machine.topology)
-    if request.calls:
-        read_calls(request.calls, log.info)
     if request.base:
         read_text(request.base)
     largest = Shape(max(s.nodes for s in request.shapes), max(s.ppn for s in request.shapes))

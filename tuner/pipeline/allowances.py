@@ -10,6 +10,7 @@ from tuner.library import Runner
 from tuner.plan import Note, Plan
 from tuner.search.budget import Allowance, Phase
 from tuner.storage.records import Goal
+from tuner.workload.weights import collective_efforts
 from tuning_json.table import Rule
 
 VERIFY = ("export", "verify")
@@ -24,6 +25,7 @@ def allowances(
     shapes = runner.library.setup.shapes
     searched = sum(_launches(shapes, shapes))
     verifying = _LAUNCHES_TO_VERIFY * sum(_launches(_layouts(runner), shapes))
+    efforts = collective_efforts(goal.weights, [name for batch in batches for name in batch])
     shares: dict[Phase, float] = {}
     launches: dict[Phase, float] = {}
     for batch in batches:
@@ -35,7 +37,8 @@ def allowances(
                     "confirm": ((",".join(batch), step), searched),
                     "verify": (VERIFY, verifying),
                 }.get(step, ((collective, step), 0.0))
-                shares[phase], launches[phase] = shares.get(phase, 0.0) + share, needed
+                shares[phase] = shares.get(phase, 0.0) + share * efforts[collective]
+                launches[phase] = needed
     return {phase: Allowance(launches[phase], share) for phase, share in shares.items()}
 
 

@@ -102,18 +102,22 @@ def _search(
 ) -> Search:
     setup = runner.library.setup
     sizes = setup.sizes_of(collective)
-    weight_of = weigher(goal.weights, collective, sizes)
+    weight_of = weigher(goal.weights, collective, sizes, setup.shapes)
     cells = tuple(Cell(shape, size_bytes) for shape in setup.shapes for size_bytes in sizes)
+
+    def weigh(cell: Cell) -> float:
+        return weight_of(cell.size_bytes, cell.shape)
+
     problem = Problem(
         baseline=Candidate(collective),
         cells=cells,
         candidates=lambda cell: runner.candidates(collective, cell, bench),
         predict_us=runner.predict_us,
-        weights={cell: weight_of(cell.size_bytes) for cell in cells},
+        weights={cell: weigh(cell) for cell in cells},
         bisect=runner.calls_are_cheap,
         sampler=goal.sampler,
     )
-    return Search(problem, goal, bench, budget, lambda cell: weight_of(cell.size_bytes), others)
+    return Search(problem, goal, bench, budget, weigh, others)
 
 
 def _explore(runner: Runner, search: Search) -> Ranking:

@@ -29,13 +29,12 @@ from tuner.storage.records import DECISION, PREDICTION, RESULT, Goal, Result
 from tuner.storage.store import Store
 from tuner.validation.points import points_to_verify
 from tuner.validation.prune import as_dropped, without_rules
-from tuner.workload.calls import read_calls
+from tuner.workload.weights import read_weights
 
 
 def tune(library: type[Library], request: Request, progress: Progress | None = None) -> Run:
     began, progress, folder = time.monotonic(), progress or Progress(), request.out
-    calls = read_calls(request.calls, log.info) if request.calls else []
-    weights = tuple((call.collective, call.size_bytes, float(call.count)) for call in calls)
+    weights = read_weights(request.calls, log.info) if request.calls else ()
     request, growths = grown(request)
     progress.expect(request.budget_s)
     goal = Goal(

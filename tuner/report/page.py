@@ -11,6 +11,7 @@ from topology.model import Level
 from topology.units import counted, format_size, format_time
 from tuner.library import ENV_SCRIPT
 from tuner.report import evidence, plots
+from tuner.report.application import latest_trial, prediction_for
 from tuner.report.axes import own_style
 from tuner.report.coverage import LEGEND, coverage
 from tuner.report.deployment import undo_lines
@@ -67,6 +68,8 @@ def _content(run: Run) -> dict[str, object]:
         "release": version("mpi-tuner"),
         "plots": plots,
         "colours": plots.colours_of(list(final_gains)),
+        "prediction": prediction_for(run),
+        "trial": latest_trial(run),
         "verdicts": outcomes,
         "gain": geometric_mean(verdict.gain for verdict in outcomes),
         "remarks": remarks(run),

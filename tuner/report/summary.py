@@ -13,6 +13,7 @@ from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
 from topology.units import counted, format_size
+from tuner.report.application import prediction_for
 from tuner.report.coverage import coverage_json, remarks_on_coverage
 from tuner.run import Run
 from tuner.storage.records import MEASUREMENT, Row
@@ -154,8 +155,10 @@ def verdicts_json(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 
 def summary_of(run: Run) -> dict[str, Any]:
+    prediction = prediction_for(run)
     return {
         "version": VERSION,
+        **(prediction.json if prediction else {}),
         "source": run.setup.source,
         "verified": run.result.verified,
         "spent_s": run.result.spent_s,

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+from pydantic import PositiveFloat
+
 from algorithms.candidate import Candidate
 from algorithms.collectives import sizes_for
 from algorithms.nccl import Flavour
@@ -18,6 +20,7 @@ from tuner.plan import Note, Pin, Plan, Route
 from tuner.request import Machine, Policy
 from tuner.storage.schema import declare
 from tuner.storage.store import Kind
+from tuner.workload.weights import Weight
 from tuning_json.mpich.builtin import Trees
 from tuning_json.table import Rule
 
@@ -118,7 +121,7 @@ class Goal:
     policy: Policy
     budget_s: float
     seed: int
-    weights: tuple[tuple[str, int, float], ...] = ()  # collective, size, calls
+    weights: tuple[Weight, ...] = ()
     sampler: str = "model"
     growths: int = 0  # how often the folder had been given more layouts or sizes
 
@@ -223,6 +226,27 @@ class Result:
 
 
 @dataclass(frozen=True)
+class ApplicationRun:
+    wall_s: PositiveFloat
+    collective_s: PositiveFloat | None  # on the average rank; None if it could not be recorded
+
+
+@dataclass(frozen=True)
+class ApplicationTrial:
+    """A user's own launch line, run in turns without and with an export."""
+
+    export: int  # which of the store's results it tried, from 1
+    command: str
+    default: tuple[ApplicationRun, ...]
+    tuned: tuple[ApplicationRun, ...]
+    failure: str | None  # how it failed under the export alone
+
+    def __post_init__(self) -> None:
+        if not self.failure and not 0 < len(self.default) == len(self.tuned):
+            raise ValueError("its runs do not pair up")
+
+
+@dataclass(frozen=True)
 class TreeAddress:
     key: TreeKey
     nodes_id: str
@@ -250,6 +274,7 @@ KINDS = (
     PREDICTION := Kind("prediction", Sample),  # the model's time for a point that was measured
     DECISION := Kind("decision", Decision),
     RESULT := Kind("result", Result),
+    APPLICATION_TRIAL := Kind("application_trial", ApplicationTrial),
 )
 
 # The stored keys. One that has been released never changes, and a new one needs a default.
@@ -284,6 +309,8 @@ declare(Decision, "attempt collective plan notes")
 declare(Speedup, "ratio low high")
 declare(Row, "collective shape size_bytes route choice default_us tuned_us speedup job")
 declare(Result, "attempt plan rows notes verified spent_s cut_short other_rows has_regions")
+declare(ApplicationRun, "wall_s collective_s")
+declare(ApplicationTrial, "export command default tuned failure")
 declare(TreeKey, "tree_type root k latencies reorder")
 declare(TreeAddress, "key nodes_id shape leaders_only")
 declare(TreeEntry, "address edges")

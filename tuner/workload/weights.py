@@ -1,23 +1,87 @@
-"""How much each size matters to an application."""
+"""How much each collective, layout and size matters to an application."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from topology.placement import Shape
+from tuner.workload.calls import CallCount, read_recording
+
+# As a goal stores a CallCount: collective, size and count, then any ranks, nodes and seconds.
+Weight = tuple[str, int, float] | tuple[str, int, float, int | None, int | None, float | None]
 
 _LEAST_WEIGHT = 0.05  # sizes that the application never uses are still tuned, with less effort
 _BYTES_WORTH_A_LATENCY = 16384
 
 
+def read_weights(path: Path, note: Callable[[str], None]) -> tuple[Weight, ...]:
+    return tuple(map(_as_weight, read_recording(path, note).calls))
+
+
+def _as_weight(call: CallCount) -> Weight:
+    if call.ranks is None and call.seconds is None:
+        return call.collective, call.size_bytes, float(call.count)
+    return call.collective, call.size_bytes, float(call.count), call.ranks, call.nodes, call.seconds
+
+
+def calls_of(weights: Iterable[Weight]) -> list[CallCount]:
+    return [CallCount(w[0], w[1], round(w[2]), *w[3:]) for w in weights]
+
+
+def time_of(call: CallCount) -> float:
+    """Recorded seconds, or for a file that has none a rough number of latencies."""
+    if call.seconds is not None:
+        return call.seconds
+    return call.count * (1 + call.size_bytes / _BYTES_WORTH_A_LATENCY)
+
+
+def size_distance(size_bytes: int, other_bytes: int) -> float:
+    return abs(math.log(max(size_bytes, 1) / max(other_bytes, 1)))
+
+
+def shape_distance(shape: Shape, other: Shape) -> tuple[float, float]:
+    return size_distance(shape.ppn, other.ppn), size_distance(shape.nodes, other.nodes)
+
+
+def collective_efforts(weights: Iterable[Weight], collectives: Sequence[str]) -> dict[str, float]:
+    """In proportion to the time of each one's tunable calls, around a mean of 1."""
+    times = dict.fromkeys(collectives, 0.0)
+    for call in calls_of(weights):
+        if call.is_tunable and call.collective in times:
+            times[call.collective] += time_of(call)
+    mean = fmean(times.values())
+    return {name: max(_LEAST_WEIGHT, time / mean) if mean else 1.0 for name, time in times.items()}
+
+
 def weigher(
-    calls: Sequence[tuple[str, int, float]], collective: str, sizes: Sequence[int]
-) -> Callable[[int], float]:
-    """Each tuned size weighs as the time of the calls nearest to it, roughly; the mean is 1."""
+    weights: Iterable[Weight], collective: str, sizes: Sequence[int], shapes: Sequence[Shape] = ()
+) -> Callable[..., float]:
+    """A function of a size and, with `shapes`, of a layout. The mean over those given is 1.
+
+    Each weighs as the time of the calls nearest to it. Calls of no known layout count for all.
+    """
+    layouts: Sequence[Shape | None] = shapes or [None]
 
     def nearest(size_bytes: int) -> int:
-        return min(sizes, key=lambda size: abs(math.log(max(size, 1) / max(size_bytes, 1))))
+        return min(sizes, key=lambda size: size_distance(size, size_bytes))
 
-    shares = dict.fromkeys(sizes, 0.0)
-    for name, size_bytes, count in calls:
-        if name == collective:
-            shares[nearest(size_bytes)] += count * (1 + size_bytes / _BYTES_WORTH_A_LATENCY)
-    mean = sum(shares.values()) / len(sizes)
-    return lambda size: max(_LEAST_WEIGHT, shares[nearest(size)] / mean) if mean else 1.0
+    def around(shape: Shape | None) -> Sequence[Shape | None]:
+        return (
+            [min(shapes, key=lambda s: shape_distance(s, shape))] if shape and shapes else layouts
+        )
+
+    times = {(layout, size): 0.0 for layout in layouts for size in sizes}
+    for call in calls_of(weights):
+        if call.collective == collective and call.is_tunable:
+            for layout in around(call.shape):
+                times[layout, nearest(call.size_bytes)] += time_of(call)
+    mean = sum(times.values()) / len(times)
+
+    def weight_of(size_bytes: int, shape: Shape | None = None) -> float:
+        if not mean:
+            return 1.0
+        time = max(times[layout, nearest(size_bytes)] for layout in around(shape))
+        return max(_LEAST_WEIGHT, time / mean)
+
+    return weight_of

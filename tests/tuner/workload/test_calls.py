@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from algorithms.collectives import COLLECTIVES
 from tests.support import ROOT
 from topology.errors import TunerError
-from tuner.workload.calls import CallCount, read_calls
+from tuner.workload.calls import CallCount, Recording, format_recording, read_calls, read_recording
 
 CALLS = [CallCount("allreduce", 65536, 1200), CallCount("bcast", 8, 3)]
 
@@ -37,6 +39,10 @@ def read(tmp_path_factory):
         "Size and count per collective\nallreduce,64k,1200\nbcast,8,3",
         "function,count,bytes,calls\nallreduce,8192,64k,1200\nbcast,1,8,3",
         "allreduce,64k,1200\nreduce,8,0\nbcast,8,3",
+        "site,collective,bytes,count\nloop #1,MPI_Allreduce,64k,1200 #hot, very\n,bcast,8,3#cold",
+        "#,collective,bytes,count\n1,allreduce,64k,1200\n#2,reduce,8,1\n3,bcast,8,3",
+        "allreduce;6,5536E+04;1,2E+03\nbcast;8E+00;3",
+        "MPI_Init,,1\nallreduce,6.5536E+04,1200\nMPI_Comm_dup,0,2\nbcast,8,3",
     ],
 )
 def test_files_as_people_save_them(read, text):
@@ -45,9 +51,9 @@ def test_files_as_people_save_them(read, text):
 
 def test_calls_that_are_not_tuned_are_skipped_with_a_note(read):
     notes = []
-    text = "MPI_Barrier,,9\nMPI_Iallreduce,8,1\nMPI_Waitall,0,4\nbcast,8,3"
+    text = "MPI_Scan,,9\nMPI_Gatherv,8,1\nMPI_Waitall,0,4\nbcast,8,3"
     assert read(text, notes.append) == CALLS[1:]
-    assert notes[0].endswith("not tuned: barrier, iallreduce, waitall.")
+    assert notes[0].endswith("not tuned: gatherv, scan, waitall.")
 
 
 @pytest.mark.parametrize(
@@ -63,8 +69,15 @@ def test_calls_that_are_not_tuned_are_skipped_with_a_note(read):
         ("bcast,1,024,7", "line 1: more than 3 cells"),
         ("count,collective,bytez\n7,bcast,8", "line 1: the header has no 'bytes' column"),
         ("collective,times,length\nbcast,7,8", "line 1: the header has no 'bytes' column"),
-        ("alltoall,8,1", "no calls of allreduce"),
+        ("gatherv,8,1", "no calls of allreduce"),
         ("", "no calls found"),
+        ("bcast,8,1\nbcast,#DIV/0!,1", "line 2: '#DIV/0!' is not a size"),
+        ("bcast,8,#DIV/0!", "line 1: '#DIV/0!' is not a count"),
+        ("bcast,8,1\n#REF!,8,1", "line 2: '#REF!' is not an MPI collective"),
+        ("@ mpiP\n@ Command : ./app", "this is an mpiP report.*tuner record"),
+        ("op,bytes,count,seconds\nbcast,8,1,-2", "line 2: '-2' is not a time"),
+        ("op,bytes,count,ranks,nodes\nbcast,8,1,2,4", "line 2: 2 ranks cannot span 4 nodes"),
+        ("op,bytes,count,format\nbcast,8,1,2", "line 2: .* version 2; upgrade"),
         ("bcast,8,1" + " " * 5000 + "x", "line 1: longer than the limit"),
     ],
     ids=lambda value: value[:30],
@@ -78,7 +91,7 @@ def test_a_mistake_is_named(read, text, message):
     st.lists(
         st.builds(
             CallCount,
-            st.sampled_from(list(COLLECTIVES)),
+            st.sampled_from([name for name in COLLECTIVES if COLLECTIVES[name].size_key]),
             st.integers(0, 2**40),
             st.integers(1, 10**9),
         ),
@@ -96,3 +109,10 @@ def test_any_order_and_separator_reads_back(read, calls, order, separator):
 
 def test_the_shipped_example():
     assert CallCount("bcast", 1 << 20, 200) in read_calls(ROOT / "examples/calls.csv")
+
+
+def test_a_recording_reads_back(tmp_path):
+    calls = (CallCount("scan", 0, 3, 13, 4, 0.25), CallCount("bcast", 1, 10**12, 0, 0, 1e-9))
+    recording = Recording(calls, "funneled", Path('/my mpi, "new" #2/\udcff%41.so'), 13, 4)
+    (tmp_path / "calls.csv").write_text(format_recording(recording))
+    assert read_recording(tmp_path / "calls.csv") == recording

@@ -1,0 +1,22 @@
+// The program's own MPI library, reached by name at run time. MPI 3.0 has all that is used.
+#pragma once
+#include <mpi.h>
+#include <stdbool.h>
+
+#define MPI_FUNCTIONS(X)                                                                          \
+    X(Allgather) X(Bcast) X(Comm_create_keyval) X(Comm_dup) X(Comm_free) X(Comm_get_attr)         \
+    X(Comm_group) X(Comm_rank) X(Comm_set_attr) X(Comm_size) X(Comm_split_type)                   \
+    X(Comm_test_inter) X(Get_library_version) X(Group_free) X(Group_translate_ranks)              \
+    X(Query_thread) X(Recv) X(Send) X(Type_size_x)
+
+extern struct program_mpi {
+#define DECLARE(name) typeof(&PMPI_##name) name;
+    MPI_FUNCTIONS(DECLARE)
+#undef DECLARE
+} mpi;
+
+// Fills `mpi`, unless the library's handles are not those of the mpi.h that this was compiled with.
+bool bind_program_mpi(void);
+
+// With its links resolved. Empty if it is unknown.
+const char *program_mpi_path(void);

@@ -1,0 +1,113 @@
+"""What `tuner search --calls` takes from a recording, and what it then predicts."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from tests.safety.support import rule
+from tests.tuner.report.stored import RIVAL, stored_run
+from topology.errors import TunerError
+from topology.placement import Shape
+from tuner.cli.search import command
+from tuner.plan import Plan
+from tuner.report.page import render
+from tuner.report.summary import summary_of
+from tuner.workload.scope import LIBRARY_VARIABLE, search_request
+from tuner.workload.weights import collective_efforts, read_weights, weigher
+
+RECORDED = """collective,bytes,count,ranks,nodes,seconds,thread_level,library
+allreduce,4,9000,16,8,4,multiple,{library}
+allreduce,6,10,16,8,0.5,multiple,{library}
+bcast,2000000,20,4,4,3,multiple,{library}
+allgather,16,100,16,8,0.49,multiple,{library}
+reduce,64k,1,2,2,0.01,multiple,{library}
+scan,8,100,16,8,1,multiple,{library}
+allreduce,512,100,7,2,1,multiple,{library}
+"""
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    monkeypatch.delenv(LIBRARY_VARIABLE, raising=False)
+    (tmp_path / "libmpi.so").touch()
+    (tmp_path / "calls.csv").write_text(RECORDED.format(library=tmp_path / "libmpi.so"))
+    return tmp_path / "calls.csv"
+
+
+def asked(*words):
+    options = command.make_context("search", list(map(str, words))).params
+    del options["as_json"]
+    with search_request(**options) as request:
+        return request, os.environ.get(LIBRARY_VARIABLE)
+
+
+def test_a_recording_needs_no_other_flag(calls, caplog):
+    request, library = asked("--calls", calls)
+    assert request.collectives == ("allreduce", "bcast", "allgather")
+    assert set(request.shapes) == {Shape(8, 2), Shape(4, 1)}
+    assert request.sizes == (4, 8, 16, 2000000)
+    assert request.most_buffer_bytes == 2000000
+    assert request.machine.thread_level == "multiple"
+    assert library == str(calls.with_name("libmpi.so"))
+    assert LIBRARY_VARIABLE not in os.environ
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "warning"),
+    [
+        ("--coll", "bcast", "--coll leaves out 62%"),
+        ("--sizes", "8:1M", "--sizes leaves out 38%"),
+        ("--nodes", "8", "--nodes leaves out 38%"),
+        ("--ppn", "1", "--ppn leaves out 62%"),
+        ("--thread-level", "single", "ran at thread level multiple"),
+    ],
+)
+def test_a_flag_wins_with_a_warning(calls, caplog, flag, value, warning):
+    assert asked("--calls", calls, flag, value)[0] != asked("--calls", calls)[0]
+    [message] = caplog.messages
+    assert warning in message
+
+
+def test_three_columns_add_their_sizes_to_the_usual_ones(calls):
+    calls.write_text("allreduce,4,1000\nbcast,4M,10")
+    request, _ = asked("--calls", calls, "--hosts", "n[1-3]")
+    usual, _ = asked("--coll", "bcast", "--nodes", 3)
+    assert (request.shapes, request.sizes) == (usual.shapes, (4, *usual.sizes, 4 << 20))
+    with pytest.raises(TunerError, match="give --nodes"):
+        asked("--calls", calls)
+
+
+def test_without_calls_the_flags_are_needed():
+    with pytest.raises(TunerError, match="give --nodes, or --calls"):
+        asked("--coll", "bcast")
+
+
+def test_effort_follows_the_seconds_that_can_be_tuned(calls):
+    weights = read_weights(calls, print)
+    efforts = {"allreduce": 2.25, "bcast": 1.5, "allgather": 0.245, "reduce": 0.05}
+    assert collective_efforts(weights, list(efforts)) == pytest.approx(efforts)
+    shapes = (Shape(8, 2), Shape(4, 1))
+    weight_of = weigher(weights, "allreduce", (4, 512), shapes)
+    assert [weight_of(size, s) for s in shapes for size in (4, 512)] == [4, 0.05, 0.05, 0.05]
+
+
+def test_reach_and_gain_are_of_all_the_recorded_time(tmp_path, library):
+    shape = Shape(8)
+    run = stored_run(
+        tmp_path, library, shapes=(shape,), sizes=(8, 512), plan=Plan((rule(RIVAL, shape, 1, 512),))
+    )
+    assert "reach" not in summary_of(run)
+    weights = (
+        ("bcast", 4, 1.0, 8, 8, 6.0),  # twice as fast
+        ("bcast", 4096, 1.0, 8, 8, 1.0),
+        ("bcast", 8, 1.0, 8, 2, 1.0),
+        ("scan", 8, 1.0, 8, 8, 2.0),
+    )
+    attempt = replace(run.result.attempt, goal=replace(run.result.attempt.goal, weights=weights))
+    run = replace(run, result=replace(run.result, attempt=attempt))
+    summary = summary_of(run)
+    figures = [summary[key] for key in ("reach", "tunable", "weighted_speedup")]
+    assert figures == pytest.approx([0.6, 0.8, 10 / 7])
+    assert "Rules reach 60%" in render(run).partition('id="verdict"')[0]

@@ -1,0 +1,95 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tuner.cli.options import FILE
+from tuner.cli.output import note, warn
+
+if TYPE_CHECKING:
+    from tuner.workload.calls import Recording
+
+_SHOWN_ROWS = 8
+
+
+@click.command(
+    "record",
+    short_help="Record an application's collective calls.",
+    context_settings={"allow_interspersed_args": False},
+)
+@click.option(
+    "-o", "--output", type=FILE, default="calls.csv", show_default=True, help="The file to write."
+)
+@click.argument("launch", metavar="-- COMMAND...", nargs=-1, required=True)
+def command(output: Path, launch: tuple[str, ...]) -> None:
+    """Run an unchanged MPI program, and record its collectives for tuner search --calls.
+
+    COMMAND is the whole launch line. Its output and exit status are kept.
+
+    \b
+    Examples:
+      tuner record -o calls.csv -- srun ./app
+      tuner record -- mpiexec -n 16 python solver.py
+    """
+    import os
+
+    from benchmarks.mpich.installation import load_library
+    from benchmarks.preload.recorder import build_recorder
+    from topology.files import write_whole
+    from tuner.workload.calls import format_recording
+    from tuner.workload.launch import run_attached
+    from tuner.workload.recording import tap
+
+    recorder = build_recorder(load_library().program("mpicc"))
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tap(recorder, os.environ, output.absolute().parent) as tapped:
+        status = run_attached(launch, tapped.environment)
+        if recording := tapped.recording():
+            write_whole(output, format_recording(recording))
+            _print_summary(recording, output)
+        else:
+            kept = f"{output} is left as it was: " if output.exists() else ""
+            warn(f"nothing was recorded: {kept}{tapped.why_nothing()}")
+    raise SystemExit(status)
+
+
+def _print_summary(recording: "Recording", output: Path) -> None:
+    """On standard error, since standard output is the program's."""
+    import shlex
+    import sys
+    from contextlib import redirect_stdout
+
+    from topology.units import counted, format_size, format_time
+    from tuner.cli.output import print_table
+    from tuner.workload.weights import time_of
+
+    total_s = sum(map(time_of, recording.calls))
+    rows = [
+        [
+            call.collective,
+            format_size(call.size_bytes),
+            f"{call.count:,}",
+            f"{call.ranks or '-'}",
+            f"{call.nodes or '-'}",
+            format_time(time_of(call) * 1e6),
+            f"{time_of(call) / total_s:.0%}",
+            "" if call.is_tunable else "not tunable",
+        ]
+        for call in recording.calls[:_SHOWN_ROWS]
+    ]
+    with redirect_stdout(sys.stderr):
+        header = ["collective", "size", "calls", "ranks", "nodes", "time", "share", ""]
+        print_table(header, rows, "<>>>>>><")
+    tunable_s = sum(time_of(call) for call in recording.calls if call.is_tunable)
+    note(
+        f"{counted(recording.job_ranks or 0, 'rank')} on "
+        f"{counted(recording.job_nodes or 0, 'node')}, thread level {recording.thread_level}, "
+        f"{recording.library}"
+    )
+    note(
+        f"The average rank spent {format_time(total_s * 1e6)} in collectives (measured); "
+        f"{tunable_s / total_s:.0%} of that can be tuned."
+    )
+    note(f"Wrote {counted(len(recording.calls), 'row')} to {output}.")
+    if tunable_s:  # not wrapped, so that it can be copied
+        click.echo(f"Next: tuner search --calls {shlex.quote(str(output))}", err=True)

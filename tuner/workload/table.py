@@ -1,0 +1,142 @@
+"""Finding the rows of a table of calls, as people and spreadsheets save it."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+from topology.errors import TunerError
+from tuner.workload.names import mpi_call
+
+MAX_ROWS = 200_000
+_MAX_LINE_LENGTH = 4096
+_MAX_TITLE_ROWS = 50
+
+_REQUIRED = {
+    "collective": ("collective", "coll", "function", "operation", "op", "call", "routine", "name"),
+    "bytes": ("bytes", "size", "sizebytes", "messagesize", "msgsize", "messagesizebytes"),
+    "count": ("calls", "ncalls", "numcalls", "callcount", "count"),
+}
+_RECORDED = (
+    "ranks",
+    "nodes",
+    "seconds",
+    "job_ranks",
+    "job_nodes",
+    "thread_level",
+    "library",
+    "format",
+)
+COLUMNS = (*_REQUIRED, *_RECORDED)
+_ALIASES = _REQUIRED | {column: (column.replace("_", ""),) for column in _RECORDED}
+_SEPARATORS = ("\t", ";", ",", " ")
+# A `#` may also title a column of row numbers, lie within a cell, or start a spreadsheet's error.
+_COMMENT = re.compile(r"^\s*#(?![,;\t]|[A-Z/0]+[!?]|N/A).*| #(?: .*|$)")
+
+
+@dataclass(frozen=True)
+class _Table:
+    separator: str
+    columns: dict[str, int]
+    width: int
+    first_line: int
+
+
+def rows_in(text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Line numbers with cells by column. Those of collective, bytes and count are always there."""
+    if re.match(r"\s*@ mpiP", text):
+        raise TunerError("this is an mpiP report, which only averages sizes; use tuner record")
+    table = _find_table(text)
+    if any(islice(_lines(text), MAX_ROWS + 1, None)):
+        raise TunerError(f"more rows than the limit of {MAX_ROWS:,}; add up equal calls first")
+    for number, line in _lines(text):
+        cells = _without_comment(_cells(line, table.separator), table)
+        if number < table.first_line or not any(cells) or _header_columns(cells) == table.columns:
+            continue
+        if any(cells[table.width :]):
+            raise TunerError(
+                f"line {number}: more than {table.width} cells; write numbers without "
+                "separators, or name every column in a header"
+            )
+        cells += [""] * table.width
+        yield number, {column: cells[index] for column, index in table.columns.items()}
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    for number, whole in enumerate(text.split("\n"), start=1):
+        line = _COMMENT.sub("", whole[: _MAX_LINE_LENGTH + 1]).rstrip()
+        if whole[_MAX_LINE_LENGTH:].strip() and "#" not in whole[:_MAX_LINE_LENGTH]:
+            raise TunerError(f"line {number}: longer than the limit of {_MAX_LINE_LENGTH}")
+        if line:
+            yield number, line
+
+
+def _without_comment(cells: list[str], table: _Table) -> list[str]:
+    """From the last cell that is read, a `#` starts a comment, unless that cell starts with it."""
+    last = max(table.columns.values())
+    for index, cell in enumerate(cells[last:], start=last):
+        if (at := cell.find("#", index == last)) >= 0:
+            return [*cells[:index], cell[:at].strip()]
+    return cells
+
+
+def _find_table(text: str) -> _Table:
+    """The table starts at a header or at the first call. What comes before is its title."""
+    lines = list(islice(_lines(text), _MAX_TITLE_ROWS))
+    for (number, line), (_, below) in pairwise([*lines, *lines[-1:]]):
+        splits = {separator: _cells(line, separator) for separator in _SEPARATORS}
+        if len(splits[" "]) != len(below.split()) and not _is_call(splits[" "], " "):
+            del splits[" "]  # a sentence
+        for separator, cells in splits.items():
+            if columns := _header_columns(cells):
+                return _Table(separator, columns, len(cells), number + 1)
+        for separator, cells in splits.items():
+            if _is_call(cells, separator):
+                return _table_without_header(text, separator, number)
+        for separator, cells in splits.items():
+            named = _named_columns(cells).keys() & _REQUIRED.keys()
+            if sum(map(bool, cells)) > 1 and len(named) > (separator == " "):
+                lacking = min(_REQUIRED.keys() - named)
+                raise TunerError(f"line {number}: the header has no '{lacking}' column; name it so")
+    raise TunerError("no calls found; write rows of collective,bytes,count like allreduce,64k,100")
+
+
+def _is_call(cells: list[str], separator: str) -> bool:
+    """Also with one fault, so that a faulty first row is refused and not taken for a title."""
+    numeric = [bool(re.match(r"-?\d", cell)) for cell in cells[1:]]
+    if numeric[:2] == [True, True]:
+        return True
+    return any(numeric) and bool(mpi_call(cells[0])) and (separator != " " or all(numeric))
+
+
+def _table_without_header(text: str, separator: str, first_line: int) -> _Table:
+    """A script may have written the header as a comment."""
+    for line in reversed(text.split("\n", first_line - 1)[:-1][-_MAX_TITLE_ROWS:]):
+        cells = _cells(line.lstrip("# ")[:_MAX_LINE_LENGTH], separator) if "#" in line else []
+        if (columns := _header_columns(cells)) and columns["collective"] == 0:
+            return _Table(separator, columns, len(cells), first_line)
+    return _Table(separator, {name: i for i, name in enumerate(_REQUIRED)}, 3, first_line)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    spaced = " ".join(line.split()) if separator == " " else line
+    return [
+        c.strip() for c in next(csv.reader([spaced], delimiter=separator, skipinitialspace=True))
+    ]
+
+
+def _named_columns(cells: list[str]) -> dict[str, int]:
+    """Where two columns could be meant, the earlier alias wins: `count` may be of elements."""
+    titles = [re.sub(r"(?<=.)#.*|[^a-z]", "", cell.lower()) for cell in cells]
+    return {
+        column: titles.index(alias)
+        for column, aliases in _ALIASES.items()
+        for alias in reversed(aliases)
+        if alias in titles
+    }
+
+
+def _header_columns(cells: list[str]) -> dict[str, int] | None:
+    named = _named_columns(cells)
+    return named if named.keys() >= _REQUIRED.keys() else None
