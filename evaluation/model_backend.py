@@ -46,7 +46,7 @@ def main() -> int:
             missed |= wall_s > most_s or mib > MOST_MIB
             figures = (f"{seconds:.1f}" for seconds in (wall_s, most_s, cpu_s))
             rows.append([collective, flags, *figures, f"{mib:.0f}"])
-    print_table(["collective", "flags", "wall s", "limit s", "CPU s", "peak MiB"], rows)
+    print_table(["collective", "flags", "wall s", "limit s", "CPU s", "peak MiB"], rows, "<<>>>>")
     return int(missed)
 
 

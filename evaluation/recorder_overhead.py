@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.launch.local_ranks import LOOPBACK
-from benchmarks.mpich.installation import load_library
+from benchmarks.libraries import load_mpi
 from benchmarks.preload.recorder import build_recorder
 from tuner.workload.recording import tap
 
@@ -21,7 +21,7 @@ def times_ns(command: list[str], environment: dict[str, str]) -> dict[str, float
 
 
 def main() -> int:
-    library, added_ns = load_library(), []
+    library, added_ns = load_mpi(), []
     mpicc, plain = library.program("mpicc"), os.environ | LOOPBACK
     print("measured on one rank: the least time of a call, without and with the recorder")
     with tempfile.TemporaryDirectory() as folder:

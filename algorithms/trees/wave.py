@@ -14,6 +14,7 @@ from algorithms.trees.tree import Edge
 from topology.errors import TunerError
 
 _Ints = NDArray[np.int64]
+_Places = Place | tuple[_Ints, _Ints]  # groups and switches
 _NEVER = 2**60
 
 
@@ -78,7 +79,7 @@ class _Wave:
             (_NEVER, own),
         ]
         heapq.heapify(outside)
-        latency_from = cache(lambda other: int(self._latencies(*other, *place)))
+        latency_from = cache(lambda other: int(self._latencies(other, place)))
         for child in waiting:
             time, source = outside[0]
             if heap and (inside := heap[0][0] + latency_from(self.places[heap[0][1]])) < time:
@@ -96,7 +97,7 @@ class _Wave:
         arrivals[:, :own] = self._arrivals(places)[rows]
         groups, switches = np.array(places)[rows].T
         penalty = np.zeros(len(waiting), dtype=np.int64)  # for those reached already
-        latencies_from = cache(lambda other: self._latencies(*other, groups, switches))
+        latencies_from = cache(lambda other: self._latencies(other, (groups, switches)))
         changed = {own} if self.senders[own].heap else set()
         for _ in waiting:
             for index in changed:
@@ -125,12 +126,11 @@ class _Wave:
         """By place and covered switch, when that one's first sender could reach a rank there."""
         covered = slice(len(self.senders) - 1)
         groups, switches = np.array(places).T[:, :, np.newaxis]
-        latencies = self._latencies(self.group[covered], self.switch[covered], groups, switches)
+        latencies = self._latencies((self.group[covered], self.switch[covered]), (groups, switches))
         return self.free_at[covered] + latencies
 
-    def _latencies(
-        self, group: int | _Ints, switch: int | _Ints, to_group: int | _Ints, to_switch: int | _Ints
-    ) -> _Ints:
+    def _latencies(self, sources: _Places, targets: _Places) -> _Ints:
+        (group, switch), (to_group, to_switch) = sources, targets
         _, diff_groups, diff_switches, same_switches = self.latencies
         in_group = np.where(switch == to_switch, same_switches, diff_switches)
         return np.where(group == to_group, in_group, diff_groups)

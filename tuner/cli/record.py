@@ -33,14 +33,14 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
     """
     import os
 
-    from benchmarks.mpich.installation import load_library
+    from benchmarks.libraries import load_mpi
     from benchmarks.preload.recorder import build_recorder
     from topology.files import write_whole
     from tuner.workload.calls import format_recording
     from tuner.workload.launch import run_attached
     from tuner.workload.recording import tap
 
-    recorder = build_recorder(load_library().program("mpicc"))
+    recorder = build_recorder(load_mpi().program("mpicc"))
     output.parent.mkdir(parents=True, exist_ok=True)
     with tap(recorder, os.environ, output.absolute().parent) as tapped:
         status = run_attached(launch, tapped.environment)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.launch.shell import source_script
-from benchmarks.mpich.installation import load_library
+from benchmarks.libraries import load_mpi
 from benchmarks.preload.recorder import build_recorder
 from topology.errors import TunerError
 from topology.files import scratch_folder, write_whole
-from tuner.cluster.overrides import without_overrides
+from tuner.cluster.site import without_overrides
 from tuner.export.restore import restore
 from tuner.library import ENV_SCRIPT, NextJob
 from tuner.messages import log
@@ -42,9 +42,10 @@ def try_application(run: Run, command: Sequence[str], job: NextJob, runs: int) -
 
 
 def _trial(run: Run, command: Sequence[str], job: NextJob, runs: int) -> ApplicationTrial:
-    recorder = build_recorder(load_library().program("mpicc"))
+    installed = load_mpi()
+    recorder = build_recorder(installed.program("mpicc"))
     application = _Application(command, recorder, run.folder, run.library.path)
-    plain = without_overrides(os.environ)
+    plain = without_overrides(installed, os.environ)
     with loading(run.library.path), scratch_folder(run.folder) as scratch:
         settings = run.library.job_settings(run.result, run.folder, job)
         write_whole(scratch / ENV_SCRIPT, settings.shell_lines())
