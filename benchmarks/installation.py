@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from algorithms.candidate import Candidate
 from benchmarks.launch.launchers import Launcher, Mpiexec
 from topology.errors import TunerError
+from topology.model import Network
 from topology.placement import Shape
 
 
@@ -104,6 +105,10 @@ class InstalledMpi:
             f"the emulated network cannot run {self.name}",
             "measure real nodes, with --hosts or in an allocation, or use --backend model",
         )
+
+    def emulated(self, described: Network) -> Network | None:
+        """The emulator's network under this library's transport. None if only a probe can tell."""
+        return None
 
     def honours_tuning_file(
         self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -15,6 +15,7 @@ from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
 from benchmarks.mpich import overrides
 from benchmarks.mpich.tuning_check import honours_tuning_file
+from topology.model import Network
 from topology.placement import Shape
 
 _TRANSPORT = (f"{PREFIX}CH4_NETMOD", f"{PREFIX}NOLOCAL")
@@ -77,6 +78,10 @@ class InstalledMpich(InstalledMpi):
 
     def pretended_nodes(self, shape: Shape) -> Mapping[str, str]:
         return LOOPBACK | pretended_nodes(shape)
+
+    def emulated(self, described: Network) -> Network:
+        """Libfabric's TCP has no handshake up to 1 MiB, but all longer sends await a receipt."""
+        return replace(described, protocol_steps=(), acknowledged_above_bytes=128)
 
     def honours_tuning_file(
         self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path

@@ -65,14 +65,7 @@ def surveyed(
             f"the library being tuned is {site.library.name}'s wheel; if your programs use the "
             "site's MPI, uninstall the wheel or set MPI4PY_LIBMPI"
         )
-    fitted = site.network
-    if site.source.launches:
-        largest = max(request.shapes, key=lambda shape: shape.ranks)
-        with closing(site.evaluator(request.out)) as evaluator:
-            session = evaluator.traffic(largest)
-            if site.hosts:
-                warn_about_slow_nodes(session, site.placement(largest))
-            fitted = fit_network(session, site.placement(largest), quick=True)
+    fitted = _fitted_network(site, request)
     own = record(replace(request.machine, backend=None), site.network, fitted)
     store.add(kind, own)
     store.add(SETUP, setup)
@@ -104,6 +97,19 @@ def site_to_verify_on(setup: Setup, mpi: MpiSetup, given: Machine, folder: Path)
     if loaded.build != tuned.build:
         log.warning(f"the run tuned another build of {tuned.name} than {loaded.path}")
     return _located(site, setup, folder)
+
+
+def _fitted_network(site: Site, request: Request) -> Network:
+    if not site.source.launches:
+        return site.network
+    if not site.source.is_real and (known := site.library.emulated(site.network)):
+        return known
+    largest = max(request.shapes, key=lambda shape: shape.ranks)
+    with closing(site.evaluator(request.out)) as evaluator:
+        session = evaluator.traffic(largest)
+        if site.hosts:
+            warn_about_slow_nodes(session, site.placement(largest))
+        return fit_network(session, site.placement(largest), quick=True)
 
 
 def _located(site: Site, earlier: Setup | None, folder: Path) -> Site:

@@ -14,7 +14,7 @@ from tuner.search.bench import Bench
 from tuner.search.budget import Allowance, Budget, Phase
 from tuner.storage.records import ATTEMPT, RESULT, Attempt, Goal
 
-_WRAP_UP_S = 3.0  # for the export and the report
+_WRAP_UP_S = 2.5  # for the export and the report
 _LIMIT_MARGIN_S, _LIMIT_MARGIN_SHARE = 15.0, 0.1
 # We promise to end within this many times the budget, plus these seconds.
 _OVERRUN, _OVERRUN_S = 1.15, 5.0

@@ -32,6 +32,7 @@ class Bench:
         self.evaluator = evaluator
         self.store = store
         self.launch_s = 0.0  # what it takes to start the largest layout, once that is known
+        self.latest: Point | None = None  # what the evaluator timed last, if its launch may run yet
         self.failures: _Failures = {}
         # Calls under an export go by the default's name, and what fails there is the export's.
         self._export_failures: dict[str, _Failures] = defaultdict(dict)  # by series
@@ -79,6 +80,7 @@ class Bench:
         ahead = [point for point in dict.fromkeys(points) if point not in self._samples[stage]]
         count = len(ahead)
         self.evaluator.close()
+        self.latest = None
         with closing(evaluator):
             for launch in by_launch(evaluator, ahead):
                 began_s, left_s = self.spent_s, until_s - self.spent_s
@@ -139,6 +141,8 @@ class Bench:
                 measurement = Measurement(stage, self.spent_s, outcome)
                 self.store.add(MEASUREMENT, measurement)
                 self._remember(measurement)
+                if stage == EXPLORE:
+                    self.latest = outcome.point if isinstance(outcome, Sample) else None
                 if point != outcome.point:
                     point = outcome.point
                     timed.append((point.size_bytes, measurement.at_s))

@@ -9,9 +9,10 @@ _GUESS_WEIGHT = 0.02
 
 
 class MeasuringCost:
-    def __init__(self) -> None:
+    def __init__(self, launch_s: float = 0.0) -> None:
+        """`launch_s` stands until a batch has made a launch."""
         self._batches: list[Floats] = []  # each one's amounts per second
-        self.launch_s = 0.0
+        self.launch_s = launch_s
         self._per_sample_s = 0.0
         self._slowdown = 1.0  # far above 1 on an emulated network
         self._warm_up = 0.0
@@ -33,5 +34,6 @@ class MeasuringCost:
         # Until the calls tell them apart, a sample takes its own time.
         guess = [0, 0, _GUESS_WEIGHT * min(1.0, rows[:, 2].max()), 0]
         fit, _ = nnls(np.vstack([rows, guess]), np.append(np.ones(len(rows)), guess[2]))
-        self.launch_s, self._per_sample_s, slowdown, self._warm_up = map(float, fit)
+        launch_s, self._per_sample_s, slowdown, self._warm_up = map(float, fit)
+        self.launch_s = launch_s if rows[:, 0].any() else self.launch_s
         self._slowdown = max(1.0, slowdown)

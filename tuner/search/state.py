@@ -27,12 +27,15 @@ class SearchState:
         predicting_s = max(_PREDICTING_AT_LEAST_S, _PREDICTING_SHARE * self.budget_s)
         self._priors = Priors(problem.predict_us, lambda: self.elapsed_s < predicting_s)
         self.surrogate = Surrogate(bench)
-        self.cost = MeasuringCost()
+        self.cost = MeasuringCost(bench.launch_s)
         self.candidates: dict[Cell, list[Candidate]] = {}  # the baseline first
         self.weights: dict[Cell, float] = {}
         self.launch_keys: dict[Cell, list[Hashable]] = {}
         self.running: JobKey | None = None
         self._launch_names: set[str] = set()
+        if latest := bench.latest:
+            self.running = (latest.shape, bench.evaluator.launch_key(latest))
+            self._launch_names.add(bench.samples()[latest][-1].launch)
         self._launches_persist = True  # until one is seen to end with its call
         self._add(sorted({*problem.cells, *self._earlier_midpoints()}))
 

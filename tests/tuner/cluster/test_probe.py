@@ -124,4 +124,5 @@ def test_real_mpich_on_an_emulated_network():
         found = fit_network(evaluator.traffic(shape), site.placement(shape), quick=True)
     assert numbers(found.links[1:3]) == pytest.approx(numbers(links[1:3]), rel=0.5)
     assert found.links[Level.GLOBAL].latency_us == pytest.approx(20_000, rel=0.5)
-    assert found.acknowledged_above_bytes is not None
+    assumed = site.library.emulated(topology.network)
+    assert found.acknowledged_above_bytes == assumed.acknowledged_above_bytes
