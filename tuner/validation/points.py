@@ -23,10 +23,11 @@ def points_to_verify(
     for collective in collectives:
         default, own = Candidate(collective), plan.only(collective)
         searched = setup.sizes_of(collective)
-        halfway = [_rounded(between(*pair)) for pair in pairwise(searched)]
         for shape in setup.layouts:
             if shape in setup.shapes:
-                sizes = {**dict.fromkeys(halfway, 2), **dict.fromkeys(searched, 0)}
+                sizes = dict(_halfway(own, collective, shape, searched)) | dict.fromkeys(
+                    searched, 0
+                )
             else:
                 sizes = {s: 0 for s in _every_other(searched) if _is_tuned(own, default, shape, s)}
             sizes |= dict.fromkeys(_sizes_for_each_rule(own, shape, searched, list(sizes)), 0)
@@ -34,6 +35,16 @@ def points_to_verify(
         if elsewhere:
             ranks |= dict.fromkeys(_elsewhere(setup, own, default, searched), 1)
     return sorted(ranks, key=lambda p: (p.job_shape.ranks, ranks[p], p.size_bytes))
+
+
+def _halfway(
+    plan: Plan, collective: str, shape: Shape, searched: Sequence[int]
+) -> Iterator[tuple[int, int]]:
+    """With its rank. Where a rule ends, it is as urgent as a searched size; untuned, it is last."""
+    for below, above in pairwise(searched):
+        size_bytes = _rounded(between(below, above))
+        own, following = (plan.choice(collective, shape, size) for size in (size_bytes, above))
+        yield size_bytes, 3 if own[0] == "default" else 2 if own == following else 0
 
 
 def _sizes_for_each_rule(

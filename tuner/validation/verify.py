@@ -51,7 +51,8 @@ def compare(
     open_points, trial = points, Trial({}, [], unreached=points)
     for stage, repeats, end_s in bench.rounds(series, until_s, _FEWEST_PAIRS):
         timed = open_points
-        for (evaluator, under_export), share in zip(arms, (0.56, 1), strict=True):
+        # The second arm may run over, since a point that it misses is lost to both.
+        for (evaluator, under_export), share in zip(arms, (0.5, 1.05), strict=True):
             arm = replace(stage, under_export=under_export)
             arm_end_s = bench.spent_s + share * (end_s - bench.spent_s)
             bench.measure_fresh(evaluator, timed, repeats, arm, arm_end_s)
