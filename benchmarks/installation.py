@@ -90,6 +90,10 @@ class InstalledMpi:
     def mpiexec(self, binding: str = "core") -> Mpiexec:
         return self.mpiexec_type(self.program("mpiexec"), binding)
 
+    def emulating_launcher(self) -> Launcher:
+        """What starts the ranks of `pretended_nodes`."""
+        return self.mpiexec("none")
+
     def transport_in(self, environment: Mapping[str, str]) -> list[str]:
         """The variables that choose the network. Runs that differ in them are never mixed."""
         names = ("FI_PROVIDER", "FI_TCP_IFACE", "UCX_TLS", "UCX_NET_DEVICES")

@@ -46,6 +46,7 @@ def run_search(
     assume_no_spawn: bool = False,
     assume_contiguous: bool = False,
     selector: bool = False,
+    assume_same_datatype: bool = False,
 ) -> dict[str, Any]:
     """Does what `tuner search` does, and returns what it writes to summary.json."""
     loaded = topology if isinstance(topology, Topology) else None
@@ -62,6 +63,7 @@ def run_search(
         assume_commutative=assume_commutative,
         assume_no_spawn=assume_no_spawn,
         assume_contiguous=assume_contiguous,
+        assume_same_datatype=assume_same_datatype,
         selector=selector,
         base=_path(base),
         calls=_path(calls),

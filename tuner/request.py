@@ -54,6 +54,7 @@ class Policy:
     selector: bool = False
     assume_no_spawn: bool = False
     assume_contiguous: bool = False
+    assume_same_datatype: bool = False
 
     @property
     def promises(self) -> frozenset[Promise]:
@@ -61,6 +62,7 @@ class Policy:
             Promise.COMMUTATIVE: self.assume_commutative,
             Promise.NO_SPAWN: self.assume_no_spawn,
             Promise.CONTIGUOUS: self.assume_contiguous,
+            Promise.SAME_DATATYPE: self.assume_same_datatype,
         }
         return frozenset(promise for promise in made if made[promise])
 
@@ -176,6 +178,7 @@ def parse_request(
     assume_no_spawn: bool = False,
     assume_contiguous: bool = False,
     sampler: str = "model",
+    assume_same_datatype: bool = False,
     **machine_options: Any,
 ) -> Request:
     """From the options of `tuner search`, as they were typed."""
@@ -183,7 +186,8 @@ def parse_request(
     collectives = parse_collectives(coll)
     profile = load_profile(machine.profile)
     shapes = parse_shapes(nodes, ppn or str(default_ppn(profile)))
-    policy = Policy(not no_pin, assume_commutative, selector, assume_no_spawn, assume_contiguous)
+    promises = (assume_no_spawn, assume_contiguous, assume_same_datatype)
+    policy = Policy(not no_pin, assume_commutative, selector, *promises)
     if selector and machine.thread_level == "multiple":
         raise TunerError("the selector stays off under MPI_THREAD_MULTIPLE; drop --selector")
     if selector and ":" in str(out.absolute()):

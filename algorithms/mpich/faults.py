@@ -28,6 +28,7 @@ class Promise(Enum):
     NO_SPAWN = "--assume-no-spawn"
     COMMUTATIVE = "--assume-commutative"
     CONTIGUOUS = "--assume-contiguous"
+    SAME_DATATYPE = "--assume-same-datatype"
 
 
 @dataclass(frozen=True)

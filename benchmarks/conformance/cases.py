@@ -30,6 +30,10 @@ class Case:
         return collectives.collective(self.collective).reduces and DATA[self.data].is_users
 
     @property
+    def is_commutative(self) -> bool:
+        return not self.has_user_operation or DATA[self.data].operation.commutes
+
+    @property
     def is_contiguous(self) -> bool:
         data = DATA[self.data]
         element = data.on_odd_ranks or data.element

@@ -40,9 +40,8 @@ def first_fault(
         with started(launches, program, ranks, partial(_greet, ranks)) as (job, start_s):
             for case in cases:
                 buffer_bytes = collective(case.collective).buffer_bytes(case.size_bytes, ranks)
-                transfer_s = buffer_bytes * min(ranks, 32) / _SLOWEST_BYTES_PER_S
                 # A case may make a communicator or a tree, which can cost what the start did.
-                timeout_s = PATIENCE_S + start_s + transfer_s
+                timeout_s = patience_s(buffer_bytes, ranks) + start_s
                 if wrong := job.ask(
                     asdict(case) | {"limit_s": 2 * math.ceil(timeout_s)}, timeout_s
                 ):
@@ -50,6 +49,11 @@ def first_fault(
     except JobLost as error:
         return FailedCase(case, error.kind, str(error))
     return None
+
+
+def patience_s(buffer_bytes: int, ranks: int) -> float:
+    """After this long, a call has hung."""
+    return PATIENCE_S + buffer_bytes * min(ranks, 32) / _SLOWEST_BYTES_PER_S
 
 
 def _greet(ranks: int, job: Job, _: Launch, timeout_s: float) -> tuple[Job, float]:

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 enum { MAX_DESCRIPTORS = 4096 };
@@ -189,6 +190,18 @@ WRAPPER ssize_t recv(int descriptor, void *bytes, size_t length, int flags) {
     if (!socket_at(descriptor)) return REAL(recv)(descriptor, bytes, length, flags);
     struct iovec part = {bytes, length};
     return recvmsg(descriptor, &(struct msghdr){.msg_iov = &part, .msg_iovlen = 1}, flags);
+}
+
+WRAPPER ssize_t writev(int descriptor, const struct iovec *parts, int count) {
+    if (!socket_at(descriptor)) return REAL(writev)(descriptor, parts, count);
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
+    return sendmsg(descriptor, &message, 0);
+}
+
+WRAPPER ssize_t readv(int descriptor, const struct iovec *parts, int count) {
+    if (!socket_at(descriptor)) return REAL(readv)(descriptor, parts, count);
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
+    return recvmsg(descriptor, &message, 0);
 }
 
 // What a libfabric built with _FORTIFY_SOURCE calls instead.

@@ -75,13 +75,20 @@ static Table *map_table(const char *path) {
     return mapped;
 }
 
+static bool is_part_of_mpi(const char *library) {
+    const char *parts[] = {"libfabric", "libmpi", "libopen-pal", "mca_btl_tcp"};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        if (strstr(library, parts[i])) return true;
+    return false;
+}
+
 // Launchers, shells and a program's own sockets are left alone: only MPI's calls count.
 bool join_if_mpi(const void *caller) {
     const char *path = getenv("MPI_TUNER_EMULATOR_TABLE"), *rank = getenv("PMI_RANK");
+    if (!rank) rank = getenv("PMIX_RANK");
     Dl_info origin;
     if (!path || !rank || !dladdr(caller, &origin)) return false;
-    const char *library = basename(origin.dli_fname);
-    if (!strstr(library, "libfabric") && !strstr(library, "libmpi")) return false;
+    if (!is_part_of_mpi(basename(origin.dli_fname))) return false;
     if (!table) {
         my_rank = atoi(rank);
         table = map_table(path);

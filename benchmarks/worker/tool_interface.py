@@ -1,7 +1,7 @@
-"""A library's control variables through MPI_T, which mpi4py does not bind."""
+"""A library's control and performance variables through MPI_T, which mpi4py does not bind."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_void_p
 from functools import cached_property
 
@@ -64,3 +64,35 @@ class ControlVariables:
     def _call(self, function: str, *arguments: object) -> None:
         if code := getattr(self._mpi, f"MPI_T_{function}")(*arguments):
             raise RuntimeError(f"MPI_T_{function} failed with code {code}")
+
+
+class PeerCounters:
+    """Performance variables that hold a number for each rank of the world."""
+
+    _SIZE_CLASS = 2
+
+    def __init__(self, path: str, world: int, names: Sequence[str]) -> None:
+        """Raises LookupError if the library lacks one. `world` is the communicator's handle."""
+        self._mpi, self._session = ctypes.CDLL(path), c_void_p()
+        self._mpi.MPI_T_init_thread(0, byref(c_int()))
+        self._mpi.MPI_T_pvar_session_create(byref(self._session))
+        self._handles = [self._start(name, world) for name in names]
+
+    def read(self) -> list[list[int]]:
+        return [self._read(*handle) for handle in self._handles]
+
+    def _start(self, name: str, world: int) -> tuple[c_void_p, int]:
+        mpi, index, handle, count = self._mpi, c_int(), c_void_p(), c_int()
+        bound = (byref(c_void_p(world)), byref(handle), byref(count))
+        if (
+            mpi.MPI_T_pvar_get_index(name.encode(), self._SIZE_CLASS, byref(index))
+            or mpi.MPI_T_pvar_handle_alloc(self._session, index, *bound)
+            or mpi.MPI_T_pvar_start(self._session, handle)
+        ):
+            raise LookupError(name)
+        return handle, count.value
+
+    def _read(self, handle: c_void_p, count: int) -> list[int]:
+        values = (ctypes.c_size_t * count)()
+        self._mpi.MPI_T_pvar_read(self._session, handle, values)
+        return list(values)

@@ -111,7 +111,7 @@ search_options = together(
     click.option(
         "--assume-commutative",
         is_flag=True,
-        help="Allow an allreduce pin, which is safe only with built-in operations.",
+        help="Allow reductions that are safe only with built-in operations.",
     ),
     click.option(
         "--assume-no-spawn",
@@ -122,6 +122,11 @@ search_options = together(
         "--assume-contiguous",
         is_flag=True,
         help="Allow faster allgathers, which are safe only with contiguous datatypes.",
+    ),
+    click.option(
+        "--assume-same-datatype",
+        is_flag=True,
+        help="Allow Open MPI's segmented bcasts, which are safe only if all ranks pass one type.",
     ),
     click.option(
         "--selector", is_flag=True, help="Choose topology trees per size, by a preloaded library."

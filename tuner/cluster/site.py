@@ -135,7 +135,7 @@ def open_site(
     if not source.launches:
         launcher = CustomLauncher("")
     elif source is Source.EMULATED:
-        launcher = library.mpiexec("none")
+        launcher = library.emulating_launcher()
     else:
         launcher = _real_launcher(machine, shapes, library, allocation, profile, environment)
     return Site(

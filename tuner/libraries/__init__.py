@@ -9,14 +9,19 @@ from benchmarks.launch.profile import load_profile
 from benchmarks.launch.shell import profile_environment
 from benchmarks.libraries import load_mpi
 from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.openmpi.installation import InstalledOpenMpi
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.nccl.library import Nccl
+from tuner.libraries.openmpi.library import OpenMpi
 from tuner.library import Library
 from tuner.request import Request
 from tuner.run import Run, store_of
 
-LIBRARIES = (Mpich, Nccl)
-_FOR_INSTALLED: dict[type[InstalledMpi], type[Library]] = {InstalledMpich: Mpich}
+LIBRARIES = (Mpich, OpenMpi, Nccl)
+_FOR_INSTALLED: dict[type[InstalledMpi], type[Library]] = {
+    InstalledMpich: Mpich,
+    InstalledOpenMpi: OpenMpi,
+}
 
 
 def open_run(folder: Path) -> Run:

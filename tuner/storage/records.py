@@ -13,6 +13,7 @@ from algorithms.trees import TreeKey
 from benchmarks.evaluators.interface import Failure, Point, Sample, Source
 from benchmarks.installation import InstalledMpi
 from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.openmpi.installation import InstalledOpenMpi
 from topology.model import Link, Network, Node, ProtocolStep
 from topology.placement import Placement, Shape
 from topology.regions import Region, regions_between
@@ -91,6 +92,14 @@ class MpichSetup:
     @property
     def is_threaded(self) -> bool:
         return self.machine.thread_level == "multiple"
+
+
+@dataclass(frozen=True)
+class OpenMpiSetup:
+    installed: InstalledOpenMpi
+    machine: Machine
+    described_network: Network
+    fitted_network: Network
 
 
 @dataclass(frozen=True)
@@ -266,6 +275,7 @@ _FROM_A_BACKUP = "restore that line from a backup, or search with another --out"
 KINDS = (
     SETUP := Kind("setup", Setup, _FROM_A_BACKUP),
     MPICH_SETUP := Kind("mpich_setup", MpichSetup, _FROM_A_BACKUP),
+    OPENMPI_SETUP := Kind("openmpi_setup", OpenMpiSetup, _FROM_A_BACKUP),
     NCCL_SETUP := Kind("nccl_target", NcclSetup),
     NCCL_DEFAULTS := Kind("nccl_watched", NcclDefaults),
     ATTEMPT := Kind("attempt", Attempt),
@@ -293,11 +303,15 @@ declare(Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes max_ppn")
 declare(Pin, "candidate variations assumes_no_spawn")
 declare(Plan, "rules pins selector_rules")
 declare(Machine, "backend hosts launcher profile topology thread_level")
-declare(Policy, "pin assume_commutative selector assume_no_spawn assume_contiguous")
+declare(
+    Policy, "pin assume_commutative selector assume_no_spawn assume_contiguous assume_same_datatype"
+)
 declare(InstalledMpich, "path release build name cvars")
 declare(Trees, "mpir ch4 posix")
 declare(Setup, "source environment shapes sizes nodes most_buffer_bytes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")
+declare(InstalledOpenMpi, "path release build name han_outranks_tuned")
+declare(OpenMpiSetup, "library=installed machine described_network fitted_network")
 declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
 declare(NcclDefaults, "collective shape channels choices nodes")
 declare(Goal, "collectives policy budget_s seed weights sampler growths")

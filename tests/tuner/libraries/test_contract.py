@@ -9,12 +9,14 @@ import pytest
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Sample
 from benchmarks.launch.shell import source_script
+from tests.support import loading_openmpi
 from tests.tuner.libraries.nccl.support import standin_allocation
 from topology.placement import Shape
 from tuner.export.publish import exported
 from tuner.libraries import LIBRARIES
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.nccl.library import Nccl
+from tuner.libraries.openmpi.library import OpenMpi
 from tuner.library import ENV_SCRIPT, NextJob
 from tuner.plan import Plan
 from tuner.request import Machine, Request
@@ -29,11 +31,15 @@ DEFAULT = Candidate("allreduce")
 # For each library: the environment and the machine on which it can be surveyed.
 SITES = {
     Mpich: lambda folder: ({}, Machine("emulated")),
+    OpenMpi: lambda folder: (loading_openmpi(), Machine("emulated")),
     Nccl: lambda folder: (standin_allocation(folder), Machine(profile=folder / "gpu.toml")),
 }
 
 
-@pytest.fixture(scope="module", params=LIBRARIES, ids=lambda library: library.__name__)
+_EACH = [pytest.param(each, marks=[pytest.mark.slow] * (each is OpenMpi)) for each in LIBRARIES]
+
+
+@pytest.fixture(scope="module", params=_EACH, ids=lambda library: library.__name__)
 def surveyed(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     environment, machine = SITES[request.param](folder)
@@ -49,7 +55,8 @@ def surveyed(request, tmp_path_factory):
 @pytest.fixture
 def plan(surveyed):
     runner, bench, *_ = surveyed
-    rival = next(c for c in runner.candidates("allreduce", CELL, bench) if c.algorithm == "ring")
+    offered = runner.candidates("allreduce", CELL, bench)
+    rival = next(c for c in offered if c.algorithm in ("ring", "basic_linear"))
     return Plan(rules_from({CELL: rival}))
 
 

@@ -1,0 +1,346 @@
+"""The messages of coll/tuned's algorithms. Where MPICH sends the same, its schedule serves."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from algorithms.candidate import Candidate
+from algorithms.mpich.terms import ELEMENT_BYTES
+from algorithms.openmpi import trees
+from algorithms.openmpi.builtin import builtin_choice
+from algorithms.openmpi.catalog import FANOUT, SEGSIZE, algorithm_of
+from algorithms.schedules import allgather, allreduce, alltoall, barrier, bcast, reduce
+from algorithms.schedules import reduce_scatter as scattering
+from algorithms.schedules.call import Algorithm, Invocation
+from algorithms.schedules.exchange import Fold, exchange_among
+from algorithms.schedules.steps import Manner, Pattern, Ring, Rotation, Round, Split, Step, Wait
+from algorithms.schedules.sweeps import Sweeps, binomial_sweeps, kary_sweeps
+
+_REDUCING = Manner(reduces=True)
+_REDUCING_IN_TURN = Manner(Wait.IN_TURN, Wait.IN_TURN, reduces=True)
+_BLOCKING = Manner(sends=Wait.IN_TURN)
+_WHOLE_SUBTREES_BELOW_BYTES = 512  # about where the built-in scatter turns from a tree to the root
+
+TreeOf = Callable[[Invocation], Sweeps]
+
+
+def tuned_steps(call: Invocation) -> Iterator[Step]:
+    """Of the candidate's algorithm, or else of the built-in choice."""
+    if call.comm.size > 1:
+        if not algorithm_of(call.candidate):
+            own = builtin_choice(call.candidate.collective, call.comm.size, call.size_bytes)
+            call = replace(call, candidate=own)
+        yield from _ALGORITHMS[call.candidate.collective][call.candidate.algorithm](call)
+
+
+def _built_in(collective: str, call: Invocation, size_bytes: int) -> Iterator[Step]:
+    return tuned_steps(replace(call, candidate=Candidate(collective), size_bytes=size_bytes))
+
+
+def _segment_bytes(call: Invocation) -> int:
+    return int(call.candidate.get(SEGSIZE) or 0)
+
+
+def _count(call: Invocation) -> int:
+    return call.size_bytes // ELEMENT_BYTES
+
+
+def _star(call: Invocation) -> Sweeps:
+    return kary_sweeps(call.comm.size, call.comm.size)
+
+
+def _chains(call: Invocation) -> Sweeps:
+    return trees.chains(call.comm.size, int(call.candidate.get(FANOUT) or 1))
+
+
+def _nearest_first(call: Invocation) -> Sweeps:
+    return binomial_sweeps(call.comm.size, nearest_first=True)
+
+
+def _sized(tree: Callable[[int], Sweeps]) -> TreeOf:
+    return lambda call: tree(call.comm.size)
+
+
+def _down(tree: TreeOf, call: Invocation) -> Iterator[Step]:
+    yield call.pipeline(call.from_root, _segment_bytes(call), (tree(call).down, Manner()))
+
+
+def _up(tree: TreeOf, call: Invocation) -> Iterator[Step]:
+    manner = _REDUCING_IN_TURN if tree is _star else replace(_BLOCKING, reduces=True)
+    yield call.pipeline(call.from_root, _segment_bytes(call), (tree(call).up, manner))
+
+
+def _split_binary_tree(call: Invocation) -> Iterator[Step]:
+    """Each half goes down one side of the tree, and then the two sides swap."""
+    half = replace(call, size_bytes=-(-_count(call) // 2) * ELEMENT_BYTES)
+    if _count(call) < 2 or _segment_bytes(call) > half.size_bytes:
+        yield from _down(_chains, call)
+        return
+    sweep = trees.binary(call.comm.size).down
+    yield half.pipeline(call.from_root, _segment_bytes(call), (sweep, _BLOCKING))
+    yield Round(call.from_root, _swap_of_sides(call.comm.size), Split(half.size_bytes))
+
+
+@lru_cache(maxsize=32)
+def _swap_of_sides(size: int) -> Pattern:
+    """A last rank with no partner gets the other half from the root."""
+    targets = np.arange(1, size)
+    return Pattern.whole(np.where(targets % 2, targets + 1, targets - 1) % size, targets)
+
+
+def _scattered(name: str, call: Invocation) -> Iterator[Step]:
+    is_short = _count(call) < call.comm.size
+    return _down(_star, call) if is_short else bcast.SCHEDULES.algorithms[name](call)
+
+
+def _in_order_binary(call: Invocation) -> Iterator[Step]:
+    last, sweep = call.comm.size - 1, trees.in_order_binary(call.comm.size).up
+    yield call.pipeline(call.comm, _segment_bytes(call), (sweep, replace(_BLOCKING, reduces=True)))
+    if call.root != last:
+        yield call.whole(_pair(last, call.root), Manner())
+
+
+@lru_cache(maxsize=64)
+def _pair(source: int, target: int) -> Pattern:
+    return Pattern.whole(np.array([source]), np.array([target]))
+
+
+@lru_cache(maxsize=32)
+def _fold_by_halves(size: int) -> tuple[Pattern, Pattern]:
+    """Spare pairs swap halves, and then the odd rank hands over the one that it reduced."""
+    pairs = exchange_among(size, 2, Fold.TO_PREVIOUS).fold_in
+    odd, even = pairs.sources, pairs.targets
+    both = np.concatenate([odd, even])
+    return Pattern(both, both ^ 1, 1 - both % 2), Pattern(odd, even, np.ones_like(odd))
+
+
+def _folded_by_halves(call: Invocation) -> Iterator[Step]:
+    swap, handover = _fold_by_halves(call.comm.size)
+    yield Round(call.comm, swap, Split.rounded_down(call.size_bytes, 2), _REDUCING)
+    yield Round(call.comm, handover, Split.rounded_down(call.size_bytes, 2))
+
+
+def _rabenseifner_reduce(call: Invocation) -> Iterator[Step]:
+    if not call.can_halve:
+        yield from _up(_star, call)
+        return
+    yield from _folded_by_halves(call)
+    _, *after_the_fold = reduce.SCHEDULES.algorithms["reduce_scatter_gather"](call)
+    yield from after_the_fold
+
+
+def _linear_allreduce(call: Invocation) -> Iterator[Step]:
+    yield from _up(_star, call)
+    yield from _down(_star, call)
+
+
+def _nonoverlapping(call: Invocation) -> Iterator[Step]:
+    yield from _built_in("reduce", call, call.size_bytes)
+    yield from _built_in("bcast", call, call.size_bytes)
+
+
+def _ring_allreduce(call: Invocation) -> Iterator[Step]:
+    """With segments, the reducing laps go round once for each segment of a block."""
+    size = call.comm.size
+    if _count(call) < size:
+        yield from allreduce.SCHEDULES.algorithms["recursive_doubling"](call)
+        return
+    lap_bytes = size * _segment_bytes(call)
+    laps = max(1, round(call.size_bytes / lap_bytes)) if lap_bytes else 1
+    yield from [Ring(call.comm, Split.evenly(call.size_bytes // laps, size), reduces=True)] * laps
+    yield Ring(call.comm, Split.evenly(call.size_bytes, size), shift=1)
+
+
+def _rabenseifner_allreduce(call: Invocation) -> Iterator[Step]:
+    if not call.can_halve:
+        yield from _linear_allreduce(call)
+        return
+    exchange = exchange_among(call.comm.size, 2, Fold.TO_PREVIOUS)
+    split = Split.evenly(call.size_bytes, call.power_of_two)
+    yield from _folded_by_halves(call)
+    yield from (Round(call.comm, pattern, split, _REDUCING) for pattern in exchange.scattering)
+    yield from (Round(call.comm, pattern, split) for pattern in exchange.gathering)
+    yield call.whole(exchange.fold_in.reversed, Manner())
+
+
+@lru_cache(maxsize=32)
+def _scatter_patterns(size: int, by_tree: bool) -> tuple[Pattern, ...]:
+    """From rank 0, each edge with the blocks of the ranks below it."""
+    sweeps = binomial_sweeps(size) if by_tree else kary_sweeps(size, size)
+    return tuple(
+        Pattern(p.sources, p.targets, p.targets, p.targets & -p.targets if by_tree else 1)
+        for p in sweeps.down.patterns
+    )
+
+
+def gather_steps(call: Invocation, by_tree: bool = True) -> Iterator[Step]:
+    for pattern in reversed(_scatter_patterns(call.comm.size, by_tree)):
+        yield Round(call.comm, pattern.reversed, call.blocks, Manner(receives=Wait.IN_TURN))
+
+
+def _gather_and_bcast(call: Invocation, by_tree: bool = True) -> Iterator[Step]:
+    yield from gather_steps(call, by_tree)
+    yield from _built_in("bcast", call, call.blocks.total_bytes)
+
+
+def _reduce_and_scatter(call: Invocation) -> Iterator[Step]:
+    yield from _built_in("reduce", call, call.blocks.total_bytes)
+    has_counts = call.candidate.collective == "reduce_scatter"  # scatterv is always linear
+    by_tree = not has_counts and call.size_bytes < _WHOLE_SUBTREES_BELOW_BYTES
+    for pattern in _scatter_patterns(call.comm.size, by_tree):
+        yield Round(call.comm, pattern, call.blocks, _BLOCKING)
+
+
+def _ring_allgather(call: Invocation) -> Iterator[Step]:
+    yield Ring(call.comm, call.blocks)
+
+
+def _doubling_allgather(call: Invocation) -> Iterator[Step]:
+    name = "recursive_doubling" if call.comm.size == call.power_of_two else "brucks"
+    return allgather.SCHEDULES.algorithms[name](call)
+
+
+@lru_cache(maxsize=32)
+def _neighbor_patterns(size: int) -> tuple[Pattern, ...]:
+    """Pairs swap their blocks, and then two blocks at a time with each neighbour in turn."""
+    ranks = np.arange(size)
+    partners = ranks ^ 1, (ranks - 1 + 2 * (ranks % 2)) % size
+    both = [Pattern(ranks, each, np.zeros_like(ranks), 2) for each in partners]
+    return Pattern.whole(ranks, partners[0]), *(both[step % 2] for step in range(1, size // 2))
+
+
+def _neighbor(call: Invocation) -> Iterator[Step]:
+    if call.comm.size % 2:
+        return _ring_allgather(call)
+    return (Round(call.comm, p, call.blocks) for p in _neighbor_patterns(call.comm.size))
+
+
+@lru_cache(maxsize=32)
+def _sparbit_patterns(size: int) -> tuple[Pattern, ...]:
+    """Over halving distances. What goes block by block counts as one message here."""
+    distances = (1 << bit for bit in reversed(range((size - 1).bit_length())))
+    return tuple(
+        Pattern.shifted(size, np.array([step]), len(range(step, size, 2 * step)))
+        for step in distances
+    )
+
+
+def _rounds(
+    patterns: Callable[[int], tuple[Pattern, ...]], call: Invocation, manner: Manner
+) -> Iterator[Step]:
+    return (Round(call.comm, pattern, call.blocks, manner) for pattern in patterns(call.comm.size))
+
+
+def _rotation(call: Invocation, at_once: bool) -> Iterator[Step]:
+    yield Rotation(call.comm, call.size_bytes, call.comm.size if at_once else 1)
+
+
+def _in_and_out(tree: TreeOf, call: Invocation) -> Iterator[Step]:
+    sweeps = tree(call)
+    return (call.whole(p, Manner()) for p in (*sweeps.up.patterns, *sweeps.down.patterns))
+
+
+def _double_ring(call: Invocation) -> Iterator[Step]:
+    lap = (*_chains(call).down.patterns, _pair(call.comm.size - 1, 0))
+    return (call.whole(pattern, Manner()) for pattern in 2 * lap)
+
+
+def _doubling_barrier(call: Invocation) -> Iterator[Step]:
+    doubling = replace(call, candidate=call.candidate.with_params(k=2))
+    return allreduce.SCHEDULES.algorithms["recursive_multiplying"](doubling)
+
+
+def _ring_reduce_scatter(call: Invocation) -> Iterator[Step]:
+    yield Ring(call.comm, call.blocks, shift=-1, reduces=True)
+
+
+@lru_cache(maxsize=32)
+def _butterfly_patterns(size: int) -> tuple[Pattern, ...]:
+    """Halving from the nearest partner on, after which each holds the blocks of its mirror."""
+    exchange = exchange_among(size, 2, Fold.TO_NEXT)
+    ranks, idle, takers = exchange.ranks, exchange.fold_in.sources, exchange.fold_in.targets
+    patterns = [Pattern(idle, takers, np.zeros_like(idle), size)]
+    for phase in range(exchange.phases):
+        a, b = exchange.pairs(phase)
+        kept = exchange.run(exchange.mirrored(b), exchange.phases - 1 - phase)
+        patterns.append(Pattern(ranks[a], ranks[b], *kept))
+    everyone = np.arange(size)
+    holders = ranks[exchange.mirrored(np.searchsorted(ranks, everyone))]
+    return *patterns, Pattern.whole(holders[holders != everyone], everyone[holders != everyone])
+
+
+def _butterfly(call: Invocation) -> Iterator[Step]:
+    if call.candidate.collective == "reduce_scatter_block" and call.comm.size == call.power_of_two:
+        return scattering.SCHEDULES.algorithms["noncommutative"](call)
+    return _rounds(_butterfly_patterns, call, _REDUCING)
+
+
+_ALLGATHERS: dict[str, Algorithm] = {
+    "linear": _gather_and_bcast,
+    "gatherv_bcast": partial(_gather_and_bcast, by_tree=False),
+    "bruck": allgather.SCHEDULES.algorithms["brucks"],
+    "recursive_doubling": _doubling_allgather,
+    "ring": _ring_allgather,
+    "neighbor": _neighbor,
+    "two_proc": _ring_allgather,
+    "sparbit": partial(_rounds, _sparbit_patterns, manner=Manner()),
+}
+_REDUCE_SCATTERS: dict[str, Algorithm] = {
+    "non-overlapping": _reduce_and_scatter,
+    "basic_linear": _reduce_and_scatter,
+    "recursive_doubling": scattering.SCHEDULES.algorithms["recursive_doubling"],
+    "recursive_halving": scattering.SCHEDULES.algorithms["recursive_halving"],
+    "ring": _ring_reduce_scatter,
+    "butterfly": _butterfly,
+}
+_ALGORITHMS: dict[str, dict[str, Algorithm]] = {
+    "allgather": _ALLGATHERS,
+    "allgatherv": _ALLGATHERS,
+    "allreduce": {
+        "basic_linear": _linear_allreduce,
+        "nonoverlapping": _nonoverlapping,
+        "recursive_doubling": allreduce.SCHEDULES.algorithms["recursive_doubling"],
+        "ring": _ring_allreduce,
+        "segmented_ring": _ring_allreduce,
+        "rabenseifner": _rabenseifner_allreduce,
+    },
+    "alltoall": {
+        "linear": partial(_rotation, at_once=True),
+        "pairwise": partial(_rotation, at_once=False),
+        "modified_bruck": alltoall.SCHEDULES.algorithms["brucks"],
+        "linear_sync": partial(_rotation, at_once=True),
+        "two_proc": partial(_rotation, at_once=False),
+    },
+    "barrier": {
+        "linear": partial(_in_and_out, _star),
+        "double_ring": _double_ring,
+        "recursive_doubling": _doubling_barrier,
+        "bruck": barrier.SCHEDULES.algorithms["nb"],
+        "two_proc": _doubling_barrier,
+        "tree": partial(_in_and_out, _nearest_first),
+    },
+    "bcast": {
+        "basic_linear": partial(_down, _star),
+        "chain": partial(_down, _chains),
+        "pipeline": partial(_down, _chains),
+        "split_binary_tree": _split_binary_tree,
+        "binary_tree": partial(_down, _sized(trees.binary)),
+        "binomial": partial(_down, _sized(trees.binomial_by_highest_bit)),
+        "knomial": partial(_down, _sized(trees.knomial)),
+        "scatter_allgather": partial(_scattered, "scatter_recursive_doubling_allgather"),
+        "scatter_allgather_ring": partial(_scattered, "scatter_ring_allgather"),
+    },
+    "reduce": {
+        "linear": partial(_up, _star),
+        "chain": partial(_up, _chains),
+        "pipeline": partial(_up, _chains),
+        "binary": partial(_up, _sized(trees.binary)),
+        "binomial": partial(_up, _nearest_first),
+        "in-order_binary": _in_order_binary,
+        "rabenseifner": _rabenseifner_reduce,
+    },
+    "reduce_scatter": _REDUCE_SCATTERS,
+    "reduce_scatter_block": _REDUCE_SCATTERS,
+}

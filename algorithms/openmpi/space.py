@@ -1,0 +1,78 @@
+"""The candidates that are worth timing for one call."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from algorithms.candidate import Candidate
+from algorithms.mpich.terms import ELEMENT_BYTES, Version
+from algorithms.openmpi.builtin import builtin_choice
+from algorithms.openmpi.catalog import (
+    FANOUT,
+    FLAT_TUNED,
+    HAN_COLLECTIVES,
+    HAN_SIMPLE,
+    SEGSIZE,
+    TUNED,
+)
+from algorithms.openmpi.faults import ONLY_FOR_TWO_RANKS
+from topology.placement import Shape
+
+# One fan-out would be the pipeline. 32 KiB is the largest that stays below TCP's eager limit.
+_VALUES = {FANOUT: (2, 4, 8, 16, 32), SEGSIZE: (0, 1024, 8192, 32_768, 131_072, 1 << 20)}
+_MOST_SEGMENTS = 256
+
+
+def is_under_han(collective: str, shape: Shape, han_outranks_tuned: bool) -> bool:
+    return han_outranks_tuned and collective in HAN_COLLECTIVES and min(shape.nodes, shape.ppn) > 1
+
+
+def candidates(
+    collective: str, shape: Shape, size_bytes: int, version: Version, han_outranks_tuned: bool
+) -> list[Candidate]:
+    """The default, and all that run differently from it and from each other, safe or not."""
+    found = [Candidate(collective)]
+    if collective not in TUNED:
+        return found
+    if is_under_han(collective, shape, han_outranks_tuned):
+        found.append(Candidate(collective, FLAT_TUNED))
+        if collective != "barrier":  # HAN has only one
+            found.append(Candidate(collective, HAN_SIMPLE))
+    builtin = builtin_choice(collective, shape.ranks, size_bytes)
+    return found + [
+        candidate
+        for candidate in settings_of(collective, version)
+        if candidate != builtin and _runs_as_named(candidate, shape.ranks, size_bytes)
+    ]
+
+
+def settings_of(collective: str, version: Version) -> Iterator[Candidate]:
+    for algorithm in TUNED[collective].algorithms:
+        if algorithm.since <= version:
+            for values in product(*(_VALUES[name] for name in algorithm.parameters)):
+                params = dict(zip(algorithm.parameters, values, strict=True))
+                yield Candidate.of(collective, algorithm.name, **params)
+
+
+def _runs_as_named(candidate: Candidate, ranks: int, size_bytes: int) -> bool:
+    """Whether it is neither a fallback nor the same as a plainer setting."""
+    name, params = candidate.algorithm, {FANOUT: 0, SEGSIZE: 0} | dict(candidate.params)
+    segment_bytes, count = int(params[SEGSIZE]), size_bytes // ELEMENT_BYTES
+    pieces = {"split_binary_tree": 2, "segmented_ring": ranks}.get(name, 1)
+    if segment_bytes and not 1 < size_bytes / pieces / segment_bytes <= _MOST_SEGMENTS:
+        return False
+    match candidate.collective, name:
+        case _, "chain":
+            return int(params[FANOUT]) < ranks
+        case _, "segmented_ring":
+            return segment_bytes > 0
+        case _, "split_binary_tree":
+            return count > 1 and ranks > 2
+        case ("allreduce", "ring") | (_, "scatter_allgather" | "scatter_allgather_ring"):
+            return count >= ranks
+        case _, "rabenseifner":
+            return count >= 1 << ranks.bit_length() - 1
+        case "allgather", "recursive_doubling":
+            return ranks.bit_count() == 1
+        case _, "neighbor":
+            return ranks % 2 == 0
+    return name != ONLY_FOR_TWO_RANKS  # on two ranks, others send the same messages

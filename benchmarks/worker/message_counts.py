@@ -1,0 +1,66 @@
+"""`THREAD_LEVEL`: makes the calls that come on standard input, and counts Open MPI's messages."""
+
+import json
+import signal
+import sys
+from collections.abc import Mapping
+from itertools import chain
+
+import mpi4py
+
+from algorithms.collectives import collective
+from benchmarks.worker.answers import answer
+from benchmarks.worker.tool_interface import ControlVariables, PeerCounters, library_path
+
+_COUNTERS = ("pml_monitoring_messages_count", "pml_monitoring_messages_size")
+_MOST_SENDERS = 64  # which keeps an answer short
+
+
+def serve() -> None:
+    """Rank 0 says whether the library counts, then lists source, target, messages and bytes."""
+    from mpi4py import MPI
+
+    from benchmarks.worker.operations import Buffers
+    from benchmarks.worker.team import Team
+
+    world, path = MPI.COMM_WORLD, library_path(MPI.__file__)
+    team, variables = Team(world), ControlVariables(path)
+
+    def sent(name: str, size_bytes: int, root: int, cvars: Mapping[str, int]) -> list[list[int]]:
+        variables.switch_to(cvars)
+        called, comm = collective(name), world.Dup() if cvars else world
+        buffers = Buffers(comm, called.buffer_bytes(size_bytes, comm.size))
+        call = buffers.collective(called, comm, size_bytes, root).action
+        call()  # HAN's first call makes its communicators
+        before = counters.read()
+        call()
+        pairs = zip(*before, *counters.read(), strict=True)
+        return [
+            [world.rank, peer, new_count - count, new_bytes - old_bytes]
+            for peer, (count, old_bytes, new_count, new_bytes) in enumerate(pairs)
+            if new_count > count and world.rank < _MOST_SENDERS
+        ]
+
+    report: object
+    try:
+        counters = PeerCounters(path, world.handle, _COUNTERS)
+        report = team.collect(True, all)
+    except LookupError:
+        report = team.collect(False, all)
+    while True:
+        order = None
+        signal.alarm(0)
+        if not team.rank:
+            answer(report)
+            order = json.loads(sys.stdin.readline() or "null")
+        order = team.spread(order)
+        team.finish_sending()
+        if not order:
+            return
+        signal.alarm(order.pop("limit_s"))  # ends a hung rank whose driver has died
+        report = team.collect(sent(**order), lambda parts: list(chain(*parts)))
+
+
+if __name__ == "__main__":
+    mpi4py.rc(thread_level=sys.argv[1], errors="fatal")
+    serve()

@@ -1,0 +1,1 @@
+"""Open MPI, tuned through the rules files of coll/tuned and HAN."""

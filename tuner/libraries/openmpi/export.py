@@ -1,0 +1,56 @@
+"""A plan as Open MPI's files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from algorithms.openmpi.faults import fault_of
+from algorithms.openmpi.variables import file_variables
+from benchmarks.openmpi.installation import InstalledOpenMpi
+from topology.errors import TunerError
+from tuner.job_settings import JobSettings
+from tuner.library import ENV_SCRIPT, Export
+from tuner.plan import Plan
+from tuner.storage.records import Setup
+from tuning_json.openmpi.fences import fenced
+from tuning_json.openmpi.lint import lint
+from tuning_json.openmpi.resolve import Files
+from tuning_json.openmpi.rules import Component
+from tuning_json.openmpi.syntax import format_rules
+
+FILE_NAMES = {Component.TUNED: "tuned.rules", Component.HAN: "han.rules"}
+EXPORTED_NAMES = (*FILE_NAMES.values(), ENV_SCRIPT)
+
+
+def files_of(setup: Setup, installed: InstalledOpenMpi, plan: Plan) -> Files:
+    """Where layouts have as many ranks, a searched one wins. HAN gets a file only if needed."""
+    rules = sorted(plan.rules, key=lambda rule: not any(map(rule.covers_shape, setup.shapes)))
+    files = {each: fenced(each, rules, installed.han_outranks_tuned) for each in Component}
+    return {each: file for each, file in files.items() if file.sections or each is Component.TUNED}
+
+
+def settings_of(files: Files, folder: Path) -> JobSettings:
+    variables: dict[str, str] = {}
+    for component in files:
+        variables |= file_variables(component, folder / FILE_NAMES[component])
+    return JobSettings(variables)
+
+
+def export_of(setup: Setup, installed: InstalledOpenMpi, plan: Plan, folder: Path) -> Export:
+    files, shapes = files_of(setup, installed, plan), ", ".join(map(str, setup.shapes))
+    origin = (
+        f"mpi-tuner: {installed}, {shapes} (nodes x ranks per node), from {setup.source} times."
+    )
+    texts = {}
+    for component, rules in files.items():
+        name = FILE_NAMES[component]
+        texts[name] = format_rules(rules, [origin, *_promises(plan)])
+        for finding in lint(texts[name], component):
+            if finding.is_error:
+                raise TunerError(f"nothing was exported, since {name} would be unsafe: {finding}")
+    texts[ENV_SCRIPT] = f"# {origin}\n{settings_of(files, folder).shell_lines()}"
+    return Export(texts, needs_more_than_the_tuning_file=True)
+
+
+def _promises(plan: Plan) -> Iterator[str]:
+    for fault in dict.fromkeys(filter(None, (fault_of(rule.candidate) for rule in plan.rules))):
+        yield f"{fault.unless.value}: under these rules, {fault.effect}."

@@ -1,0 +1,102 @@
+"""Open MPI at a site, as a `Runner`."""
+
+from collections.abc import Collection, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from algorithms.candidate import Candidate
+from algorithms.cost import CostModel
+from algorithms.mpich.faults import Promise
+from algorithms.openmpi import space
+from algorithms.openmpi.components import schedule_of
+from algorithms.openmpi.faults import REORDERS, fault_of, is_safe
+from benchmarks.conformance.cases import Case
+from benchmarks.evaluators.interface import JobLost
+from benchmarks.openmpi.messages import CountedCall, Messages, messages_of
+from topology.errors import TunerError
+from topology.placement import Shape
+from topology.units import format_size
+from tuner.cluster.site import Site
+from tuner.export.publish import exported
+from tuner.libraries.openmpi import overlaps, proof
+from tuner.library import ENV_SCRIPT, Library
+from tuner.messages import log
+from tuner.mpi.runner import MpiRunner
+from tuner.plan import Note, Plan
+from tuner.search.bench import Bench
+from tuner.search.problem import Cell
+from tuner.storage.records import OpenMpiSetup, Row
+from tuner.validation.prune import without_rules
+from tuning_json.table import Rule
+
+
+class OpenMpiRunner(MpiRunner):
+    def __init__(
+        self,
+        library: Library,
+        openmpi: OpenMpiSetup,
+        site: Site,
+        folder: Path,
+        promises: Collection[Promise] = (),
+    ) -> None:
+        super().__init__(library, site, folder)
+        self._openmpi, self._installed, self._promises = openmpi, openmpi.installed, promises
+        model = cache(self._new_model)
+        self.predict_us = cache(
+            lambda point: model(point.shape).predict_us(
+                point.candidate, point.size_bytes, point.root
+            )
+        )
+
+    def candidates(self, collective: str, cell: Cell, bench: Bench) -> Sequence[Candidate]:
+        call, installed = (collective, cell.shape, cell.size_bytes), self._installed
+        found = space.candidates(*call, installed.version, installed.han_outranks_tuned)
+        return [candidate for candidate in found if is_safe(candidate, self._promises)]
+
+    def idle_rules(self, plan: Plan) -> list[Rule]:
+        return overlaps.idle_rules(self.library.setup, self._installed, plan)
+
+    def rules_reaching(self, plan: Plan, row: Row) -> Sequence[Rule]:
+        reaches = partial(overlaps.reaches, self.library.setup, self._installed)
+        return [rule for rule in plan.rules if reaches(rule, row)]
+
+    def promised_cases(self, plan: Plan, cases: Sequence[Case]) -> Sequence[Case]:
+        """Other reductions call reduce, so one rule that reorders reaches them all."""
+        reorders = any(fault_of(rule.candidate) is REORDERS for rule in plan.rules)
+        return [case for case in cases if case.is_commutative or not reorders]
+
+    def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
+        plan, notes = super().conforming(plan)
+        for shape in self.library.setup.shapes if self.source.launches else ():
+            rules = proof.unfollowed(self._installed, plan, shape, self._count)
+            if rules is None:
+                log.warning("this Open MPI counts no messages, so only times show that rules run")
+                break
+            plan, _ = without_rules(plan, rules)
+            notes += [(rule.collective, _did_not_run(rule)) for rule in rules]
+        return plan, notes
+
+    def _count(
+        self, shape: Shape, plan: Plan, calls: Sequence[CountedCall]
+    ) -> list[Messages] | None:
+        site, folder = self._site, self._folder
+        with exported(self.library, plan, folder) as scratch:
+            launches = partial(site.launch, shape, {}, folder, scratch / ENV_SCRIPT, is_timed=False)
+            try:
+                return messages_of(launches, shape.ranks, site.thread_level, calls)
+            except JobLost as error:
+                next_step = "run tuner doctor, then the same command to resume"
+                raise TunerError(f"counting messages failed ({error})", next_step) from error
+
+    def _new_model(self, shape: Shape) -> CostModel:
+        schedule = partial(schedule_of, shape, self._installed.han_outranks_tuned)
+        placement = self.library.setup.placement(shape)
+        return CostModel(self._openmpi.fitted_network, placement, schedule=schedule)
+
+
+def _did_not_run(rule: Rule) -> str:
+    span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
+    return (
+        f"under the rule for {span} on {rule.layouts}, Open MPI sent other messages than those of "
+        f"{rule.candidate}."
+    )

@@ -1,0 +1,1 @@
+"""Open MPI's rules files, those of coll/tuned and of HAN."""

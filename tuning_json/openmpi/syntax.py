@@ -1,0 +1,163 @@
+"""Rules files to and from text, with the leniency of Open MPI's own readers."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from algorithms.openmpi.catalog import TUNED
+from topology.errors import suggest
+from tuning_json.findings import Finding, Severity, shown
+from tuning_json.openmpi.rules import (
+    GLOBAL,
+    LEVELS,
+    Block,
+    Choice,
+    Component,
+    Entry,
+    HanChoice,
+    RulesFile,
+    Section,
+    TunedChoice,
+)
+from tuning_json.openmpi.scanner import Scanner, Unreadable
+
+_VERSION_LINE = "rule-file-version-"
+_NAMES = {tuned.number: name for name, tuned in TUNED.items()} | {
+    5: "alltoallw",
+    10: "gatherv",
+    16: "scatterv",
+    17: "neighbor_allgather",
+    18: "neighbor_allgatherv",
+    19: "neighbor_alltoall",
+    20: "neighbor_alltoallv",
+    21: "neighbor_alltoallw",
+}
+_COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "adapt", "han")
+_HAN_ALGORITHMS = {
+    "barrier": ("default", "simple"),
+    **dict.fromkeys(("allgather", "bcast", "gather", "scatter"), ("default", "intra", "simple")),
+    **dict.fromkeys(("allreduce", "reduce"), ("default", "intra", "simple", "reproducible")),
+}
+
+
+def component_of(text: str) -> Component | None:
+    """Whose rules file this looks like. None for anything else, such as JSON."""
+    bare = re.sub("#.*", "", text)
+    if "{" in bare or not re.search(
+        rf"(?m)^\ufeff?[ \t]*([0-9]+[\s,;]|{_VERSION_LINE})", bare + " "
+    ):
+        return None
+    is_hans = re.search(rf"[0-9]\s+({'|'.join((*LEVELS, *_COMPONENTS))})\b", bare)
+    return Component.HAN if is_hans else Component.TUNED
+
+
+def parse(text: str, component: Component) -> tuple[RulesFile | None, list[Finding]]:
+    """None where Open MPI would drop the file; the findings then end with why."""
+    scanner = Scanner(text)
+    try:
+        read = _han_sections if component is Component.HAN else _tuned_sections
+        sections = tuple(read(scanner))
+    except Unreadable as error:
+        return None, [*scanner.findings, error.finding]
+    if scanner.has_number():
+        problem, fix = "the counts end the file before this line", "make them match what follows"
+        scanner.note(Severity.ERROR, problem, "Open MPI silently ignores the rest", fix)
+    return RulesFile(component, sections), scanner.findings
+
+
+def _tuned_sections(scanner: Scanner) -> Iterator[Section]:
+    version = scanner.take(f"{_VERSION_LINE}[0-9]{{1,9}}").removeprefix(_VERSION_LINE)
+    if version:
+        effect = "releases before 4.1.8 and 5.0.7 silently ignore the whole file"
+        fix = "leave it out unless a rule has a fifth field"
+        scanner.note(Severity.WARNING, "the file names its version", effect, fix)
+    elif scanner.sees(rf"(?:\ufeff|\s|#[^\n]*)++{_VERSION_LINE}"):
+        fix = "remove what comes before it, also a byte-order mark"
+        raise Unreadable(1, f"'{_VERSION_LINE}' does not start the file", fix)
+    if (count := scanner.number("the number of collectives")) > len(_NAMES):
+        raise Unreadable(scanner.line, f"it promises {count} collectives", "there are only 22")
+    for _ in range(count):
+        name = _collective(scanner, str(scanner.number("a collective's id")))
+        line, read = scanner.line, partial(_tuned_choice, scanner, int(version or 1) > 1)
+        yield Section(name, tuple(_blocks(scanner, read, Component.TUNED)), line=line)
+
+
+def _tuned_choice(scanner: Scanner, has_requests: bool) -> TunedChoice:
+    line = scanner.line
+    fields = [
+        scanner.number(f"a rule's {what}") for what in ("algorithm", "fan-out", "segment size")
+    ]
+    if has_requests and scanner.sees("[ \t]*[0-9]"):
+        fields.append(scanner.number("a rule's requests"))
+    if scanner.line > line and not scanner.findings:
+        problem = f"the rule of line {line} takes its last fields from this line"
+        effect = "a missing or stray number may have shifted all that follow"
+        scanner.note(Severity.WARNING, problem, effect, "give each rule four numbers")
+    return TunedChoice(*fields)
+
+
+def _han_sections(scanner: Scanner) -> Iterator[Section]:
+    for _ in range(scanner.number("the number of collectives")):
+        name = _collective(scanner, scanner.word("a collective"))
+        for _ in range(scanner.number("the number of levels")):
+            level = _named(scanner, scanner.word("a level"), "level", LEVELS)
+            line, read = scanner.line, partial(_han_choice, scanner, name)
+            yield Section(name, tuple(_blocks(scanner, read, Component.HAN)), level, line)
+
+
+def _han_choice(scanner: Scanner, collective: str) -> HanChoice:
+    component, algorithm = scanner.word("a component"), "default"
+    if component not in _COMPONENTS:
+        problem = f"'{shown(component)}' is no component's name"
+        raise Unreadable(scanner.line, problem, suggest(component, _COMPONENTS))
+    if component == Component.HAN and scanner.takes_sign("@"):
+        valid = _HAN_ALGORITHMS.get(collective, ("default",))
+        algorithm = _named(scanner, scanner.word("an algorithm"), "algorithm", valid)
+    if scanner.takes_sign("["):  # segment sizes, which HAN reads and forgets
+        scanner.take(r"[^]]*]")
+    return HanChoice(component, None if algorithm == "default" else algorithm)
+
+
+def _collective(scanner: Scanner, word: str) -> str:
+    return _named(scanner, word, "collective", [_NAMES[number] for number in sorted(_NAMES)])
+
+
+def _named(scanner: Scanner, word: str, what: str, names: Sequence[str]) -> str:
+    """From a name or an id."""
+    known = {str(number): name for number, name in enumerate(names)} | {n: n for n in names}
+    if word not in known:
+        fix = f"ids end at {len(names) - 1}" if word.isdigit() else suggest(word, names)
+        raise Unreadable(scanner.line, f"there is no {what} '{shown(word)}'", fix)
+    return known[word]
+
+
+def _blocks(scanner: Scanner, read: Callable[[], Choice], component: Component) -> Iterator[Block]:
+    is_hans = component is Component.HAN
+    for index in range(scanner.number("the number of communicator sizes")):
+        ranks, line = scanner.number("a communicator size"), scanner.line
+        if is_hans and (not ranks or (not index and ranks > 1)):
+            raise Unreadable(line, f"HAN's communicator sizes start at {ranks}", "start at 1")
+        entries: list[Entry] = []
+        for _ in range(scanner.number("the number of rules")):
+            from_bytes, at = scanner.number("a message size"), scanner.line
+            if not entries and from_bytes > is_hans:
+                problem = f"the first rule for {ranks} ranks starts at {from_bytes} bytes"
+                raise Unreadable(at, problem, "put a rule for 0 bytes first")
+            entries.append(Entry(from_bytes, read(), at))
+        yield Block(ranks, tuple(entries), line)
+
+
+def format_rules(rules: RulesFile, comments: Sequence[str] = ()) -> str:
+    """In the form that every release reads. Each collective has one section."""
+    lines = [*(f"# {comment}" for comment in comments), f"{len(rules.sections)}  # collectives"]
+    for section in rules.sections:
+        name, count = section.collective, len(section.blocks)
+        is_tuned = rules.component is Component.TUNED
+        heading = f"{TUNED[name].number} {count}" if is_tuned else f"{name} 1 {GLOBAL} {count}"
+        lines.append(f"{heading}  # {name}, communicator sizes")
+        for block in section.blocks:
+            lines.append(f"  {block.from_ranks} {len(block.entries)}  # ranks, rules")
+            for entry in block.entries:
+                meaning = f"  # {entry.choice.candidate(name)}" if is_tuned else ""
+                lines.append(f"    {entry.from_bytes} {entry.choice}{meaning}")
+    return "".join(f"{line}\n" for line in lines)
