@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start Python hundreds of times, and each start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-slurm lint
+.PHONY: demo test test-slow test-slurm lint openmpi
 
 demo: .venv/installed
 	$(BIN)/tuner search --coll allreduce --nodes 16
@@ -12,11 +12,13 @@ demo: .venv/installed
 test: .venv/mpich-4.3/installed
 	$(BIN)/pytest -m "not slow and not slurm" --numprocesses 2 --dist worksteal
 
-test-slow: .venv/mpich-4.3/installed
+test-slow: .venv/mpich-4.3/installed .venv/openmpi-5.0/installed
 	$(BIN)/pytest -m "slow and not slurm"
 
-test-slurm: .venv/mpich-4.3/installed
+test-slurm: .venv/mpich-4.3/installed .venv/openmpi-5.0/installed
 	$(BIN)/pytest -m slurm
+
+openmpi: .venv/openmpi-5.0/installed
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -32,4 +34,9 @@ lint: .venv/installed
 # The tests hold the product to both supported MPICH series.
 .venv/mpich-4.3/installed: .venv/installed
 	$(BIN)/pip install --quiet --ignore-installed --no-warn-script-location --prefix $(@D) "mpich==4.3.*"
+	touch $@
+
+# In a prefix of its own, since its wheel and MPICH's both own bin/mpiexec.
+.venv/openmpi-5.0/installed: .venv/installed
+	$(BIN)/pip install --quiet --ignore-installed --no-warn-script-location --prefix $(@D) "openmpi==5.0.*"
 	touch $@

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate
@@ -33,9 +32,10 @@ def honours_rules_file(
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as file:
         file.write(format_rules(rules).encode())
         under_file = {**environment, **file_variables(Component.TUNED, file.name)}
-        launches = partial(nullcontext, Launch(launcher.command(shape, hosts[:2]), under_file))
+        launch = Launch(launcher.command(shape, hosts[:2]), under_file)
+        call = CountedCall("bcast", size_bytes)
         try:
-            counted = messages_of(launches, 2, "single", [CountedCall("bcast", size_bytes)])
+            counted = messages_of(lambda: nullcontext(launch), 2, "single", [call])
         except JobLost as error:
             raise TunerError(f"a job under a rules file failed ({error})") from error
     if counted is None:
