@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.launch.local_ranks import LOOPBACK, napping_ranks, pretended_nodes
 from benchmarks.launch.shared_memory import descendants
 
 ROOT = Path(__file__).parent.parent
@@ -64,3 +65,8 @@ def wait_for(condition, timeout_s=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def undelayed_nodes(shape):
+    """The variables under which MPICH's ranks here are nodes, with no network's delays."""
+    return LOOPBACK | pretended_nodes(shape) | napping_ranks()

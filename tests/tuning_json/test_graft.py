@@ -145,8 +145,9 @@ def test_a_lone_rule_does_what_its_cvars_do_wherever_they_apply(each_library, se
                 algorithm = {a.name: a for a in algorithms_for(one.collective, version)}
                 needs = algorithm[one.candidate.algorithm].needs
                 fragile = {Needs.PARENT_COMM, Needs.COUNT_AT_LEAST_POW2}.intersection(needs)
+                is_unmet = Needs.POW2_RANKS in needs and shape.ranks.bit_count() > 1
                 gamma = (one.collective, one.candidate.get("composition")) == ("allreduce", "gamma")
-                assert fragile or gamma or nodes in (1, one.ppn), one
+                assert fragile or is_unmet or gamma or nodes in (1, one.ppn), one
 
 
 def test_layouts_with_equal_rank_counts_get_their_own_rules(each_library):

@@ -50,13 +50,15 @@ def _halfway(
 def _sizes_for_each_rule(
     plan: Plan, shape: Shape, searched: Sequence[int], taken: Sequence[int]
 ) -> Iterator[int]:
-    """One in each rule that the others miss, and two where a rule reaches far below the search."""
-    for rule in filter(lambda r: r.covers_shape(shape), (*plan.rules, *plan.selector_rules)):
+    """One in each rule that the others miss, and two where tuning reaches far below the search."""
+    rules = [rule for rule in (*plan.rules, *plan.selector_rules) if rule.covers_shape(shape)]
+    for rule in rules:
         if not any(rule.min_bytes <= size <= rule.max_bytes for size in taken):
             inside = [size for size in searched if rule.min_bytes <= size <= rule.max_bytes]
             yield inside[0] if inside else whole_elements(between(rule.min_bytes, rule.max_bytes))
-        if rule.min_bytes < searched[0] > 4 * ELEMENT_BYTES:
-            yield from (ELEMENT_BYTES, _rounded(between(ELEMENT_BYTES, searched[0])))
+    reaches_below = plan.pins or any(rule.min_bytes < searched[0] for rule in rules)
+    if reaches_below and searched[0] > 4 * ELEMENT_BYTES:
+        yield from (ELEMENT_BYTES, _rounded(between(ELEMENT_BYTES, searched[0])))
 
 
 def _elsewhere(

@@ -6,9 +6,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.launch.local_ranks import undelayed_nodes
 from tests.programs import HERE
 from tests.safety.support import rule
+from tests.support import undelayed_nodes
 from tests.tuner.report.stored import RIVAL, stored_run
 from tests.tuner.runs import exported_run
 from topology.errors import TunerError

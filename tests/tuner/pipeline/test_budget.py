@@ -38,13 +38,13 @@ def begun(budget_s, job_left_s=None):
 def test_launches_are_set_aside_before_the_time_is_shared():
     _, budget, cut_short = begun(100)
     with budget.phase("bcast", "explore") as until_s:
-        assert (until_s, budget.end_s, cut_short) == (4 + (87 - 20) / 2, 91, False)
+        assert (until_s, budget.end_s, cut_short) == (4 + (87.5 - 20) / 2, 91.5, False)
 
 
 def test_a_budget_that_cannot_work_is_refused_with_one_that_can():
     with pytest.raises(TunerError, match=r"--budget 20s is too short.*give --budget 55s"):
         begun(20)
-    assert begun(55)[1].end_s == 46
+    assert begun(55)[1].end_s == 46.5
 
 
 def test_the_jobs_time_limit_ends_the_search_before_the_budget():

@@ -27,7 +27,7 @@ MODEL = ("--backend", "model", "--sizes", "8,64k")
 THIN_GLOBAL_LINKS = format_topology(
     replace(
         example_dragonfly(16),
-        network=replace(EXAMPLE_NETWORK, links=(*EXAMPLE_NETWORK.links[:3], Link(5, 500))),
+        network=replace(EXAMPLE_NETWORK, links=(*EXAMPLE_NETWORK.links[:3], Link(30, 500))),
     )
 )
 
@@ -74,6 +74,13 @@ def test_allreduce_is_pinned_only_on_request(tmp_path):
     assert (folder / "earlier-1/env.sh").read_text().replace("/earlier-1", "") == unpinned
     assert "pin" not in routes(search(folder, *words, "--assume-commutative", "--no-pin")[0])
     assert routes(search(folder, *words, "--selector")[0]) == {"selector"}
+
+
+def test_no_pin_is_offered_that_would_slow_sizes_below_the_searched_ones(tmp_path):
+    (topology := tmp_path / "near.toml").write_text(THIN_GLOBAL_LINKS.replace("30 us", "5 us"))
+    words = ("--coll", "allreduce", "--nodes", "16", "--backend", "model", "--sizes", "1M")
+    summary, _ = search(tmp_path / "run", *words, "--topology", topology)
+    assert not any("--assume-commutative" in remark for remark in summary["remarks"])
 
 
 @pytest.mark.slow

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.launch.local_ranks import undelayed_nodes
 from benchmarks.preload import recorder
 from tests.benchmarks.test_selector import AWARE, AWARE_RULES, probe, selecting
 from tests.programs import HERE, build_program
-from tests.support import missing, tuner, wait_for
+from tests.support import missing, tuner, undelayed_nodes, wait_for
 from topology.placement import Shape
 from tuner.workload.calls import read_recording
 from tuner.workload.recording import tap

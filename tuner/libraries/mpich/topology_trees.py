@@ -8,7 +8,7 @@ from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
 from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.faults import Promise, faults_of
-from algorithms.mpich.terms import Version
+from algorithms.mpich.terms import ELEMENT_BYTES, Version
 from benchmarks.evaluators.interface import Point
 from benchmarks.preload.selector import required_cvars
 from tuner.libraries.mpich.tree_options import Option, TreeOptions
@@ -129,9 +129,15 @@ class TopologyTrees:
         return ranking, lambda: bench.spent_s < until_s
 
     def _best_pin(self, options: TreeOptions, promises: Collection[Promise]) -> Option | None:
-        return options.pin(
-            lambda c: not faults_of(c, self._version, Delivery.ENVIRONMENT, promises)
-        )
+        pin = options.pin(lambda c: not faults_of(c, self._version, Delivery.ENVIRONMENT, promises))
+        return pin if pin and not self._slows_tiny_calls(pin) else None
+
+    def _slows_tiny_calls(self, pin: Option) -> bool:
+        """By the model, where none was searched: a pin takes calls of every size."""
+        cell = min(pin.choices)
+        tiny = Point(cell.shape, pin.choices[cell], ELEMENT_BYTES)
+        is_unsearched = cell.size_bytes > 4 * ELEMENT_BYTES
+        return is_unsearched and self._predict_us(tiny) > self._predict_us(tiny.under_default)
 
     def _promises_for(self, pin: Option) -> set[Promise]:
         return {
