@@ -75,6 +75,10 @@ class InstalledMpi:
     def __str__(self) -> str:
         return f"{self.name} {self.release}"
 
+    def as_generic(self) -> "InstalledMpi":
+        """The same library, with nothing known of it but the standard."""
+        return InstalledMpi(self.path, self.release, self.build, self.name)
+
     @property
     def is_wheel(self) -> bool:
         pattern = f"python*/site-packages/{self.wheel_name}-*.dist-info"

@@ -171,7 +171,7 @@ def test_mpi4py_needs_the_setting_that_the_warning_names(library, aware):
     [
         (TABLE_VARIABLE, None, "readable file"),
         (TABLE_VARIABLE, ("bytes 64", "bytes 65"), "damaged"),
-        (TABLE_VARIABLE, ("selector 1", "selector 2"), "another version"),
+        (TABLE_VARIABLE, ("selector 1", "selector 3"), "another version"),
         (PREFIX + "COORDINATES_FILE", None, "COORDINATES_FILE"),
         (PREFIX + "COORDINATES_FILE", ("3: 0 1", "3: zero 1"), "COORDINATES_FILE"),
         (PREFIX + "COORDINATES_FILE", ("3: 0 1", "3: 1 2"), "differ between nodes"),
@@ -198,13 +198,13 @@ def test_a_variable_left_out_turns_it_off(library, aware, variable):
 
 
 def test_another_mpich_is_left_alone(library_43, aware):
-    assert_off(probe(library_43, aware, ["bcast 64", "allreduce 64"]), "not the MPICH")
+    assert_off(probe(library_43, aware, ["bcast 64", "allreduce 64"]), "not the library")
 
 
 def test_the_standard_abi_with_its_pointer_handles_is_left_alone(library, aware):
     program = [build_program(library.program("mpicc_abi"), HERE / "probe.c"), "init"]
     calls = [f"{call} 64" for call in CALLS]
-    assert_off(probe(library, aware, calls, program=program), "not the MPICH")
+    assert_off(probe(library, aware, calls, program=program), "not the library")
 
 
 def run_preloaded(library, *command):
@@ -231,7 +231,14 @@ def test_a_process_without_mpi_is_untouched(library):
 
 def test_the_c_is_free_of_warnings(library):
     sources = sorted((HERE.parent.parent / "benchmarks/preload/selector").glob("*.c"))
-    flags = ["-Wall", "-Wextra", "-Werror", '-DTUNED_RELEASE=""', '-DTABLE_VARIABLE=""']
+    flags = [
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        '-DTUNED_MAKER=""',
+        '-DTUNED_RELEASE=""',
+        '-DTABLE_VARIABLE=""',
+    ]
     subprocess.run([library.program("mpicc"), "-fsyntax-only", *flags, *sources], check=True)
 
 

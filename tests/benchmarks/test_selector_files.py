@@ -19,12 +19,15 @@ ROOM_FOR_A_TABLE_BYTES = 1 << 16
 
 
 class Coordinates(ctypes.Structure):
-    _fields_ = (("ranks", ctypes.c_int), ("checksum", ctypes.c_uint32))
+    _fields_ = (("ranks", ctypes.c_int), ("checksum", ctypes.c_uint32), ("places", ctypes.c_void_p))
 
 
 class Readers:
     def __init__(self, path):
         sources = [Path(selector.__file__).with_name(f"files.{suffix}") for suffix in "ch"]
+        sources += [
+            sources[0].parents[1] / "algorithms" / name for name in ("steps.c", "hierarchy.c")
+        ]
         self._c = ctypes.CDLL(str(shared_library(sources)))
         self._c.read_coordinates.restype = Coordinates
         self._path = path

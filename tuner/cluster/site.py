@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from algorithms.mpich.cvars import PREFIX
 from benchmarks import emulator
 from benchmarks.evaluators.interface import Point, Source
 from benchmarks.evaluators.mpi import Launch, MpiEvaluator
@@ -19,7 +18,12 @@ from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job, launcher_in
 from benchmarks.launch.shell import profile_environment, source_script
 from benchmarks.libraries import load_mpi
-from benchmarks.preload.selector import TABLE_VARIABLE, TRIALS, ready_for_trials
+from benchmarks.preload.selector import (
+    COORDINATES_VARIABLE,
+    TABLE_VARIABLE,
+    TRIALS,
+    ready_for_trials,
+)
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
@@ -31,8 +35,6 @@ from topology.sources import load_topology, parse_topology
 from topology.units import counted
 from tuner.messages import log
 from tuner.request import Machine
-
-COORDINATES_VARIABLE = f"{PREFIX}COORDINATES_FILE"  # the selector reads it on any library
 
 
 @dataclass(frozen=True)

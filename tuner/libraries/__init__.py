@@ -10,6 +10,7 @@ from benchmarks.launch.shell import profile_environment
 from benchmarks.libraries import load_mpi
 from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
+from tuner.libraries.generic.library import GenericMpi
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.nccl.library import Nccl
 from tuner.libraries.openmpi.library import OpenMpi
@@ -17,7 +18,7 @@ from tuner.library import Library
 from tuner.request import Request
 from tuner.run import Run, store_of
 
-LIBRARIES = (Mpich, OpenMpi, Nccl)
+LIBRARIES = (Mpich, OpenMpi, GenericMpi, Nccl)
 _FOR_INSTALLED: dict[type[InstalledMpi], type[Library]] = {
     InstalledMpich: Mpich,
     InstalledOpenMpi: OpenMpi,
@@ -32,4 +33,4 @@ def for_loaded_mpi(request: Request) -> tuple[type[Library], Request]:
     """What tunes the MPI that mpi4py loads, and the request with that MPI."""
     environment = profile_environment(load_profile(request.machine.profile), os.environ)
     installed = load_mpi(environment)
-    return _FOR_INSTALLED.get(type(installed), Mpich), replace(request, installed=installed)
+    return _FOR_INSTALLED.get(type(installed), GenericMpi), replace(request, installed=installed)

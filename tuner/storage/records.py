@@ -103,6 +103,14 @@ class OpenMpiSetup:
 
 
 @dataclass(frozen=True)
+class GenericSetup:
+    installed: InstalledMpi
+    machine: Machine
+    described_network: Network
+    fitted_network: Network
+
+
+@dataclass(frozen=True)
 class NcclSetup:
     flavour: Flavour
     plugin: str | None = None  # None for NCCL's example plugin by name, or RCCL's own tuner
@@ -277,6 +285,7 @@ KINDS = (
     MPICH_SETUP := Kind("mpich_setup", MpichSetup, _FROM_A_BACKUP),
     OPENMPI_SETUP := Kind("openmpi_setup", OpenMpiSetup, _FROM_A_BACKUP),
     NCCL_SETUP := Kind("nccl_target", NcclSetup),
+    GENERIC_SETUP := Kind("generic_setup", GenericSetup, _FROM_A_BACKUP),
     NCCL_DEFAULTS := Kind("nccl_watched", NcclDefaults),
     ATTEMPT := Kind("attempt", Attempt),
     PHASE_DONE := Kind("phase_done", PhaseDone),
@@ -313,6 +322,8 @@ declare(MpichSetup, "library=installed builtin base machine described_network fi
 declare(InstalledOpenMpi, "path release build name han_outranks_tuned")
 declare(OpenMpiSetup, "library=installed machine described_network fitted_network")
 declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
+declare(InstalledMpi, "path release build name")
+declare(GenericSetup, "library=installed machine described_network fitted_network")
 declare(NcclDefaults, "collective shape channels choices nodes")
 declare(Goal, "collectives policy budget_s seed weights sampler growths")
 declare(Attempt, "number goal began_s launch_s")

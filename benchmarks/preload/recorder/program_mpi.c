@@ -3,9 +3,8 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "../intercept/next.h"
+#include "../intercept/abi.h"
 
 struct program_mpi mpi;
 
@@ -18,10 +17,7 @@ const char *program_mpi_path(void) {
 }
 
 bool bind_program_mpi(void) {
-    // MPICH and its descendants have integer handles. The standard ABI and Open MPI have pointers.
-    bool has_pointers =
-        strstr(basename(program_mpi_path()), "mpi_abi") || find_next_symbol("ompi_mpi_comm_world");
-    if (has_pointers != (sizeof(MPI_Comm) > sizeof(int))) return false;
+    if (!has_our_handles()) return false;
 #define BIND(name) \
     if (!(mpi.name = find_next_symbol("PMPI_" #name))) return false;
     MPI_FUNCTIONS(BIND)

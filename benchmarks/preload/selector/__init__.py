@@ -1,5 +1,6 @@
 """The preloaded library that chooses a topology tree or an algorithm of its own for each call."""
 
+import re
 import shutil
 import zlib
 from collections.abc import Mapping, Sequence
@@ -20,13 +21,19 @@ from topology.files import write_whole
 from tuning_json.table import Rule
 
 TABLE_VARIABLE = "MPI_TUNER_SELECTOR_TABLE"
+COORDINATES_VARIABLE = f"{PREFIX}COORDINATES_FILE"  # the selector reads it on any library
 TRIALS = "trials"  # as the table: a launch that `ready_for_trials` is to prepare
 _HERE = Path(__file__).parent
 
 
 def build_selector(library: InstalledMpi, more_flags: Sequence[str] = ()) -> Path:
     """The library to preload. It links to no MPI, so it can be copied anywhere."""
-    flags = [f'-DTUNED_RELEASE="{library.release}"', f'-DTABLE_VARIABLE="{TABLE_VARIABLE}"']
+    texts = {
+        "TUNED_MAKER": re.findall(r"\w+", library.name)[0],
+        "TUNED_RELEASE": library.release,
+        "TABLE_VARIABLE": TABLE_VARIABLE,
+    }
+    flags = [f'-D{name}="{text}"' for name, text in texts.items()]
     main, mpicc = _HERE / "selector.c", library.program("mpicc")
     return intercepting_library(main, mpicc, [*flags, *more_flags], [_HERE.parent / "algorithms"])
 
@@ -44,13 +51,19 @@ def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:
     return required
 
 
+def format_own_table(rules: Sequence[Rule], library: InstalledMpi) -> str:
+    """The text for the file that TABLE_VARIABLE names, on any library. files.c reads it."""
+    return _sealed([*_heading(library), *map(_format_own_rule, rules)])
+
+
 def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
-    """The text for the file that TABLE_VARIABLE names. files.c reads it."""
-    has_own = any(is_hierarchical(rule.candidate) for rule in rules)
+    """The same with MPICH's own algorithms. With only those, it is of the first version."""
+    heading = _heading(library)
+    if not any(is_hierarchical(rule.candidate) for rule in rules):
+        has_trees = any(needs_coordinates(rule.candidate) for rule in rules)
+        heading = ["mpi-tuner-selector 1", f"mpich {library.release}", f"coordinates {has_trees:d}"]
     lines = [
-        f"mpi-tuner-selector {2 if has_own else 1}",
-        f"mpich {library.release}",
-        f"coordinates {int(has_own or any(needs_coordinates(rule.candidate) for rule in rules))}",
+        *heading,
         *(f"start-up {PREFIX}{name} {value}" for name, value in required_cvars(rules).items()),
         *(_format_rule(rule, library) for rule in rules if not rule.candidate.is_default),
     ]
@@ -67,12 +80,15 @@ def ready_for_trials(
     library: InstalledMpi, folder: Path, environment: Mapping[str, str]
 ) -> dict[str, str]:
     """The environment with a selector, written to `folder`, that lets the worker choose."""
-    lines = ["mpi-tuner-selector 2", f"mpich {library.release}", "coordinates 1", "trials"]
     table, built = folder / "trials.txt", build_selector(library)
-    write_whole(table, _sealed(lines))
+    write_whole(table, _sealed([*_heading(library), "trials"]))
     entries = preload_entries(Path(shutil.copy(built, folder)), "use a folder without a colon")
     first = {n: ":".join(filter(None, [v, environment.get(n)])) for n, v in entries.items()}
     return {**environment, **first, TABLE_VARIABLE: str(table)}
+
+
+def _heading(library: InstalledMpi) -> list[str]:
+    return ["mpi-tuner-selector 2", f"release {library.release}", "coordinates 1"]
 
 
 def _sealed(lines: Sequence[str]) -> str:
@@ -88,13 +104,17 @@ def _format_range(rule: Rule, min_nodes: int) -> str:
     )
 
 
-def _format_rule(rule: Rule, library: InstalledMpich) -> str:
+def _format_own_rule(rule: Rule) -> str:
     candidate = rule.candidate
-    if is_hierarchical(candidate):
-        return (
-            f"levels {_format_range(rule, rule.min_nodes)} modes {spell(modes_of(candidate))} "
-            f"radix {candidate.number('k')} chunk {candidate.number('chunk_size')}"
-        )
+    return (
+        f"levels {_format_range(rule, rule.min_nodes)} modes {spell(modes_of(candidate))} "
+        f"radix {candidate.number('k')} chunk {candidate.number('chunk_size')}"
+    )
+
+
+def _format_rule(rule: Rule, library: InstalledMpich) -> str:
+    if is_hierarchical(rule.candidate):
+        return _format_own_rule(rule)
     if faults := faults_of(rule.candidate, library.version, Delivery.PRELOAD):
         raise TunerError(
             f"under {rule.collective} with {rule.candidate}, {faults[0].effect}; search again"

@@ -118,9 +118,9 @@ static void read_own_rule(struct reader *reader, struct table *table) {
 static enum table_status read_words(struct reader *reader, int nodes, int ppn,
                                     struct table *table) {
     expect_word(reader, "mpi-tuner-selector");
-    if (next_number(reader, 1, INT_MAX) > LATEST_VERSION && !reader->failed)
-        return TABLE_OF_OTHER_VERSION;
-    expect_word(reader, "mpich");
+    int version = next_number(reader, 1, INT_MAX);
+    if (version > LATEST_VERSION) return TABLE_OF_OTHER_VERSION;
+    expect_word(reader, version == 1 ? "mpich" : "release");
     strcpy(table->release, next_word(reader));
     expect_word(reader, "coordinates");
     table->needs_coordinates = next_number(reader, 0, 1);

@@ -1,30 +1,37 @@
 #define _GNU_SOURCE
 #include "program_mpi.h"
 
-#include <dlfcn.h>
-#include <stdio.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "../intercept/next.h"
+#include "../intercept/abi.h"
 
 // Each library has its own limit for its banner; MPICH's, the largest known, is 8 KiB.
 enum { BANNER_BYTES = 1 << 16 };
 
 struct program_mpi mpi;
 
-bool bind_tuned_mpich(void) {
+// As benchmarks/worker/banner.py reads it: the first dotted number, and the words before it.
+static bool names_tuned_library(const char *banner) {
+    const char *release = banner;
+    size_t digits;
+    while (*release && !((digits = strspn(release, "0123456789")) && release[digits] == '.' &&
+                         isdigit((unsigned char)release[digits + 1])))
+        release++;
+    const char *maker = strstr(banner, TUNED_MAKER);
+    size_t length = strlen(TUNED_RELEASE);
+    if (!maker || maker > release || strncmp(release, TUNED_RELEASE, length)) return false;
+    return !isalnum((unsigned char)release[length]) && release[length] != '.';
+}
+
+bool bind_tuned_library(void) {
     static char banner[BANNER_BYTES];
     typeof(&PMPI_Get_library_version) get_banner = find_next_symbol("PMPI_Get_library_version");
-    char release[64];
     int length;
     if (!get_banner || get_banner(banner, &length)) return false;
-    if (sscanf(banner, "MPICH Version: %63s", release) != 1 || strcmp(release, TUNED_RELEASE))
-        return false;
-    // MPICH's build for the standard ABI has the same banner and other handles.
-    Dl_info library;
-    if (!dladdr(get_banner, &library) || strstr(basename(library.dli_fname), "mpi_abi"))
-        return false;
+    // A build for the standard ABI has the same banner and other handles.
+    if (!names_tuned_library(banner) || !has_our_handles()) return false;
 #define BIND(name) \
     if (!(mpi.name = find_next_symbol("PMPI_" #name))) return false;
     MPI_FUNCTIONS(BIND)

@@ -3,13 +3,9 @@
 #include <mpi.h>
 #include <stdbool.h>
 
-#ifndef MPICH_VERSION
-#error "the selector must be built with MPICH's mpicc"
-#endif
-
 #define MPI_FUNCTIONS(X)                                                                           \
     X(Allreduce) X(Comm_compare) X(Comm_create_keyval) X(Comm_free) X(Comm_get_attr) X(Comm_rank)  \
-    X(Comm_set_attr) X(Comm_size) X(Comm_split_type) X(Query_thread) X(Type_size_c)                \
+    X(Comm_set_attr) X(Comm_size) X(Comm_split_type) X(Query_thread) X(Type_size_x)                \
     X(T_cvar_get_index) X(T_cvar_get_info) X(T_cvar_handle_alloc) X(T_cvar_read) X(T_cvar_write)   \
     X(T_init_thread) X(Allgather) X(Type_commit) X(Type_create_resized) X(Type_free)
 
@@ -19,8 +15,8 @@ extern struct program_mpi {
 #undef DECLARE
 } mpi;
 
-// Fills `mpi` if the program runs on MPICH of TUNED_RELEASE. Safe with any MPI, before MPI_Init.
-bool bind_tuned_mpich(void);
+// Fills `mpi` if the program runs on the tuned library. Safe with any MPI, before MPI_Init.
+bool bind_tuned_library(void);
 
 // For a library whose handles are unknown, so that MPI cannot be asked for the rank.
 bool launcher_calls_us_first(void);

@@ -34,7 +34,7 @@ static const char *const REASONS[] = {
     [NO_COORDINATES] = COORDINATES_VARIABLE " does not list this job's ranks on every node; "
                        "use `tuner env` in this allocation",
     [OTHER_START_UP] = "a tree type or reorder CVAR is not what was tuned; use `tuner env`",
-    [OTHER_LIBRARY] = "the program's MPI is not the MPICH that was tuned; search again with it",
+    [OTHER_LIBRARY] = "the program's MPI is not the library that was tuned; search again with it",
     [OTHER_VERSION] = "its table is from another version of the tuner; export the run again",
     [DAMAGED_TABLE] = "the table in " TABLE_VARIABLE " is damaged; export the run again",
     [NO_TABLE] = TABLE_VARIABLE " does not name a readable file on every node; use `tuner env`",
@@ -45,7 +45,7 @@ static const char *const REASONS[] = {
 bool selector_watches[COLLECTIVES];
 
 static enum { UNPREPARED, PREPARED, OFF, ON } state;
-static bool on_tuned_mpich;
+static bool on_tuned_library;
 static struct coordinates coordinates;
 static struct table table;
 static struct scheme trial;  // none while its radix is 0
@@ -59,7 +59,7 @@ static struct recent_comm {
 } recent_comms[RECENT_COMMS];
 
 static struct recent_comm *slot_of(MPI_Comm comm) {
-    return &recent_comms[(unsigned)comm % RECENT_COMMS];
+    return &recent_comms[(handle)comm % RECENT_COMMS];
 }
 
 // MPICH gives a freed communicator's handle to the next one.
@@ -87,7 +87,7 @@ static bool user_forces_a_tree(void) {
 void before_init(void) {
     if (state != UNPREPARED) return;  // a profiler's MPI_Init comes back through PMPI_Init
     state = PREPARED;
-    on_tuned_mpich = bind_tuned_mpich();
+    on_tuned_library = bind_tuned_library();
     coordinates = read_coordinates(getenv(COORDINATES_VARIABLE));
     // MPI_Init aborts on a file that is missing or too short. Under a forced tree that is the
     // better end, since ranks with and without coordinates would build different trees and hang.
@@ -178,7 +178,7 @@ static enum reason load_rules(int ranks, int ppn, int level) {
 void after_init(void) {
     if (state != PREPARED) return;
     state = OFF;
-    if (!on_tuned_mpich) {
+    if (!on_tuned_library) {
         if (launcher_calls_us_first()) warn(OTHER_LIBRARY);
         return;
     }
@@ -269,7 +269,7 @@ bool selector_run(enum collective collective, const struct call *call, const str
     // Counts and datatypes may differ between the ranks of a broadcast; their product may not.
     MPI_Count type_bytes;
     int64_t bytes;
-    if (mpi.Type_size_c(type, &type_bytes)) return false;
+    if (mpi.Type_size_x(type, &type_bytes)) return false;
     if (__builtin_mul_overflow(call->count, type_bytes, &bytes) || bytes == 0) return false;
 
     if (may_be_own(collective, bytes) &&

@@ -2,36 +2,39 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Sample
+from benchmarks.launch.local_ranks import LOOPBACK, napping_ranks
 from benchmarks.launch.shell import source_script
 from tests.support import loading_openmpi
 from tests.tuner.libraries.nccl.support import standin_allocation
 from topology.placement import Shape
 from tuner.export.publish import exported
 from tuner.libraries import LIBRARIES
+from tuner.libraries.generic.library import GenericMpi
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.nccl.library import Nccl
 from tuner.libraries.openmpi.library import OpenMpi
 from tuner.library import ENV_SCRIPT, NextJob
 from tuner.plan import Plan
-from tuner.request import Machine, Request
+from tuner.request import Machine, Policy, Request
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell
 from tuner.search.rules import rules_from
 from tuner.storage.records import SETUP, Attempt, Goal, Result
 from tuner.storage.store import Store
 
-CELL = Cell(Shape(2, 2), 32)
 DEFAULT = Candidate("allreduce")
 # For each library: the environment and the machine on which it can be surveyed.
 SITES = {
     Mpich: lambda folder: ({}, Machine("emulated")),
     OpenMpi: lambda folder: (loading_openmpi(), Machine("emulated")),
+    GenericMpi: lambda folder: (napping_ranks() | LOOPBACK, Machine("mpi")),
     Nccl: lambda folder: (standin_allocation(folder), Machine(profile=folder / "gpu.toml")),
 }
 
@@ -43,7 +46,12 @@ _EACH = [pytest.param(each, marks=[pytest.mark.slow] * (each is OpenMpi)) for ea
 def surveyed(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     environment, machine = SITES[request.param](folder)
-    asked = Request(("allreduce",), (CELL.shape,), (CELL.size_bytes,), 60, folder, machine=machine)
+    asked = Request(("allreduce",), (Shape(2, 2),), (32,), 60, folder, machine=machine)
+    if request.param is GenericMpi:  # which cannot be emulated
+        unknown = request.getfixturevalue("library").as_generic()
+        asked = replace(
+            asked, shapes=(Shape(1, 2),), policy=Policy(selector=True), installed=unknown
+        )
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, environment))
         store = stack.enter_context(Store.write(folder))
@@ -53,11 +61,18 @@ def surveyed(request, tmp_path_factory):
 
 
 @pytest.fixture
-def plan(surveyed):
+def cell(surveyed):
+    setup = surveyed[0].library.setup
+    return Cell(*setup.shapes, *setup.sizes)
+
+
+@pytest.fixture
+def plan(surveyed, cell):
     runner, bench, *_ = surveyed
-    offered = runner.candidates("allreduce", CELL, bench)
-    rival = next(c for c in offered if c.algorithm in ("ring", "basic_linear"))
-    return Plan(rules_from({CELL: rival}))
+    for rival in runner.candidates("allreduce", cell, bench):
+        if rival.algorithm in ("ring", "basic_linear"):
+            return Plan(rules_from({cell: rival}))
+    return Plan(selector_rules=rules_from({cell: runner.own_candidates("allreduce", cell)[0]}))
 
 
 def test_the_store_names_this_library_and_no_other(surveyed):
@@ -73,21 +88,21 @@ def test_the_budget_has_a_share_for_each_step(surveyed):
     assert min(shares[step] for step in ("explore", "confirm", "verify")) > 0
 
 
-def test_the_default_and_a_rival_are_timed(surveyed, plan):
+def test_the_default_and_a_rival_are_timed(surveyed, cell, plan):
     runner, bench, *_ = surveyed
-    assert DEFAULT in runner.candidates("allreduce", CELL, bench)
-    points = [CELL.point(DEFAULT), CELL.point(plan.rules[0].candidate)]
+    assert DEFAULT in runner.candidates("allreduce", cell, bench)
+    points = [cell.point(DEFAULT), cell.point(plan.all_rules[0].candidate)]
     bench.measure(dict.fromkeys(points, 1))
     assert all(bench.samples()[point][0].time_us > 0 for point in points)
 
 
-def test_an_export_is_followed_conforms_and_can_be_timed(surveyed, plan):
+def test_an_export_is_followed_conforms_and_can_be_timed(surveyed, cell, plan):
     runner, bench, folder, _ = surveyed
     bench.evaluator.close()
     assert (runner.idle_rules(plan), runner.conforming(plan)) == ([], (plan, []))
     with exported(runner.library, plan, folder) as scratch:
         tuned = runner.under(plan, scratch)
-        outcomes = list(tuned.measure([CELL.point(DEFAULT)]))
+        outcomes = list(tuned.measure([cell.point(DEFAULT)]))
         tuned.close()
     assert outcomes and all(isinstance(outcome, Sample) for outcome in outcomes)
 
@@ -100,7 +115,9 @@ def test_a_job_is_pointed_at_a_tuning_file_that_holds_the_rule(surveyed, plan):
         assert (
             str(scratch / library.tuning_file) in source_script(scratch / ENV_SCRIPT, {}).values()
         )
-        settings = library.job_settings(result, scratch, NextJob())
+        settings = library.job_settings(
+            result, scratch, NextJob([node.name for node in library.setup.nodes])
+        )
         assert str(scratch / library.tuning_file) in settings.variables.values()
     texts = (library.export(each, folder).texts[library.tuning_file] for each in (plan, Plan()))
     assert len(set(texts)) == 2

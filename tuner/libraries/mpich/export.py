@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,18 +9,11 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of, wave_latencies
 from algorithms.mpich.cvars import cvars_beside_files
 from algorithms.mpich.terms import WAVE, Version
-from benchmarks.preload.selector import build_selector, format_table
-from topology.coordinates import format_coordinates
+from benchmarks.preload.selector import format_table
 from topology.errors import TunerError
-from tuner.libraries.mpich.script import (
-    COORDINATES,
-    LAYER_FILES,
-    SELECTOR_LIBRARY,
-    SELECTOR_TABLE,
-    UNPINNED,
-    format_script,
-)
+from tuner.libraries.mpich.script import LAYER_FILES, UNPINNED, settings_of
 from tuner.library import ENV_SCRIPT, Export
+from tuner.mpi.selector_export import COORDINATES, SELECTOR_NAMES, format_script, selector_export
 from tuner.plan import Plan
 from tuner.search.rules import bridged
 from tuner.storage.records import MpichSetup, Setup
@@ -32,9 +24,7 @@ from tuning_json.table import Rule
 
 EXPORTED_NAMES = (
     *(prefix + name for prefix in ("", UNPINNED) for name in LAYER_FILES.values()),
-    COORDINATES,
-    SELECTOR_TABLE,
-    SELECTOR_LIBRARY,
+    *SELECTOR_NAMES,
     ENV_SCRIPT,
 )
 
@@ -87,23 +77,21 @@ def _check(text: str, base_text: str, name: str, version: Version) -> None:
 
 
 def export_of(setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path) -> Export:
-    trees, binaries = trees_of(setup, mpich, plan), {}
+    trees = trees_of(setup, mpich, plan)
     files = _layer_files(trees, mpich.builtin)
     names = list(files)
     if plan.pins:
         unpinned = _layer_files(trees_of(setup, mpich, Plan(plan.rules)), mpich.builtin)
         files |= {UNPINNED + name: text for name, text in unpinned.items()}
-    if plan.selector_rules:
-        files[SELECTOR_TABLE] = format_table(plan.selector_rules, mpich.installed)
-        binaries[SELECTOR_LIBRARY] = partial(build_selector, mpich.installed)
-    if plan.pins or plan.selector_rules:
-        largest = max(setup.shapes, key=lambda shape: shape.ranks)
-        files[COORDINATES] = format_coordinates(setup.placement(largest), spare=bool(plan.pins))
-    files[ENV_SCRIPT] = format_script(setup, mpich.installed.release, plan, folder, names)
+    table = format_table(plan.selector_rules, mpich.installed)
+    selector = selector_export(setup, mpich.installed, plan, table)
+    files |= selector.texts
+    settings = settings_of(plan, folder, names, folder / COORDINATES)
+    files[ENV_SCRIPT] = format_script(setup, mpich.installed, plan, settings)
     other_layers_differ = (trees.ch4, trees.posix) != (mpich.base.ch4, mpich.base.posix)
     cvars = cvars_beside_files(rule.candidate for rule in plan.rules)
     needs_script = bool(plan.pins or plan.selector_rules or other_layers_differ or cvars)
-    return Export(files, binaries, needs_script)
+    return Export(files, selector.binaries, needs_script)
 
 
 def _layer_files(trees: Trees, builtin: Trees) -> dict[str, str]:

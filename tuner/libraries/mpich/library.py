@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,10 +13,12 @@ from algorithms.mpich.cvars import PREFIX, cvars_beside_files
 from algorithms.mpich.faults import Promise, needs_contiguous
 from topology.model import Network
 from tuner.job_settings import JobSettings
-from tuner.libraries.mpich import damage, export, job_env
+from tuner.libraries.mpich import damage, export
 from tuner.libraries.mpich.known_faults import without_known_faults
-from tuner.libraries.mpich.script import LAYER_FILES
+from tuner.libraries.mpich.script import LAYER_FILES, settings_of
 from tuner.library import Export, Library, NextJob, Runner
+from tuner.mpi import job_env
+from tuner.mpi.selector_export import remarks_on_own_algorithms
 from tuner.plan import Note, Pin, Plan
 from tuner.report.summary import label
 from tuner.request import Machine, Request
@@ -60,7 +63,8 @@ class Mpich(Library):
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         names = self.export(result.plan, folder).texts.keys()
-        return job_env.job_settings(self.setup, self.mpich, result.plan, folder, names, job)
+        settings_at = partial(settings_of, result.plan, folder, names)
+        return job_env.job_settings(self.setup, self.mpich, result.plan, folder, job, settings_at)
 
     @property
     def network(self) -> Network:
@@ -95,14 +99,9 @@ class Mpich(Library):
                 "Where topology trees are off, file rules take their place; those were confirmed, "
                 "but not verified."
             )
-        own = [is_hierarchical(rule.candidate) for rule in plan.selector_rules]
-        if not all(own):
+        if not all(is_hierarchical(rule.candidate) for rule in plan.selector_rules):
             texts.append("The selector's trees stay off in programs that use MPI_THREAD_MULTIPLE.")
-        if any(own):
-            texts.append(
-                "The selector's own algorithms (levels) also run on other communicators of a tuned "
-                "layout, and add floating-point numbers in another order than MPICH does."
-            )
+        texts += remarks_on_own_algorithms(plan, self.mpich.installed)
         for collective in COLLECTIVES:
             delegate = COLLECTIVES[collective].hands_over_to
             algorithms = (algorithm_of(rule.candidate) for rule in plan.only(collective).rules)

@@ -5,8 +5,6 @@ from functools import cache, partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.hierarchical.entries import MODES_OF
-from algorithms.hierarchical.space import HierarchicalSpace
 from algorithms.mpich.catalog import algorithm_of, deliveries_of, needs_coordinates
 from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
 from algorithms.mpich.layers import layer_params, without_layers
@@ -17,7 +15,7 @@ from tuner.cluster.site import Site
 from tuner.libraries.mpich import overlaps
 from tuner.libraries.mpich.prediction import predictor
 from tuner.libraries.mpich.throttle import SCATTERED, Throttle
-from tuner.libraries.mpich.topology_trees import STEP, TopologyTrees, may_be_exported
+from tuner.libraries.mpich.topology_trees import TopologyTrees, may_be_exported
 from tuner.library import Library, Proposal, Search
 from tuner.mpi.runner import MpiRunner
 from tuner.plan import Plan
@@ -31,6 +29,8 @@ from tuning_json.table import Rule
 
 
 class MpichRunner(MpiRunner):
+    race_step = TopologyTrees.step
+
     def __init__(
         self,
         library: Library,
@@ -44,12 +44,11 @@ class MpichRunner(MpiRunner):
         self._version, self._trees = mpich.installed.version, TreeCache(folder)
         self.predict_us = predictor(library.setup, mpich, self._trees.get)
         self._space, self._all_candidates = cache(self._new_space), cache(self._safe_candidates)
-        self._own_space = cache(self._new_own_space)
 
     def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
-        shares = dict(super().shares(collective, goal))
+        shares, step = dict(super().shares(collective, goal)), self.race_step
         if not self.source.launches:
-            return shares | {STEP: 0.5}
+            return shares | {step: 0.5}
         setup = self.library.setup
         cells = (
             Cell(shape, size_bytes)
@@ -57,10 +56,9 @@ class MpichRunner(MpiRunner):
             for size_bytes in setup.sizes_of(collective)
         )
         trees = (c for cell in cells for c in self._topology_trees(collective, cell))
-        if goal.policy.selector and collective in MODES_OF:  # ours mostly win, so they come first
-            return shares | {"explore": 0.25, STEP: 0.4}
-        if may_be_exported(collective, goal.policy, self._version) and any(trees):
-            shares[STEP] = 0.2
+        may_have_trees = may_be_exported(collective, goal.policy, self._version)
+        if step not in shares and may_have_trees and any(trees):
+            shares[step] = 0.2
         return shares
 
     def candidates(self, collective: str, cell: Cell, bench: Bench) -> Sequence[Candidate]:
@@ -75,7 +73,7 @@ class MpichRunner(MpiRunner):
             search,
             in_files,
             lambda cell: self._topology_trees(search.collective, cell),
-            lambda cell: self._own_space(search.collective, cell.shape).candidates(cell.size_bytes),
+            partial(self.own_candidates, search.collective),
             self.predict_us,
             self._version,
         )
@@ -107,10 +105,6 @@ class MpichRunner(MpiRunner):
 
     def _topology_trees(self, collective: str, cell: Cell) -> list[Candidate]:
         return list(filter(needs_coordinates, self._all_candidates(collective, cell)))
-
-    def _new_own_space(self, collective: str, shape: Shape) -> HierarchicalSpace:
-        placement = self.library.setup.placement(shape)
-        return HierarchicalSpace(collective, placement, self._mpich.fitted_network)
 
     def _new_space(self, collective: str, shape: Shape) -> Space:
         return Space(

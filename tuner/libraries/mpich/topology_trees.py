@@ -1,35 +1,27 @@
 """Searching what no file can choose, topology trees and our own algorithms, and exporting it."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
-from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.faults import Promise, faults_of
 from algorithms.mpich.terms import ELEMENT_BYTES, Version
 from benchmarks.evaluators.interface import Point
 from benchmarks.preload.selector import required_cvars
-from tuner.libraries.mpich.tree_options import Option, TreeOptions
+from tuner.libraries.mpich.tree_options import TreeOptions
 from tuner.library import Search
+from tuner.mpi.selector_race import Choices, Confirmed, Offer, Option, SelectorRace, confirmed_ratio
 from tuner.plan import Pin, Plan
 from tuner.request import Policy
-from tuner.search.explore import explore, rank
+from tuner.search.explore import rank
 from tuner.search.predicted import LEAST_PREDICTING_S
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.search.rules import rules_from
-from tuner.storage.records import Speedup
-from tuner.validation.confirm import LEAST_GAIN, is_gain
+from tuner.validation.confirm import LEAST_GAIN
 from tuner.validation.statistics import geometric_mean, is_slower
-
-STEP = "topology trees"
-_FILE_LEADERS = 2  # of each cell join the topology trees' race
-_NOTEWORTHY_GAIN = 1.02
-
-_Choices = Mapping[Cell, Candidate]
-_Offer = Callable[[Cell], Sequence[Candidate]]
-_Confirmed = Mapping[Point, Speedup]
 
 
 def may_be_exported(collective: str, policy: Policy, version: Version) -> bool:
@@ -38,44 +30,44 @@ def may_be_exported(collective: str, policy: Policy, version: Version) -> bool:
     return policy.selector or (policy.pin and not faults)
 
 
-class TopologyTrees:
-    """A `Proposal`. Making one races the trees and our own against the files' leaders."""
+class TopologyTrees(SelectorRace):
+    """The race with MPICH's topology trees in it. Without --selector, one of them may be pinned."""
+
+    step = "topology trees"
+    _means = "choosing its own algorithms and topology trees per size"
 
     def __init__(
         self,
         search: Search,
         in_files: Ranking,
-        trees_in: _Offer,
-        own_in: _Offer,
+        trees_in: Offer,
+        own_in: Offer,
         predict_us: Callable[[Point], float],
         version: Version,
     ) -> None:
-        self._search, self._predict_us, self._version = search, predict_us, version
-        self._default, self._policy = search.problem.baseline, search.goal.policy
-        self._in_files, self._trees_in = in_files, trees_in
-        self._ranking, has_time = self._explore(own_in if self._policy.selector else lambda _: ())
-        options = TreeOptions(self._ranking, search.weigh, predict_us, has_time)
+        self._predict_us, self._version, self._trees_in = predict_us, version, trees_in
+        super().__init__(search, in_files, own_in)
+        # Measuring uses up the phase, and a resumed search has none; neither may cost it the pin.
+        bench, self._predicting_until_s = search.bench, math.inf
+        if self._until_s and not bench.evaluator.source.has_noise:
+            self._predicting_until_s = max(self._until_s, bench.spent_s + LEAST_PREDICTING_S)
+        options = TreeOptions(self._ranking, search.weigh, predict_us, self._has_time)
         may_pin = self._policy.pin
         # The bolder one is what further promises would allow.
         self._pin, self._bolder_pin = (
             self._best_pin(options, promises) if may_pin and not self._policy.selector else None
             for promises in (self._policy.promises, frozenset(Promise))
         )
-        if not self._policy.selector:  # only to say what it would add, by each size's safest bet
-            untimed = rank(self._problem(lambda cell: own_in(cell)[:1]), search.bench)
-            options = TreeOptions(untimed, search.weigh, predict_us, has_time)
-        self._selection = options.selection(required_cvars(search.rest.selector_rules))
 
     @property
     def points(self) -> list[Point]:
-        points = [cell.point(c) for cell in self._ranking for c in self._contenders(cell)]
+        points = super().points
         return points + (self._pin.points + self._other_roots(self._pin) if self._pin else [])
 
-    def added_to(self, plan: Plan, best: _Choices, confirmed: _Confirmed) -> tuple[Plan, list[str]]:
-        pin, bolder_pin, selection = self._pin, self._bolder_pin, self._selection
-        if selection and self._policy.selector:
-            selected = {c: self._selected(c, best, confirmed) for c in self._ranking}
-            return replace(plan, selector_rules=rules_from(selected)), []
+    def added_to(self, plan: Plan, best: Choices, confirmed: Confirmed) -> tuple[Plan, list[str]]:
+        if self._policy.selector:
+            return super().added_to(plan, best, confirmed)
+        pin, bolder_pin = self._pin, self._bolder_pin
         notes, pin_gain = [], 1.0
         if pin and self._pin_gain(pin, best, confirmed) >= LEAST_GAIN:
             plan, pin_gain = replace(plan, pins=(self._as_pin(pin),)), pin.gain
@@ -87,46 +79,23 @@ class TopologyTrees:
                     f"{flags} would add {gain:.2f}x (predicted), "
                     f"by pinning {'another' if plan.pins else 'a'} topology tree."
                 )
-        gain = selection.gain / pin_gain if selection else 0
-        if gain >= _NOTEWORTHY_GAIN:
-            notes.append(
-                f"--selector would add {gain:.2f}x (predicted), "
-                "by choosing its own algorithms and topology trees per size."
-            )
-        return plan, notes
+        return plan, notes + self._notes_on_the_flag(pin_gain)
 
-    def _problem(self, own_in: _Offer) -> Problem:
-        search, in_files = self._search, self._in_files
+    def _problem(self, offer: Offer) -> Problem:
+        return super()._problem(lambda cell: [*self._trees_in(cell), *offer(cell)])
 
-        def candidates(cell: Cell) -> list[Candidate]:
-            leaders = [self._default, *(e.candidate for e in in_files[cell][:_FILE_LEADERS])]
-            return [*dict.fromkeys(leaders), *self._trees_in(cell), *own_in(cell)]
+    def _favourites(self, problem: Problem) -> Sequence[Point]:
+        """One tree type must serve all sizes, so the model's favourite overall goes first."""
+        search = self._search
+        inferred = TreeOptions(rank(problem, search.bench), search.weigh, self._predict_us)
+        return favourite.points if (favourite := inferred.selection({})) else ()
 
-        return replace(
-            search.problem,
-            cells=tuple(sorted(in_files)),
-            candidates=candidates,
-            weights={cell: search.weigh(cell) for cell in in_files},
-            bisect=False,
-        )
+    def _best_selection(self, ranking: Ranking) -> Option | None:
+        options = TreeOptions(ranking, self._search.weigh, self._predict_us)
+        return options.selection(required_cvars(self._search.rest.selector_rules))
 
-    def _explore(self, own_in: _Offer) -> tuple[Ranking, Callable[[], bool]]:
-        """The ranking, and a test of whether there is time for more predictions."""
-        search, bench, problem = self._search, self._search.bench, self._problem(own_in)
-        with search.budget.phase(search.collective, STEP) as until_s:
-            if until_s > bench.spent_s and bench.evaluator.source.has_noise:
-                safest = [cell.point(c) for cell in search.problem.cells for c in own_in(cell)[:1]]
-                bench.measure(dict.fromkeys(safest, 1), until_s=until_s)
-                # One tree type must serve all sizes, so the model's favourite overall goes first.
-                inferred = TreeOptions(rank(problem, bench), search.weigh, self._predict_us)
-                if favourite := inferred.selection({}):
-                    bench.measure(dict.fromkeys(favourite.points, 1), until_s=until_s)
-            ranking = explore(problem, bench, until_s, search.goal.seed)
-        # Measuring uses up the phase, and a resumed search has none; neither may cost it the pin.
-        if bench.evaluator.source.has_noise or not until_s:
-            return ranking, lambda: True
-        until_s = max(until_s, bench.spent_s + LEAST_PREDICTING_S)
-        return ranking, lambda: bench.spent_s < until_s
+    def _has_time(self) -> bool:
+        return self._search.bench.spent_s < self._predicting_until_s
 
     def _best_pin(self, options: TreeOptions, promises: Collection[Promise]) -> Option | None:
         pin = options.pin(lambda c: not faults_of(c, self._version, Delivery.ENVIRONMENT, promises))
@@ -165,30 +134,13 @@ class TopologyTrees:
             for size_bytes in sorted({sizes[0], sizes[len(sizes) // 2], sizes[-1]})
         ]
 
-    def _pin_gain(self, pin: Option, best: _Choices, confirmed: _Confirmed) -> float:
+    def _pin_gain(self, pin: Option, best: Choices, confirmed: Confirmed) -> float:
         """Over the files alone; nothing if it fails or is slower than the default anywhere."""
         for point in pin.points + self._other_roots(pin):
             if point not in confirmed or is_slower(confirmed[point]):
                 return 0.0
-        gains = (_ratio(c, pin.choices, confirmed) / _ratio(c, best, confirmed) for c in best)
+        gains = (
+            confirmed_ratio(c, pin.choices, confirmed) / confirmed_ratio(c, best, confirmed)
+            for c in best
+        )
         return geometric_mean(gains, map(self._search.weigh, best))
-
-    def _contenders(self, cell: Cell) -> list[Candidate]:
-        """For the selector: the favourite and, since that may be untimed, our best timed one."""
-        if not self._policy.selector or not self._selection or cell not in self._selection.choices:
-            return []
-        timed = [
-            e.candidate for e in self._ranking[cell] if e.samples and is_hierarchical(e.candidate)
-        ]
-        return list(dict.fromkeys([self._selection.choices[cell], *timed[:1]]))
-
-    def _selected(self, cell: Cell, best: _Choices, confirmed: _Confirmed) -> Candidate:
-        ratios = {self._default: _ratio(cell, best, confirmed)}
-        for candidate in self._contenders(cell):
-            if (speedup := confirmed.get(cell.point(candidate))) and is_gain(speedup):
-                ratios[candidate] = speedup.ratio
-        return max(ratios, key=ratios.__getitem__)
-
-
-def _ratio(cell: Cell, choices: _Choices, confirmed: _Confirmed) -> float:
-    return 1.0 if choices[cell].is_default else confirmed[cell.point(choices[cell])].ratio

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 
 from algorithms.candidate import Candidate, Delivery
@@ -14,6 +13,7 @@ from algorithms.mpich.layers import without_layers
 from algorithms.mpich.terms import WAVE_DEFAULTS
 from algorithms.trees import tree_key
 from benchmarks.evaluators.interface import Point
+from tuner.mpi.selector_race import Option
 from tuner.search.problem import Cell, Ranking
 from tuner.validation.confirm import LEAST_GAIN
 from tuner.validation.statistics import geometric_mean
@@ -21,16 +21,6 @@ from tuner.validation.statistics import geometric_mean
 # Pins race: each heat has so many times the cells of the last, and that share of its families.
 _FIRST_HEAT_CELLS, _HEAT_GROWTH, _FINALISTS = 6, 3, 3
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-
-
-@dataclass(frozen=True)
-class Option:
-    choices: Mapping[Cell, Candidate]
-    gain: float  # over the tuning files alone, by the search's estimates
-
-    @property
-    def points(self) -> list[Point]:
-        return [cell.point(candidate) for cell, candidate in self.choices.items()]
 
 
 class TreeOptions:

@@ -2,18 +2,18 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
+from benchmarks.installation import InstalledMpi
 from benchmarks.launch.pbs.job import PbsJob
 from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job
 from benchmarks.launch.slurm.allocation import Allocation
 from benchmarks.launch.slurm.steps import hosts_under_plain_srun
-from benchmarks.libraries import build_of, load_mpich
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.libraries import build_of, load_mpi
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.files import write_whole
@@ -23,21 +23,27 @@ from topology.sources import load_topology
 from topology.units import counted
 from tuner.cluster.site import locate_hosts
 from tuner.job_settings import JobSettings
-from tuner.libraries.mpich.script import settings_of
 from tuner.library import NextJob
 from tuner.messages import log
 from tuner.plan import Plan
-from tuner.storage.records import MpichSetup, Setup
+from tuner.storage.records import MpiSetup, Setup
+
+_LEFT_OUT = "the selector and topology trees are left out"
 
 
 def job_settings(
-    setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path, names: Collection[str], job: NextJob
+    setup: Setup,
+    mpi: MpiSetup,
+    plan: Plan,
+    folder: Path,
+    job: NextJob,
+    settings_at: Callable[[Path | None], JobSettings],
 ) -> JobSettings:
-    """`names` are those of the export's files."""
+    """`settings_at` is given the job's coordinates, if the plan needs them and they are known."""
     hosts, ppn = job.hosts, job.ppn
     if not setup.source.is_real:
         log.warning(f"{folder} was tuned on {setup.source} times, not on this cluster")
-    _warn_if_library_differs(mpich.installed)
+    _warn_if_library_differs(mpi.installed)
     allocation = current_job(os.environ)
     own_job = None if hosts else allocation
     hosts = hosts or (allocation.hosts if allocation else ())
@@ -46,7 +52,7 @@ def job_settings(
         _warn_if_uncovered(setup, plan, counts)
     coordinates = None
     if plan.pins or plan.selector_rules:
-        if nodes := _nodes(setup, mpich, hosts, job.topology, allocation):
+        if nodes := _nodes(setup, mpi, hosts, job.topology, allocation):
             node_of = dict(zip(hosts, nodes, strict=True))
             if by_rank := _hosts_by_rank(hosts, counts, ppn, own_job):
                 coordinates = _write_coordinates(
@@ -54,19 +60,19 @@ def job_settings(
                 )
         else:
             log.warning(
-                "topology trees are left out, since the job's switches are unknown; "
+                f"{_LEFT_OUT}, since the job's switches are unknown; "
                 "run this inside the job, or give --hosts and --topology"
             )
-    ours = settings_of(plan, folder, names, coordinates)
-    overrides = mpich.installed.overrides_in(os.environ)
+    ours = settings_at(coordinates)
+    overrides = mpi.installed.overrides_in(os.environ)
     if foreign := [name for name in overrides if name not in ours.variables]:
         log.warning(f"the inherited {', '.join(foreign)} may override the tuning; unset them")
     return ours
 
 
-def _warn_if_library_differs(tuned: InstalledMpich) -> None:
+def _warn_if_library_differs(tuned: InstalledMpi) -> None:
     """The application's library is unknown, and need not be the one that the tuner loads."""
-    was_tuned = f"the run tuned MPICH {tuned.release} at {tuned.path}"
+    was_tuned = f"the run tuned {tuned} at {tuned.path}"
     try:
         if build_of(tuned.path) != tuned.build:
             log.warning(f"{was_tuned}, which has changed since; tune it again")
@@ -75,7 +81,7 @@ def _warn_if_library_differs(tuned: InstalledMpich) -> None:
         log.warning(f"{was_tuned}, which cannot be read here ({error.strerror})")
         return
     with suppress(TunerError):
-        loaded = load_mpich()
+        loaded = load_mpi()
         if loaded.build != tuned.build and not loaded.is_wheel:
             log.warning(f"{was_tuned}; check that the application loads it, not {loaded.path}")
 
@@ -104,7 +110,7 @@ def _warn_if_uncovered(setup: Setup, plan: Plan, counts: Sequence[int]) -> None:
 
 def _nodes(
     setup: Setup,
-    mpich: MpichSetup,
+    mpi: MpiSetup,
     hosts: Sequence[str],
     topology: Path | None,
     allocation: ScheduledJob | None,
@@ -119,7 +125,7 @@ def _nodes(
     tuned = {node.name: node for node in setup.nodes}
     if tuned.keys() >= set(hosts):
         return [tuned[host] for host in hosts]
-    searched_with = mpich.machine.topology
+    searched_with = mpi.machine.topology
     try:
         return locate_hosts(hosts, load_topology(searched_with), None) if searched_with else ()
     except TunerError:
@@ -153,7 +159,7 @@ def _hosts_by_rank(
 
 
 def _unknown_order(cause: str) -> tuple[()]:
-    log.warning(f"topology trees are left out, since {cause}; give --hosts in the ranks' order")
+    log.warning(f"{_LEFT_OUT}, since {cause}; give --hosts in the ranks' order")
     return ()
 
 
