@@ -97,7 +97,7 @@ search_options = together(
     click.option(
         "--budget",
         metavar="TIME",
-        help="For the whole command. [default: 42s, and 26s a further collective or layout]",
+        help="For the whole command. [default: 43s, and 26s a further collective or layout]",
     ),
     seed_option,
     sampler_option,
