@@ -73,6 +73,12 @@ def rivals(collective: str) -> list[Candidate]:
     ]
 
 
+def build_timer(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    source, mpicc = Path(__file__).with_name("time_collectives.c"), load_mpi().program("mpicc")
+    subprocess.run([mpicc, "-O2", "-o", folder / source.stem, source], check=True, timeout=120)
+
+
 def run(bed: Testbed, script: str, folder: Path) -> str:
     result = bed.run(script, cwd=folder, timeout=_TIMEOUT_S)
     if result.returncode:
@@ -142,10 +148,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch, testbed as bed:
         folder = options.folder or Path(scratch)
-        folder.mkdir(exist_ok=True)
-        source, program = Path(__file__).with_name("time_collectives.c"), "time_collectives"
-        mpicc = load_mpi().program("mpicc")
-        subprocess.run([mpicc, "-O2", "-o", folder / program, source], check=True, timeout=120)
+        build_timer(folder)
         tune(bed, ["--coll", options.coll, *options.search_options], options.submit, folder)
         time_under = partial(time_us, bed, launcher_on(bed, folder))
         for collective in parse_collectives(options.coll):
