@@ -13,7 +13,7 @@ from tuner.cli.output import json_option, print_json, wrap
 @mpich_option
 @json_option
 def command(file: Path, mpich: str | None, as_json: bool) -> None:
-    """Find the traps in an MPICH tuning file, at any of the three layers.
+    """Find the traps in a tuning file of MPICH, or a rules file of Open MPI.
 
     Exits 1 for what aborts, gives wrong results or is silently ignored.
 
@@ -24,14 +24,21 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
     """
     from algorithms.mpich.terms import format_version
     from tuner.libraries.mpich.tuning_files import IntendedMpich
+    from tuner.libraries.openmpi.rules_files import UsersRules
     from tuning_json.mpich.lint import lint_file
 
-    version = IntendedMpich.find(mpich).version
-    layer, findings = lint_file(file, version)
+    heading: dict[str, object]
+    if rules := UsersRules.at(file):
+        findings, heading = rules.findings(), {"layer": rules.component}
+        kind = f"Open MPI's {rules.component}"
+    else:
+        version = IntendedMpich.find(mpich).version
+        layer, findings = lint_file(file, version)
+        heading = {"layer": layer, "mpich": format_version(version)}
+        kind = f"{layer} layer, MPICH {format_version(version)}"
     errors = sum(finding.is_error for finding in findings)
     counts = {"errors": errors, "warnings": len(findings) - errors}
     if as_json:
-        heading = {"layer": layer, "mpich": format_version(version)}
         print_json(heading | counts | {"findings": [asdict(finding) for finding in findings]})
     else:
         for finding in findings:
@@ -41,5 +48,5 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
                 click.echo(wrap(f"  {part}", "    "))
             click.echo()
         tally = ", ".join(f"{n} {word[:-1] if n == 1 else word}" for word, n in counts.items())
-        click.echo(wrap(f"{file}: {tally} ({layer} layer, MPICH {format_version(version)})", "  "))
+        click.echo(wrap(f"{file}: {tally} ({kind})", "  "))
     sys.exit(1 if errors else 0)

@@ -27,13 +27,18 @@ def command(first: str, second: str, mpich: str | None, as_json: bool) -> None:
       tuner diff old.json new.json --mpich 4.3 --json
     """
     from algorithms.mpich.terms import format_version
+    from tuner.cli.openmpi import print_differences
     from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
+    from tuner.libraries.openmpi.rules_files import UsersRules
     from tuning_json.mpich.builtin import Layer
     from tuning_json.mpich.difference import differences
     from tuning_json.mpich.loading import load_tree
 
-    target = IntendedMpich.find(mpich)
     names = (first, second)
+    if any(UsersRules.at(Path(name)) for name in names if name != BUILTIN):
+        print_differences(names, BUILTIN, as_json)
+        return
+    target = IntendedMpich.find(mpich)
     files = {name: read_loadable(Path(name), target.version) for name in names if name != BUILTIN}
     layers = [layer for layer, _ in files.values()] or [Layer.MPIR]
     layer = layers[0]

@@ -1,5 +1,6 @@
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,8 @@ from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, note, print_json, print_table, wrap
 
 if TYPE_CHECKING:
-    from tuner.libraries.mpich.explanation import Evidence, Explanation
+    from tuner.libraries.mpich.explanation import Explanation
+    from tuner.mpi.evidence import Evidence
     from tuning_json.mpich.resolve import Step
 
 _COUNT = click.IntRange(1, INT_MAX)
@@ -62,8 +64,8 @@ def command(
 ) -> None:
     """Show the path that one call takes, and the algorithm it runs.
 
-    Takes a tuning file of any layer, the name builtin, or a run's folder. Exits 1 if the call would
-    abort or return a wrong result.
+    Takes a tuning file of MPICH or Open MPI, the name builtin, or a run's folder. Exits 1 if the
+    call would abort or return a wrong result.
 
     \b
     Examples:
@@ -71,9 +73,12 @@ def command(
       tuner explain site.json --coll reduce --ranks 8 --bytes 4k --op commutative
       tuner explain tuner-out --coll allreduce --ranks 16 --bytes 64k
     """
+    from tuner.cli import openmpi
     from tuner.libraries import open_run
     from tuner.libraries.mpich.explanation import explain_file, explain_run
     from tuner.libraries.mpich.tuning_files import IntendedMpich
+    from tuner.libraries.openmpi.explanation import Explanation as OfRules
+    from tuner.libraries.openmpi.explanation import explain
     from tuning_json.mpich.calls import ALL_COLLECTIVES, Call, Operation, world_of
 
     collective = coll.strip().lower().removeprefix("mpi_")
@@ -90,19 +95,36 @@ def command(
     call = Call(
         collective, world_of(shape), shape, parse_size(size), Operation(op), threaded, in_place
     )
-    if Path(source).is_dir():
-        if mpich:
-            raise TunerError("a run's folder knows its own MPICH; leave out --mpich")
-        explanation = explain_run(open_run(Path(source)), call)
+    if Path(source).is_dir() and mpich:
+        raise TunerError("a run's folder knows its own MPICH; leave out --mpich")
+    run = open_run(Path(source)) if Path(source).is_dir() else None
+    where = (collective, shape, call.size_bytes)
+    explanation: Explanation | OfRules | None
+    if explanation := explain(run or Path(source), where, call.operation, threaded):
+        as_dict, print_steps = (
+            openmpi.steps_as_json(explanation),
+            partial(openmpi.print_steps, explanation),
+        )
     else:
-        explanation = explain_file(source, IntendedMpich.find(mpich), call)
-        if mpich and ppn > 1:
-            note("Only this file's layer is followed. Without --mpich, all three are.")
+        if run:
+            explanation = explain_run(run, call)
+        else:
+            explanation = explain_file(source, IntendedMpich.find(mpich), call)
+            if mpich and ppn > 1:
+                note("Only this file's layer is followed. Without --mpich, all three are.")
+        as_dict, print_steps = _as_json(explanation), partial(_print, explanation)
+    faults, evidence = explanation.faults, explanation.evidence
     if as_json:
-        print_json(_as_json(explanation))
+        print_json(
+            as_dict | {"faults": faults, "evidence": evidence and _evidence_as_json(evidence)}
+        )
     else:
-        _print(explanation)
-    sys.exit(1 if explanation.faults else 0)
+        print_steps()
+        for fault in faults:
+            click.echo(wrap(f"error: {fault}", "  "))
+        if evidence:
+            _print_evidence(evidence)
+    sys.exit(1 if faults else 0)
 
 
 def _keys(step: "Step") -> list[str]:
@@ -129,8 +151,6 @@ def _as_json(explanation: "Explanation") -> dict[str, object]:
     return leaf_as_json(explanation.chosen.leaf) | {
         "path": _keys(explanation.chosen),
         "steps": steps,
-        "faults": explanation.faults,
-        "evidence": explanation.evidence and _evidence_as_json(explanation.evidence),
     }
 
 
@@ -159,10 +179,6 @@ def _print(explanation: "Explanation") -> None:
         how = "forced by CVARs: " if step.forced else ""
         click.echo(wrap(f"  => {how}{describe_leaf(step.leaf)}", "     "))
     click.echo("\n" + wrap(f"Chosen: {describe_leaf(explanation.chosen.leaf)}", "  "))
-    for fault in explanation.faults:
-        click.echo(wrap(f"error: {fault}", "  "))
-    if explanation.evidence:
-        _print_evidence(explanation.evidence)
 
 
 def _print_evidence(evidence: "Evidence") -> None:

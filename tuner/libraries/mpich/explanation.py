@@ -6,30 +6,20 @@ from pathlib import Path
 
 from algorithms.mpich.faults import SIZED_BY_EACH_RANK
 from algorithms.mpich.terms import Version, format_version
-from benchmarks.evaluators.interface import Source
 from topology.errors import TunerError
 from tuner.libraries.mpich.export import trees_of
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
+from tuner.mpi.evidence import Evidence, nearest_rows
 from tuner.plan import Route
 from tuner.run import Run
 from tuner.search.rules import bridged
-from tuner.storage.records import Row
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import Call, Fact, Operation
 from tuning_json.mpich.conditions import DEFINED_FOR
 from tuning_json.mpich.leaves import kinds_of, known_faults, unmet_needs
 from tuning_json.mpich.resolve import Selection, Step, deciding_step
-from tuning_json.table import Rule, find_rule
-
-
-@dataclass(frozen=True)
-class Evidence:
-    route: Route
-    rule: Rule | None
-    source: Source
-    verified: bool
-    rows: tuple[Row, ...]  # at the call's size and node count, or else on either side
+from tuning_json.table import find_rule
 
 
 @dataclass(frozen=True)
@@ -94,7 +84,7 @@ def explain_run(run: Run, call: Call) -> Explanation:
         route, rule = "pin", find_rule(bridged(variations, counts), *where)
     elif [step.leaf for step in steps] != [step.leaf for step in untuned]:
         route, rule = "file", find_rule(plan.rules, *where)
-    rows = _nearest_rows(run, call) if call.operation is Operation.BUILT_IN else ()
+    rows = nearest_rows(run, *where) if call.operation is Operation.BUILT_IN else ()
     origins = {
         layer: "built in" if trees.text(layer) == mpich.builtin.text(layer) else "exported"
         for layer in Layer
@@ -105,23 +95,6 @@ def explain_run(run: Run, call: Call) -> Explanation:
 
 def _main_step(steps: list[Step], call: Call) -> Step:
     return deciding_step(steps, call.collective) or steps[-1]
-
-
-def _nearest_rows(run: Run, call: Call) -> tuple[Row, ...]:
-    alike = [
-        row
-        for row in run.result.rows
-        if (row.collective, row.shape.ppn) == (call.collective, call.shape.ppn)
-    ]
-    node_counts = _around({row.shape.nodes for row in alike}, call.shape.nodes)
-    sizes = _around({row.size_bytes for row in alike}, call.size_bytes)
-    return tuple(r for r in alike if r.shape.nodes in node_counts and r.size_bytes in sizes)
-
-
-def _around(measured: set[int], value: int) -> set[int]:
-    """The value itself or its two neighbours. Beyond what was measured there is no evidence."""
-    below, above = ([m for m in measured if m <= value], [m for m in measured if m >= value])
-    return {max(below), min(above)} if below and above else set()
 
 
 def _faults(step: Step, version: Version) -> Iterator[str]:

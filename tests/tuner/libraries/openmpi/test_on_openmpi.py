@@ -1,0 +1,170 @@
+"""The catalogue, the schedules and the export, held to a real Open MPI."""
+
+import json
+import os
+import sys
+from collections import Counter
+from functools import partial
+from unittest.mock import patch
+
+import pytest
+
+from algorithms.candidate import Candidate
+from algorithms.collectives import COLLECTIVES
+from algorithms.openmpi.catalog import FANOUT, FLAT_TUNED, HAN_SIMPLE, SEGSIZE, TUNED
+from algorithms.openmpi.components import schedule_of
+from algorithms.openmpi.faults import COUNTS_ELEMENTS, ONLY_FOR_TWO_RANKS, REORDERS, fault_of
+from benchmarks.conformance.cases import Case
+from benchmarks.conformance.driver import first_fault
+from benchmarks.launch.commands import run_command
+from benchmarks.openmpi.messages import CountedCall, messages_of
+from benchmarks.worker.conformance.data import ORDERED
+from tests.support import loading_openmpi, tuner
+from topology.placement import Shape
+from tuner.cluster.site import open_site
+from tuner.libraries.openmpi import export
+from tuner.libraries.openmpi.library import OpenMpi
+from tuner.libraries.openmpi.runner import OpenMpiRunner
+from tuner.plan import Plan
+from tuner.request import Machine
+from tuner.storage.records import OpenMpiSetup, Setup
+from tuning_json.table import Rule
+
+pytestmark = pytest.mark.slow
+SETTINGS = {FANOUT: 3, SEGSIZE: 1024}
+# The root sends one element of 4,000 integers, and the others receive 4,000 elements.
+MIXED_DATATYPES = """
+from array import array
+from mpi4py import MPI
+world, data = MPI.COMM_WORLD, array("i", range(4000))
+buffer = array("i", [0] * 4000) if world.rank else data
+world.Bcast(buffer if world.rank else [buffer, 1, MPI.INT.Create_contiguous(4000).Commit()])
+assert buffer == data
+"""
+
+
+@pytest.fixture(scope="module")
+def site():
+    with patch.dict(os.environ, loading_openmpi()):
+        return open_site(Machine("emulated"), [Shape(8)])
+
+
+def one_of_each(collective, version):
+    for algorithm in TUNED[collective].algorithms:
+        if algorithm.since <= version and algorithm.name != ONLY_FOR_TWO_RANKS:
+            params = {name: SETTINGS[name] for name in algorithm.parameters}
+            yield Candidate.of(collective, algorithm.name, **params)
+
+
+def launches(site, shape, variables=None):
+    return partial(site.launch, shape, variables or {}, is_timed=False)
+
+
+def as_variables(site, candidate):
+    return {f"OMPI_MCA_{n}": str(v) for n, v in site.library.forcing(candidate).switched.items()}
+
+
+def runner_on(site, shape, folder):
+    setup = Setup(site.source, {}, (shape,), (8, 40_000), site.nodes)
+    openmpi = OpenMpiSetup(site.library, Machine(), site.network, site.network)
+    return OpenMpiRunner(OpenMpi(setup, openmpi), openmpi, site, folder)
+
+
+def rule_on(shape, candidate, min_bytes=1, max_bytes=40_000):
+    return Rule(candidate, shape.nodes, shape.nodes, shape.ppn, min_bytes, max_bytes)
+
+
+@pytest.mark.parametrize(("ranks", "root"), [(7, 3), (8, 0)])
+def test_schedules_send_the_real_bytes_between_each_pair(site, ranks, root):
+    shape, library = Shape(ranks), site.library
+    calls = [
+        (candidate, size_bytes * TUNED[name].has_size)
+        for name in sorted(TUNED.keys() & COLLECTIVES.keys())
+        for candidate in (Candidate(name), *one_of_each(name, library.version))
+        for size_bytes in (8, 20_160)
+    ]
+    asked = [
+        CountedCall(c.collective, size, library.forcing(c).switched, root) for c, size in calls
+    ]
+    wrong = {}
+    for call, real in zip(
+        calls, messages_of(launches(site, shape), ranks, "single", asked), strict=True
+    ):
+        planned = Counter()
+        for step in schedule_of(shape, False, *call, root):
+            for source, target, _, size in (m for batch in step.batches() for m in batch.messages):
+                planned[source, target] += size
+        sent = Counter({pair: size for pair, (_, size) in real.items() if len(set(pair)) > 1})
+        if +sent != +planned:
+            name = f"{call[0].collective} {call[0]}, {call[1]} bytes"
+            wrong[name] = f"unplanned {dict(sent - planned)}, unsent {dict(planned - sent)}"
+    assert not wrong, json.dumps(wrong, indent=1)
+
+
+def test_an_export_runs_within_its_fences_and_nowhere_else(site, tmp_path):
+    shape, chain = Shape(5), Candidate.of("bcast", "chain", fanout=2, segsize=0)
+    bruck = Candidate("alltoall", "modified_bruck")
+    plan = Plan((rule_on(shape, chain, 100, 400), rule_on(shape, bruck, 100, 400)))
+    count = runner_on(site, shape, tmp_path)._count
+    calls = [CountedCall(c.collective, n) for c in (chain, bruck) for n in (96, 100, 400, 404)]
+    for ranks, changed in [(4, [False] * 4), (5, [False, True, True, False]), (6, [False] * 4)]:
+        tuned, default = (count(Shape(ranks), each, calls) for each in (plan, Plan()))
+        assert [a != b for a, b in zip(tuned, default, strict=True)] == 2 * changed
+
+
+def test_message_counts_prove_each_component_and_catch_an_ignored_file(site, tmp_path):
+    shape = Shape(3, 2)
+    chosen = [
+        Candidate("allreduce", "nonoverlapping"),
+        Candidate.of("bcast", "pipeline", segsize=0),
+        Candidate("alltoall", "modified_bruck"),
+    ]
+    if site.library.han_outranks_tuned:
+        chosen += [Candidate("reduce", HAN_SIMPLE), Candidate("allgather", FLAT_TUNED)]
+    plan = Plan(tuple(rule_on(shape, candidate, 1, 200_000) for candidate in chosen))
+    runner = runner_on(site, shape, tmp_path)
+    assert runner.conforming(plan) == (plan, [])
+    with patch.object(export, "file_variables", lambda component, path: {}):
+        left, notes = runner.conforming(plan)
+    assert left == Plan()
+    assert all("sent other messages" in text for _, text in notes)
+
+
+def test_what_is_not_known_to_reorder_keeps_the_order(site):
+    shape, version = Shape(5), site.library.version
+    names = ("allreduce", "reduce", "reduce_scatter")
+    rules = {name: list(one_of_each(name, version)) for name in names}
+    safe = [c for name in names for c in rules[name] if fault_of(c) is not REORDERS]
+    for candidate in (Candidate("allreduce", "rabenseifner"), *safe[-3:], rules["reduce"][1]):
+        cases = [Case(candidate.collective, ORDERED, 1000, root=2)]
+        fault = first_fault(
+            launches(site, shape, as_variables(site, candidate)), 5, "single", cases
+        )
+        assert bool(fault) == (fault_of(candidate) is REORDERS), candidate
+
+
+@pytest.mark.parametrize("segsize", [0, 1024])
+def test_only_a_segmented_bcast_needs_one_datatype(site, segsize):
+    candidate = Candidate.of("bcast", "binomial", segsize=segsize)
+    with launches(site, Shape(3), as_variables(site, candidate))() as launch:
+        words = [*launch.command, sys.executable, "-c", MIXED_DATATYPES]
+        job = run_command(words, launch.environment | {"MPI4PY_RC_ERRORS": "fatal"}, 20)
+    assert bool(job.failure) == (fault_of(candidate) is COUNTS_ELEMENTS)
+
+
+def test_the_doctor_sees_whether_a_file_is_followed(site, tmp_path):
+    with launches(site, Shape(1, 2))() as launch:
+        check = partial(site.library.honours_tuning_file, site.launcher, (), folder=tmp_path)
+        assert check(launch.environment)
+        assert not check(launch.environment | {"OMPI_MCA_coll": "^tuned"})
+
+
+def test_a_whole_search_gives_a_folder_that_the_commands_read(tmp_path):
+    run = partial(tuner, env=loading_openmpi(), cwd=tmp_path)
+    scope = ("--coll", "bcast", "--nodes", "8:12", "--sizes", "8,1M", "--backend", "model")
+    assert run("search", *scope, "--assume-same-datatype").returncode == 0
+    assert "--assume-same-datatype" in run("export", "tuner-out").stdout
+    assert run("check", "tuner-out/tuned.rules").returncode == 0
+    assert "OMPI_MCA_coll_tuned_use_dynamic_rules=1" in run("env", "tuner-out").stdout
+    call = ("--coll", "bcast", "--ranks", "10", "--bytes", "1M", "--json")
+    assert json.loads(run("explain", "tuner-out", *call).stdout)["evidence"]["route"] == "file"

@@ -1,0 +1,79 @@
+"""How explain and diff show Open MPI's rules."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from algorithms.candidate import Candidate
+from topology.errors import TunerError
+from topology.units import format_size
+from tuner.cli.output import print_json, wrap
+from tuner.libraries.openmpi.explanation import Explanation
+from tuner.libraries.openmpi.rules_files import UsersRules
+from tuning_json.openmpi.difference import Difference, differences
+from tuning_json.openmpi.rules import GLOBAL, RulesFile
+
+
+def print_steps(explanation: Explanation) -> None:
+    for step in explanation.steps:
+        call = f"{step.candidate.collective}, matched as {format_size(step.matched_bytes)}"
+        click.echo(wrap(f"{step.component}: {call}", "    "))
+        if entry := step.entry:
+            rule = f"from {step.from_ranks} ranks > from {entry.from_bytes} bytes > {entry.choice}"
+            click.echo(wrap(f"  {rule}", "    "))
+        click.echo(wrap(f"  => {'built in: ' * step.is_built_in}{step.candidate}", "     "))
+    click.echo("\n" + wrap(f"Chosen: {explanation.chosen}", "  "))
+
+
+def steps_as_json(explanation: Explanation) -> dict[str, object]:
+    steps = [
+        {
+            "layer": step.component,
+            "collective": step.candidate.collective,
+            "matched_bytes": step.matched_bytes,
+            "from_ranks": step.from_ranks,
+            "from_bytes": step.entry and step.entry.from_bytes,
+            "built_in": step.is_built_in,
+            **_as_json(step.candidate),
+        }
+        for step in explanation.steps
+    ]
+    return _as_json(explanation.chosen) | {"steps": steps}
+
+
+def print_differences(names: tuple[str, str], builtin: str, as_json: bool) -> None:
+    """Of two rules files, or one and the name `builtin`."""
+    files = {name: UsersRules.at(Path(name)) for name in names if name != builtin}
+    loaded = {name: file.loaded() for name, file in files.items() if file}
+    component, *others = {rules.component for rules in loaded.values()}
+    if others or len(loaded) < len(files):
+        raise TunerError(f"{' and '.join(names)} are not rules files of one Open MPI component")
+    found = differences(*(loaded.get(name, RulesFile(component)) for name in names))
+    if as_json:
+        print_json({"layer": component, "differences": list(map(_difference_as_json, found))})
+        return
+    if not found:
+        click.echo(f"The two choose alike for every call (Open MPI's {component}).")
+        return
+    click.echo(f"- {names[0]}\n+ {names[1]}")
+    for each in found:
+        level = f" at {each.level}" * (each.level != GLOBAL)
+        ranks, sizes = _span(each.min_ranks, each.max_ranks), _span(each.min_bytes, each.max_bytes)
+        click.echo("\n" + wrap(f"{each.collective}{level}: {ranks} ranks, {sizes} bytes", "    "))
+        click.echo(f"  - {each.before}\n  + {each.after}")
+
+
+def _span(first: int, last: int | None) -> str:
+    return f"{first} or more" if last is None else " to ".join(map(str, sorted({first, last})))
+
+
+def _difference_as_json(difference: Difference) -> dict[str, object]:
+    bounds = {
+        key: value for key, value in asdict(difference).items() if key not in ("before", "after")
+    }
+    return bounds | {"a": _as_json(difference.before), "b": _as_json(difference.after)}
+
+
+def _as_json(candidate: Candidate) -> dict[str, object]:
+    return {"algorithm": candidate.algorithm, "params": dict(candidate.params)}

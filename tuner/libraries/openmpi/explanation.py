@@ -1,0 +1,59 @@
+"""Why Open MPI runs what it does for one call: each component's rule, and a run's evidence."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from algorithms.candidate import Candidate
+from algorithms.openmpi.catalog import TUNED
+from topology.errors import TunerError
+from topology.placement import Shape
+from tuner.libraries.openmpi.export import files_of
+from tuner.libraries.openmpi.library import OpenMpi
+from tuner.libraries.openmpi.rules_files import UsersRules
+from tuner.mpi.evidence import Evidence, nearest_rows
+from tuner.plan import Route
+from tuner.run import Run
+from tuning_json.mpich.calls import Operation
+from tuning_json.openmpi.resolve import Files, Step, faults_in, follow
+from tuning_json.table import find_rule
+
+Where = tuple[str, Shape, int]  # the collective, its communicator and a block's bytes
+
+
+@dataclass(frozen=True)
+class Explanation:
+    steps: list[Step]
+    chosen: Candidate
+    faults: list[str]
+    evidence: Evidence | None = None
+
+
+def explain(
+    source: Run | Path, where: Where, operation: Operation, is_threaded: bool
+) -> Explanation | None:
+    """None if the source is not Open MPI's. A lone file is read as 5.0 does, with HAN on."""
+    if isinstance(source, Path):
+        file = UsersRules.at(source)
+        return _under({file.component: file.loaded()}, True, where, operation) if file else None
+    if not isinstance(source.library, OpenMpi):
+        return None
+    installed, plan = source.library.openmpi.installed, source.result.plan
+    files, is_built_in = files_of(source.setup, installed, plan), operation is Operation.BUILT_IN
+    explanation = _under(files, installed.han_outranks_tuned, where, operation)
+    route: Route = "default" if all(step.is_built_in for step in explanation.steps) else "file"
+    rule = find_rule(plan.rules, *where)
+    if is_built_in and not is_threaded and (selected := find_rule(plan.selector_rules, *where)):
+        route, rule, explanation = "selector", selected, Explanation([], selected.candidate, [])
+    rows = nearest_rows(source, *where) if is_built_in else ()
+    evidence = Evidence(route, rule, source.setup.source, source.result.verified, rows)
+    return replace(explanation, evidence=evidence)
+
+
+def _under(files: Files, has_han: bool, where: Where, operation: Operation) -> Explanation:
+    collective, shape, _ = where
+    if collective not in TUNED:
+        raise TunerError(f"--coll: Open MPI has no rules for {collective}")
+    is_commutative = operation is not Operation.NON_COMMUTATIVE
+    steps = follow(files, has_han, where, is_commutative)
+    own = [step.candidate for step in steps if step.candidate.collective == collective]
+    return Explanation(steps, own[-1], list(faults_in(steps, shape.ranks, is_commutative)))
