@@ -10,12 +10,12 @@ from typing import TypeVar
 from benchmarks.installation import InstalledMpi, Loaded
 from benchmarks.launch.commands import WORKER_COMMAND
 from benchmarks.mpich.installation import InstalledMpich
-from benchmarks.openmpi.installation import InstalledOpenMpi
+from benchmarks.openmpi.installation import AnyOpenMpi, InstalledOpenMpi
 from benchmarks.worker.answers import Answers
 from benchmarks.worker.banner import name_and_release
 from topology.errors import TunerError
 
-KINDS = (InstalledMpich, InstalledOpenMpi, InstalledMpi)  # the last takes any
+KINDS = (InstalledMpich, InstalledOpenMpi, AnyOpenMpi, InstalledMpi)  # the last takes any
 _DESCRIBE_TIMEOUT_S = 60
 _NEXT_STEP = (
     "load your site's MPI (MPI4PY_LIBMPI can name its libmpi.so), "

@@ -6,6 +6,8 @@ from algorithms.openmpi.catalog import FANOUT, HAN_COLLECTIVES, HAN_SIMPLE, SEGS
 PREFIX = "OMPI_MCA_"
 DYNAMIC_RULES = "coll_tuned_use_dynamic_rules"  # forcing needs it as much as a file does
 
+READ_AT_START = ("allgatherv",)  # MPI_T may not write their variables
+
 _SUFFIXES = {SEGSIZE: "segmentsize", FANOUT: "chain_fanout"}
 _TUNED_MODULE, _SIMPLE_ALGORITHM = 3, 2  # as HAN numbers them
 
@@ -13,7 +15,7 @@ _TUNED_MODULE, _SIMPLE_ALGORITHM = 3, 2  # as HAN numbers them
 def forcing_variables(candidate: Candidate, han_outranks_tuned: bool) -> dict[str, int]:
     """Tuned reads its own when a communicator is made, and HAN reads its own at every call."""
     collective = candidate.collective
-    if candidate.is_default:
+    if candidate.is_default and collective not in READ_AT_START:
         return {}
     if candidate.algorithm == HAN_SIMPLE:
         return {f"coll_han_use_{collective}_algorithm": _SIMPLE_ALGORITHM}

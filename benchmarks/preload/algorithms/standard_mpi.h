@@ -1,6 +1,6 @@
 // All that these algorithms ask of the program's MPI: functions of MPI 3.1, reached by name.
 #pragma once
-#include <mpi.h>
+#include "../intercept/unlinked_mpi.h"
 
 #if MPI_VERSION >= 4  // where the plain form refuses a datatype that was made with large counts
 #define ENVELOPE_FUNCTION(X) X(Type_get_envelope_c)

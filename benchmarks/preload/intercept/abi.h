@@ -1,11 +1,11 @@
 // Whether the program's MPI has the handles of the mpi.h that this was compiled with.
 #pragma once
 #include <dlfcn.h>
-#include <mpi.h>
 #include <stdbool.h>
 #include <string.h>
 
 #include "next.h"
+#include "unlinked_mpi.h"
 
 // MPICH and its descendants have integer handles. The standard ABI and Open MPI have pointers.
 static inline bool has_our_handles(void) {

@@ -24,6 +24,10 @@ void *find_next_symbol(const char *name) {
     return symbol;
 }
 
+void *find_program_symbol(const char *name) {
+    return dlsym(RTLD_DEFAULT, name) ?: find_next_symbol(name);
+}
+
 void *give_up(const char *name) {
     fprintf(stderr, "mpi-tuner " PRELOAD_NAME ": no loaded library has %s; unset LD_PRELOAD\n", name);
     abort();

@@ -10,21 +10,24 @@ typedef uintptr_t handle;
 // The definition that follows this library's own, or NULL. It may be another preloaded library's.
 void *find_next_symbol(const char *name);
 
+// An object as the program sees it: an executable may hold a copy that replaces its library's.
+void *find_program_symbol(const char *name);
+
 extern char absent_symbol;
 _Noreturn void *give_up(const char *name);
 
-static inline void *find_once(void **cache, const char *name) {
+static inline void *find_once(void **cache, void *(*find)(const char *), const char *name) {
     void *function = __atomic_load_n(cache, __ATOMIC_RELAXED);
     if (!function) {
-        function = find_next_symbol(name) ?: &absent_symbol;
+        function = find(name) ?: &absent_symbol;
         __atomic_store_n(cache, function, __ATOMIC_RELAXED);
     }
     return function == &absent_symbol ? NULL : function;
 }
 
-#define NEXT_OR_NULL(name)                       \
-    ({                                           \
-        static void *cache;                      \
-        (typeof(&name))find_once(&cache, #name); \
+#define NEXT_OR_NULL(name)                                         \
+    ({                                                             \
+        static void *cache;                                        \
+        (typeof(&name))find_once(&cache, find_next_symbol, #name); \
     })
 #define NEXT(name) (NEXT_OR_NULL(name) ?: (typeof(&name))give_up(#name))

@@ -1,7 +1,8 @@
 // The program's own MPI library, reached by name at run time. MPI 3.0 has all that is used.
 #pragma once
-#include <mpi.h>
 #include <stdbool.h>
+
+#include "../intercept/unlinked_mpi.h"
 
 #define MPI_FUNCTIONS(X)                                                                          \
     X(Allgather) X(Bcast) X(Comm_create_keyval) X(Comm_dup) X(Comm_free) X(Comm_get_attr)         \

@@ -1,6 +1,6 @@
 // How many ranks and nodes a communicator has, found without a message.
 #pragma once
-#include <mpi.h>
+#include "../intercept/unlinked_mpi.h"
 
 struct shape {
     int ranks, nodes;  // both 0 between two groups, or with ranks of another job

@@ -1,7 +1,8 @@
 // The program's own MPI library, reached by name at run time.
 #pragma once
-#include <mpi.h>
 #include <stdbool.h>
+
+#include "../intercept/unlinked_mpi.h"
 
 #define MPI_FUNCTIONS(X)                                                                           \
     X(Allreduce) X(Comm_compare) X(Comm_create_keyval) X(Comm_free) X(Comm_get_attr) X(Comm_rank)  \

@@ -6,9 +6,17 @@ from pathlib import Path
 from algorithms.openmpi.faults import fault_of
 from algorithms.openmpi.variables import file_variables
 from benchmarks.openmpi.installation import InstalledOpenMpi
+from benchmarks.preload.selector import format_own_table
 from topology.errors import TunerError
 from tuner.job_settings import JobSettings
 from tuner.library import ENV_SCRIPT, Export
+from tuner.mpi.selector_export import (
+    COORDINATES,
+    SELECTOR_NAMES,
+    format_script,
+    selector_export,
+    with_selector,
+)
 from tuner.plan import Plan
 from tuner.storage.records import Setup
 from tuning_json.openmpi.fences import fenced
@@ -18,7 +26,7 @@ from tuning_json.openmpi.rules import Component
 from tuning_json.openmpi.syntax import format_rules
 
 FILE_NAMES = {Component.TUNED: "tuned.rules", Component.HAN: "han.rules"}
-EXPORTED_NAMES = (*FILE_NAMES.values(), ENV_SCRIPT)
+EXPORTED_NAMES = (*FILE_NAMES.values(), *SELECTOR_NAMES, ENV_SCRIPT)
 
 
 def files_of(setup: Setup, installed: InstalledOpenMpi, plan: Plan) -> Files:
@@ -28,27 +36,28 @@ def files_of(setup: Setup, installed: InstalledOpenMpi, plan: Plan) -> Files:
     return {each: file for each, file in files.items() if file.sections or each is Component.TUNED}
 
 
-def settings_of(files: Files, folder: Path) -> JobSettings:
+def settings_of(files: Files, plan: Plan, folder: Path, coordinates: Path | None) -> JobSettings:
     variables: dict[str, str] = {}
     for component in files:
         variables |= file_variables(component, folder / FILE_NAMES[component])
-    return JobSettings(variables)
+    return with_selector(JobSettings(variables), plan, folder, coordinates)
 
 
 def export_of(setup: Setup, installed: InstalledOpenMpi, plan: Plan, folder: Path) -> Export:
-    files, shapes = files_of(setup, installed, plan), ", ".join(map(str, setup.shapes))
-    origin = (
-        f"mpi-tuner: {installed}, {shapes} (nodes x ranks per node), from {setup.source} times."
-    )
-    texts = {}
+    files, texts = files_of(setup, installed, plan), {}
     for component, rules in files.items():
         name = FILE_NAMES[component]
-        texts[name] = format_rules(rules, [origin, *_promises(plan)])
+        texts[name] = format_rules(rules, [f"mpi-tuner: {installed}", *_promises(plan)])
         for finding in lint(texts[name], component):
             if finding.is_error:
                 raise TunerError(f"nothing was exported, since {name} would be unsafe: {finding}")
-    texts[ENV_SCRIPT] = f"# {origin}\n{settings_of(files, folder).shell_lines()}"
-    return Export(texts, needs_more_than_the_tuning_file=True)
+    settings = settings_of(files, plan, folder, folder / COORDINATES)
+    texts[ENV_SCRIPT] = format_script(setup, installed, plan, settings)
+    table = format_own_table(plan.selector_rules, installed)
+    selector = selector_export(setup, installed, plan, table)
+    return Export(
+        {**selector.texts, **texts}, selector.binaries, needs_more_than_the_tuning_file=True
+    )
 
 
 def _promises(plan: Plan) -> Iterator[str]:

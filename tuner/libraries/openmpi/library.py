@@ -24,6 +24,8 @@ from topology.model import Network
 from tuner.job_settings import JobSettings
 from tuner.libraries.openmpi import export
 from tuner.library import Export, Library, NextJob, Runner
+from tuner.mpi import job_env
+from tuner.mpi.selector_export import damage_in_own_rules, remarks_on_own_algorithms
 from tuner.plan import Plan
 from tuner.request import Machine, Request
 from tuner.storage.records import OPENMPI_SETUP, OpenMpiSetup, Result, Row, Setup
@@ -73,8 +75,10 @@ class OpenMpi(Library):
         return export.export_of(self.setup, self.openmpi.installed, plan, folder)
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
-        installed = self.openmpi.installed
-        return export.settings_of(export.files_of(self.setup, installed, result.plan), folder)
+        setup, plan = self.setup, result.plan
+        files = export.files_of(setup, self.openmpi.installed, plan)
+        settings_at = partial(export.settings_of, files, plan, folder)
+        return job_env.job_settings(setup, self.openmpi, plan, folder, job, settings_at)
 
     @property
     def network(self) -> Network:
@@ -87,6 +91,7 @@ class OpenMpi(Library):
     def damage_in(self, plan: Plan, rows: Sequence[Row] = ()) -> Iterator[str]:
         if plan.pins:
             yield "Open MPI has no pins"
+        yield from damage_in_own_rules(plan)
         for candidate in (rule.candidate for rule in plan.rules):
             if not _is_known(candidate):
                 yield f"Open MPI's {candidate.collective} has no {candidate}"
@@ -105,6 +110,7 @@ class OpenMpi(Library):
 
     def _remarks(self, result: Result) -> Iterator[str]:
         rules, goal = result.plan.rules, result.attempt.goal
+        yield from remarks_on_own_algorithms(result.plan, self.openmpi.installed)
         if rules:
             yield "A rule reaches every communicator with as many ranks, however they are placed."
         for rule in rules:

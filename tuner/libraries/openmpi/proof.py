@@ -4,7 +4,8 @@ Open MPI silently ignores a file that it dislikes. So a call under the export mu
 each pair of ranks, just what its candidate sends when it is forced.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 from algorithms.candidate import Candidate
 from algorithms.mpich.terms import ELEMENT_BYTES
@@ -15,28 +16,32 @@ from topology.placement import Shape
 from tuner.plan import Plan
 from tuning_json.table import Rule
 
-# Counts these calls in one launch under a plan's export. None if the library cannot.
-Counter = Callable[[Shape, Plan, Sequence[CountedCall]], list[Messages] | None]
+# Counts calls in one launch, under a plan's export and further variables. None if it cannot.
+Counter = Callable[[Shape, Plan, Sequence[CountedCall], Mapping[str, str]], list[Messages] | None]
+_Launch = tuple[Plan, tuple[tuple[str, str], ...]]
 
 
 def unfollowed(
     installed: InstalledOpenMpi, plan: Plan, shape: Shape, count: Counter
 ) -> list[Rule] | None:
     """The rules of this layout that do not run, at either end. None if nothing could be counted."""
-    tried = [(r, size) for r in plan.rules if r.covers_shape(shape) for size in _ends(r)]
-    if not tried:
-        return []
-    plain = [CountedCall(rule.collective, size) for rule, size in tried]
-    forced = [_forced(installed, plan, rule.candidate, shape, size) for rule, size in tried]
-    if installed.forcing_beats_files:
-        counted = count(shape, plan, plain + forced)
-    else:
-        counted = count(shape, plan, plain)
-        counted = counted and counted + (count(shape, Plan(), forced) or [])
-    if not counted:
-        return None
-    outcomes = zip(tried, counted, counted[len(tried) :], strict=False)
-    return list(dict.fromkeys(rule for (rule, _), ran, meant in outcomes if ran != meant))
+    forced_under = plan if installed.forcing_beats_files else Plan()
+    launches: dict[_Launch, list[tuple[Rule, CountedCall]]] = defaultdict(list)
+    for rule in filter(lambda rule: rule.covers_shape(shape), plan.rules):
+        startup = tuple(installed.forcing(rule.candidate).startup.items())
+        for size_bytes in _ends(rule):
+            forced = _forced(installed, plan, rule.candidate, shape, size_bytes)
+            launches[plan, ()].append((rule, CountedCall(rule.collective, size_bytes)))
+            launches[forced_under, startup].append((rule, forced))
+    sent: dict[tuple[Rule, int], list[Messages]] = defaultdict(list)
+    for (exported, startup), tried in launches.items():
+        # Once MPI_T has written one of HAN's variables, even its old value beats the file.
+        tried.sort(key=lambda each: bool(each[1].cvars))
+        if not (counted := count(shape, exported, [call for _, call in tried], dict(startup))):
+            return None
+        for (rule, call), messages in zip(tried, counted, strict=True):
+            sent[rule, call.size_bytes].append(messages)
+    return list(dict.fromkeys(rule for (rule, _), (ran, meant) in sent.items() if ran != meant))
 
 
 def _ends(rule: Rule) -> list[int]:
@@ -53,7 +58,5 @@ def _forced(
     if algorithm and not installed.forcing_beats_files:
         whole_bytes = size_bytes * (1 if candidate.collective == "allreduce" else shape.ranks)
         for part in set(algorithm.calls) & set(PARTS):
-            cvars |= installed.forcing(
-                Plan(plan.rules).choice(part, shape, whole_bytes)[1]
-            ).switched
+            cvars |= installed.forcing(plan.choice(part, shape, whole_bytes)[1]).switched
     return CountedCall(candidate.collective, size_bytes, cvars)

@@ -1,6 +1,6 @@
 """Open MPI at a site, as a `Runner`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -68,7 +68,7 @@ class OpenMpiRunner(MpiRunner):
     def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
         plan, notes = super().conforming(plan)
         for shape in self.library.setup.shapes if self.source.launches else ():
-            rules = proof.unfollowed(self._installed, plan, shape, self._count)
+            rules = proof.unfollowed(self._installed, Plan(plan.rules), shape, self._count)
             if rules is None:
                 log.warning("this Open MPI counts no messages, so only times show that rules run")
                 break
@@ -77,11 +77,13 @@ class OpenMpiRunner(MpiRunner):
         return plan, notes
 
     def _count(
-        self, shape: Shape, plan: Plan, calls: Sequence[CountedCall]
+        self, shape: Shape, plan: Plan, calls: Sequence[CountedCall], variables: Mapping[str, str]
     ) -> list[Messages] | None:
         site, folder = self._site, self._folder
         with exported(self.library, plan, folder) as scratch:
-            launches = partial(site.launch, shape, {}, folder, scratch / ENV_SCRIPT, is_timed=False)
+            launches = partial(
+                site.launch, shape, variables, folder, scratch / ENV_SCRIPT, is_timed=False
+            )
             try:
                 return messages_of(launches, shape.ranks, site.thread_level, calls)
             except JobLost as error:

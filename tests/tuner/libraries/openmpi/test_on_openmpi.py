@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
@@ -14,10 +15,12 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.openmpi.catalog import FANOUT, FLAT_TUNED, HAN_SIMPLE, SEGSIZE, TUNED
 from algorithms.openmpi.components import schedule_of
 from algorithms.openmpi.faults import COUNTS_ELEMENTS, ONLY_FOR_TWO_RANKS, REORDERS, fault_of
+from algorithms.openmpi.variables import READ_AT_START
 from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import first_fault
 from benchmarks.launch.commands import run_command
 from benchmarks.openmpi.messages import CountedCall, messages_of
+from benchmarks.preload.selector import build_selector
 from benchmarks.worker.conformance.data import ORDERED
 from tests.support import loading_openmpi, tuner
 from topology.placement import Shape
@@ -27,6 +30,7 @@ from tuner.libraries.openmpi.library import OpenMpi
 from tuner.libraries.openmpi.runner import OpenMpiRunner
 from tuner.plan import Plan
 from tuner.request import Machine
+from tuner.search.problem import Cell
 from tuner.storage.records import OpenMpiSetup, Setup
 from tuning_json.table import Rule
 
@@ -79,7 +83,7 @@ def test_schedules_send_the_real_bytes_between_each_pair(site, ranks, root):
     shape, library = Shape(ranks), site.library
     calls = [
         (candidate, size_bytes * TUNED[name].has_size)
-        for name in sorted(TUNED.keys() & COLLECTIVES.keys())
+        for name in sorted(TUNED.keys() & COLLECTIVES.keys() - set(READ_AT_START))
         for candidate in (Candidate(name), *one_of_each(name, library.version))
         for size_bytes in (8, 20_160)
     ]
@@ -95,7 +99,9 @@ def test_schedules_send_the_real_bytes_between_each_pair(site, ranks, root):
             for source, target, _, size in (m for batch in step.batches() for m in batch.messages):
                 planned[source, target] += size
         sent = Counter({pair: size for pair, (_, size) in real.items() if len(set(pair)) > 1})
-        if +sent != +planned:
+        # The default allgather of later releases first has its ranks agree on one integer.
+        slack = 4 * (call[0] == Candidate("allgather"))
+        if planned - sent or max((sent - planned).values(), default=0) > slack:
             name = f"{call[0].collective} {call[0]}, {call[1]} bytes"
             wrong[name] = f"unplanned {dict(sent - planned)}, unsent {dict(planned - sent)}"
     assert not wrong, json.dumps(wrong, indent=1)
@@ -108,7 +114,7 @@ def test_an_export_runs_within_its_fences_and_nowhere_else(site, tmp_path):
     count = runner_on(site, shape, tmp_path)._count
     calls = [CountedCall(c.collective, n) for c in (chain, bruck) for n in (96, 100, 400, 404)]
     for ranks, changed in [(4, [False] * 4), (5, [False, True, True, False]), (6, [False] * 4)]:
-        tuned, default = (count(Shape(ranks), each, calls) for each in (plan, Plan()))
+        tuned, default = (count(Shape(ranks), each, calls, {}) for each in (plan, Plan()))
         assert [a != b for a, b in zip(tuned, default, strict=True)] == 2 * changed
 
 
@@ -118,6 +124,7 @@ def test_message_counts_prove_each_component_and_catch_an_ignored_file(site, tmp
         Candidate("allreduce", "nonoverlapping"),
         Candidate.of("bcast", "pipeline", segsize=0),
         Candidate("alltoall", "modified_bruck"),
+        Candidate("allgatherv", "ring"),
     ]
     if site.library.han_outranks_tuned:
         chosen += [Candidate("reduce", HAN_SIMPLE), Candidate("allgather", FLAT_TUNED)]
@@ -168,3 +175,25 @@ def test_a_whole_search_gives_a_folder_that_the_commands_read(tmp_path):
     assert "OMPI_MCA_coll_tuned_use_dynamic_rules=1" in run("env", "tuner-out").stdout
     call = ("--coll", "bcast", "--ranks", "10", "--bytes", "1M", "--json")
     assert json.loads(run("explain", "tuner-out", *call).stdout)["evidence"]["route"] == "file"
+
+
+def test_the_selector_runs_its_own_algorithms_beside_the_rules(site, tmp_path):
+    shape, chain = Shape(3, 2), Candidate.of("bcast", "pipeline", segsize=0)
+    runner = runner_on(site, shape, tmp_path)
+    own = runner.own_candidates("bcast", Cell(shape, 4000))[0]
+    files = Plan((rule_on(shape, chain),))
+    plan = replace(files, selector_rules=(rule_on(shape, own, 1000, 8000),))
+    assert runner.conforming(plan) == (plan, [])
+    calls = [CountedCall("bcast", size_bytes) for size_bytes in (8, 4000)]
+    alone, beside = (runner._count(shape, each, calls, {}) for each in (files, plan))
+    assert [a == b for a, b in zip(alone, beside, strict=True)] == [True, False]
+    assert b"libmpi.so" not in build_selector(site.library).read_bytes()
+
+
+def test_a_program_is_recorded(site, tmp_path):
+    program = "from mpi4py import MPI; MPI.COMM_WORLD.Bcast(bytearray(100))"
+    with launches(site, Shape(2, 2))() as launch:
+        command = ("--", *launch.command, sys.executable, "-c", program)
+        result = tuner("record", "-o", "calls.csv", *command, env=launch.environment, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "bcast,100,1,4,2," in (tmp_path / "calls.csv").read_text()
