@@ -50,7 +50,8 @@ bool launcher_calls_us_first(void) {
 }
 
 int ranks_from_launcher(void) {
-    static const char *const names[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS", NULL};
+    static const char *const names[] = {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS",
+                                        NULL};
     return first_number_in_environment(names);
 }
 

@@ -133,13 +133,12 @@ static void watch_collectives(void) {
                                               (trial.radix && c != IREDUCE));
 }
 
-// The coordinates name no nodes, so each rank tells its own.
-static void start_own_algorithms(int leader, bool has_threads) {
-    MPI_Datatype node;
-    mpi.Type_create_resized(MPI_INT, 0, sizeof(struct place), &node);
-    mpi.Type_commit(&node);
-    mpi.Allgather(&leader, 1, MPI_INT, &coordinates.places->node, 1, node, MPI_COMM_WORLD);
-    mpi.Type_free(&node);
+// The coordinates name no nodes, so each rank tells its own. It sends its whole place, since Open
+// MPI's HAN gathers wrongly into a datatype with gaps.
+static void start_own_algorithms(int rank, int leader, bool has_threads) {
+    struct place own = coordinates.places[rank];
+    own.node = leader;
+    mpi.Allgather(&own, sizeof own, MPI_BYTE, coordinates.places, sizeof own, MPI_BYTE, MPI_COMM_WORLD);
     start_levels(coordinates.places, has_threads);
 }
 
@@ -202,7 +201,7 @@ void after_init(void) {
         if (rank == 0) fprintf(stderr, "mpi-tuner selector has no trees: %s\n", REASONS[THREADS]);
         memset(table.rule_counts, 0, sizeof table.rule_counts);
     }
-    if (has_own_rules()) start_own_algorithms(leader, has_threads);
+    if (has_own_rules()) start_own_algorithms(rank, leader, has_threads);
     state = ON;
     watch_collectives();
 }
