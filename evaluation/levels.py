@@ -11,42 +11,23 @@ import argparse
 import statistics
 import sys
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.collectives import collective
 from algorithms.cost import CostModel
 from algorithms.hierarchical.entries import hierarchical, modes_spelt
 from algorithms.hierarchical.space import HierarchicalSpace
 from benchmarks.evaluators.interface import Point, Sample
 from tests.testbed import running_testbed
-from topology.model import Level, Link, Network
-from topology.placement import Placement, Shape
+from tests.testbed.forms import RAGGED, REGULAR, Form, sizes_of
+from topology.model import Network
+from topology.placement import Shape
 from tuner.cluster.site import open_site
 from tuner.report.summary import label
 from tuner.request import Machine
 from tuner.validation.statistics import geometric_mean
-
-_SIZES, _BLOCK_SIZES = (8, 1000, 24000, 200000, 1048576), (8, 1000, 8000, 65536)
-# Nodes in all, to a switch and to a group; the delays; the seed that scatters the names.
-_REGULAR, _RAGGED = (16, 4, 8, (500, 2000, 8000), 1), (11, 3, 6, (400, 1500, 6000), 7)
-_BYTES_PER_US = 125.0
-
-
-def bound_us(name: str, placement: Placement, network: Network, size_bytes: int) -> float:
-    """The longest latency, plus the bytes that must cross the busiest link in one direction."""
-    called, ranks, nodes = collective(name), placement.ranks, placement.nodes
-    latency_us = max(network.links[nodes[0].level_to(node)].latency_us for node in nodes)
-    homes = zip(*((node.name, node.switch, node.group) for node in nodes), strict=True)
-    crossings_us = [0.0]
-    for link, home in zip(network.links[Level.SWITCH :], homes, strict=True):
-        if outside := ranks - min(Counter(home).values()) * placement.ppn:
-            blocks = outside if called.gathers or called.scatters else 1
-            crossings_us.append(blocks * size_bytes / link.bandwidth_bytes_per_us)
-    return latency_us + max(crossings_us)
 
 
 def parse(name: str, text: str) -> Candidate:
@@ -54,19 +35,17 @@ def parse(name: str, text: str) -> Candidate:
     return hierarchical(name, modes_spelt(letters), int(radix), int(chunk_size))
 
 
-def measure(options: argparse.Namespace, node_count: int, delays_us: Sequence[int]) -> None:
-    shape = Shape(node_count)
+def measure(options: argparse.Namespace, form: Form) -> None:
+    shape = Shape(form.nodes)
     site = open_site(Machine(), [shape])
-    links = (Link(1, 10_000), *(Link(delay_us, _BYTES_PER_US) for delay_us in delays_us))
-    network = Network(links, options.overhead, acknowledged_above_bytes=16384)
+    network = Network(form.links, options.overhead, acknowledged_above_bytes=16384)
     placement = site.placement(shape)
     model = CostModel(network, placement)
     with closing(site.evaluator(Path.cwd())) as evaluator:
         for name in options.coll.split(","):
-            called, space = collective(name), HierarchicalSpace(name, placement, network)
+            space = HierarchicalSpace(name, placement, network)
             gains, distances = [], []
-            usual_sizes = _BLOCK_SIZES if called.gathers or called.scatters else _SIZES
-            for size in options.sizes or usual_sizes:
+            for size in options.sizes or sizes_of(name):
                 ours = [parse(name, text) for text in options.tried] or space.candidates(size)
                 points = [Point(shape, c, size) for c in (Candidate(name), *ours)]
                 samples = defaultdict(list)
@@ -75,7 +54,7 @@ def measure(options: argparse.Namespace, node_count: int, delays_us: Sequence[in
                     samples[outcome.point.candidate].append(outcome.time_us)
                 times_us = {c: statistics.median(times) for c, times in samples.items()}
                 default_us = times_us.pop(Candidate(name))
-                bound = bound_us(name, placement, network, size)
+                bound = form.bound_us(name, size)
                 print(f"\n{name}, {size} bytes: default {default_us:.0f} us, bound {bound:.0f} us")
                 print("measured predicted speed-up of bound")
                 for candidate, time_us in sorted(times_us.items(), key=lambda item: item[1]):
@@ -101,15 +80,15 @@ def main() -> None:
     parser.add_argument("--overhead", type=float, default=30, help="the model's, in us a send")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    form = _RAGGED if options.ragged else _REGULAR
+    form = RAGGED if options.ragged else REGULAR
     if options.inside:
-        measure(options, form[0], form[3])
+        measure(options, form)
         return
     with tempfile.TemporaryDirectory() as folder, running_testbed(*form) as bed:
         inside = [sys.executable, "-m", "evaluation.levels", "--inside", *sys.argv[1:]]
         variables = {"PYTHONPATH": str(Path(__file__).parent.parent)}
         result = bed.run(
-            ["salloc", "--quiet", f"-N{form[0]}", *inside], variables, Path(folder), 900
+            ["salloc", "--quiet", f"-N{form.nodes}", *inside], variables, Path(folder), 900
         )
     print(result.stdout, result.stderr)
     raise SystemExit(result.returncode)

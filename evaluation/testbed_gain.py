@@ -3,6 +3,7 @@
     python -m evaluation.testbed_gain --coll bcast -- --no-pin --budget 2m
     python -m evaluation.testbed_gain --ragged --rivals --submit --coll bcast
     python -m evaluation.testbed_gain --coll allgather -- --assume-contiguous --sizes 8:64k
+    python -m evaluation.testbed_gain --intel-autotuner --coll bcast -- --selector
 
 It needs root and Slurm. What follows `--` goes to `tuner search`. The library is the one that
 mpi4py loads, so MPI4PY_LIBMPI chooses another.
@@ -10,16 +11,16 @@ mpi4py loads, so MPI4PY_LIBMPI chooses another.
 
 import argparse
 import json
+import math
 import shlex
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of, algorithms_for
 from algorithms.mpich.cvars import PREFIX, forcing_cvars
 from algorithms.mpich.leaf_kinds import Needs
@@ -28,21 +29,16 @@ from benchmarks.launch.census import CENSUS_COMMAND
 from benchmarks.libraries import load_mpi
 from benchmarks.worker.answers import Answers
 from tests.testbed import Testbed, running_testbed
+from tests.testbed.forms import RAGGED, REGULAR, Form, sizes_of
 from topology.placement import Shape
 from tuner.report.summary import label
 from tuner.request import parse_collectives
 from tuner.validation.statistics import geometric_mean
 
-SIZES = (8, 1000, 24000, 200000, 1048576)
-BLOCK_SIZES = (8, 1000, 8000, 65536)
 _TIMEOUT_S = 900
-
-
-def sizes_of(collective: str) -> tuple[int, ...]:
-    called = COLLECTIVES[collective]
-    if not called.size_key:
-        return (4,)  # which the program ignores
-    return BLOCK_SIZES if called.gathers or called.scatters else SIZES
+_REPEATS = 7
+_UNTIMED_REPEATS = 20  # what the warm-ups, the launch and setting the clocks are worth
+_INTEL_ALGORITHMS = 40
 
 
 def plainest(collective: str, name: str, **params: int | str) -> Candidate:
@@ -102,7 +98,7 @@ def launcher_on(bed: Testbed, folder: Path) -> str:
 
 
 def time_us(
-    bed: Testbed, launcher: str, collective: str, setting: str, repeats: int, folder: Path
+    bed: Testbed, launcher: str, folder: Path, collective: str, setting: str, repeats: int
 ) -> list[float]:
     program = f"{launcher} ./time_collectives {collective} {repeats}"
     script = f"{setting}\n{program} {' '.join(map(str, sizes_of(collective)))}"
@@ -115,7 +111,8 @@ def forcing(candidate: Candidate, bed: Testbed) -> str:
     return "export " + " ".join(f"{PREFIX}{name}={value}" for name, value in cvars.items())
 
 
-def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> None:
+def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> float:
+    """Returns the seconds that it took."""
     options = shlex.join([*words, "--nodes", str(len(bed.hosts))])
     began = time.monotonic()
     if submit:
@@ -123,7 +120,21 @@ def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> None
         run(bed, f"tuner submit --profile profile.toml {options}", folder)
         run(bed, 'while [ -n "$(squeue -h)" ]; do sleep 1; done', folder)
     print(run(bed, in_allocation(bed, f"tuner search {options}"), folder))
-    print(f"The search took {time.monotonic() - began:.0f} s.")
+    print(f"The search took {(took_s := time.monotonic() - began):.0f} s.")
+    return took_s
+
+
+def intel_autotuned(time_under: Callable[[str, int], list[float]], repeats: int, file: str) -> str:
+    """Lets Intel MPI tune itself on the very calls that are timed. Returns its result's setting."""
+    # It tries a few dozen algorithms in turn, and the iterations are for each of them.
+    iterations, began = max(1, repeats // _INTEL_ALGORITHMS - 1), time.monotonic()
+    time_under(
+        f"export I_MPI_TUNING_MODE=auto I_MPI_TUNING_BIN_DUMP={file} "
+        f"I_MPI_TUNING_AUTO_ITER_NUM={iterations} I_MPI_TUNING_AUTO_WARMUP_ITER_NUM=1",
+        repeats,
+    )
+    print(f"Intel's autotuner had {repeats} calls a size, in {time.monotonic() - began:.0f} s.")
+    return f"test -s {file} || exit; export I_MPI_TUNING_BIN={file}"
 
 
 def report(collective: str, default: list[float], columns: Mapping[str, list[float]]) -> None:
@@ -134,32 +145,47 @@ def report(collective: str, default: list[float], columns: Mapping[str, list[flo
         print(*(f"{r:5.2f}" for r in ratios), f"  {geometric_mean(ratios):5.2f}", name)
 
 
+def report_bound(collective: str, tuned: list[float], form: Form) -> None:
+    sized = zip(tuned, sizes_of(collective), strict=True)
+    ratios = [time_us / form.bound_us(collective, size) for time_us, size in sized]
+    overall = f"  {geometric_mean(ratios):5.2f}"
+    print(*(f"{r:5.2f}" for r in ratios), overall, "the tuned time over the network's bound")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coll", required=True)
     parser.add_argument("--ragged", action="store_true", help="11 nodes, 3 a switch, 6 a group")
     parser.add_argument("--rivals", action="store_true", help="also time a list of candidates")
+    parser.add_argument("--intel-autotuner", action="store_true", help="give it as long as we took")
     parser.add_argument("--submit", action="store_true", help="search through tuner submit")
     parser.add_argument("--folder", type=Path, help="keep the run here")
     parser.add_argument("search_options", nargs="*")
     options = parser.parse_args()
-    testbed = (
-        running_testbed(11, 3, 6, (400, 1500, 6000), 7) if options.ragged else running_testbed()
-    )
-    with tempfile.TemporaryDirectory() as scratch, testbed as bed:
+    form = RAGGED if options.ragged else REGULAR
+    with tempfile.TemporaryDirectory() as scratch, running_testbed(*form) as bed:
         folder = options.folder or Path(scratch)
         build_timer(folder)
-        tune(bed, ["--coll", options.coll, *options.search_options], options.submit, folder)
-        time_under = partial(time_us, bed, launcher_on(bed, folder))
-        for collective in parse_collectives(options.coll):
-            default = time_under(collective, "", 7, folder)
-            columns = {"tuned": time_under(collective, 'eval "$(tuner env tuner-out)"', 7, folder)}
+        words = ["--coll", options.coll, *options.search_options]
+        took_s = tune(bed, words, options.submit, folder)
+        launcher, collectives = launcher_on(bed, folder), parse_collectives(options.coll)
+        for collective in collectives:
+            time_under = partial(time_us, bed, launcher, folder, collective)
+            began = time.monotonic()
+            default = time_under("", _REPEATS)
+            repeat_s = (time.monotonic() - began) / (_REPEATS + _UNTIMED_REPEATS)
+            columns = {"tuned": time_under('eval "$(tuner env tuner-out)"', _REPEATS)}
+            if options.intel_autotuner:
+                repeats = math.ceil(took_s / len(collectives) / repeat_s)
+                setting = intel_autotuned(time_under, repeats, f"intel-{collective}.dat")
+                columns["Intel's autotuner"] = time_under(setting, _REPEATS)
             if options.rivals:
                 for rival in rivals(collective):
-                    columns[label(rival)] = time_under(collective, forcing(rival, bed), 3, folder)
+                    columns[label(rival)] = time_under(forcing(rival, bed), 3)
                 others = [default, *list(columns.values())[1:]]
                 columns["best rival at each size"] = list(map(min, *others))
             report(collective, default, columns)
+            report_bound(collective, columns["tuned"], form)
 
 
 if __name__ == "__main__":
