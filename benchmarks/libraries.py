@@ -5,12 +5,13 @@ import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from benchmarks.installation import InstalledMpi, Loaded
 from benchmarks.launch.commands import WORKER_COMMAND
 from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.openmpi.installation import AnyOpenMpi, InstalledOpenMpi
+from benchmarks.sonames import link_as, loadable
 from benchmarks.worker.answers import Answers
 from benchmarks.worker.banner import name_and_release
 from topology.errors import TunerError
@@ -47,6 +48,17 @@ def build_of(path: Path) -> str:
 
 
 def _describe(environment: Mapping[str, str]) -> Loaded:
+    facts = _ask_worker(environment)
+    if soname := facts.get("wanted_soname"):
+        link_as(Path(facts["path"]), soname)
+        facts = _ask_worker(loadable(Path(facts["path"]), environment))
+    if "banner" not in facts:
+        raise TunerError(f"mpi4py cannot load {facts['path']} as {soname}", _NEXT_STEP)
+    path, banner = Path(facts["path"]), facts["banner"]
+    return Loaded(path, *name_and_release(banner), build_of(path), banner, facts["cvars"])
+
+
+def _ask_worker(environment: Mapping[str, str]) -> Any:
     overrides = {name for kind in KINDS for name in kind.overrides_in(environment)}
     try:
         answer = subprocess.run(
@@ -62,6 +74,4 @@ def _describe(environment: Mapping[str, str]) -> Loaded:
     if answer.returncode:
         cause = answer.stderr.strip().rpartition("\n")[2]
         raise TunerError(f"no MPI library could be loaded ({cause})", _NEXT_STEP)
-    facts = Answers(answer.stdout.encode()).take()
-    path, banner = Path(facts["path"]), facts["banner"]
-    return Loaded(path, *name_and_release(banner), build_of(path), banner, facts["cvars"])
+    return Answers(answer.stdout.encode()).take()

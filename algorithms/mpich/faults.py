@@ -170,7 +170,7 @@ def faults_of(
     return [
         fault
         for fault in KNOWN_FAULTS
-        if version in fault.versions
+        if version[:2] in fault.versions
         and via in fault.via
         and fault.unless not in promises
         and fault.applies_to(candidate)

@@ -1,6 +1,7 @@
 """MPICH's versions, tree types and limits."""
 
-Version = tuple[int, int]
+# MPICH's major and minor number, and then the names of any leaves that a vendor's build adds.
+Version = tuple[int, int, *tuple[str, ...]]
 SUPPORTED_VERSIONS: tuple[Version, ...] = ((4, 3), (5, 0))
 
 THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")

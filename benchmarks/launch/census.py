@@ -7,6 +7,7 @@ from benchmarks.launch.commands import module_command
 from benchmarks.launch.hostnames import is_another_host, short_names
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.starting import run_launch
+from benchmarks.sonames import loadable
 from benchmarks.worker.answers import DamagedAnswer
 from topology.hostlist import abridge
 from topology.placement import Shape
@@ -28,7 +29,7 @@ def launch_fault(
 ) -> str | None:
     """What keeps this launcher from forming one world of this library's ranks on these hosts."""
     words = [*launcher.command(shape, hosts), *CENSUS_COMMAND]
-    job = run_launch(words, environment, shape.ranks)
+    job = run_launch(words, loadable(library.path, environment), shape.ranks)
     if job.failure:
         return job.failure
     answers = job.answers

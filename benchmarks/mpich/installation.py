@@ -1,4 +1,4 @@
-"""An installed MPICH whose tuning files we can write."""
+"""An installed MPICH, or a vendor's build of it, whose tuning files we can write."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from algorithms.candidate import Candidate, Value
 from algorithms.mpich.catalog import builds_by_allgather
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
+from algorithms.mpich.entries import ALGORITHMS
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
 from benchmarks.installation import Forcing, InstalledMpi, Loaded
 from benchmarks.launch.launchers import Launcher
@@ -17,6 +18,8 @@ from benchmarks.mpich import overrides
 from benchmarks.mpich.tuning_check import honours_tuning_file
 from topology.model import Network
 from topology.placement import Shape
+from tuning_json.mpich.builtin import Layer, read_leaf_names
+from tuning_json.mpich.leaves import kinds_of
 
 _TRANSPORT = (f"{PREFIX}CH4_NETMOD", f"{PREFIX}NOLOCAL")
 
@@ -26,6 +29,8 @@ class InstalledMpich(InstalledMpi):
     name: str = "MPICH"
     # By name without the prefix: an enum's values, in order.
     cvars: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    series: tuple[int, int] | None = None  # of MPICH, where the release is a vendor's own number
+    added_leaves: tuple[str, ...] = ()
 
     srun_types = ("pmi2", "pmix", "none")
     wheel_name = "mpich"
@@ -35,10 +40,27 @@ class InstalledMpich(InstalledMpi):
     @classmethod
     def recognise(cls, loaded: Loaded) -> Self | None:
         cvars = {n.removeprefix(PREFIX): _enum_values(text) for n, text in loaded.cvars.items()}
-        if loaded.name != "MPICH" or "COLL_SELECTION_TUNING_JSON_FILE" not in cvars:
+        if not all(layer.cvar in cvars for layer in Layer):
             return None
         library = cls(loaded.path, loaded.release, loaded.build, loaded.name, cvars)
-        return library if library.version in SUPPORTED_VERSIONS else None
+        if loaded.name != "MPICH":
+            if not (series := library._series_within(loaded.banner)):
+                return None
+            library = replace(library, series=series)
+        if library.version not in SUPPORTED_VERSIONS:
+            return None
+        added = read_leaf_names(loaded.path) - kinds_of(Layer.MPIR, library.version).keys()
+        return replace(library, added_leaves=tuple(sorted(added)))
+
+    def _series_within(self, banner: str) -> tuple[int, int] | None:
+        """As a vendor's banner states it, or else the latest whose algorithms are all there."""
+        if stated := re.search(r"\bMPICH Version:\s*(\d+)\.(\d+)", banner):
+            return int(stated[1]), int(stated[2])
+        for version in reversed(SUPPORTED_VERSIONS):
+            own = [a for a in ALGORITHMS if a.collective == "allreduce" and a.scope == "intra"]
+            if all(self.offers(a.cvar, a.name) for a in own if a.since <= version):
+                return version[0], version[1]
+        return None
 
     @classmethod
     def overrides_in(cls, environment: Mapping[str, str]) -> list[str]:
@@ -54,8 +76,8 @@ class InstalledMpich(InstalledMpi):
 
     @property
     def version(self) -> Version:
-        major, minor = re.findall(r"\d+", self.release)[:2]
-        return int(major), int(minor)
+        major, minor = self.series or re.findall(r"\d+", self.release)[:2]
+        return int(major), int(minor), *self.added_leaves
 
     def offers(self, cvar: str, value: Value) -> bool:
         choices = self.cvars.get(cvar)

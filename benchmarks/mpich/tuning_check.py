@@ -10,6 +10,7 @@ from algorithms.mpich.cvars import PREFIX
 from benchmarks.launch.commands import module_command
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.starting import run_launch
+from benchmarks.sonames import loadable
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.mpich.builtin import Layer, read_builtin
@@ -34,7 +35,7 @@ def honours_tuning_file(
         tree = orjson.loads(builtin.mpir) | {"collective=allreduce": leaf}
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as file:
             file.write(builtin.with_layer(Layer.MPIR, orjson.dumps(tree).decode()).mpir.encode())
-            under_file = {**environment, PREFIX + Layer.MPIR.cvar: file.name}
+            under_file = {**loadable(library, environment), PREFIX + Layer.MPIR.cvar: file.name}
             job = run_launch(words, under_file, shape.ranks)
         if job.failure:
             raise TunerError(

@@ -16,6 +16,10 @@ _TIMEOUT_S = 120
 _NEXT_STEP = "install a C compiler, or name a working one in CC (for mpicc, in MPICH_CC)"
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mpi-tuner").absolute()
+
+
 def shared_library(
     sources: Sequence[Path], compiler: str | Path | None = None, flags: Sequence[str] = ()
 ) -> Path:
@@ -31,7 +35,7 @@ def shared_library(
     built_for = (platform.machine(), platform.libc_ver())
     contents = [source.read_bytes() for source in sources]
     key = hashlib.sha256(repr((built_by, built_for, contents)).encode()).hexdigest()[:16]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mpi-tuner").absolute()
+    cache = cache_folder()
     library = cache / f"lib{sources[0].stem}-{key}.so"
     try:
         if not library.exists():

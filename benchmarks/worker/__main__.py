@@ -1,7 +1,9 @@
 """`describe` says what the library has; `serve THREAD_LEVEL own|shared` times on request."""
 
 import os
+import re
 import sys
+from pathlib import Path
 
 import mpi4py
 
@@ -14,7 +16,13 @@ def describe() -> None:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        sys.exit(str(error).partition("\n")[0])
+        # mpi4py has opened the library, but its extension asks for it by another name.
+        wanted = re.match(r"(libmpi\w*\.so[\d.]*): cannot open", str(error))
+        opened = re.search(r"/.*/libmpi\w*\.so[\d.]*$", Path("/proc/self/maps").read_text(), re.M)
+        if not (wanted and opened):
+            sys.exit(str(error).partition("\n")[0])
+        answer({"path": opened[0], "wanted_soname": wanted[1]})
+        return
     path = os.path.realpath(library_path(MPI.__file__))
     cvars = ControlVariables(path).descriptions()
     answer({"path": path, "banner": MPI.Get_library_version(), "cvars": cvars})

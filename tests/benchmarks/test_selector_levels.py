@@ -23,7 +23,6 @@ from benchmarks.conformance.cases import cases_at_the_edges, cases_within
 from benchmarks.conformance.driver import first_fault
 from benchmarks.evaluators.mpi import Launch
 from benchmarks.launch.launchers import Mpiexec
-from benchmarks.launch.local_ranks import napping_ranks
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.selector import (
     TABLE_VARIABLE,
@@ -34,6 +33,7 @@ from benchmarks.preload.selector import (
 )
 from tests.programs import HERE, build_program, launch, run_awkward_calls, run_spawning
 from tests.safety.support import rule, tree
+from tests.support import undelayed_nodes
 from topology.coordinates import format_coordinates
 from topology.model import Level, Node
 from topology.placement import Placement, Shape
@@ -191,7 +191,7 @@ def test_the_conformance_pass_finds_no_fault(library, tmp_path):
     shape = Shape(3, 2)
     rules = banded_rules(shape, 5)
     environment = under_rules(library, rules, scattered(shape, 5), tmp_path)
-    nodes = napping_ranks() | library.pretended_nodes(shape)
+    nodes = undelayed_nodes(shape)
     environment["LD_PRELOAD"] += " " + nodes.get("LD_PRELOAD", "")
     command = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
     ready = Launch(command, {**os.environ, **nodes, **environment})

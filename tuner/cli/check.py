@@ -25,15 +25,14 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
     from algorithms.mpich.terms import format_version
     from tuner.libraries.mpich.tuning_files import IntendedMpich
     from tuner.libraries.openmpi.rules_files import UsersRules
-    from tuning_json.mpich.lint import lint_file
 
     heading: dict[str, object]
     if rules := UsersRules.at(file):
         findings, heading = rules.findings(), {"layer": rules.component}
         kind = f"Open MPI's {rules.component}"
     else:
-        version = IntendedMpich.find(mpich).version
-        layer, findings = lint_file(file, version)
+        target = IntendedMpich.find(mpich)
+        version, (layer, findings) = target.version, target.findings_in(file)
         heading = {"layer": layer, "mpich": format_version(version)}
         kind = f"{layer} layer, MPICH {format_version(version)}"
     errors = sum(finding.is_error for finding in findings)

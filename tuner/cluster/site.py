@@ -24,6 +24,7 @@ from benchmarks.preload.selector import (
     TRIALS,
     ready_for_trials,
 )
+from benchmarks.sonames import loadable
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
@@ -118,7 +119,7 @@ def open_site(
             log.info(note)
     inherited = profile_environment(profile, os.environ)
     library = library or load_mpi(inherited)
-    environment = without_overrides(library, inherited)
+    environment = loadable(library.path, without_overrides(library, inherited))
     allocation = current_job(environment)
     available = machine.hosts or (allocation.hosts if allocation else ())
     node_count = max((shape.nodes for shape in shapes), default=len(available))

@@ -12,6 +12,7 @@ from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
 from tuner.libraries.generic.library import GenericMpi
 from tuner.libraries.mpich.library import Mpich
+from tuner.libraries.mpich.trial import ignores_tuning_files
 from tuner.libraries.nccl.library import Nccl
 from tuner.libraries.openmpi.library import OpenMpi
 from tuner.library import Library
@@ -33,4 +34,7 @@ def for_loaded_mpi(request: Request) -> tuple[type[Library], Request]:
     """What tunes the MPI that mpi4py loads, and the request with that MPI."""
     environment = profile_environment(load_profile(request.machine.profile), os.environ)
     installed = load_mpi(environment)
-    return _FOR_INSTALLED.get(type(installed), GenericMpi), replace(request, installed=installed)
+    request = replace(request, installed=installed)
+    if isinstance(installed, InstalledMpich) and ignores_tuning_files(request, installed):
+        return GenericMpi, replace(request, installed=installed.as_generic())
+    return _FOR_INSTALLED.get(type(installed), GenericMpi), request

@@ -315,7 +315,7 @@ declare(Machine, "backend hosts launcher profile topology thread_level")
 declare(
     Policy, "pin assume_commutative selector assume_no_spawn assume_contiguous assume_same_datatype"
 )
-declare(InstalledMpich, "path release build name cvars")
+declare(InstalledMpich, "path release build name cvars series added_leaves")
 declare(Trees, "mpir ch4 posix")
 declare(Setup, "source environment shapes sizes nodes most_buffer_bytes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")

@@ -9,6 +9,7 @@ from topology.errors import TunerError
 
 PAGE_BYTES = 4096  # larger pages are multiples of this
 _EMBEDDED_TREE = re.compile(rb'\{\s*"collective=[^\0]*')
+_LEAF_NAME = re.compile(rb"algorithm=(MPIR_[A-Z][a-z_]+_intra_\w+)\0")
 
 
 class Layer(StrEnum):
@@ -58,10 +59,7 @@ def layer_of(text: str) -> Layer:
 
 def read_builtin(library_path: Path) -> Trees:
     """The trees compiled into a libmpi. We ship no copy, so they always match the user's build."""
-    try:
-        image = library_path.read_bytes()
-    except OSError as error:
-        raise TunerError(f"cannot read {library_path}: {error.strerror}") from error
+    image = _image(library_path)
     texts = [found.decode(errors="replace") for found in _EMBEDDED_TREE.findall(image)]
     by_layer = {layer_of(text).value: _ending_within_a_page(text) for text in texts}
     if absent := [layer.value for layer in Layer if layer.value not in by_layer]:
@@ -70,6 +68,18 @@ def read_builtin(library_path: Path) -> Trees:
             "use an MPICH built with the ch4 device and its shared-memory module",
         )
     return Trees(**by_layer)
+
+
+def read_leaf_names(library_path: Path) -> set[str]:
+    """Of the algorithms within a group that the library's parser of tuning files knows."""
+    return {name.decode() for name in _LEAF_NAME.findall(_image(library_path))}
+
+
+def _image(library_path: Path) -> bytes:
+    try:
+        return library_path.read_bytes()
+    except OSError as error:
+        raise TunerError(f"cannot read {library_path}: {error.strerror}") from error
 
 
 def _ending_within_a_page(text: str) -> str:

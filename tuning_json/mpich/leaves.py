@@ -26,7 +26,15 @@ def kinds_of(layer: Layer, version: Version) -> dict[str, LeafKind]:
     kinds: tuple[LeafKind, ...] = (
         ALGORITHMS if layer is Layer.MPIR else COMPOSITIONS if layer is Layer.CH4 else SHARED_MEMORY
     )
+    if layer is Layer.MPIR:
+        kinds += tuple(map(_added, version[2:]))
     return {kind.json_name: kind for kind in kinds if kind.since <= version}
+
+
+def _added(json_name: str) -> Algorithm:
+    """A vendor's leaf, whose parameters and preconditions are unknown."""
+    collective, _, name = json_name.removeprefix("MPIR_").partition("_intra_")
+    return Algorithm(collective.lower(), name)
 
 
 def leaf_prefix(layer: Layer) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from algorithms.candidate import DEFAULT, Candidate, Value
 from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.faults import CHAIN_PARAMS, CHAIN_TREE, IREDUCE_RING
 from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import WAVE, WAVE_DEFAULTS, Version
@@ -103,6 +104,8 @@ def resolve(
         step = steps[steps.index(step) + 1]
     if not step:
         return Candidate.of(collective, DEFAULT, **params)
+    if step.leaf and step.leaf.name in version[2:]:  # unknown to us, so the plainest stands in
+        step = replace(step, leaf=Leaf(algorithms_for(collective, version)[0].json_name))
     if not step.leaf or step.leaf.name not in ALGORITHM_NAMED:
         raise TunerError(
             f"the tuning file chooses no host-memory algorithm for {collective} of {size_bytes} B "

@@ -25,7 +25,7 @@ def in_setup(setup: Setup, mpich: MpichSetup) -> Iterator[str]:
     library = mpich.installed
     if max(setup.node_counts) > len(setup.nodes):
         yield "it has too few nodes"
-    if not re.match(r"\d+\.\d+", library.release) or library.version not in SUPPORTED_VERSIONS:
+    if not re.match(r"\d+\.\d+", library.release) or library.version[:2] not in SUPPORTED_VERSIONS:
         yield f"MPICH {library.release} is not a release that we tune"
     for trees in {mpich.builtin, mpich.base}:
         for layer in Layer:

@@ -1,12 +1,14 @@
 """A user's tuning file, and the MPICH that it is meant for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version, format_version
 from benchmarks.libraries import load_mpich
 from topology.errors import TunerError
+from tuning_json.findings import Finding, Severity
 from tuning_json.mpich.builtin import Layer, Trees, layer_of, read_builtin
+from tuning_json.mpich.lint import lint, lint_file
 from tuning_json.mpich.loading import load_tree
 from tuning_json.mpich.syntax import read_tuning_file
 
@@ -36,6 +38,29 @@ class IntendedMpich:
         if not self.library_path:
             raise TunerError(f"'{BUILTIN}' is the loaded library's own tree; leave out --mpich")
         return read_builtin(self.library_path)
+
+    def findings_in(self, path: Path) -> tuple[Layer, list[Finding]]:
+        """A fault that the loaded library has without the file is only a warning."""
+        layer, findings = lint_file(path, self.version)
+        if not (self.library_path and any(finding.is_error for finding in findings)):
+            return layer, findings
+        own = lint(self.builtin().text(layer), self.version, layer)
+        return layer, [
+            _excused(found) if found.is_error and any(_is_same(found, f) for f in own) else found
+            for found in findings
+        ]
+
+
+def _is_same(found: Finding, built_in: Finding) -> bool:
+    """Whether it lies below all the same keys. Grafted rules add theirs in between."""
+    keys = iter(found.path)
+    is_below = found.path[-1:] == built_in.path[-1:] and all(key in keys for key in built_in.path)
+    return is_below and built_in.is_error and found.consequence == built_in.consequence
+
+
+def _excused(finding: Finding) -> Finding:
+    problem = f"{finding.problem}, as in the library's built-in tree"
+    return replace(finding, severity=Severity.WARNING, problem=problem)
 
 
 def read_loadable(path: Path, version: Version) -> tuple[Layer, str]:
