@@ -44,10 +44,10 @@ RIVALS = {
 
 def gains(bed: Testbed, launcher: str, collective: str, folder: Path) -> tuple[list[float], float]:
     """The export's speed-up at each size, and overall that of each size's best rival."""
-    time_under = partial(time_us, bed, launcher, collective)
-    default = time_under("", 5, folder)
-    tuned = time_under('eval "$(tuner env tuner-out)"', 5, folder)
-    rivals = [time_under(forcing(rival, bed), 3, folder) for rival in RIVALS[collective]]
+    time_under = partial(time_us, bed, launcher, folder, collective)
+    default = time_under("", 5)
+    tuned = time_under('eval "$(tuner env tuner-out)"', 5)
+    rivals = [time_under(forcing(rival, bed), 3) for rival in RIVALS[collective]]
     best = map(min, default, *rivals)
     return list(map(truediv, default, tuned)), geometric_mean(map(truediv, default, best))
 

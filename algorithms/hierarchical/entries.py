@@ -44,6 +44,12 @@ def modes_of(candidate: Candidate) -> Modes:
     return tuple(Mode(str(candidate.get(name) or Mode.MERGE)) for name in LEVEL_NAMES)
 
 
+def describe(modes: Modes) -> str:
+    """From the node upwards, without the merged levels."""
+    named = zip(LEVEL_NAMES, modes, strict=True)
+    return " ".join([LEVELS, *(f"{n}={mode}" for n, mode in named if mode is not Mode.MERGE)])
+
+
 def spell(modes: Modes) -> str:
     return "".join(mode[0] for mode in modes)
 

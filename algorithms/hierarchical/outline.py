@@ -14,6 +14,19 @@ def _tree_type(modes: Modes) -> str:
 
 
 MODES_BY_TREE_TYPE = {_tree_type(m): m for m in product(Mode, repeat=4) if are_sound(m)}
+_MEANINGS = {
+    Mode.TREE: "At a tree, one rank holds the data for all.",
+    Mode.SPLIT: "At a split, each rank takes a share, and all go such ways side by side.",
+    Mode.EXCHANGE: "At an exchange, all peers send to each other at once.",
+}
+
+
+def legend(tree_type: str) -> str:
+    """What an outline leaves out. Nothing for another kind of tree."""
+    if not (modes := MODES_BY_TREE_TYPE.get(tree_type)):
+        return ""
+    meanings = (text for mode, text in _MEANINGS.items() if mode in modes)
+    return " ".join(["This is the way of one rank's data, or of one share.", *meanings])
 
 
 def tree_type_of(candidate: Candidate) -> str:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from algorithms.candidate import Candidate
-from algorithms.hierarchical.entries import is_hierarchical
-from algorithms.hierarchical.outline import tree_type_of
+from algorithms.hierarchical.entries import describe, is_hierarchical
+from algorithms.hierarchical.outline import MODES_BY_TREE_TYPE, tree_type_of
 from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE, WAVE_DEFAULTS
 
 DEFAULT_K = 2
@@ -41,7 +41,8 @@ class TreeKey:
             object.__setattr__(self, "reorder", True)
 
     def __str__(self) -> str:
-        words = [self.tree_type, f"root={self.root}"]
+        modes = MODES_BY_TREE_TYPE.get(self.tree_type)
+        words = [describe(modes) if modes else self.tree_type, f"root={self.root}"]
         if not self.latencies or self.k != DEFAULT_K:
             words.append(f"k={self.k}")
         if self.latencies:

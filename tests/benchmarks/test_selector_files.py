@@ -7,14 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from algorithms.hierarchical.entries import hierarchical, modes_spelt
 from benchmarks.preload import selector
 from benchmarks.preload.compiler import shared_library
 from tests.safety.support import placement_of, rule, tree
+from tests.support import ROOT
 from topology.coordinates import format_coordinates
 from topology.placement import Shape
 
 SHAPE = Shape(5)
-READ, DAMAGED = 0, 2
+READ, DAMAGED, OF_OTHER_VERSION = 0, 2, 3
 ROOM_FOR_A_TABLE_BYTES = 1 << 16
 
 
@@ -48,10 +50,18 @@ def readers(tmp_path_factory):
     return Readers(tmp_path_factory.mktemp("selector") / "a file's name")
 
 
-@pytest.fixture(scope="module")
-def table(library):
+@pytest.fixture(scope="module", params=["version 1", "version 2"])
+def table(library, request):
     rules = [rule(tree(c, "tree", "topology_wave"), SHAPE) for c in ("bcast", "allreduce")]
+    if request.param == "version 2":
+        rules.append(rule(hierarchical("reduce", modes_spelt("mstt"), 4, 8192), SHAPE))
     return selector.format_table(rules, library).encode()
+
+
+def test_a_released_table_loads_and_a_later_version_is_named_as_such(readers):
+    released = (ROOT / "tests/stored/version-1/selector.txt").read_bytes()
+    assert readers.table_status(released) == READ
+    assert readers.table_status(released.replace(b"selector 1", b"selector 3")) == OF_OTHER_VERSION
 
 
 def test_white_space_does_not_matter(readers, table):

@@ -130,15 +130,19 @@ def test_results_are_right_and_each_pair_sends_its_schedules_bytes(library, tmp_
     check_drawn_calls(library, Shape(7), 1, 100, tmp_path)
 
 
-@pytest.mark.slow
-def test_so_they_do_on_shared_nodes_under_the_address_sanitizer(each_library, tmp_path):
+def sanitized(library):
     asked = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True)
-    selector = build_selector(each_library, ["-fsanitize=address,undefined", "-g"])
-    preload = {
+    selector = build_selector(library, ["-fsanitize=address,undefined", "-g"])
+    return {
         "LD_PRELOAD": f"{asked.stdout.strip()} {selector}",
         "ASAN_OPTIONS": "detect_leaks=0",
         "UBSAN_OPTIONS": "halt_on_error=1",
     }
+
+
+@pytest.mark.slow
+def test_so_they_do_on_shared_nodes_under_the_address_sanitizer(each_library, tmp_path):
+    preload = sanitized(each_library)
     check_drawn_calls(each_library, Shape(4, 2), each_library.release, 150, tmp_path, preload)
 
 
@@ -187,10 +191,10 @@ def banded_rules(shape, seed):
 
 
 @pytest.mark.slow
-def test_the_conformance_pass_finds_no_fault(library, tmp_path):
-    shape = Shape(3, 2)
-    rules = banded_rules(shape, 5)
-    environment = under_rules(library, rules, scattered(shape, 5), tmp_path)
+@pytest.mark.parametrize(("shape", "seed"), [(Shape(3, 2), 5), (Shape(5), 8)], ids=str)
+def test_the_conformance_pass_finds_no_fault_nor_the_sanitizer(library, shape, seed, tmp_path):
+    rules = banded_rules(shape, seed)
+    environment = under_rules(library, rules, scattered(shape, seed), tmp_path) | sanitized(library)
     nodes = undelayed_nodes(shape)
     environment["LD_PRELOAD"] += " " + nodes.get("LD_PRELOAD", "")
     command = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from algorithms.hierarchical.outline import legend
 from algorithms.trees import Tree, TreeKey, build_tree, fallback_reason
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK
@@ -79,6 +80,7 @@ def show(subject: Subject, dumped: Tree | None, form: str, fold: bool | None) ->
     if not subject.network:
         note("No latencies are known here, so times are predicted for an example network.")
     placed = PlacedTree(tree, placement, subject.network or EXAMPLE_NETWORK)
+    remark = legend(key.tree_type) if key else ""
 
     if form == "json":
         facts = tree_facts(key, placed) | {"parent": tree.parent, "children": tree.children}
@@ -87,9 +89,9 @@ def show(subject: Subject, dumped: Tree | None, form: str, fold: bool | None) ->
     elif form == "dot":
         click.echo(tree_dot(placed.drawing(fold), subject.title))
     elif form == "svg":
-        click.echo(tree_svg(tree, placement, placed.network, subject.title, fold))
+        click.echo(tree_svg(tree, placement, placed.network, subject.title, fold, remark))
     else:
-        _print_text(placed, subject.title, fold)
+        _print_text(placed, subject.title, fold, remark)
     if dumped and differing is not None:
         for line in _comparison(tree, dumped, differing):
             click.echo(wrap(line, "    "), err=form != "text")
@@ -104,9 +106,9 @@ def _check_ranks(dumped: Tree, ranks: int) -> None:
         )
 
 
-def _print_text(placed: PlacedTree, title: str, fold: bool | None) -> None:
+def _print_text(placed: PlacedTree, title: str, fold: bool | None, remark: str) -> None:
     drawing = placed.drawing(fold)
-    for line in [title, *summary(placed)]:
+    for line in filter(None, [title, remark, *summary(placed)]):
         click.echo(wrap(line, "  "))
     if drawing.folded:
         click.echo("folded: each switch is under the one that reaches it first (see --no-fold)")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from algorithms.hierarchical.outline import legend
 from algorithms.mpich.layers import runs_among_leaders
 from algorithms.trees import TreeKey, tree_key
 from topology.placement import Shape
@@ -56,7 +57,8 @@ def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing
         for row in rows:
             sizes[row.collective].append(row.size_bytes)
         tree = cache.get(chosen.key, placement, chosen.leaders_only)
-        svg = tree_svg(tree, placement, run.library.network, str(chosen.key))
+        title, remark = str(chosen.key), legend(chosen.key.tree_type)
+        svg = tree_svg(tree, placement, run.library.network, title, legend=remark)
         drawings.append(TreeDrawing(chosen, sizes, Markup(svg)))
     return drawings
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from algorithms.candidate import Candidate
+from algorithms.hierarchical.entries import is_hierarchical
 from tuner.plan import Plan
 from tuner.search.problem import Cell
 from tuning_json.table import Rule
@@ -33,13 +34,16 @@ def rules_from(winners: Mapping[Cell, Candidate]) -> tuple[Rule, ...]:
 
 
 def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, ...]:
-    """Adds, for the node counts between two tuned ones, what both of those share."""
+    """Adds, for the node counts between two tuned ones, what both of those share.
+
+    Where both run algorithms of the selector's own, which suit any count, the larger one's serves.
+    """
     by_count = defaultdict(list)
     for rule in rules:
         by_count[rule.min_nodes].append(rule)
     bridges = (
         Rule(
-            below.candidate,
+            above.candidate,
             fewer + 1,
             more - 1,
             below.ppn,
@@ -49,9 +53,15 @@ def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, .
         for fewer, more in pairwise(sorted(set(tuned_counts)))
         for below in by_count[fewer]
         for above in by_count[more]
-        if (below.candidate, below.ppn) == (above.candidate, above.ppn) and more > fewer + 1
+        if _are_alike(below, above) and more > fewer + 1
     )
     return (*rules, *(bridge for bridge in bridges if bridge.min_bytes <= bridge.max_bytes))
+
+
+def _are_alike(below: Rule, above: Rule) -> bool:
+    are_own = is_hierarchical(below.candidate) and is_hierarchical(above.candidate)
+    is_same_call = (below.collective, below.ppn) == (above.collective, above.ppn)
+    return is_same_call and (are_own or below.candidate == above.candidate)
 
 
 def down_to_one_byte(plan: Plan, smallest_bytes: int) -> Plan:

@@ -31,6 +31,7 @@ def tree_svg(
     network: Network | None = None,
     title: str = "",
     fold: bool | None = None,
+    legend: str = "",
 ) -> str:
     """It has no ids, styles or scripts, so several can share a page.
 
@@ -41,7 +42,7 @@ def tree_svg(
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
     _add(svg, "title", text=title or f"A tree over {counted(tree.ranks, 'rank')}")
     _add(svg, "rect", width="100%", height="100%", fill="white")
-    top = _draw_legend(svg, placed, drawing.folded, title)
+    top = _draw_legend(svg, placed, drawing.folded, title, legend)
     centres, height = _draw_boxes(svg, drawing, top)
     router = _router(svg, drawing, centres, height)
     for sender, child in drawing.tree.edges():
@@ -70,7 +71,7 @@ def _add(parent: Element, tag: str, text: str | None = None, **attributes: objec
     return element
 
 
-def _draw_legend(svg: Element, placed: PlacedTree, folded: bool, title: str) -> int:
+def _draw_legend(svg: Element, placed: PlacedTree, folded: bool, title: str, legend: str) -> int:
     """Returns where it ends."""
     caption = "Circles are ranks; the root is dark."
     if folded:
@@ -78,7 +79,7 @@ def _draw_legend(svg: Element, placed: PlacedTree, folded: bool, title: str) -> 
     if placed.arrival_us:
         caption += f" Times are the predicted {'last ' * folded}arrival of a small message."
     y = 0
-    for weight, text, letters in (("bold", title, 46), ("normal", caption, 56)):
+    for weight, text, letters in (("bold", title, 46), ("normal", f"{caption} {legend}", 56)):
         for line in textwrap.wrap(text, letters):
             y += _LINE
             _add(svg, "text", line, x=_MARGIN, y=y, font_weight=weight)
