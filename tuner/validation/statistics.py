@@ -50,6 +50,11 @@ def speedups(
         if degrees := own + borrowed:
             pooled = (own * variances.get(key, 0.0) + borrowed * typical) / degrees
             quantile = float(stdtrit(degrees, (1 + confidence) / 2))
+            if not own:  # one or two disturbed keys must not void the others' only launch
+                unseen = _BORROWED_DEGREES - borrowed
+                quantile = float(stdtrit(_BORROWED_DEGREES, (1 + confidence) / 2))
+                assumed = (_UNSEEN_MARGIN / quantile) ** 2
+                pooled = (borrowed * typical + unseen * assumed) / _BORROWED_DEGREES
             margin = min(_MAX_LOG, quantile * math.sqrt(pooled / len(values)))
         mean = fmean(values)
         results[key] = Speedup(*map(math.exp, (mean, mean - margin, mean + margin)))

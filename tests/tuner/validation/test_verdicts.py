@@ -188,6 +188,10 @@ def test_intervals_hold_the_truth_as_often_as_they_claim(launches):
     assert 0.93 < sum(s.low < 1 < s.high for s in found) / len(found) < 0.995
 
 
+def test_one_disturbed_size_does_not_void_the_gains_of_those_timed_once():
+    assert speedups({"disturbed": [1.28, 1.65], "clear": [2.7]})["clear"].low > 1
+
+
 WHOLE = Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),))
 
 
