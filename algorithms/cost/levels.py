@@ -24,7 +24,7 @@ class Load:
         self.messages = sum(len(stage.pattern.sources) for stage in stages)
         self._rounds: list[tuple[float, float, float, float]] = []
         links_us, ranks_us = np.zeros_like(fabric.us_per_byte), np.zeros(fabric.ranks)
-        work_us = np.zeros(fabric.ranks)
+        work_us, received = np.zeros(fabric.ranks), np.zeros(fabric.ranks)
         for stage in stages:
             sources, targets = stage.pattern.sources, stage.pattern.targets
             levels = fabric.levels(sources, targets)
@@ -36,8 +36,9 @@ class Load:
                 np.bincount(ends, fabric.overhead_us[levels], fabric.ranks)
                 for ends in (sources, targets)
             )
-            reduced = stage.reduces * np.bincount(targets, stage.shares, fabric.ranks)
-            reducing_us = reduced / fabric.network.reduce_bytes_per_us
+            arriving = np.bincount(targets, stage.shares, fabric.ranks)
+            received += arriving
+            reducing_us = stage.reduces * arriving / fabric.network.reduce_bytes_per_us
             self._rounds.append(
                 (
                     float(fabric.latency_us[levels].max()),
@@ -49,6 +50,7 @@ class Load:
             links_us += link_us
             ranks_us += sending_us + receiving_us
             work_us += reducing_us
+        self.scratch_chunks = float(received.max())  # a rank has room for all that it will receive
         self._busiest = float(links_us.max()), float(ranks_us.max()), float(work_us.max())
 
     def rest_us(self, chunking: Chunking) -> float:

@@ -20,6 +20,7 @@ _MOST_CHUNKS = 128
 # Where messages cost more than the probe saw, as on shared cores, those that send fewer win.
 _DOUBTS = (16, 64, 4, 1)  # times the send overhead, for each message of the average rank
 _KEPT_FOR_EACH_DOUBT = 2
+_MOST_SCRATCH_MESSAGES, _NEGLIGIBLE_SCRATCH_BYTES = 6, 1 << 20
 _MOST_SIFTED_RANKS, _SAMPLED_CHILDREN = 256, 4
 
 
@@ -47,13 +48,24 @@ class HierarchicalSpace:
             (*scheme, chunk): (load.rough_us(cut), load.messages * cut.chunks * message_us)
             for scheme, load in self._loads().items()
             for chunk, cut in chunkings.items()
+            if _has_room(load.scratch_chunks, cut)
         }
         kept = []
         for doubt in _DOUBTS:
             doubted = {key: usual + doubt * extra for key, (usual, extra) in times_us.items()}
             kept += sorted(doubted, key=doubted.__getitem__)[:_KEPT_FOR_EACH_DOUBT]
         if self._is_sampled:  # a sample cannot tell the radices apart
-            kept = [(modes, k, chunk) for modes, _, chunk in kept for k in _RADICES]
+            kept = [
+                (modes, k, chunk)
+                for modes, sampled_k, chunk in kept
+                for k in _RADICES
+                if k <= _SAMPLED_CHILDREN
+                or set(modes) <= {Mode.MERGE, Mode.SPLIT}
+                or _has_room(
+                    self._loads()[modes, sampled_k].scratch_chunks * k / _SAMPLED_CHILDREN,
+                    chunkings[chunk],
+                )
+            ]
         return [hierarchical(name, *key) for key in dict.fromkeys(kept)]
 
     def _find_loads(self) -> dict[tuple[Modes, int], Load]:
@@ -67,6 +79,11 @@ class HierarchicalSpace:
                 stages = stages_of(self._collective, members, modes, radix, 0)
                 loads[modes, radix] = Load(fabric, stages)
         return loads
+
+
+def _has_room(scratch_chunks: float, cut: Chunking) -> bool:
+    most_bytes = max(_MOST_SCRATCH_MESSAGES * cut.total_bytes, _NEGLIGIBLE_SCRATCH_BYTES)
+    return scratch_chunks * cut.chunk_bytes <= most_bytes
 
 
 def all_modes(collective: str, in_use: Sequence[Level]) -> Iterator[Modes]:

@@ -16,7 +16,7 @@ import pytest
 from algorithms.collectives import collective
 from algorithms.hierarchical.entries import MODES_OF, hierarchical, modes_of, modes_spelt, spell
 from algorithms.hierarchical.schedule import Chunking, rounds, stages_of
-from algorithms.hierarchical.space import all_modes
+from algorithms.hierarchical.space import HierarchicalSpace, all_modes
 from algorithms.hierarchical.units import Members
 from algorithms.mpich.cvars import PREFIX
 from benchmarks.conformance.cases import cases_at_the_edges, cases_within
@@ -35,7 +35,7 @@ from tests.programs import HERE, build_program, launch, run_awkward_calls, run_s
 from tests.safety.support import rule, tree
 from tests.support import undelayed_nodes
 from topology.coordinates import format_coordinates
-from topology.model import Level, Node
+from topology.model import Level, Link, Network, Node
 from topology.placement import Placement, Shape
 
 NAMES = list(MODES_OF)  # in the order of the C's patterns
@@ -156,6 +156,15 @@ def test_scratch_memory_is_a_small_multiple_of_the_message(library, tmp_path):
     ]
     grown, _ = make_calls(library, placement, calls, tmp_path)
     assert 2 * message_bytes < grown[1:].max() < 7 * message_bytes  # the program has 2 of them
+
+
+def test_no_search_offers_one_that_would_need_more_scratch_memory():
+    """Where only latency counts, the fastest would gather all the ranks' messages at once."""
+    placement = Placement(tuple(Node(f"n{i}", 0, 0) for i in range(16)))
+    network = Network((Link(1e6, 1e6),) * 4, 10, reduce_bytes_per_us=1e6)
+    flat = hierarchical("allreduce", modes_spelt("meee"), 16)
+    space = HierarchicalSpace("allreduce", placement, network)
+    assert flat in space.candidates(1 << 16) and flat not in space.candidates(1 << 20)
 
 
 def job_rules(shape):

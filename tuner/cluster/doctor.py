@@ -171,7 +171,8 @@ def _launcher(launcher: Launcher, library: InstalledMpi, environment: Mapping[st
     path = library.program("mpiexec")
     banner = run_command([str(path), "--version"], environment).output
     release = re.search(r"Version:\s*(\S+)", banner)
-    if release and release[1] != library.release:
+    is_its_own = library.path.is_relative_to(path.parent.parent)  # a vendor numbers it otherwise
+    if release and release[1] != library.release and not is_its_own:
         finding = f"{path} forms one world, but is from MPICH {release[1]}, not {library.release}"
         return Check("launcher", "warning", finding, "put the library's own mpiexec on PATH")
     return Check("launcher", "ok", f"{path} forms one world of this library's ranks")
