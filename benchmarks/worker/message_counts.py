@@ -1,9 +1,12 @@
 """`THREAD_LEVEL`: makes the calls that come on standard input, and counts Open MPI's messages."""
 
+import ctypes
 import json
+import os
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
 
 import mpi4py
@@ -13,7 +16,14 @@ from benchmarks.worker.answers import answer
 from benchmarks.worker.tool_interface import ControlVariables, PeerCounters, library_path
 
 _COUNTERS = ("pml_monitoring_messages_count", "pml_monitoring_messages_size")
+_MONITORING_OF_4_1 = "libmca_common_monitoring.so.50"
 _MOST_SENDERS = 64  # which keeps an answer short
+
+
+def _register_counters_again() -> None:
+    """Open MPI 4.1 withdraws them in MPI_Init, though it goes on counting."""
+    with suppress(OSError):
+        ctypes.CDLL(_MONITORING_OF_4_1, os.RTLD_NOLOAD).mca_common_monitoring_register(None)
 
 
 def serve() -> None:
@@ -42,6 +52,7 @@ def serve() -> None:
         ]
 
     report: object
+    _register_counters_again()
     try:
         counters = PeerCounters(path, world.handle, _COUNTERS)
         report = team.collect(True, all)
