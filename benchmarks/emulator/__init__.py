@@ -1,4 +1,4 @@
-"""Real MPICH on this machine, its traffic delayed as a topology's network would delay it.
+"""Real MPI on this machine, its traffic delayed as a topology's network would delay it.
 
 Everything runs slower by one factor, so that two cores keep up. `emulator.h` explains how.
 """

@@ -1,4 +1,4 @@
-// The emulated network: a library preloaded into MPICH ranks that all run on this machine.
+// The emulated network: a library preloaded into MPI ranks that all run on this machine.
 //
 // Data goes straight into the real loopback sockets, and the receiver is kept from reading it until
 // it would have arrived. There is no router process: the ranks share one table, and whichever holds

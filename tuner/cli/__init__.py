@@ -45,7 +45,7 @@ class _LateGroup(click.Group):
 @click.group(cls=_LateGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="mpi-tuner")
 def cli() -> None:
-    """Find the fastest MPICH collective algorithms for a cluster, and prove the gain.
+    """Find the fastest MPI collective algorithms for a cluster, and prove the gain.
 
     \b
     Examples:

@@ -10,7 +10,7 @@ from tuner.cli.output import json_option, wrap
 @search_options
 @json_option
 def command(as_json: bool, **options: Any) -> None:
-    """Find the fastest algorithms, verify them, and export MPICH's files.
+    """Find the fastest algorithms, verify them, and export the library's files.
 
     The same command resumes a search that was interrupted.
 
