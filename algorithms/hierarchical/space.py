@@ -19,6 +19,7 @@ _CHUNK_SIZES = (0, 8 << 10, 32 << 10, 128 << 10, 512 << 10)
 _MOST_CHUNKS = 128
 # Where messages cost more than the probe saw, as on shared cores, those that send fewer win.
 _DOUBTS = (16, 64, 4, 1)  # times the send overhead, for each message of the average rank
+_LEAST_OVERHEAD_PER_LATENCY = 0.05  # a probe of few busy ranks can miss the overhead altogether
 _KEPT_FOR_EACH_DOUBT = 2
 _MOST_SCRATCH_MESSAGES, _NEGLIGIBLE_SCRATCH_BYTES = 6, 1 << 20
 _MOST_SIFTED_RANKS, _SAMPLED_CHILDREN = 256, 4
@@ -38,12 +39,16 @@ class HierarchicalSpace:
         name, ranks = self._collective, self._placement.ranks
         if name not in MODES_OF or ranks == 1 or not size_bytes:
             return []
+        network = self._network
+        # A sender waits for no receipt of so small a piece, or of a share of four.
+        unacknowledged = [n * (network.acknowledged_above_bytes or 0) for n in (1, 4)]
         chunkings = {
             chunk: Chunking.of(name, ranks, size_bytes, chunk)
-            for chunk in _CHUNK_SIZES
+            for chunk in (*_CHUNK_SIZES, *unacknowledged)
             if not chunk or chunk < size_bytes <= chunk * _MOST_CHUNKS
         }
-        message_us = self._network.send_overhead_us / ranks
+        least_us = _LEAST_OVERHEAD_PER_LATENCY * network.links[Level.SWITCH].latency_us
+        message_us = max(network.send_overhead_us, least_us) / ranks
         times_us = {
             (*scheme, chunk): (load.rough_us(cut), load.messages * cut.chunks * message_us)
             for scheme, load in self._loads().items()
