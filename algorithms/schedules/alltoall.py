@@ -14,7 +14,7 @@ from algorithms.schedules.steps import Pattern, Rotation, Round, Step
 # Where MPICH's built-in choice changes.
 _SHORT_BYTES, _NB_SHORT_BYTES = 256, 2048
 _MEDIUM_BYTES = 32_768
-_FEW_RANKS = 8
+_FEW_RANKS = 8  # its trees say `comm_size<8`, which acts as `<=` there
 
 
 @lru_cache(maxsize=64)
@@ -43,7 +43,7 @@ def _pairwise(call: Invocation) -> Iterator[Step]:
 
 
 def _built_in(call: Invocation, short_bytes: int = _SHORT_BYTES) -> Iterator[Step]:
-    if call.comm.size >= _FEW_RANKS and call.size_bytes <= short_bytes:
+    if call.comm.size > _FEW_RANKS and call.size_bytes <= short_bytes:
         return _brucks(call)
     return _scattered(call) if call.size_bytes <= _MEDIUM_BYTES else _pairwise(call)
 

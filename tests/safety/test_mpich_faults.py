@@ -57,7 +57,8 @@ def test_a_pinned_reduction_breaks_a_correct_call(
     algorithm = "tree" if collective == "allreduce" else "tsp_tree"
     candidate = tree(collective, algorithm, "topology_aware", chunk_size=chunk_size)
     environment = pin(candidate) | coordinates(SHAPE, tmp_path)
-    assert failure(each_library, environment, step) in ("crash", "wrong result")
+    # Hydra can overlook the rank that aborts, and then the others wait for it.
+    assert failure(each_library, environment, step, seconds_per_step=10)
 
 
 @pytest.mark.slow

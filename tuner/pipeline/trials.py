@@ -35,13 +35,13 @@ def verified(
     numbers = count(1)
 
     def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
-        left_s = until_s - bench.spent_s
+        number, left_s = next(numbers), until_s - bench.spent_s
         may_fall_back = (plan.pins or plan.selector_rules) and left_s > 16 * bench.launch_s
         end_s = bench.spent_s + (_SHARE_OVER_FILES if may_fall_back else 1) * left_s
         with exported(runner.library, plan, folder) as scratch:
             tuned = runner.under(plan, scratch)
             trial = compare(
-                bench, tuned, plan, points, f"{series}.{next(numbers)}", end_s, still_open
+                bench, tuned, plan, points, f"{series}.{number}", end_s, still_open, number == 1
             )
         return with_side_effects(runner, plan, trial)
 

@@ -15,6 +15,7 @@ from tuner.validation.statistics import geometric_mean, median_us, speedups
 from tuning_json.table import Rule
 
 FEWEST_CONTROLS, _FEWEST_PAIRS = 4, 2
+_LEAST_PER_LAUNCH = 1.25  # times its start
 _FEWEST_PAIRS_TO_SIFT, _DISTURBED = 5, 1.2
 
 _Pair = Mapping[Point, tuple[float, float]]  # two launches: the default's time, and the tuned one
@@ -41,10 +42,12 @@ def compare(
     series: str,
     until_s: float,
     still_open: Callable[[Plan, Trial], Collection[Point]] | None = None,
+    must_finish: bool = False,
 ) -> Trial:
     """Time the points under the plan's files, through `tuned`, and without them.
 
     After the fewest rounds, only those go on that `still_open` names; without it, all.
+    `must_finish` takes those rounds even past `until_s`, with their first points at least.
     """
     arms = [(bench.evaluator, False), (tuned, True)]
     pairs: list[_Pair] = []
@@ -55,6 +58,8 @@ def compare(
         for (evaluator, under_export), share in zip(arms, (0.5, 1.05), strict=True):
             arm = replace(stage, under_export=under_export)
             arm_end_s = bench.spent_s + share * (end_s - bench.spent_s)
+            if must_finish and len(pairs) < _FEWEST_PAIRS:
+                arm_end_s = max(arm_end_s, bench.spent_s + _LEAST_PER_LAUNCH * bench.launch_s)
             bench.measure_fresh(evaluator, timed, repeats, arm, arm_end_s)
             timed = [point for point in timed if point in bench.samples(arm)]
         arms.reverse()  # so that a drifting machine favours neither

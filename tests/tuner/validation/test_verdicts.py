@@ -114,6 +114,19 @@ def test_what_untouched_sizes_gain_too_is_no_gain(rules_us, is_kept):
     assert prune(plan, trial)[0] == (plan if is_kept else Plan())
 
 
+def test_a_first_trial_verifies_something_even_when_the_time_is_up():
+    cluster = Cluster(0, lambda candidate, size: 100 if candidate.is_default else 50, noise=0.01)
+    cluster.bench.launch_s, plan = 1, Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),))
+    words = (
+        cluster.bench,
+        Simulated(cluster, plan),
+        plan,
+        points_to_verify(SETUP, plan, ["bcast"]),
+    )
+    assert not compare(*words, "late", until_s=0).rows
+    assert compare(*words, "first", until_s=0, must_finish=True).rows
+
+
 def test_a_disturbed_launch_is_set_aside():
     def time_us(candidate, size_bytes):
         return (100 if candidate.is_default else 90) * (3 if cluster.now_s < 2 else 1)
