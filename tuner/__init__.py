@@ -1,4 +1,4 @@
-"""Finds the fastest MPICH collective algorithms for a cluster.
+"""Finds the fastest MPI collective algorithms for a cluster.
 
 These names are the public API. All other modules, in every package, are internal.
 """
