@@ -147,6 +147,7 @@ class Runner(ABC):
 
     # Whether a launch can time any call at little cost, so that sizes may be bisected.
     calls_are_cheap: ClassVar[bool]
+    conformance_launches: ClassVar[int] = 1  # that `conforming` takes on each layout
     library: Library
     source: Source
     allocation: ScheduledJob | None

@@ -14,7 +14,7 @@ from tuner.workload.weights import collective_efforts
 from tuning_json.table import Rule
 
 VERIFY = ("export", "verify")
-_LAUNCHES_TO_VERIFY = 5  # on each layout: one for conformance, and two pairs
+_LAUNCHES_TO_VERIFY = 4  # on each layout: two pairs
 _FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
 
 
@@ -24,7 +24,7 @@ def allowances(
     """The collectives of a batch are confirmed together, and all are verified together."""
     shapes = runner.library.setup.shapes
     searched = sum(_launches(shapes, shapes))
-    verifying = _LAUNCHES_TO_VERIFY * sum(_launches(_layouts(runner), shapes))
+    verifying = _launches_to_verify(runner) * sum(_launches(_layouts(runner), shapes))
     efforts = collective_efforts(goal.weights, [name for batch in batches for name in batch])
     shares: dict[Phase, float] = {}
     launches: dict[Phase, float] = {}
@@ -46,7 +46,8 @@ def affordable_layouts(runner: Runner, launch_s: float, left_s: float) -> list[S
     """As many as there is time to verify: the searched ones first, from the largest."""
     shapes = runner.library.setup.shapes
     layouts = sorted(_layouts(runner), key=lambda shape: (shape not in shapes, -shape.ranks))
-    totals = accumulate(_LAUNCHES_TO_VERIFY * launch_s * n for n in _launches(layouts, shapes))
+    each_s = _launches_to_verify(runner) * launch_s
+    totals = accumulate(each_s * n for n in _launches(layouts, shapes))
     return layouts[: max(1, sum(total_s <= max(0.0, left_s) for total_s in totals))]
 
 
@@ -64,6 +65,10 @@ def within(
     rules, selected = (tuple(filter(is_kept, each)) for each in (plan.rules, plan.selector_rules))
     text = f"there was no time to verify {counted(len(lost), 'layout')}: {', '.join(lost)}."
     return replace(plan, rules=rules, selector_rules=selected), [("export", text)]
+
+
+def _launches_to_verify(runner: Runner) -> int:
+    return runner.conformance_launches + _LAUNCHES_TO_VERIFY
 
 
 def _layouts(runner: Runner) -> Sequence[Shape]:

@@ -61,7 +61,8 @@ def test_a_failure_at_the_time_limit_is_blamed_on_it(left_s, message):
 
 def test_layouts_that_there_is_no_time_to_verify_lose_their_rules():
     setup = Setup(Source.MEASURED, {}, (Shape(14), Shape(16)), (8,), ())
-    runner = SimpleNamespace(library=SimpleNamespace(setup=setup, interpolates=True))
+    library = SimpleNamespace(setup=setup, interpolates=True)
+    runner = SimpleNamespace(library=library, conformance_launches=1)
     layouts = affordable_layouts(runner, launch_s=2, left_s=21)
     rules = tuple(Rule(Candidate("bcast", "binomial"), n, n, 1, 8, 8) for n in (14, 15, 16))
     plan, [(_, note)] = within(Plan(rules), layouts, ["bcast"])

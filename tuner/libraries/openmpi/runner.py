@@ -31,6 +31,8 @@ from tuning_json.table import Rule
 
 
 class OpenMpiRunner(MpiRunner):
+    conformance_launches = 2  # the second counts messages
+
     def __init__(
         self,
         library: Library,
@@ -67,7 +69,7 @@ class OpenMpiRunner(MpiRunner):
 
     def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
         plan, notes = super().conforming(plan)
-        for shape in self.library.setup.shapes if self.source.launches else ():
+        for shape in self.library.setup.layouts if self.source.launches else ():
             rules = proof.unfollowed(self._installed, Plan(plan.rules), shape, self._count)
             if rules is None:
                 log.warning("this Open MPI counts no messages, so only times show that rules run")
