@@ -87,4 +87,6 @@ class Scanner:
     def _cut_short(self, what: str) -> Unreadable:
         line = self._text.rstrip().count("\n") + 1
         fix = "make each count match what follows it"
+        if re.search("#.*\r[^\n]", self._text):
+            fix = "a comment does not end at a lone CR, so save the file with LF"
         return Unreadable(line, f"the file ends before {what}", fix)

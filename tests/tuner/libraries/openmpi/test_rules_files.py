@@ -97,6 +97,7 @@ def test_a_stored_rule_of_no_algorithm_is_damage():
     [
         ("", "the file ends before"),
         (RING[:-4], "the file ends before"),
+        (RING.replace("\n", "\r"), "lone CR"),
         (RING, "is not right for every call"),
         (RING.replace("4096 4", "4096 9"), "has no algorithm 9"),
         (RING.replace("4096 4", "0100 3"), "octal"),
@@ -108,7 +109,7 @@ def test_a_stored_rule_of_no_algorithm_is_damage():
 def test_check_names_the_trap(tmp_path, text, problem):
     code, found = run(check, saved(tmp_path, text))
     assert code == 1
-    assert any(problem in finding["problem"] for finding in found["findings"])
+    assert any(problem in finding["problem"] + finding["fix"] for finding in found["findings"])
 
 
 @pytest.mark.parametrize("text", [RING, "\ufeff" + RING.replace("\n", " \r\n")])
