@@ -102,16 +102,23 @@ def runners_up(
 def progress(run: Run, samples: Sequence[TimedSample]) -> dict[str, list[tuple[float, float]]]:
     """By collective: the time spent, and the mean gain of each size's leader at that moment."""
     explored: dict[str, list[TimedSample]] = defaultdict(list)
-    sizes = set(run.setup.sizes)
+    setup = run.setup
     for timed in samples:
         point = timed.sample.point
-        if timed.stage == EXPLORE and point.size_bytes in sizes:
-            explored[point.candidate.collective].append(timed)
-    cell_count = len(sizes) * len(run.setup.shapes)
-    return {name: _progress_of(timeline, cell_count) for name, timeline in explored.items()}
+        collective = point.candidate.collective
+        if timed.stage == EXPLORE and point.size_bytes in setup.sizes_of(collective):
+            explored[collective].append(timed)
+    # The search does not time a default that the model shows to have no chance.
+    verified_us = {row.point: row.default_us for row in run.result.rows}
+    return {
+        name: _progress_of(timeline, len(setup.sizes_of(name)) * len(setup.shapes), verified_us)
+        for name, timeline in explored.items()
+    }
 
 
-def _progress_of(timeline: Sequence[TimedSample], cell_count: int) -> list[tuple[float, float]]:
+def _progress_of(
+    timeline: Sequence[TimedSample], cell_count: int, verified_us: Mapping[_Cell, float]
+) -> list[tuple[float, float]]:
     times_us: dict[_Cell, dict[Point, list[float]]] = defaultdict(lambda: defaultdict(list))
     gains: dict[_Cell, float] = {}
     curve = [(timeline[0].at_s, 1.0)]
@@ -122,8 +129,9 @@ def _progress_of(timeline: Sequence[TimedSample], cell_count: int) -> list[tuple
         for cell, timed in zip(cells, batch, strict=True):
             times_us[cell][timed.sample.point].append(timed.sample.time_us)
         for cell in set(cells):
-            if default_us := times_us[cell].get(cell):
-                gains[cell] = median(default_us) / min(map(median, times_us[cell].values()))
+            medians_us = {point: median(times) for point, times in times_us[cell].items()}
+            if default_us := medians_us.get(cell, verified_us.get(cell)):
+                gains[cell] = max(1.0, default_us / min(medians_us.values()))
         untried = [1.0] * (cell_count - len(gains))
         curve.append((batch[-1].at_s, geometric_mean([*gains.values(), *untried])))
     return curve

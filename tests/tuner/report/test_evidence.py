@@ -49,3 +49,9 @@ def test_progress_climbs_from_the_default_to_the_best_candidate(tmp_path):
         [1, 1.5 ** (1 / 3), 1.5, 1.8, 2]
     )
     assert evidence.fresh_launch_spans_s(samples) == [(12, 18)]
+
+
+def test_progress_counts_sizes_at_which_the_search_never_timed_the_default(tmp_path):
+    run = stored_run(tmp_path)
+    rivals = [t for t in evidence.samples_of(run) if not t.sample.point.candidate.is_default]
+    assert evidence.progress(run, rivals)["bcast"][-1][1] == pytest.approx(2)
