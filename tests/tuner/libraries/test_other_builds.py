@@ -23,6 +23,11 @@ from tuning_json.mpich.resolve import resolve
 BANNER = (b"MPICH Version:", b"OTHER Version:")
 # The built-in tree's short allgathers go to an algorithm that no MPICH has.
 NEW_LEAF = (b"MPIR_Allgather_intra_brucks", b"MPIR_Allgather_intra_vendor")
+# And its short allreduces go to one that needs a commutative operation.
+UNSAFE = (
+    b'"algorithm=MPIR_Allreduce_intra_recursive_doubling":{}',
+    b'"algorithm=MPIR_Allreduce_intra_ring":{}'.ljust(54),
+)
 NO_FILES = (b"_TUNING_JSON_FILE", b"_TUNING_NONE_FILE")
 
 
@@ -43,7 +48,7 @@ def edited(library, folder, name, *edits):
 def vendors(library, tmp_path_factory):
     soname = (b"libmpi.so.12", b"libmpi.so.0")
     release = (f"{library.release}\0".encode(), b"1.7")
-    edits = (soname, NEW_LEAF, release, BANNER)
+    edits = (soname, NEW_LEAF, UNSAFE, release, BANNER)
     return edited(library, tmp_path_factory.mktemp("vendor"), "libmpi.so.0", *edits)
 
 
@@ -96,7 +101,8 @@ def test_a_banner_may_state_the_mpich_within(library):
 
 def test_check_knows_the_algorithms_that_the_loaded_build_adds(vendors, tmp_path):
     (file := tmp_path / "own.json").write_text(read_builtin(Path(vendors["MPI4PY_LIBMPI"])).mpir)
-    assert tuner("check", file, env=vendors).returncode == 0
+    checked = tuner("check", file, env=vendors)
+    assert checked.returncode == 0 and "built-in tree" in " ".join(checked.stdout.split())
     assert "no such leaf" in tuner("check", file, "--mpich", "5.0").stdout
 
 

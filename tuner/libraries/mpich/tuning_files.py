@@ -52,9 +52,9 @@ class IntendedMpich:
 
 
 def _is_same(found: Finding, built_in: Finding) -> bool:
-    """Whether it lies below all the same keys. Grafted rules add theirs in between."""
-    keys = iter(found.path)
-    is_below = found.path[-1:] == built_in.path[-1:] and all(key in keys for key in built_in.path)
+    """Whether it lies below all the same keys. Grafted rules add some, and respell comm_size."""
+    keys, wanted = iter(found.path), (k for k in built_in.path if not k.startswith("comm_size"))
+    is_below = found.path[-1:] == built_in.path[-1:] and all(key in keys for key in wanted)
     return is_below and built_in.is_error and found.consequence == built_in.consequence
 
 
