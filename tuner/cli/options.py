@@ -129,7 +129,7 @@ search_options = together(
         help="Allow Open MPI's segmented bcasts, which are safe only if all ranks pass one type.",
     ),
     click.option(
-        "--selector", is_flag=True, help="Choose topology trees per size, by a preloaded library."
+        "--selector", is_flag=True, help="Preload our own algorithms, and trees per size."
     ),
     out_option,
 )
