@@ -1,5 +1,3 @@
-import json
-import re
 import shlex
 import shutil
 import sys
@@ -8,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.launch.census import CENSUS_COMMAND
+from benchmarks.worker.answers import Answers
 from tests.standins import path_with_standins
 
 pytestmark = pytest.mark.slurm
@@ -22,9 +21,7 @@ def launch(folder, profile, nodes, ppn, indexes, *program):
 
 
 def placed(output):
-    line = re.search("^census (.*)", output, re.MULTILINE)
-    assert line, output
-    ranks = json.loads(line[1])
+    ranks = Answers(output.encode()).take()
     return [(rank["host"], rank["ranks_on_node"]) for rank in ranks]
 
 
