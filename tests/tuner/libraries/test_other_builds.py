@@ -40,7 +40,8 @@ def edited(library, folder, name, *edits):
     (folder / "lib").mkdir()
     (folder / "lib" / name).write_bytes(image)
     (folder / "lib/mpich").symlink_to(library.path.with_name("mpich"))
-    (folder / "bin").symlink_to(library.program("mpiexec").parent)
+    for part in ("bin", "include"):
+        (folder / part).symlink_to(library.program("mpiexec").parent.with_name(part))
     return {"MPI4PY_LIBMPI": str(folder / "lib" / name), "XDG_CACHE_HOME": str(folder / "cache")}
 
 
