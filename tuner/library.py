@@ -1,5 +1,6 @@
 """What the pipeline asks of a library. `tuner/libraries/` holds the implementations."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -184,8 +185,11 @@ class Runner(ABC):
         """Less what the other collectives' rules decide."""
         return candidate
 
-    def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
-        """Less what gives wrong results, where timing does not check every class of call."""
+    def conforming(self, plan: Plan, calls_s: float = math.inf) -> tuple[Plan, list[Note]]:
+        """Less what gives wrong results, where timing does not check every class of call.
+
+        `calls_s` limits the calls beyond the few that each rule always meets.
+        """
         return plan, []
 
     def rules_reaching(self, plan: Plan, row: Row) -> Sequence[Rule]:

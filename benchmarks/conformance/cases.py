@@ -7,7 +7,7 @@ from algorithms import collectives
 from benchmarks.worker.conformance.data import DATA, ORDERED, PADDED, PLAIN
 from topology.units import counted
 
-_LEAST_CASES = 4  # of a range, however large its sizes
+LEAST_CASES = 4  # of a range, however large its sizes and however short the time
 _LARGEST_SHARE = 8  # no size is chosen above this share of the bytes, unless the range forces it
 _LAST_RANK = -1
 
@@ -81,7 +81,7 @@ def cases_within(
     cases += [sized(plain, 0), sized(padded, 1), sized(plain, max_bytes)]
     chosen: list[Case] = []
     for case in dict.fromkeys(case for case in cases if case.size_bytes <= max_bytes):
-        if case.size_bytes <= budget_bytes or len(chosen) < _LEAST_CASES:
+        if case.size_bytes <= budget_bytes or len(chosen) < LEAST_CASES:
             chosen.append(case)
             budget_bytes -= case.size_bytes
     return chosen

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -32,7 +32,7 @@ class FailedCase:
 
 
 def first_fault(
-    launches: Launches, ranks: int, thread_level: str, cases: Sequence[Case]
+    launches: Launches, ranks: int, thread_level: str, cases: Iterable[Case]
 ) -> FailedCase | None:
     """A fault ends the launch, since even a wrong result may have spoilt its memory."""
     program, case = [*_COMMAND, thread_level], None

@@ -24,6 +24,7 @@ from tuner.cluster.site import Site
 from tuner.libraries.mpich.runner import MpichRunner
 from tuner.messages import log
 from tuner.plan import Pin, Plan
+from tuner.validation.conformance import conforming
 
 SHAPE = Shape(5)
 RING = Candidate("allreduce", "ring")
@@ -170,3 +171,37 @@ def test_every_range_gets_cases_inside_it(collective, sizes):
     cases = cases_within(collective, 100_000, *sizes, budget_bytes=1 << 20)
     assert len(cases) >= 4
     assert all(sizes[0] <= case.size_bytes <= sizes[1] for case in cases)
+
+
+def made_in(calls_s, library, monkeypatch):
+    """The cases of two rules with one algorithm, where each call takes a second."""
+    made = []
+    monkeypatch.setattr("tuner.validation.conformance.time.monotonic", lambda: len(made))
+
+    def first_fault(shape, plan, cases):
+        for case in cases:
+            made.append(case)
+
+    plan = Plan((rule(RING, SHAPE, 1024, 4096), rule(RING, SHAPE, 4097, 8192)))
+    setup = mpich_on(library, SHAPE, "emulated").setup
+    assert conforming(setup, plan, Source.MEASURED, first_fault, calls_s) == (plan, [])
+    return made
+
+
+def test_with_no_time_each_rule_still_meets_the_likeliest_faults(library, monkeypatch, caplog):
+    caplog.set_level("INFO", log.name)
+    made = made_in(0, library, monkeypatch)
+    assert len(made) == 12
+    for least, most in ((1024, 4096), (4097, 8192)):
+        assert {c.data for c in made if least <= c.size_bytes <= most} == {
+            "plain",
+            "padded",
+            "ordered",
+        }
+    assert "tuner verify makes them all" in caplog.text
+
+
+def test_an_algorithm_meets_every_kind_of_call_before_a_second_rule_does(library, monkeypatch):
+    whole, part = (made_in(calls_s, library, monkeypatch) for calls_s in (1000, 40))
+    assert len(whole) > 60 and len(part) == 40
+    assert {case.data for case in part} == {case.data for case in whole}

@@ -14,7 +14,7 @@ _RUNS = 5
 @run_argument
 @click.argument("launch", metavar="[-- COMMAND...]", nargs=-1)
 @machine_options
-@click.option("--budget", metavar="TIME", help="[default: three quarters of a search's]")
+@click.option("--budget", metavar="TIME", help="For timing. [default: 3/4 of a search's]")
 @click.option("--drop", is_flag=True, help="Export again, without the rules that fail.")
 @click.option(
     "--runs",

@@ -1,6 +1,7 @@
 """The part of a `Runner` that is the same for every MPI library."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -38,7 +39,7 @@ class MpiRunner(Runner):
         """Whether the baseline runs under the user's own files, as an empty plan exports them."""
         return False
 
-    def promised_cases(self, plan: Plan, cases: Sequence[Case]) -> Sequence[Case]:
+    def promised_cases(self, plan: Plan, cases: Iterable[Case]) -> Iterable[Case]:
         """Less the calls that the user has promised not to make."""
         return cases
 
@@ -74,17 +75,17 @@ class MpiRunner(Runner):
             self._folder, folder / ENV_SCRIPT, lambda p: plan.choice_at(p)[0]
         )
 
-    def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
+    def conforming(self, plan: Plan, calls_s: float = math.inf) -> tuple[Plan, list[Note]]:
         if not self.source.launches:
             return plan, []
-        return conforming(self.library.setup, plan, self.source, self._first_fault)
+        return conforming(self.library.setup, plan, self.source, self._first_fault, calls_s)
 
     def _new_own_space(self, collective: str, shape: Shape) -> HierarchicalSpace:
         network = self.library.network
         assert network
         return HierarchicalSpace(collective, self.library.setup.placement(shape), network)
 
-    def _first_fault(self, shape: Shape, plan: Plan, cases: Sequence[Case]) -> FailedCase | None:
+    def _first_fault(self, shape: Shape, plan: Plan, cases: Iterable[Case]) -> FailedCase | None:
         site, folder = self._site, self._folder
         with exported(self.library, plan, folder) as scratch:
             return first_fault(

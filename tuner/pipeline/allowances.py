@@ -16,6 +16,7 @@ from tuning_json.table import Rule
 VERIFY = ("export", "verify")
 _LAUNCHES_TO_VERIFY = 4  # on each layout: two pairs
 _FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
+_CONFORMANCE_SHARE, _LEAST_CONFORMANCE_S = 0.2, 5.0
 
 
 def allowances(
@@ -49,6 +50,11 @@ def affordable_layouts(runner: Runner, launch_s: float, left_s: float) -> list[S
     each_s = _launches_to_verify(runner) * launch_s
     totals = accumulate(each_s * n for n in _launches(layouts, shapes))
     return layouts[: max(1, sum(total_s <= max(0.0, left_s) for total_s in totals))]
+
+
+def conformance_s(left_s: float) -> float:
+    """What the conformance pass's calls may take of the time that is left to verify."""
+    return max(_LEAST_CONFORMANCE_S, _CONFORMANCE_SHARE * left_s)
 
 
 def within(

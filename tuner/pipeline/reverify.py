@@ -54,9 +54,9 @@ def reverify(
     series = f"verify again {secrets.token_hex(4)}"
     home = folder.parent if run.is_replaced else folder
     with Store.write(home) as store, runner.baseline() as baseline:
+        conforming, wrong = runner.conforming(plan)
         # Samples from another place or day are no part of the run's own record.
         bench = Bench(baseline, Store(), calls_are_cheap=True)
-        conforming, wrong = runner.conforming(plan)
         if not drop:
             tuned = runner.under(plan, folder)
             trial = compare(bench, tuned, plan, points, series, until_s, still_open)

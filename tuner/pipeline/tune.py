@@ -14,7 +14,7 @@ from benchmarks.evaluators.interface import Point, Sample
 from topology.errors import TunerError
 from tuner.library import Library, Runner
 from tuner.messages import log
-from tuner.pipeline.allowances import VERIFY, affordable_layouts, allowances, within
+from tuner.pipeline.allowances import VERIFY, affordable_layouts, allowances, conformance_s, within
 from tuner.pipeline.attempt import begin, naming_the_time_limit
 from tuner.pipeline.decide import decide
 from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
@@ -136,7 +136,7 @@ class _Work:
         plan = sum(self._plans.values(), Plan())
         layouts = affordable_layouts(runner, bench.launch_s, until_s - bench.spent_s)
         plan, unaffordable = within(plan, layouts, self._collectives)
-        plan, dropped = self._screened(plan)
+        plan, dropped = self._screened(plan, conformance_s(until_s - bench.spent_s))
         proven = self._still_proven(plan)
         unproven = [collective for collective in self._plans if collective not in proven]
         elsewhere = runner.source.launches and runner.calls_are_cheap
@@ -153,12 +153,12 @@ class _Work:
         kept_rows = [row for row in self._earlier_rows if row.collective in proven]
         return plan, kept_rows + rows, unaffordable + dropped + pruned
 
-    def _screened(self, plan: Plan) -> tuple[Plan, list[Note]]:
+    def _screened(self, plan: Plan, calls_s: float) -> tuple[Plan, list[Note]]:
         """Without what is known to be unsafe, has no effect, or gives wrong results."""
         plan, withdrawn = self._runner.library.without_known_faults(plan)
         self._notes += withdrawn
         plan, idle = without_rules(plan, self._runner.idle_rules(plan))
-        plan, wrong = self._runner.conforming(plan)
+        plan, wrong = self._runner.conforming(plan, calls_s)
         return plan, idle + wrong
 
     def _still_proven(self, plan: Plan) -> Sequence[str]:

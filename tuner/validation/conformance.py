@@ -1,9 +1,13 @@
 """Taking out of a plan whatever makes the user's own library give a wrong result, hang or crash."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
-from benchmarks.conformance.cases import Case, cases_at_the_edges, cases_within
+from algorithms.candidate import Candidate
+from benchmarks.conformance.cases import LEAST_CASES, Case, cases_at_the_edges, cases_within
 from benchmarks.conformance.driver import FailedCase
 from benchmarks.evaluators.interface import Source
 from topology.errors import TunerError
@@ -18,7 +22,15 @@ _BUDGET_BYTES = {Source.MEASURED: 64 << 20, Source.EMULATED: 1 << 20}
 _VERBS = {"wrong result": "gave a wrong result", "hang": "hung", "crash": "crashed"}
 
 # Makes the calls on this shape under the plan's export, up to the first that fails.
-FirstFault = Callable[[Shape, Plan, Sequence[Case]], FailedCase | None]
+FirstFault = Callable[[Shape, Plan, Iterable[Case]], FailedCase | None]
+
+
+class _Need(IntEnum):
+    """Why a case is made, the most pressing reason first."""
+
+    ALWAYS = 0
+    NEW_TO_ITS_ALGORITHM = 1
+    NEW_TO_ITS_RULE = 2
 
 
 @dataclass(frozen=True)
@@ -27,15 +39,22 @@ class _Part:
 
     alone: Plan
     name: str
-    collective: str
+    candidate: Candidate
     ranges: tuple[tuple[int, int], ...]  # of bytes
+
+    @property
+    def collective(self) -> str:
+        return self.candidate.collective
 
 
 def conforming(
-    setup: Setup, plan: Plan, source: Source, first_fault: FirstFault
+    setup: Setup, plan: Plan, source: Source, first_fault: FirstFault, calls_s: float = math.inf
 ) -> tuple[Plan, list[Note]]:
-    """What is left once every call is right, and a finding for each rule or pin that had to go."""
-    checker = _Checker(setup, _BUDGET_BYTES[source], first_fault)
+    """What is left once every call is right, and a finding for each rule or pin that had to go.
+
+    Past `calls_s`, only the few calls of each rule that are likeliest to fail are still made.
+    """
+    checker = _Checker(setup, _BUDGET_BYTES[source], first_fault, calls_s)
     notes = []
     while found := checker.first_culprit(plan):
         part, fault = found
@@ -43,13 +62,22 @@ def conforming(
         text = f"{part.name} {_VERBS[fault.kind]} {call}, where the default is right"
         notes.append((part.collective, f"{text} ({fault.reason})."))
         plan = _without(plan, part.alone)
+    if checker.left_out:
+        log.info(
+            f"The conformance pass tried every rule, but had no time for {checker.left_out} "
+            "further calls; tuner verify makes them all."
+        )
     return plan, notes
 
 
 class _Checker:
-    def __init__(self, setup: Setup, budget_bytes: int, first_fault: FirstFault) -> None:
+    def __init__(
+        self, setup: Setup, budget_bytes: int, first_fault: FirstFault, calls_s: float
+    ) -> None:
         self._setup, self._budget_bytes, self._fault = setup, budget_bytes, first_fault
+        self._calls_s = calls_s
         self._wrong_untuned: set[tuple[Shape, Case]] = set()
+        self.left_out = 0
 
     def first_culprit(self, plan: Plan) -> tuple[_Part, FailedCase] | None:
         # Jobs with no coordinates get the file rules that otherwise lie under a topology tree.
@@ -57,48 +85,73 @@ class _Checker:
         covered = {part.collective for part in trees}
         hidden = Plan(tuple(rule for rule in plan.rules if rule.collective in covered))
         views = [(plan, _without(plan, hidden)), (Plan(plan.rules), hidden)]
+        launches = []
         for exported, tried in views:
             for shape in self._setup.layouts:
                 # A pin is the same on all layouts, so the searched ones will do for it.
                 own = tried if shape in self._setup.shapes else replace(tried, pins=())
-                if found := self._culprit_on(shape, exported, _parts(own, self._setup, shape)):
-                    return found
-        return None
+                if parts := _parts(own, self._setup, shape):
+                    launches.append((shape, exported, parts))
+        self.left_out, each_s = 0, self._calls_s / max(1, len(launches))
+        return next(filter(None, (self._culprit_on(*each, each_s) for each in launches)), None)
 
     def _culprit_on(
-        self, shape: Shape, plan: Plan, parts: Sequence[_Part]
+        self, shape: Shape, plan: Plan, parts: Sequence[_Part], calls_s: float
     ) -> tuple[_Part, FailedCase] | None:
-        meant_for: dict[Case, _Part] = {}
-        for part in parts:
-            for case in self._cases(shape, plan, part):
-                meant_for.setdefault(case, part)
+        meant_for, needs = self._agenda(shape, plan, parts)
         lost_once: set[_Part] = set()
-        while cases := [case for case in meant_for if (shape, case) not in self._wrong_untuned]:
-            if not (fault := self._fault(shape, plan, cases)):
+        while needs := {c: n for c, n in needs.items() if (shape, c) not in self._wrong_untuned}:
+            if not (fault := self._fault(shape, plan, self._in_time(needs, calls_s))):
                 break
             failing = [fault.case] if fault.case else []
             if untuned := self._fault(shape, Plan(), failing):
                 self._excuse(shape, untuned)
                 continue
-            part = meant_for[fault.case or cases[0]]
+            part = meant_for[fault.case or next(iter(needs))]
             # A rank can die or stall for reasons of its own, so only a repeat is a rule's fault.
             if fault.kind == "wrong result" or not fault.case or part in lost_once:
                 return self._isolated(shape, plan, part, failing), fault
             log.warning(f"{fault.case} {_VERBS[fault.kind]} ({fault.reason}); trying it again")
             lost_once.add(part)
+            needs[fault.case] = _Need.ALWAYS
         return None
 
-    def _cases(self, shape: Shape, plan: Plan, part: _Part) -> Iterator[Case]:
-        cases = [
-            case
-            for sizes in part.ranges
-            for case in cases_within(part.collective, shape.ranks, *sizes, self._budget_bytes)
-        ]
+    def _agenda(
+        self, shape: Shape, plan: Plan, parts: Sequence[_Part]
+    ) -> tuple[dict[Case, _Part], dict[Case, _Need]]:
+        """For each case, the part that it is meant for and how much it is needed."""
+        meant_for: dict[Case, _Part] = {}
+        needs: dict[Case, _Need] = {}
+        met: set[tuple[str, Case]] = set()  # an algorithm, and a kind of call
+        for part in sorted(parts, key=lambda part: part.ranges):
+            for case, is_among_first in self._cases(shape, plan, part):
+                meeting = (part.candidate.algorithm, replace(case, count=0))
+                need = _Need.NEW_TO_ITS_RULE if meeting in met else _Need.NEW_TO_ITS_ALGORITHM
+                met.add(meeting)
+                meant_for.setdefault(case, part)
+                needs[case] = _Need.ALWAYS if is_among_first else needs.get(case, need)
+        return meant_for, needs
+
+    def _cases(self, shape: Shape, plan: Plan, part: _Part) -> Iterator[tuple[Case, bool]]:
+        """Each with whether it is made however short the time."""
         # Allreduce is pinned only where the user has promised to use built-in operations.
         is_exempt = part.collective == "allreduce" and plan.only(part.collective).pins
-        for case in [*cases, *cases_at_the_edges(part.collective, shape.ranks)]:
-            if not (is_exempt and case.has_user_operation):
+        lists = [
+            cases_within(part.collective, shape.ranks, *sizes, self._budget_bytes)
+            for sizes in part.ranges
+        ]
+        for cases in (*lists, cases_at_the_edges(part.collective, shape.ranks)):
+            allowed = [case for case in cases if not (is_exempt and case.has_user_operation)]
+            yield from ((case, index < LEAST_CASES) for index, case in enumerate(allowed))
+
+    def _in_time(self, needs: Mapping[Case, _Need], calls_s: float) -> Iterator[Case]:
+        """The most needed and the smallest first. The clock starts once the ranks ask for one."""
+        end_s = time.monotonic() + calls_s
+        for case in sorted(needs, key=lambda case: (needs[case], case.size_bytes)):
+            if needs[case] is _Need.ALWAYS or time.monotonic() < end_s:
                 yield case
+            else:
+                self.left_out += 1
 
     def _excuse(self, shape: Shape, untuned: FailedCase) -> None:
         if not untuned.case:
@@ -124,13 +177,13 @@ def _parts(plan: Plan, setup: Setup, shape: Shape | None = None) -> list[_Part]:
             *((rule.min_bytes, rule.max_bytes) for rule in varied),
         )
         name = f"the pinned tree ({pin.candidate})"
-        parts.append(_Part(Plan(pins=(pin,)), name, pin.candidate.collective, ranges))
+        parts.append(_Part(Plan(pins=(pin,)), name, pin.candidate, ranges))
     rules = [("the selector's", rule, Plan(selector_rules=(rule,))) for rule in plan.selector_rules]
     for whose, rule, alone in [*rules, *(("the", rule, Plan((rule,))) for rule in plan.rules)]:
         if not shape or rule.covers_shape(shape):
             span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
             name = f"{whose} rule for {span} on {rule.layouts} ({rule.candidate})"
-            parts.append(_Part(alone, name, rule.collective, ((rule.min_bytes, rule.max_bytes),)))
+            parts.append(_Part(alone, name, rule.candidate, ((rule.min_bytes, rule.max_bytes),)))
     return parts
 
 

@@ -1,6 +1,6 @@
 """MPICH at a site, as a `Runner`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -95,9 +95,9 @@ class MpichRunner(MpiRunner):
     def rules_reaching(self, plan: Plan, row: Row) -> Sequence[Rule]:
         return [rule for rule in plan.rules if overlaps.reaches(self._mpich, rule, row)]
 
-    def promised_cases(self, plan: Plan, cases: Sequence[Case]) -> Sequence[Case]:
+    def promised_cases(self, plan: Plan, cases: Iterable[Case]) -> Iterable[Case]:
         promised = {rule.collective for rule in plan.rules if needs_contiguous(rule.candidate)}
-        return [case for case in cases if case.is_contiguous or case.collective not in promised]
+        return (case for case in cases if case.is_contiguous or case.collective not in promised)
 
     def _default_in(self, collective: str, cell: Cell) -> Candidate:
         call = (collective, cell.shape, cell.size_bytes, self._mpich.is_threaded)

@@ -1,6 +1,7 @@
 """Open MPI at a site, as a `Runner`."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -62,13 +63,13 @@ class OpenMpiRunner(MpiRunner):
         reaches = partial(overlaps.reaches, self.library.setup, self._installed)
         return [rule for rule in plan.rules if reaches(rule, row)]
 
-    def promised_cases(self, plan: Plan, cases: Sequence[Case]) -> Sequence[Case]:
+    def promised_cases(self, plan: Plan, cases: Iterable[Case]) -> Iterable[Case]:
         """Other reductions call reduce, so one rule that reorders reaches them all."""
         reorders = any(fault_of(rule.candidate) is REORDERS for rule in plan.rules)
-        return [case for case in cases if case.is_commutative or not reorders]
+        return (case for case in cases if case.is_commutative or not reorders)
 
-    def conforming(self, plan: Plan) -> tuple[Plan, list[Note]]:
-        plan, notes = super().conforming(plan)
+    def conforming(self, plan: Plan, calls_s: float = math.inf) -> tuple[Plan, list[Note]]:
+        plan, notes = super().conforming(plan, calls_s)
         for shape in self.library.setup.layouts if self.source.launches else ():
             rules = proof.unfollowed(self._installed, Plan(plan.rules), shape, self._count)
             if rules is None:
