@@ -1,0 +1,1 @@
+"""The scripts that give the figures in docs/figures.md."""
