@@ -31,7 +31,7 @@ class RecordedJob:
 
 
 def build_recorder(mpicc: Path) -> Path:
-    flags = [f'-DFOLDER_VARIABLE="{FOLDER_VARIABLE}"', "-pthread"]
+    flags = [f'-DFOLDER_VARIABLE="{FOLDER_VARIABLE}"']
     return intercepting_library(Path(__file__).with_name("recorder.c"), mpicc, flags)
 
 

@@ -49,7 +49,7 @@ static void receive_rows(int child, MPI_Comm comm) {
     mpi.Recv(sent, count * sizeof *sent, MPI_BYTE, child, 0, comm, MPI_STATUS_IGNORE);
     for (struct sent_row *each = sent; each < sent + count; each++) {
         each->row.kind.name = interned(each->name);
-        tally(each->row.kind, each->row.calls, each->row.time_ns);
+        tally(each->row.kind, each->row.calls, each->row.time);
     }
     free(sent);
 }
@@ -80,7 +80,7 @@ static bool write_rows(const char *folder, const char *thread_level) {
     for (struct row *row = rows; row < rows + row_slots; row++)
         if (row->kind.name)
             fprintf(file, "%s %" PRId64 " %d %d %" PRId64 " %" PRId64 "\n", row->kind.name,
-                    row->kind.bytes, row->kind.ranks, row->kind.nodes, row->calls, row->time_ns);
+                    row->kind.bytes, row->kind.ranks, row->kind.nodes, row->calls, row->time);
     fputs("end", file);
     return !fclose(file);
 }

@@ -1,19 +1,20 @@
 // Counts and times a program's collectives. Ranks exchange messages only as MPI starts and ends.
 #include "recorder.h"
 
-#include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "../intercept/life_cycle.h"
 #include "output.h"
 #include "program_mpi.h"
 #include "shapes.h"
 #include "tally.h"
+#include "ticks.h"
 
 static enum { UNSTARTED, ON, OFF } state;
 static int thread_level;
-static PER_THREAD int64_t began_ns;  // 0 outside a recorded call
+static int64_t start_ns, start_ticks;
+static PER_THREAD int64_t began_ticks;  // 0 outside a recorded call
 
 // Non-blocking collectives that have started, and that no thread is waiting for right now.
 static struct pending {
@@ -23,26 +24,21 @@ static struct pending {
 } *pending;
 static int pending_count, pending_slots;
 
-struct waiting {
+// A thread's wait. Most are for few collectives, and need no memory from the heap.
+enum { FEW = 4 };
+static PER_THREAD struct waiting {
     int count, active;  // the collectives' requests, and all that are not null
-    struct pending taken[];
-};
+    struct pending *taken, few[FEW];
+} own_wait;
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static bool is_locked;  // for nanoseconds at a time, so a mutex would cost more than it guards
 
 static void lock(void) {
-    if (thread_level == MPI_THREAD_MULTIPLE) pthread_mutex_lock(&mutex);
+    if (thread_level != MPI_THREAD_MULTIPLE) return;
+    while (__atomic_test_and_set(&is_locked, __ATOMIC_ACQUIRE)) sched_yield();
 }
 
-static void unlock(void) {
-    if (thread_level == MPI_THREAD_MULTIPLE) pthread_mutex_unlock(&mutex);
-}
-
-static int64_t now_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
+static void unlock(void) { __atomic_clear(&is_locked, __ATOMIC_RELEASE); }
 
 // Starting and ending
 
@@ -57,6 +53,7 @@ void after_init(void) {
         return;
     }
     mpi.Query_thread(&thread_level);
+    start_ns = now_ns(), start_ticks = now_ticks();
     learn_nodes();
     state = ON;
 }
@@ -64,6 +61,8 @@ void after_init(void) {
 void before_finalize(void) {
     if (state != ON) return;
     state = OFF;
+    double ns_per_tick = (double)(now_ns() - start_ns) / (now_ticks() - start_ticks);
+    for (struct row *row = rows; row < rows + row_slots; row++) row->time *= ns_per_tick;
     write_recording(thread_level == MPI_THREAD_MULTIPLE     ? "multiple"
                     : thread_level == MPI_THREAD_SERIALIZED ? "serialized"
                     : thread_level == MPI_THREAD_FUNNELED   ? "funneled"
@@ -80,66 +79,64 @@ static void add_pending(struct pending started) {
 }
 
 bool begin_call(void) {
-    if (state != ON || began_ns) return false;
-    began_ns = now_ns();
+    if (state != ON || began_ticks) return false;
+    began_ticks = now_ticks();
     return true;
 }
 
-void end_failed_call(void) { began_ns = 0; }
+void end_failed_call(void) { began_ticks = 0; }
 
 void end_call(const char *name, int64_t bytes, handle comm, const void *request) {
-    int64_t time_ns = now_ns() - began_ns;
+    int64_t ticks = now_ticks() - began_ticks;
     struct shape shape = shape_of((MPI_Comm)comm);
     struct kind kind = {name, bytes, shape.ranks, shape.nodes};
     lock();
-    tally(kind, 1, time_ns);
+    tally(kind, 1, ticks);
     if (request) add_pending((struct pending){*(const MPI_Request *)request, kind, 0});
     unlock();
-    began_ns = 0;
+    began_ticks = 0;
 }
 
 // The requests are taken out first: once one completes, another thread may get its handle.
 struct waiting *begin_wait(int count, const void *array) {
-    if (!__atomic_load_n(&pending_count, __ATOMIC_RELAXED) || state != ON || began_ns || !array)
+    if (!__atomic_load_n(&pending_count, __ATOMIC_RELAXED) || state != ON || began_ticks || !array)
         return NULL;
     const MPI_Request *requests = array;
-    struct waiting *waiting = NULL;
-    int active = 0;
+    struct waiting *waiting = &own_wait;
+    waiting->count = waiting->active = 0;
     lock();
     for (int index = 0; index < count; index++) {
         if (requests[index] == MPI_REQUEST_NULL) continue;
-        active++;
+        waiting->active++;
         int at = pending_count - 1;
         while (at >= 0 && pending[at].request != requests[index]) at--;
         if (at < 0) continue;
-        if (!waiting) {
-            waiting = resized(NULL, sizeof *waiting + pending_count * sizeof *pending);
-            waiting->count = 0;
-        }
+        if (!waiting->count)
+            waiting->taken = pending_count <= FEW ? waiting->few
+                                                  : resized(NULL, pending_count * sizeof *pending);
         pending[at].index = index;
         waiting->taken[waiting->count++] = pending[at];
         pending[at] = pending[pending_count - 1];
         __atomic_store_n(&pending_count, pending_count - 1, __ATOMIC_RELAXED);
     }
     unlock();
-    if (!waiting) return NULL;
-    waiting->active = active;
-    began_ns = now_ns();
+    if (!waiting->count) return NULL;
+    began_ticks = now_ticks();
     return waiting;
 }
 
 // Each request of the call, a collective's or not, takes an equal part of its time.
 void end_wait(struct waiting *waiting, const void *array) {
     const MPI_Request *requests = array;
-    int64_t time_ns = (now_ns() - began_ns) / waiting->active;
+    int64_t ticks = (now_ticks() - began_ticks) / waiting->active;
     lock();
     for (struct pending *each = waiting->taken; each < waiting->taken + waiting->count; each++) {
-        tally(each->kind, 0, time_ns);
+        tally(each->kind, 0, ticks);
         if (requests[each->index] != MPI_REQUEST_NULL) add_pending(*each);
     }
     unlock();
-    free(waiting);
-    began_ns = 0;
+    if (waiting->taken != waiting->few) free(waiting->taken);
+    began_ticks = 0;
 }
 
 // Sizes

@@ -37,7 +37,7 @@ static void grow(void) {
     free(old);
 }
 
-void tally(struct kind kind, int64_t calls, int64_t time_ns) {
+void tally(struct kind kind, int64_t calls, int64_t time) {
     if (2 * rows_in_use >= row_slots) grow();
     struct row *row = slot_for(kind);
     if (!row->kind.name && rows_in_use >= EXACT_ROWS && kind.bytes > 8) {
@@ -46,5 +46,5 @@ void tally(struct kind kind, int64_t calls, int64_t time_ns) {
         row = slot_for(kind);
     }
     rows_in_use += !row->kind.name;
-    *row = (struct row){kind, row->calls + calls, row->time_ns + time_ns};
+    *row = (struct row){kind, row->calls + calls, row->time + time};
 }

@@ -14,14 +14,14 @@ struct kind {
 
 struct row {
     struct kind kind;
-    int64_t calls, time_ns;
+    int64_t calls, time;  // in ticks, and in nanoseconds once MPI is ending
 };
 
 // Those in use have a name.
 extern struct row *rows;
 extern size_t row_slots, rows_in_use;
 
-void tally(struct kind kind, int64_t calls, int64_t time_ns);
+void tally(struct kind kind, int64_t calls, int64_t time);
 
 // As realloc, but ends the program where that fails.
 void *resized(void *memory, size_t bytes);
