@@ -2,7 +2,8 @@
 
     python -m evaluation.range_gain -- --budget 6m
 
-It needs root and Slurm. What follows `--` goes to `tuner search`. Slurm chooses each job's nodes.
+It needs root and Slurm. What follows `--` goes to `tuner search`. A job gets the first nodes,
+which are scattered, or with --packed those that Slurm chooses.
 Exits 1 unless every count gets 85% of the rivals' gain, with no size over 5% slower.
 """
 
@@ -10,7 +11,7 @@ import argparse
 import shlex
 import sys
 import tempfile
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from operator import truediv
 from pathlib import Path
@@ -42,9 +43,10 @@ RIVALS = {
 }
 
 
-def gains(bed: Testbed, launcher: str, collective: str, folder: Path) -> tuple[list[float], float]:
+def gains(
+    time_under: Callable[[str, int], list[float]], collective: str, bed: Testbed
+) -> tuple[list[float], float]:
     """The export's speed-up at each size, and overall that of each size's best rival."""
-    time_under = partial(time_us, bed, launcher, folder, collective)
     default = time_under("", 5)
     tuned = time_under('eval "$(tuner env tuner-out)"', 5)
     rivals = [time_under(forcing(rival, bed), 3) for rival in RIVALS[collective]]
@@ -55,6 +57,7 @@ def gains(bed: Testbed, launcher: str, collective: str, folder: Path) -> tuple[l
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, action="append", help="to time; default: 3 to 16")
+    parser.add_argument("--packed", action="store_true", help="let Slurm choose the nodes")
     parser.add_argument("--folder", type=Path, help="keep the run here")
     parser.add_argument("search_options", nargs="*")
     options = parser.parse_args()
@@ -68,8 +71,9 @@ def main() -> int:
         print("Measured on the testbed: speed-up by size; overall; the rivals'; the share of that")
         for nodes in options.nodes or range(3, 17):
             for collective in RIVALS:
-                job = replace(bed, hosts=bed.hosts[:nodes])
-                ratios, rivals = gains(job, launcher, collective, folder)
+                job = f"-N{nodes}" if options.packed else f"-w {','.join(bed.hosts[:nodes])}"
+                time_under = partial(time_us, bed, job, launcher, folder, collective)
+                ratios, rivals = gains(time_under, collective, bed)
                 overall = geometric_mean(ratios)
                 is_missed |= overall < TARGET_SHARE * rivals or min(ratios) < TARGET_LEAST
                 figures = " ".join(f"{figure:5.2f}" for figure in (*ratios, overall, rivals))

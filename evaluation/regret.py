@@ -1,6 +1,6 @@
 """Regret against cost, replayed from the measured samples of evaluation/sweep.py.
 
-    python evaluation/regret.py FOLDER --plot docs/regret.png
+    python -m evaluation.regret FOLDER --plot docs/regret.png
 
 Regret is the geometric mean over sizes of the chosen candidate's median over the sweep's best.
 Every sampler runs in the search's one loop, is told its budget, and pays for its launches,
@@ -20,13 +20,13 @@ import click
 import orjson
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
-from sweep import SWEEP, Sweep
 
 from algorithms.candidate import Candidate
 from algorithms.cost import CostModel
 from algorithms.mpich.cvars import startup_cvars
 from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.evaluators.replay import Overheads, ReplayEvaluator, medians_us
+from evaluation.sweep import SWEEP, Sweep
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem

@@ -82,8 +82,9 @@ def run(bed: Testbed, script: str, folder: Path) -> str:
     return result.stdout
 
 
-def in_allocation(bed: Testbed, script: str) -> str:
-    return f"salloc --quiet -N{len(bed.hosts)} bash -c {shlex.quote(script)}"
+def in_allocation(bed: Testbed, script: str, nodes: str = "") -> str:
+    """`nodes` are salloc's words for them, where the job is not to have all."""
+    return f"salloc --quiet {nodes or f'-N{len(bed.hosts)}'} bash -c {shlex.quote(script)}"
 
 
 def launcher_on(bed: Testbed, folder: Path) -> str:
@@ -98,11 +99,17 @@ def launcher_on(bed: Testbed, folder: Path) -> str:
 
 
 def time_us(
-    bed: Testbed, launcher: str, folder: Path, collective: str, setting: str, repeats: int
+    bed: Testbed,
+    nodes: str,
+    launcher: str,
+    folder: Path,
+    collective: str,
+    setting: str,
+    repeats: int,
 ) -> list[float]:
     program = f"{launcher} ./time_collectives {collective} {repeats}"
     script = f"{setting}\n{program} {' '.join(map(str, sizes_of(collective)))}"
-    lines = run(bed, in_allocation(bed, script), folder).splitlines()
+    lines = run(bed, in_allocation(bed, script, nodes), folder).splitlines()
     return [json.loads(line)["time_us"] for line in lines if line.startswith("{")]
 
 
@@ -170,7 +177,7 @@ def main() -> None:
         took_s = tune(bed, words, options.submit, folder)
         launcher, collectives = launcher_on(bed, folder), parse_collectives(options.coll)
         for collective in collectives:
-            time_under = partial(time_us, bed, launcher, folder, collective)
+            time_under = partial(time_us, bed, "", launcher, folder, collective)
             began = time.monotonic()
             default = time_under("", _REPEATS)
             repeat_s = (time.monotonic() - began) / (_REPEATS + _UNTIMED_REPEATS)

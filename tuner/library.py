@@ -174,6 +174,10 @@ class Runner(ABC):
     def idle_rules(self, plan: Plan) -> list[Rule]:
         """Those that the library would not follow under the plan's export."""
 
+    def predictor(self, setup: Setup) -> Callable[[Point], float] | None:
+        """As `predict_us` for what files can choose, but on this setup's nodes."""
+        return None
+
     def opening(self, problem: Problem) -> Sequence[Point]:
         """Points to time once each before the search chooses any, where no model ranks them."""
         return ()

@@ -7,7 +7,7 @@ from algorithms import collectives
 from benchmarks.worker.conformance.data import DATA, ORDERED, PADDED, PLAIN
 from topology.units import counted
 
-LEAST_CASES = 4  # of a range, however large its sizes and however short the time
+LEAST_CASES = 4  # of a range, however large its sizes
 _LARGEST_SHARE = 8  # no size is chosen above this share of the bytes, unless the range forces it
 _LAST_RANK = -1
 

@@ -191,13 +191,8 @@ def made_in(calls_s, library, monkeypatch):
 def test_with_no_time_each_rule_still_meets_the_likeliest_faults(library, monkeypatch, caplog):
     caplog.set_level("INFO", log.name)
     made = made_in(0, library, monkeypatch)
-    assert len(made) == 12
-    for least, most in ((1024, 4096), (4097, 8192)):
-        assert {c.data for c in made if least <= c.size_bytes <= most} == {
-            "plain",
-            "padded",
-            "ordered",
-        }
+    assert {c.data for c in made if 1024 <= c.size_bytes <= 4096} == {"plain", "padded", "ordered"}
+    assert [c.data for c in made if c.size_bytes > 4096] == ["plain", "padded"]
     assert "tuner verify makes them all" in caplog.text
 
 

@@ -26,6 +26,8 @@ def allowances(
     shapes = runner.library.setup.shapes
     searched = sum(_launches(shapes, shapes))
     verifying = _launches_to_verify(runner) * sum(_launches(_layouts(runner), shapes))
+    # A region is verified too, at about half as many sizes.
+    more_to_verify = {"verify": (1 + len(_layouts(runner)) / len(shapes)) / 2}
     efforts = collective_efforts(goal.weights, [name for batch in batches for name in batch])
     shares: dict[Phase, float] = {}
     launches: dict[Phase, float] = {}
@@ -38,7 +40,8 @@ def allowances(
                     "confirm": ((",".join(batch), step), searched),
                     "verify": (VERIFY, verifying),
                 }.get(step, ((collective, step), 0.0))
-                shares[phase] = shares.get(phase, 0.0) + share * efforts[collective]
+                weight = efforts[collective] * more_to_verify.get(step, 1)
+                shares[phase] = shares.get(phase, 0.0) + share * weight
                 launches[phase] = needed
     return {phase: Allowance(launches[phase], share) for phase, share in shares.items()}
 

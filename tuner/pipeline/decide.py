@@ -12,6 +12,7 @@ from tuner.search.bench import Bench
 from tuner.search.budget import Budget
 from tuner.search.explore import explore
 from tuner.search.interpolation import Interpolation
+from tuner.search.packing import holding_when_packed, led_by_those_that_hold
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.search.rules import bridged, down_to_one_byte, rules_from
 from tuner.storage.records import Attempt, Decision, Goal, Speedup
@@ -45,7 +46,8 @@ class _Searched:
 
     def __init__(self, runner: Runner, search: Search) -> None:
         self._runner, self._search = runner, search
-        self._in_files = _explore(runner, search)
+        self._holds = holding_when_packed(runner.library.setup, runner.predictor)
+        self._in_files = led_by_those_that_hold(_explore(runner, search), self._holds)
         self._proposal = runner.propose(search, self._in_files)
         leaders = finalists(self._in_files, search.bench.evaluator.launch_key)
         self._contenders = {
@@ -75,7 +77,7 @@ class _Searched:
     def _rules_between(self, searched: Sequence[Rule]) -> tuple[Rule, ...]:
         """For the layouts between the searched ones."""
         runner, search, setup = self._runner, self._search, self._runner.library.setup
-        interpolation = Interpolation(search.problem, self._in_files)
+        interpolation = Interpolation(search.problem, self._in_files, self._holds)
         rules: list[Rule] = []
         for region in reversed(setup.regions):
             fuller = Shape(region.check.nodes, max(shape.ppn for shape in region.neighbours))

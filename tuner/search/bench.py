@@ -15,6 +15,7 @@ from tuner.storage.store import Store
 
 _MAX_REPEATS = 3
 _SMALL_BYTES = 32768
+_POINTS_PER_START = 25  # that could be timed while a launch starts
 
 _Failures = dict[tuple[Shape, Candidate], Failure]
 
@@ -78,23 +79,32 @@ class Bench:
         small_repeats = max(repeats, self._least_small_repeats)
         # All of a point's samples in a stage are of one launch, also after a resume.
         ahead = [point for point in dict.fromkeys(points) if point not in self._samples[stage]]
-        count = len(ahead)
         self.evaluator.close()
         self.latest = None
         with closing(evaluator):
-            for launch in by_launch(evaluator, ahead):
-                began_s, left_s = self.spent_s, until_s - self.spent_s
-                own_s, count = left_s * len(launch) / count, count - len(launch)
-                if left_s < self.launch_s / 2:
+            for launch, own_s, end_s in self.in_turn(by_launch(evaluator, ahead), until_s):
+                began_s = self.spent_s
+                if until_s - began_s < self.launch_s / 2:
                     return
                 # Every point comes before any repeat, which later launches must not pay for.
-                end_s = min(until_s, began_s + 1.5 * max(own_s, self.launch_s))
                 for turn in range(1, small_repeats + 1):
                     wanted = {
                         p: turn for p in launch if turn <= repeats or p.size_bytes <= _SMALL_BYTES
                     }
                     self._measure(evaluator, wanted, stage, end_s)
                     end_s = min(end_s, began_s + 0.8 * own_s)
+
+    def in_turn(
+        self, launches: Sequence[list[Point]], until_s: float
+    ) -> Iterator[tuple[list[Point], float, float]]:
+        """Yields each launch's points, its share of the time left, and when it must end.
+
+        Starts and calls both take longer on more ranks, so small layouts cannot starve large ones.
+        """
+        costs = [(_POINTS_PER_START + len(each)) * each[0].job_shape.ranks for each in launches]
+        for index, launch in enumerate(launches):
+            own_s = (until_s - self.spent_s) * (costs[index] / sum(costs[index:]))
+            yield launch, own_s, min(until_s, self.spent_s + 1.2 * max(own_s, self.launch_s))
 
     def rounds(
         self, series: str, until_s: float, fewest: int

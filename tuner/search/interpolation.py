@@ -6,6 +6,7 @@ from statistics import fmean
 from algorithms.candidate import Candidate
 from topology.placement import Shape
 from topology.regions import Region
+from tuner.search.packing import Holds
 from tuner.search.problem import Cell, Problem, Ranking
 
 _LEADERS = 6  # of each neighbour's ranking are considered
@@ -14,8 +15,8 @@ _TIE = 1.03
 
 
 class Interpolation:
-    def __init__(self, problem: Problem, ranking: Ranking) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, ranking: Ranking, holds: Holds) -> None:
+        self._problem, self._holds = problem, holds
         self._times_us = {
             cell: {estimate.candidate: estimate.time_us for estimate in estimates}
             for cell, estimates in ranking.items()
@@ -46,8 +47,13 @@ class Interpolation:
             return corrections[candidate] * self._predicted(candidate, Cell(shape, cell.size_bytes))
 
         in_order = sorted(corrections, key=lambda c: -gain(c, cell.shape) * _TIE ** (c == previous))
+
+        def is_sound(candidate: Candidate, shape: Shape) -> bool:
+            point = Cell(shape, cell.size_bytes).point(candidate)
+            return gain(candidate, shape) >= _LEAST_GAIN and self._holds(point)
+
         shapes = (cell.shape, *region.corners)
-        sound = (c for c in in_order if all(gain(c, shape) >= _LEAST_GAIN for shape in shapes))
+        sound = (c for c in in_order if all(is_sound(c, shape) for shape in shapes))
         return next(sound, self._problem.baseline)
 
     def _correction(self, candidate: Candidate, around: list[Cell], shape: Shape) -> float | None:

@@ -78,11 +78,9 @@ def confirm(
     handicap_us = _FORCING_SAVES_US if bench.evaluator.source.is_real else 0.0
     open_points = sorted(points, key=lambda point: (point.shape.ranks, point.size_bytes))
     for stage, repeats, end_s in bench.rounds(series, until_s, fewest=1):
-        count = len(open_points)
-        for index, group in enumerate(by_launch(bench.evaluator, open_points)):
-            launch, left_s = replace(stage, launch=index), end_s - bench.spent_s
-            own_s, count = left_s * len(group) / count, count - len(group)
-            own_end_s = bench.spent_s + min(left_s, 1.3 * max(own_s, bench.launch_s))
+        groups = _each_layout_first(by_launch(bench.evaluator, open_points))
+        for index, (group, _, own_end_s) in enumerate(bench.in_turn(groups, end_s)):
+            launch = replace(stage, launch=index)
             pairs = [point for rival in group for point in (rival.under_default, rival)]
             bench.measure_fresh(bench.evaluator, pairs, repeats, launch, own_end_s)
             samples = bench.samples(launch)
@@ -96,6 +94,12 @@ def confirm(
         if not (open_points := _still_open(open_points, found, is_early)):
             break
     return found
+
+
+def _each_layout_first(launches: Sequence[list[Point]]) -> list[list[Point]]:
+    """Every layout's first launch, which has most of its points, before any one's second."""
+    firsts = {launch[0].job_shape: launch for launch in reversed(launches)}
+    return sorted(launches, key=lambda launch: launch is not firsts[launch[0].job_shape])
 
 
 def _still_open(

@@ -19,6 +19,7 @@ from tuner.storage.records import Setup
 
 # What each rank may send for one rule. Emulated ranks share a few cores.
 _BUDGET_BYTES = {Source.MEASURED: 64 << 20, Source.EMULATED: 1 << 20}
+_LEAST_CASES_OF_A_FURTHER_RULE = 2  # whose algorithm has met the others
 _VERBS = {"wrong result": "gave a wrong result", "hang": "hung", "crash": "crashed"}
 
 # Makes the calls on this shape under the plan's export, up to the first that fails.
@@ -124,16 +125,19 @@ class _Checker:
         needs: dict[Case, _Need] = {}
         met: set[tuple[str, Case]] = set()  # an algorithm, and a kind of call
         for part in sorted(parts, key=lambda part: part.ranges):
-            for case, is_among_first in self._cases(shape, plan, part):
+            for case, place in self._cases(shape, plan, part):
                 meeting = (part.candidate.algorithm, replace(case, count=0))
-                need = _Need.NEW_TO_ITS_RULE if meeting in met else _Need.NEW_TO_ITS_ALGORITHM
+                if meeting in met:
+                    need, always = _Need.NEW_TO_ITS_RULE, _LEAST_CASES_OF_A_FURTHER_RULE
+                else:
+                    need, always = _Need.NEW_TO_ITS_ALGORITHM, LEAST_CASES
                 met.add(meeting)
                 meant_for.setdefault(case, part)
-                needs[case] = _Need.ALWAYS if is_among_first else needs.get(case, need)
+                needs[case] = _Need.ALWAYS if place < always else needs.get(case, need)
         return meant_for, needs
 
-    def _cases(self, shape: Shape, plan: Plan, part: _Part) -> Iterator[tuple[Case, bool]]:
-        """Each with whether it is made however short the time."""
+    def _cases(self, shape: Shape, plan: Plan, part: _Part) -> Iterator[tuple[Case, int]]:
+        """Each with its place in its list, where the likeliest to fail come first."""
         # Allreduce is pinned only where the user has promised to use built-in operations.
         is_exempt = part.collective == "allreduce" and plan.only(part.collective).pins
         lists = [
@@ -142,7 +146,7 @@ class _Checker:
         ]
         for cases in (*lists, cases_at_the_edges(part.collective, shape.ranks)):
             allowed = [case for case in cases if not (is_exempt and case.has_user_operation)]
-            yield from ((case, index < LEAST_CASES) for index, case in enumerate(allowed))
+            yield from ((case, index) for index, case in enumerate(allowed))
 
     def _in_time(self, needs: Mapping[Case, _Need], calls_s: float) -> Iterator[Case]:
         """The most needed and the smallest first. The clock starts once the ranks ask for one."""

@@ -17,7 +17,7 @@ from tuner.plan import Plan
 from tuner.request import Policy
 from tuner.search.bench import Bench
 from tuner.search.budget import Allowance
-from tuner.storage.records import Goal, Setup
+from tuner.storage.records import Goal, Setup, Stage
 from tuner.storage.store import Store
 from tuning_json.table import Rule
 
@@ -67,6 +67,14 @@ def test_layouts_that_there_is_no_time_to_verify_lose_their_rules():
     rules = tuple(Rule(Candidate("bcast", "binomial"), n, n, 1, 8, 8) for n in (14, 15, 16))
     plan, [(_, note)] = within(Plan(rules), layouts, ["bcast"])
     assert (plan.rules, note) == (rules[::2], "there was no time to verify 1 layout: 15x1.")
+
+
+def test_small_layouts_leave_a_large_one_its_share_of_a_round():
+    points = [Point(Shape(n), FIRST.candidate, 8 << step) for n in (2, 4, 16) for step in range(9)]
+    evaluator = ReplayEvaluator({p: [p.shape.nodes * 1e4] for p in points}, 0, Overheads(0, 0))
+    bench = Bench(evaluator, Store(), lambda: evaluator.spent_s, calls_are_cheap=True)
+    bench.measure_fresh(evaluator, points, 1, Stage("verify"), until_s=2.2)
+    assert [*bench.samples(Stage("verify"))] == points
 
 
 def test_progress_moves_with_the_clock(monkeypatch):

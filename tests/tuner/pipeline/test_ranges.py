@@ -1,16 +1,21 @@
 """One export for many layouts."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Point
 from tests.support import ROOT, tuner
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner import run_search
 from tuner.libraries import open_run
+from tuner.libraries.mpich.prediction import predictor
 from tuner.request import parse_shapes
 from tuner.storage.records import MEASUREMENT
+from tuner.storage.tree_cache import TreeCache
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.mpich.resolve import resolve
 
@@ -46,11 +51,29 @@ def test_ranges_mix_with_lists():
 def test_every_count_gets_rules_down_to_one_byte(library, tmp_path, nodes):
     summary = search(tmp_path, nodes)
     for count in range(4, 17):
-        assert all(is_tuned(library, tmp_path, Shape(count), size) for size in (1, 4, 512))
+        tuned = [is_tuned(library, tmp_path, Shape(count), size) for size in (1, 4, 512)]
+        # Where 8 nodes fill two switches, recursive doubling cannot be beaten at 8 bytes.
+        assert tuned == [count != 8, count != 8, True]
     assert not is_tuned(library, tmp_path, Shape(17), 8)
     assert not is_tuned(library, tmp_path, Shape(13), 1024)
     spans = [band["nodes"] for band in summary["coverage"]]
     assert [n for first, last in spans for n in range(first, last + 1)] == [*range(4, 17)]
+
+
+def test_no_rule_of_a_range_loses_where_a_small_job_is_packed_into_one_switch(tmp_path):
+    (topology := tmp_path / "scattered.toml").write_text(
+        'groups = [["a[1-4]"], ["b[1-4]"]]\nnodes = "a1,b1,a2,b2,a3,b3,a4,b4"\n[network]\n'
+        'same_switch = { latency = "1 us", bandwidth = "1 GB/s" }\nsend_overhead = "0.1 us"\n'
+        'across_groups = { latency = "200 us", bandwidth = "1 GB/s" }\n'
+    )
+    search(tmp_path / "run", "3:8", sizes="8,64k,256k", topology=topology)
+    run = open_run(tmp_path / "run")
+    packed = replace(run.setup, nodes=tuple(sorted(run.setup.nodes, key=lambda node: node.name)))
+    predict_us = predictor(packed, run.library.mpich, TreeCache(tmp_path).get)
+    calls = [Point(Shape(n), Candidate("allreduce"), s) for n in (3, 4) for s in run.setup.sizes]
+    choices = [replace(call, candidate=run.result.plan.choice_at(call)[1]) for call in calls]
+    gains = [predict_us(choice.under_default) / predict_us(choice) for choice in choices]
+    assert min(gains) >= 0.95 and max(gains) > 1.2
 
 
 def test_ranks_per_node_between_two_searched_ones_get_rules(library, tmp_path):

@@ -8,7 +8,6 @@ from algorithms.cost import CostModel
 from algorithms.mpich.space import Space
 from benchmarks.evaluators.interface import Point, Sample
 from evaluation.sweep import SWEEP, Sweep, contenders
-from tests.support import ROOT
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Placement
 from tuner.storage.records import EXPLORE, MEASUREMENT, Measurement
@@ -34,7 +33,7 @@ def test_a_sweep_is_replayed_with_its_launch_costs(tmp_path):
             at_s += 1 if index % 5 else 3
             sample = Sample(point, model.predict_us(point.candidate, 8), launch=str(index // 5))
             store.add(MEASUREMENT, Measurement(EXPLORE, at_s, sample))
-    script = [sys.executable, ROOT / "evaluation/regret.py", tmp_path, "--seeds=1", "--budget=128"]
+    script = [sys.executable, "-m", "evaluation.regret", tmp_path, "--seeds=1", "--budget=128"]
     done = run([*script, "--plot", tmp_path / "r.png"], capture_output=True, timeout=300)
     figures = orjson.loads(done.stdout)["bcast"]
     assert figures["launch_s"] == 3

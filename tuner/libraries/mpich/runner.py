@@ -1,6 +1,6 @@
 """MPICH at a site, as a `Runner`."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
 from algorithms.mpich.layers import layer_params, without_layers
 from algorithms.mpich.space import Space
 from benchmarks.conformance.cases import Case
+from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuner.cluster.site import Site
 from tuner.libraries.mpich import overlaps
@@ -21,7 +22,7 @@ from tuner.mpi.runner import MpiRunner
 from tuner.plan import Plan
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell, Ranking
-from tuner.storage.records import Goal, MpichSetup, Row
+from tuner.storage.records import Goal, MpichSetup, Row, Setup
 from tuner.storage.tree_cache import TreeCache
 from tuning_json.mpich.calls import Call, world_of
 from tuning_json.mpich.resolve import resolve, unlike_default
@@ -42,8 +43,11 @@ class MpichRunner(MpiRunner):
         super().__init__(library, site, folder)
         self._mpich, self._promises = mpich, promises
         self._version, self._trees = mpich.installed.version, TreeCache(folder)
-        self.predict_us = predictor(library.setup, mpich, self._trees.get)
+        self.predict_us = self.predictor(library.setup)
         self._space, self._all_candidates = cache(self._new_space), cache(self._safe_candidates)
+
+    def predictor(self, setup: Setup) -> Callable[[Point], float]:
+        return predictor(setup, self._mpich, self._trees.get)
 
     def shares(self, collective: str, goal: Goal) -> Mapping[str, float]:
         shares, step = dict(super().shares(collective, goal)), self.race_step

@@ -1,7 +1,7 @@
 """Open MPI at a site, as a `Runner`."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from algorithms.openmpi import space
 from algorithms.openmpi.components import schedule_of
 from algorithms.openmpi.faults import REORDERS, fault_of, is_safe
 from benchmarks.conformance.cases import Case
-from benchmarks.evaluators.interface import JobLost
+from benchmarks.evaluators.interface import JobLost, Point
 from benchmarks.openmpi.messages import CountedCall, Messages, messages_of
 from topology.errors import TunerError
 from topology.placement import Shape
@@ -26,7 +26,7 @@ from tuner.mpi.runner import MpiRunner
 from tuner.plan import Note, Plan
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell
-from tuner.storage.records import OpenMpiSetup, Row
+from tuner.storage.records import OpenMpiSetup, Row, Setup
 from tuner.validation.prune import without_rules
 from tuning_json.table import Rule
 
@@ -44,12 +44,17 @@ class OpenMpiRunner(MpiRunner):
     ) -> None:
         super().__init__(library, site, folder)
         self._openmpi, self._installed, self._promises = openmpi, openmpi.installed, promises
-        model = cache(self._new_model)
-        self.predict_us = cache(
-            lambda point: model(point.shape).predict_us(
-                point.candidate, point.size_bytes, point.root
+        self.predict_us = self.predictor(library.setup)
+
+    def predictor(self, setup: Setup) -> Callable[[Point], float]:
+        @cache
+        def model(shape: Shape) -> CostModel:
+            schedule = partial(schedule_of, shape, self._installed.han_outranks_tuned)
+            return CostModel(
+                self._openmpi.fitted_network, setup.placement(shape), schedule=schedule
             )
-        )
+
+        return cache(lambda p: model(p.shape).predict_us(p.candidate, p.size_bytes, p.root))
 
     def candidates(self, collective: str, cell: Cell, bench: Bench) -> Sequence[Candidate]:
         call, installed = (collective, cell.shape, cell.size_bytes), self._installed
@@ -92,11 +97,6 @@ class OpenMpiRunner(MpiRunner):
             except JobLost as error:
                 next_step = "run tuner doctor, then the same command to resume"
                 raise TunerError(f"counting messages failed ({error})", next_step) from error
-
-    def _new_model(self, shape: Shape) -> CostModel:
-        schedule = partial(schedule_of, shape, self._installed.han_outranks_tuned)
-        placement = self.library.setup.placement(shape)
-        return CostModel(self._openmpi.fitted_network, placement, schedule=schedule)
 
 
 def _did_not_run(rule: Rule) -> str:
