@@ -49,7 +49,9 @@ class MpiRunner(Runner):
             race = {self.race_step: 0.5} if has_race else {}
             return {"explore": 0.4, "confirm": 0.05, "verify": 0.05} | race
         shares = {"explore": 0.45, "confirm": 0.17, "verify": 0.38}
-        return shares | {"explore": 0.25, self.race_step: 0.4} if has_race else shares
+        # The selector's rules and the file rules beneath them both need proof.
+        with_race = {"explore": 0.25, self.race_step: 0.4, "verify": 0.5}
+        return shares | with_race if has_race else shares
 
     def own_candidates(self, collective: str, cell: Cell) -> list[Candidate]:
         """The selector's. `predict_us` must take them, as a `CostModel` does."""

@@ -25,7 +25,7 @@ def allowances(
     """The collectives of a batch are confirmed together, and all are verified together."""
     shapes = runner.library.setup.shapes
     searched = sum(_launches(shapes, shapes))
-    verifying = _launches_to_verify(runner) * sum(_launches(_layouts(runner), shapes))
+    verifying = _all_launches_to_verify(runner)
     # A region is verified too, at about half as many sizes.
     more_to_verify = {"verify": (1 + len(_layouts(runner)) / len(shapes)) / 2}
     efforts = collective_efforts(goal.weights, [name for batch in batches for name in batch])
@@ -55,9 +55,10 @@ def affordable_layouts(runner: Runner, launch_s: float, left_s: float) -> list[S
     return layouts[: max(1, sum(total_s <= max(0.0, left_s) for total_s in totals))]
 
 
-def conformance_s(left_s: float) -> float:
+def conformance_s(runner: Runner, launch_s: float, left_s: float) -> float:
     """What the conformance pass's calls may take of the time that is left to verify."""
-    return max(_LEAST_CONFORMANCE_S, _CONFORMANCE_SHARE * left_s)
+    for_calls_s = left_s - launch_s * _all_launches_to_verify(runner)
+    return max(_LEAST_CONFORMANCE_S, _CONFORMANCE_SHARE * for_calls_s)
 
 
 def within(
@@ -74,6 +75,11 @@ def within(
     rules, selected = (tuple(filter(is_kept, each)) for each in (plan.rules, plan.selector_rules))
     text = f"there was no time to verify {counted(len(lost), 'layout')}: {', '.join(lost)}."
     return replace(plan, rules=rules, selector_rules=selected), [("export", text)]
+
+
+def _all_launches_to_verify(runner: Runner) -> float:
+    shapes = runner.library.setup.shapes
+    return _launches_to_verify(runner) * sum(_launches(_layouts(runner), shapes))
 
 
 def _launches_to_verify(runner: Runner) -> int:

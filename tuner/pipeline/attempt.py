@@ -18,6 +18,7 @@ _WRAP_UP_S = 2.5  # for the export and the report
 _LIMIT_MARGIN_S, _LIMIT_MARGIN_SHARE = 15.0, 0.1
 # We promise to end within this many times the budget, plus these seconds.
 _OVERRUN, _OVERRUN_S = 1.15, 5.0
+_GRACE_SHARE, _LAST_CALLS_S = 0.1, 4.0
 _LEAST_PER_LAUNCH, _USEFUL_PER_LAUNCH = 1.25, 2.0  # times its start, with the calls that it makes
 
 
@@ -34,7 +35,9 @@ def begin(
 
     `used_s` of the budget went on getting ready. Timing `first` shows what a launch costs.
     """
-    job_end_s = bench.spent_s + _job_left_s(allocation)
+    if (job_left_s := _job_left_s(allocation)) <= 0:
+        raise TunerError("the job is about to end", "run the same command in a longer one")
+    job_end_s = bench.spent_s + job_left_s
     attempt, result = bench.store.last(ATTEMPT), bench.store.last(RESULT)
     if attempt and attempt.goal == goal and not (result and result.attempt == attempt):
         log.info(f"Resuming after {bench.spent_s - attempt.began_s:.0f} s of measuring.")
@@ -62,6 +65,13 @@ def begin(
     return attempt, budget, cut_short
 
 
+def grace_s(goal: Goal, allocation: ScheduledJob | None, left_s: float) -> float:
+    """The part of the promised overrun that verification may use, rather than give up rules."""
+    return max(
+        0.0, min(_GRACE_SHARE * goal.budget_s - _LAST_CALLS_S, _job_left_s(allocation) - left_s)
+    )
+
+
 @contextmanager
 def naming_the_time_limit(allocation: ScheduledJob | None) -> Iterator[None]:
     """Launches fail in many ways once the scheduler has ended the job."""
@@ -78,10 +88,7 @@ def naming_the_time_limit(allocation: ScheduledJob | None) -> Iterator[None]:
 def _job_left_s(allocation: ScheduledJob | None) -> float:
     if not (allocation and allocation.ends_at):
         return math.inf
-    left_s = (allocation.ends_at - time.time()) * (1 - _LIMIT_MARGIN_SHARE) - _LIMIT_MARGIN_S
-    if left_s <= 0:
-        raise TunerError("the job is about to end", "run the same command in a longer one")
-    return left_s
+    return (allocation.ends_at - time.time()) * (1 - _LIMIT_MARGIN_SHARE) - _LIMIT_MARGIN_S
 
 
 def _launch_s(bench: Bench, first: Point) -> float:

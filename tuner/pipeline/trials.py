@@ -30,8 +30,12 @@ def verified(
     bench: Bench,
     series: str,
     until_s: float,
+    grace_s: float = 0.0,
 ) -> Verdict:
-    """Each trial launches the very files that an export of its plan consists of."""
+    """Each trial launches the very files that an export of its plan consists of.
+
+    To reach all of its points, the first may take all the time and `grace_s` more.
+    """
     numbers = count(1)
 
     def put_on_trial(plan: Plan, points: Sequence[Point]) -> Trial:
@@ -40,8 +44,9 @@ def verified(
         end_s = bench.spent_s + (_SHARE_OVER_FILES if may_fall_back else 1) * left_s
         with exported(runner.library, plan, folder) as scratch:
             tuned = runner.under(plan, scratch)
+            more_s = until_s - end_s + grace_s if number == 1 else None
             trial = compare(
-                bench, tuned, plan, points, f"{series}.{number}", end_s, still_open, number == 1
+                bench, tuned, plan, points, f"{series}.{number}", end_s, still_open, more_s
             )
         return with_side_effects(runner, plan, trial)
 

@@ -15,7 +15,7 @@ from topology.errors import TunerError
 from tuner.library import Library, Runner
 from tuner.messages import log
 from tuner.pipeline.allowances import VERIFY, affordable_layouts, allowances, conformance_s, within
-from tuner.pipeline.attempt import begin, naming_the_time_limit
+from tuner.pipeline.attempt import begin, grace_s, naming_the_time_limit
 from tuner.pipeline.decide import decide
 from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
 from tuner.pipeline.growth import grown
@@ -136,15 +136,18 @@ class _Work:
         plan = sum(self._plans.values(), Plan())
         layouts = affordable_layouts(runner, bench.launch_s, until_s - bench.spent_s)
         plan, unaffordable = within(plan, layouts, self._collectives)
-        plan, dropped = self._screened(plan, conformance_s(until_s - bench.spent_s))
+        plan, dropped = self._screened(
+            plan, conformance_s(runner, bench.launch_s, until_s - bench.spent_s)
+        )
         proven = self._still_proven(plan)
         unproven = [collective for collective in self._plans if collective not in proven]
         elsewhere = runner.source.launches and runner.calls_are_cheap
         points = points_to_verify(setup, plan, unproven, elsewhere)
         points = [point for point in points if {point.shape, point.job_shape} <= set(layouts)]
         if runner.source.launches:
+            more_s = grace_s(self._goal, runner.allocation, until_s - bench.spent_s)
             plan, rows, pruned = verified(
-                runner, plan, points, self._folder, bench, series, until_s
+                runner, plan, points, self._folder, bench, series, until_s, more_s
             )
             self._store_predictions(bench)
         else:

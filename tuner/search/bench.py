@@ -107,11 +107,12 @@ class Bench:
             yield launch, own_s, min(until_s, self.spent_s + 1.2 * max(own_s, self.launch_s))
 
     def rounds(
-        self, series: str, until_s: float, fewest: int
+        self, series: str, until_s: float, fewest: int, grace_s: float = 0.0
     ) -> Iterator[tuple[Stage, int, float]]:
         """Yields rounds of fresh launches: the stage, the calls for each point, and when to end.
 
-        The `fewest` rounds share the time. Further ones are taken while they fit, or are stored.
+        The `fewest` rounds share the time and the grace. Further ones are taken while they fit
+        in the time, or are stored.
         """
         round_s, repeats = 0.0, 1
         for number in range(self._max_rounds):
@@ -119,7 +120,8 @@ class Bench:
             is_stored = any((s.series, s.round) == (series, number) for s in self._samples)
             if number >= fewest and not is_stored and began_s + 0.7 * round_s >= until_s:
                 return
-            end_s = began_s + (until_s - began_s) / max(1, fewest - number)
+            left_s = until_s + grace_s * (number < fewest) - began_s
+            end_s = began_s + left_s / max(1, fewest - number)
             # A round that lacks its last points would waste their earlier samples.
             end_s += self.launch_s * (0 < number < fewest)
             yield (

@@ -42,23 +42,23 @@ def compare(
     series: str,
     until_s: float,
     still_open: Callable[[Plan, Trial], Collection[Point]] | None = None,
-    must_finish: bool = False,
+    grace_s: float | None = None,
 ) -> Trial:
     """Time the points under the plan's files, through `tuned`, and without them.
 
     After the fewest rounds, only those go on that `still_open` names; without it, all.
-    `must_finish` takes those rounds even past `until_s`, with their first points at least.
+    With `grace_s`, those rounds may run that much longer, and time their first points in any case.
     """
     arms = [(bench.evaluator, False), (tuned, True)]
     pairs: list[_Pair] = []
     open_points, trial = points, Trial({}, [], unreached=points)
-    for stage, repeats, end_s in bench.rounds(series, until_s, _FEWEST_PAIRS):
+    for stage, repeats, end_s in bench.rounds(series, until_s, _FEWEST_PAIRS, grace_s or 0.0):
         timed = open_points
         # The second arm may run over, since a point that it misses is lost to both.
         for (evaluator, under_export), share in zip(arms, (0.5, 1.05), strict=True):
             arm = replace(stage, under_export=under_export)
             arm_end_s = bench.spent_s + share * (end_s - bench.spent_s)
-            if must_finish and len(pairs) < _FEWEST_PAIRS:
+            if grace_s is not None and len(pairs) < _FEWEST_PAIRS:
                 arm_end_s = max(arm_end_s, bench.spent_s + _LEAST_PER_LAUNCH * bench.launch_s)
             bench.measure_fresh(evaluator, timed, repeats, arm, arm_end_s)
             timed = [point for point in timed if point in bench.samples(arm)]

@@ -11,7 +11,7 @@ from benchmarks.evaluators.replay import Overheads, ReplayEvaluator
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.pipeline.allowances import affordable_layouts, within
-from tuner.pipeline.attempt import begin, naming_the_time_limit
+from tuner.pipeline.attempt import begin, grace_s, naming_the_time_limit
 from tuner.pipeline.progress import Progress
 from tuner.plan import Plan
 from tuner.request import Policy
@@ -75,6 +75,13 @@ def test_small_layouts_leave_a_large_one_its_share_of_a_round():
     bench = Bench(evaluator, Store(), lambda: evaluator.spent_s, calls_are_cheap=True)
     bench.measure_fresh(evaluator, points, 1, Stage("verify"), until_s=2.2)
     assert [*bench.samples(Stage("verify"))] == points
+
+
+@pytest.mark.parametrize(("job_left_s", "expected_s"), [(1000, 26), (100, 15), (20, 0)])
+def test_verification_may_overrun_within_the_promise_but_not_the_job(job_left_s, expected_s):
+    job = SimpleNamespace(ends_at=time.time() + job_left_s)
+    goal = Goal(("bcast",), Policy(), 300, 0)
+    assert grace_s(goal, job, left_s=60) == pytest.approx(expected_s, abs=2)
 
 
 def test_progress_moves_with_the_clock(monkeypatch):
