@@ -69,11 +69,14 @@ def test_no_rule_of_a_range_loses_where_a_small_job_is_packed_into_one_switch(tm
     search(tmp_path / "run", "3:8", sizes="8,64k,256k", topology=topology)
     run = open_run(tmp_path / "run")
     packed = replace(run.setup, nodes=tuple(sorted(run.setup.nodes, key=lambda node: node.name)))
-    predict_us = predictor(packed, run.library.mpich, TreeCache(tmp_path).get)
     calls = [Point(Shape(n), Candidate("allreduce"), s) for n in (3, 4) for s in run.setup.sizes]
     choices = [replace(call, candidate=run.result.plan.choice_at(call)[1]) for call in calls]
-    gains = [predict_us(choice.under_default) / predict_us(choice) for choice in choices]
-    assert min(gains) >= 0.95 and max(gains) > 1.2
+
+    def gains(setup):
+        predict_us = predictor(setup, run.library.mpich, TreeCache(tmp_path).get)
+        return [predict_us(choice.under_default) / predict_us(choice) for choice in choices]
+
+    assert min(gains(packed)) >= 0.95 and max(gains(run.setup)) > 1.2
 
 
 def test_ranks_per_node_between_two_searched_ones_get_rules(library, tmp_path):

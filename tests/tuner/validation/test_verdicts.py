@@ -124,7 +124,7 @@ def test_a_first_trial_verifies_something_even_when_the_time_is_up():
         points_to_verify(SETUP, plan, ["bcast"]),
     )
     assert not compare(*words, "late", until_s=0).rows
-    assert compare(*words, "first", until_s=0, must_finish=True).rows
+    assert compare(*words, "first", until_s=0, grace_s=0).rows
 
 
 def test_a_disturbed_launch_is_set_aside():
