@@ -18,7 +18,6 @@ import click
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.space import Space
-from algorithms.mpich.terms import Version
 from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.libraries import load_mpich
 from topology.model import Network
@@ -39,7 +38,7 @@ PASSES = ((float("inf"), 1), (1.3, 3), (1.1, 7))
 class Sweep:
     placement: Placement
     network: Network  # from the short probe that a search makes
-    version: Version
+    version: tuple[int, int]
 
 
 declare(Placement, "nodes ppn")
@@ -89,7 +88,7 @@ def main(
     with Store.write(folder) as store, closing(site.evaluator(folder)) as evaluator:
         if not (sweep := store.last(SWEEP)):
             network = fit_network(evaluator.traffic(placement.shape), placement, quick=True)
-            store.add(SWEEP, sweep := Sweep(placement, network, mpich.version))
+            store.add(SWEEP, sweep := Sweep(placement, network, mpich.version[:2]))
             evaluator.close()
         if sweep.placement != placement:
             raise click.UsageError(f"{folder} holds a sweep of other nodes")
