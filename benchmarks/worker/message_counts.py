@@ -1,9 +1,7 @@
 """`THREAD_LEVEL`: makes the calls that come on standard input, and counts Open MPI's messages."""
 
 import ctypes
-import json
 import os
-import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +10,6 @@ from itertools import chain
 import mpi4py
 
 from algorithms.collectives import collective
-from benchmarks.worker.answers import answer
 from benchmarks.worker.tool_interface import ControlVariables, PeerCounters, library_path
 
 _COUNTERS = ("pml_monitoring_messages_count", "pml_monitoring_messages_size")
@@ -31,6 +28,7 @@ def serve() -> None:
     from mpi4py import MPI
 
     from benchmarks.worker.operations import Buffers
+    from benchmarks.worker.orders import next_order
     from benchmarks.worker.team import Team
 
     world, path = MPI.COMM_WORLD, library_path(MPI.__file__)
@@ -58,17 +56,7 @@ def serve() -> None:
         report = team.collect(True, all)
     except LookupError:
         report = team.collect(False, all)
-    while True:
-        order = None
-        signal.alarm(0)
-        if not team.rank:
-            answer(report)
-            order = json.loads(sys.stdin.readline() or "null")
-        order = team.spread(order)
-        team.finish_sending()
-        if not order:
-            return
-        signal.alarm(order.pop("limit_s"))  # ends a hung rank whose driver has died
+    while order := next_order(team, report):
         report = team.collect(sent(**order), lambda parts: list(chain(*parts)))
 
 

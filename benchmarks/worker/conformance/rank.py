@@ -1,8 +1,5 @@
 """One case at a time on all ranks. Orders and verdicts are plain messages, not collectives."""
 
-import json
-import signal
-import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,9 +7,9 @@ from typing import Any
 from mpi4py import MPI
 
 from algorithms import collectives
-from benchmarks.worker.answers import answer
 from benchmarks.worker.conformance.call import CheckedCall
 from benchmarks.worker.conformance.data import DATA, Element, Operation
+from benchmarks.worker.orders import next_order
 from benchmarks.worker.team import Team
 
 _WORLD = MPI.COMM_WORLD
@@ -21,17 +18,7 @@ _WORLD = MPI.COMM_WORLD
 def serve() -> None:
     """Rank 0 answers with the world's size, then with how many ranks were wrong in each case."""
     team, count = Team(_WORLD), 1
-    while True:
-        count, order = team.collect(count, sum), None
-        signal.alarm(0)
-        if not team.rank:
-            answer(count)
-            order = json.loads(sys.stdin.readline() or "null")
-        order = team.spread(order)
-        team.finish_sending()
-        if not order:
-            return
-        signal.alarm(order.pop("limit_s"))  # ends a hung rank whose driver has died
+    while order := next_order(team, team.collect(count, sum)):
         count = int(not _is_right(**order))
 
 
