@@ -58,10 +58,12 @@ def table(library, request):
     return selector.format_table(rules, library).encode()
 
 
-def test_a_released_table_loads_and_a_later_version_is_named_as_such(readers):
-    released = (ROOT / "tests/stored/version-1/selector.txt").read_bytes()
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_table_loads_and_a_later_version_is_named_as_such(readers, version):
+    released = (ROOT / f"tests/stored/version-{version}/selector.txt").read_bytes()
     assert readers.table_status(released) == READ
-    assert readers.table_status(released.replace(b"selector 1", b"selector 3")) == OF_OTHER_VERSION
+    later = released.replace(b"selector %d" % version, b"selector 3")
+    assert readers.table_status(later) == OF_OTHER_VERSION
 
 
 def test_white_space_does_not_matter(readers, table):

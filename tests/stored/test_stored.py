@@ -9,17 +9,23 @@ import pytest
 
 from benchmarks.launch.profile import load_profile
 from tests.support import tuner
+from topology.placement import Shape
 from topology.sources import load_topology
 from tuner.libraries import open_run
 from tuner.mpi.survey import digest
 from tuner.report.summary import summary_of
+from tuner.workload.calls import read_recording
 
-VERSION_1 = Path(__file__).with_name("version-1")
+STORED = Path(__file__).parent
+VERSION_1, VERSION_2 = STORED / "version-1", STORED / "version-2"
+RUNS = sorted(str(run.relative_to(STORED)) for run in STORED.glob("version-*/*-run"))
 
 
 @pytest.fixture
 def stored(tmp_path):
-    return shutil.copytree(VERSION_1, tmp_path / "stored")
+    for version in STORED.glob("version-*"):
+        shutil.copytree(version, tmp_path / version.name)
+    return tmp_path
 
 
 def output(*words):
@@ -28,7 +34,7 @@ def output(*words):
     return result.stdout
 
 
-@pytest.mark.parametrize("name", ["mpich-run", "nccl-run"])
+@pytest.mark.parametrize("name", RUNS)
 def test_a_run_keeps_its_results_and_every_sample(stored, name):
     run = stored / name
     then, now = json.loads((run / "summary.json").read_text()), summary_of(open_run(run))
@@ -42,15 +48,40 @@ def test_a_run_keeps_its_results_and_every_sample(stored, name):
 
 
 def test_an_mpich_run_exports_its_rules_pin_and_trees(stored):
-    run = stored / "mpich-run"
+    run = stored / "version-1/mpich-run"
     assert "MPIR_Allreduce_intra_recursive_multiplying" in output("export", run)
-    lines = output("env", run, "--hosts", "a1,b1", "--topology", stored / "topology.toml")
+    lines = output("env", run, "--hosts", "a1,b1", "--topology", VERSION_1 / "topology.toml")
     assert "export MPIR_CVAR_BCAST_TREE_TYPE=topology_aware\n" in lines
     assert "topology_aware" in output("trees", "list", run)
 
 
-def test_an_nccl_run_exports_its_rules(stored):
-    assert "broadcast,8,32,ring,ll,4,2,4\n" in output("export", stored / "nccl-run")
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("version-1/nccl-run", "broadcast,8,32,ring,ll,4,2,4\n"),
+        ("version-2/nccl-run", "broadcast,8,32,ring,ll,4,2,4\n"),
+        ("version-2/mpich-run", "MPIR_Allreduce_intra_recexch"),
+        ("version-2/openmpi-run", "    1 1 0 0  # basic_linear\n    725 0 0 0  # default\n"),
+        ("version-2/generic-run", "levels allreduce nodes 5 5 ppn 1 bytes 1 "),
+    ],
+)
+def test_a_run_exports_its_rules(stored, name, text):
+    assert text in output("export", stored / name)
+
+
+def test_a_range_keeps_its_untimed_count_and_its_application(stored):
+    run = stored / "version-2/mpich-run"
+    assert open_run(run).result.plan.choice("allreduce", Shape(4), 8)[0] == "file"
+    output("report", run)
+    assert "./app allreduce 9 8 65536" in (run / "report.html").read_text()
+
+
+def test_a_recording_keeps_its_calls_and_its_job():
+    recording = read_recording(VERSION_2 / "calls.csv")
+    calls = [(call.size_bytes, call.count, call.nodes, call.seconds) for call in recording.calls]
+    assert calls == [(65536, 11, 5, 0.274603130), (8, 11, 5, 0.057235285)]
+    assert (recording.job_ranks, recording.thread_level) == (5, "single")
+    assert recording.library == Path("/opt/mpich/lib/libmpi.so.12")
 
 
 def test_a_topology_and_a_profile_keep_their_meaning():
