@@ -16,7 +16,7 @@ from tuner.search.packing import holding_when_packed, led_by_those_that_hold
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.search.rules import bridged, down_to_one_byte, rules_from
 from tuner.storage.records import Attempt, Decision, Goal, Speedup
-from tuner.validation.confirm import confirm, finalists, winners
+from tuner.validation.confirm import confirm, finalists, unreached_leaders, winners
 from tuner.workload.weights import weigher
 from tuning_json.table import Rule
 
@@ -69,10 +69,24 @@ class _Searched:
         plan, notes = Plan(rules), list[str]()
         if self._proposal:
             plan, notes = self._proposal.added_to(plan, best, confirmed)
+        plan = replace(plan, rules=plan.rules + self._left_to_verification(plan, confirmed))
         if runner.library.interpolates:
             plan = replace(plan, selector_rules=bridged(plan.selector_rules, setup.node_counts))
             plan = down_to_one_byte(plan, min(c.size_bytes for c in search.problem.cells))
         return Decision(attempt, search.collective, plan, tuple(notes))
+
+    def _left_to_verification(
+        self, plan: Plan, confirmed: Mapping[Point, Speedup]
+    ) -> tuple[Rule, ...]:
+        """Rules of their own, so that no confirmed neighbour's gain can carry them."""
+        search, has_failed = self._search, self._search.bench.has_failed
+        leaders = unreached_leaders(self._contenders, confirmed, self._in_files, has_failed)
+        chosen = dict.fromkeys(self._contenders, search.problem.baseline)
+        for cell, leader in leaders.items():
+            # Beneath a pin or the selector, verification would never meet the rule.
+            if plan.choice(search.collective, cell.shape, cell.size_bytes)[1].is_default:
+                chosen[cell] = self._runner.as_exported(leader, search)
+        return rules_from(chosen)
 
     def _rules_between(self, searched: Sequence[Rule]) -> tuple[Rule, ...]:
         """For the layouts between the searched ones."""

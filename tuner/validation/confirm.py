@@ -15,7 +15,7 @@ from tuner.validation.statistics import median_us, speedups
 
 LEAST_GAIN = 1.03  # anything less is not worth a rule
 _TIE = 1.02
-_WORTH_CONFIRMING = 1.02
+_WORTH_CONFIRMING, _WORTH_VERIFYING = 1.02, 1.1
 _NEAR = 1.06
 _WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
@@ -116,6 +116,24 @@ def _still_open(
         return own in contenders and is_doubtful
 
     return [p for p in points if p not in found or is_open(found[p], by_cell[p.under_default])]
+
+
+def unreached_leaders(
+    contenders: Mapping[Cell, Sequence[Candidate]],
+    confirmed: Mapping[Point, Speedup],
+    ranking: Ranking,
+    has_failed: Callable[[Point], bool],
+) -> dict[Cell, Candidate]:
+    """Where time ran out before any contender: the leader, if the search saw a clear gain."""
+    leaders = {}
+    for cell, rivals in contenders.items():
+        points = [cell.point(candidate) for candidate in rivals]
+        if not points or any(point in confirmed or has_failed(point) for point in points):
+            continue
+        default_us = next((e.time_us for e in ranking[cell] if e.candidate.is_default), 0.0)
+        if ranking[cell][0].time_us * _WORTH_VERIFYING <= default_us:
+            leaders[cell] = rivals[0]
+    return leaders
 
 
 def is_gain(speedup: Speedup) -> bool:

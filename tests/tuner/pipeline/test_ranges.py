@@ -60,6 +60,12 @@ def test_every_count_gets_rules_down_to_one_byte(library, tmp_path, nodes):
     assert [n for first, last in spans for n in range(first, last + 1)] == [*range(4, 17)]
 
 
+def test_a_layout_that_confirmation_had_no_time_for_keeps_its_rules(library, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.pipeline.decide.confirm", lambda *arguments: {})
+    search(tmp_path, "12:16")
+    assert all(is_tuned(library, tmp_path, Shape(count), 512) for count in range(12, 17))
+
+
 def test_no_rule_of_a_range_loses_where_a_small_job_is_packed_into_one_switch(tmp_path):
     (topology := tmp_path / "scattered.toml").write_text(
         'groups = [["a[1-4]"], ["b[1-4]"]]\nnodes = "a1,b1,a2,b2,a3,b3,a4,b4"\n[network]\n'

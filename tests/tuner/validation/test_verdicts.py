@@ -11,11 +11,11 @@ from topology.placement import Shape
 from tuner.plan import Pin, Plan
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
-from tuner.search.problem import Cell, Problem
+from tuner.search.problem import Cell, Estimate, Problem
 from tuner.search.rules import rules_from
-from tuner.storage.records import MEASUREMENT, Setup
+from tuner.storage.records import MEASUREMENT, Setup, Speedup
 from tuner.storage.store import Store
-from tuner.validation.confirm import confirm, finalists, is_gain, winners
+from tuner.validation.confirm import confirm, finalists, is_gain, unreached_leaders, winners
 from tuner.validation.points import points_to_verify
 from tuner.validation.prune import prune, still_open, verify_and_prune
 from tuner.validation.statistics import speedups
@@ -245,3 +245,15 @@ def test_only_what_holds_on_other_nodes_too_is_kept():
     plan, _, [(_, note)] = cluster.verify(WHOLE, elsewhere=True)
     assert [(rule.min_bytes, rule.max_bytes) for rule in plan.rules] == [(8, 8192)]
     assert "was slower at 32 KiB on other nodes" in note
+
+
+def test_only_a_clear_leader_that_confirmation_never_timed_goes_on_without_it():
+    clear, slight, refuted, failed = cells = [Cell(SHAPE, size) for size in SETUP.sizes]
+    leader = RIVALS[0]
+    ranking = {
+        cell: [Estimate(leader, 95 if cell == slight else 50, 0, 1), Estimate(DEFAULT, 100, 0, 1)]
+        for cell in cells
+    }
+    confirmed = {refuted.point(leader): Speedup(1, 0.9, 1.1)}
+    found = unreached_leaders(finalists(ranking), confirmed, ranking, failed.point(leader).__eq__)
+    assert found == {clear: leader}
