@@ -6,7 +6,8 @@
     python -m evaluation.testbed_gain --intel-autotuner --coll bcast -- --selector
 
 It needs root and Slurm. What follows `--` goes to `tuner search`. The library is the one that
-mpi4py loads, so MPI4PY_LIBMPI chooses another.
+mpi4py loads, so MPI4PY_LIBMPI chooses another. Intel's autotuner does nothing unless the processor
+is Intel's.
 """
 
 import argparse
