@@ -16,7 +16,8 @@ from tuning_json.table import Rule
 VERIFY = ("export", "verify")
 _LAUNCHES_TO_VERIFY = 4  # on each layout: two pairs
 _FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
-_CONFORMANCE_SHARE, _LEAST_CONFORMANCE_S = 0.2, 5.0
+_CONFORMANCE_SHARE, _MOST_CONFORMANCE_SHARE, _USUAL_CONFORMANCE_S = 0.2, 0.4, 5.0
+_START_AND_END = 1.3  # of a launch, over its start alone
 
 
 def allowances(
@@ -25,7 +26,8 @@ def allowances(
     """The collectives of a batch are confirmed together, and all are verified together."""
     shapes = runner.library.setup.shapes
     searched = sum(_launches(shapes, shapes))
-    verifying = _all_launches_to_verify(runner)
+    # The file rules beneath the selector's take a conformance launch of their own.
+    verifying = _all_launches_to_verify(runner) + searched * goal.policy.selector
     # A region is verified too, at about half as many sizes.
     more_to_verify = {"verify": (1 + len(_layouts(runner)) / len(shapes)) / 2}
     efforts = collective_efforts(goal.weights, [name for batch in batches for name in batch])
@@ -57,8 +59,9 @@ def affordable_layouts(runner: Runner, launch_s: float, left_s: float) -> list[S
 
 def conformance_s(runner: Runner, launch_s: float, left_s: float) -> float:
     """What the conformance pass's calls may take of the time that is left to verify."""
-    for_calls_s = left_s - launch_s * _all_launches_to_verify(runner)
-    return max(_LEAST_CONFORMANCE_S, _CONFORMANCE_SHARE * for_calls_s)
+    for_calls_s = max(0.0, left_s - _START_AND_END * launch_s * _all_launches_to_verify(runner))
+    usual_s = max(_USUAL_CONFORMANCE_S, _CONFORMANCE_SHARE * for_calls_s)
+    return min(usual_s, _MOST_CONFORMANCE_SHARE * for_calls_s)
 
 
 def within(

@@ -102,7 +102,8 @@ def _request_for(recording: Recording, options: dict[str, Any], given: dict[str,
         for shape in request.shapes
     )
     if searches and "budget" not in given:
-        request = replace(request, budget_s=default_budget_s(searches, request.shapes[:1]))
+        budget_s = default_budget_s(searches, request.shapes[:1], request.policy.selector)
+        request = replace(request, budget_s=budget_s)
     return request
 
 

@@ -10,7 +10,7 @@ from benchmarks.evaluators.interface import Point, Source
 from benchmarks.evaluators.replay import Overheads, ReplayEvaluator
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuner.pipeline.allowances import affordable_layouts, within
+from tuner.pipeline.allowances import affordable_layouts, conformance_s, within
 from tuner.pipeline.attempt import begin, grace_s, naming_the_time_limit
 from tuner.pipeline.progress import Progress
 from tuner.plan import Plan
@@ -82,6 +82,14 @@ def test_verification_may_overrun_within_the_promise_but_not_the_job(job_left_s,
     job = SimpleNamespace(ends_at=time.time() + job_left_s)
     goal = Goal(("bcast",), Policy(), 300, 0)
     assert grace_s(goal, job, left_s=60) == pytest.approx(expected_s, abs=2)
+
+
+@pytest.mark.parametrize(("left_s", "expected_s"), [(10, 0), (18, 2), (33, 5), (113, 20)])
+def test_conformance_leaves_a_short_verification_most_of_its_calls(left_s, expected_s):
+    setup = Setup(Source.MEASURED, {}, (FIRST.shape,), (8,), ())
+    library = SimpleNamespace(setup=setup, interpolates=False)
+    runner = SimpleNamespace(library=library, conformance_launches=1)
+    assert conformance_s(runner, launch_s=2, left_s=left_s) == pytest.approx(expected_s)
 
 
 def test_progress_moves_with_the_clock(monkeypatch):
