@@ -188,13 +188,10 @@ def parse_request(
     shapes = parse_shapes(nodes, ppn or str(default_ppn(profile)))
     promises = (assume_no_spawn, assume_contiguous, assume_same_datatype)
     policy = Policy(not no_pin, assume_commutative, selector, *promises)
-    if selector and machine.thread_level == "multiple":
-        raise TunerError("the selector stays off under MPI_THREAD_MULTIPLE; drop --selector")
     if selector and ":" in str(out.absolute()):
         raise TunerError("nothing can be preloaded from a path with a colon; choose another --out")
-    budget_s = (
-        default_budget_s(len(collectives), shapes) if budget is None else parse_budget_s(budget)
-    )
+    default_s = default_budget_s(len(collectives), shapes, selector)
+    budget_s = default_s if budget is None else parse_budget_s(budget)
     return Request(
         collectives,
         shapes,
@@ -217,9 +214,10 @@ def parse_sampler(name: str) -> str:
     return name
 
 
-def default_budget_s(collectives: int, shapes: Sequence[Shape]) -> float:
+def default_budget_s(collectives: int, shapes: Sequence[Shape], selector: bool = False) -> float:
     searches = collectives * (len(shapes) + len(regions_between(shapes)) / 4)
-    return _FIRST_BUDGET_S + _FURTHER_BUDGET_S * (searches - 1)
+    budget_s = _FIRST_BUDGET_S + _FURTHER_BUDGET_S * (searches - 1)
+    return 2 * budget_s if selector else budget_s  # it has a race and a proof of its own
 
 
 def parse_budget_s(text: str) -> float:

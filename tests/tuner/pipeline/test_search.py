@@ -114,6 +114,13 @@ def test_the_search_obeys_the_catalogues_faults(library_43, tmp_path, monkeypatc
     assert "recursive_multiplying" in winners("hidden")
 
 
+def test_a_threaded_program_gets_the_selectors_own_algorithms_and_no_trees(tmp_path):
+    options = {"sizes": "8,8k,1M", "backend": "model", "thread_level": "multiple"}
+    summary = run_search("bcast", 16, selector=True, out=tmp_path, **options)
+    sizes = summary["results"][0]["sizes"]
+    assert {size["algorithm"] for size in sizes if size["chosen_by"] == "selector"} == {"levels"}
+
+
 def test_a_finished_run_is_kept(predicted):
     folder, summary, _ = predicted
     before = (folder / "store.jsonl").read_bytes()

@@ -73,10 +73,12 @@ class MpichRunner(MpiRunner):
     def propose(self, search: Search, in_files: Ranking) -> Proposal:
         if search.collective == SCATTERED.collective:
             return Throttle(search, in_files, partial(self._default_in, search.collective))
+        # The selector switches trees through CVARs, which threads share.
+        has_trees = not (search.goal.policy.selector and self._mpich.is_threaded)
         return TopologyTrees(
             search,
             in_files,
-            lambda cell: self._topology_trees(search.collective, cell),
+            lambda cell: self._topology_trees(search.collective, cell) if has_trees else [],
             partial(self.own_candidates, search.collective),
             self.predict_us,
             self._version,
