@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { COUNT = 3, MOST_RANKS = 8, LONG_COUNT = 6000 };
 
@@ -77,6 +78,7 @@ static bool is_right(const char *name) {
 }
 
 int main(int argc, char **argv) {
+    alarm(60); // Hydra can overlook a rank that aborts, and the others would wait for it.
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

@@ -2,6 +2,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST = 64 };
 static int rank, ranks;
@@ -50,6 +51,7 @@ static int check_alltoall(void) {
 }
 
 int main(int argc, char **argv) {
+    alarm(60); // Hydra can overlook a rank that aborts, and the others would wait for it.
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

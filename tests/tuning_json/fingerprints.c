@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MAX_FLOATS = 4096, MAX_SETTINGS = 16, FLOATS_TO_DIGEST = 64 };
 
@@ -68,6 +69,7 @@ int main(int argc, char **argv) {
     char collective[32], names[MAX_SETTINGS][128];
     int comm, op, bytes, settings, values[MAX_SETTINGS];
     while (fscanf(script, "%31s %d %d %d %d", collective, &comm, &op, &bytes, &settings) == 5) {
+        alarm(30); // Hydra can overlook a rank that aborts, and the others would wait for it.
         for (int i = 0; i < settings; i++) {
             if (fscanf(script, "%127s %d", names[i], &values[i]) != 2) return 2;
             values[i] = exchange_cvar(names[i], values[i]);
