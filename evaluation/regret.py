@@ -1,6 +1,6 @@
 """Regret against cost, replayed from the measured samples of evaluation/sweep.py.
 
-    python -m evaluation.regret FOLDER --plot docs/regret.png
+    python -m evaluation.regret FOLDER --plot regret.png
 
 Regret is the geometric mean over sizes of the chosen candidate's median over the sweep's best.
 Every sampler runs in the search's one loop, is told its budget, and pays for its launches,
