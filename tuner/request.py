@@ -22,7 +22,7 @@ from topology.units import format_size, parse_duration_s, parse_size
 BACKENDS = {"mpi": Source.MEASURED, "emulated": Source.EMULATED, "model": Source.PREDICTED}
 SAMPLERS = ("model", "tpe", "random")
 # The default budget: for one collective on one layout, and for each further collective or layout.
-_FIRST_BUDGET_S, _FURTHER_BUDGET_S = 42.0, 26.0
+_FIRST_BUDGET_S, _FURTHER_BUDGET_S = 40.0, 26.0
 DEFAULT_SIZES, DEFAULT_BUFFER_BYTES = "8:1M", 1 << 20
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64

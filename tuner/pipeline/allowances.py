@@ -8,7 +8,7 @@ from topology.placement import Shape
 from topology.units import counted
 from tuner.library import Runner
 from tuner.plan import Note, Plan
-from tuner.search.budget import Allowance, Phase
+from tuner.search.budget import START_AND_END, Allowance, Phase
 from tuner.storage.records import Goal
 from tuner.workload.weights import collective_efforts
 from tuning_json.table import Rule
@@ -17,7 +17,6 @@ VERIFY = ("export", "verify")
 _LAUNCHES_TO_VERIFY = 4  # on each layout: two pairs
 _FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
 _CONFORMANCE_SHARE, _MOST_CONFORMANCE_SHARE, _USUAL_CONFORMANCE_S = 0.2, 0.4, 5.0
-_START_AND_END = 1.3  # of a launch, over its start alone
 
 
 def allowances(
@@ -59,7 +58,7 @@ def affordable_layouts(runner: Runner, launch_s: float, left_s: float) -> list[S
 
 def conformance_s(runner: Runner, launch_s: float, left_s: float) -> float:
     """What the conformance pass's calls may take of the time that is left to verify."""
-    for_calls_s = max(0.0, left_s - _START_AND_END * launch_s * _all_launches_to_verify(runner))
+    for_calls_s = max(0.0, left_s - START_AND_END * launch_s * _all_launches_to_verify(runner))
     usual_s = max(_USUAL_CONFORMANCE_S, _CONFORMANCE_SHARE * for_calls_s)
     return min(usual_s, _MOST_CONFORMANCE_SHARE * for_calls_s)
 

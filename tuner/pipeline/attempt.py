@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from benchmarks.evaluators.interface import Point
@@ -11,22 +11,22 @@ from topology.errors import TunerError
 from tuner.messages import log
 from tuner.pipeline.progress import Progress
 from tuner.search.bench import Bench
-from tuner.search.budget import Allowance, Budget, Phase
-from tuner.storage.records import ATTEMPT, RESULT, Attempt, Goal
+from tuner.search.budget import START_AND_END, Allowance, Budget, Phase
+from tuner.storage.records import ATTEMPT, MEASUREMENT, RESULT, Attempt, Goal
 
 _WRAP_UP_S = 2.5  # for the export and the report
 _LIMIT_MARGIN_S, _LIMIT_MARGIN_SHARE = 15.0, 0.1
 # We promise to end within this many times the budget, plus these seconds.
 _OVERRUN, _OVERRUN_S = 1.15, 5.0
-_GRACE_SHARE, _LAST_CALLS_S = 0.1, 4.0
-_LEAST_PER_LAUNCH, _USEFUL_PER_LAUNCH = 1.25, 2.0  # times its start, with the calls that it makes
+_GRACE_SHARE, _GRACE_S = 0.1, 4.0  # the rest of the promise is for the last calls
+_USEFUL_PER_LAUNCH = 2.0  # times its start, with the calls that it makes
 
 
 def begin(
     bench: Bench,
     goal: Goal,
     allowances: Mapping[Phase, Allowance],
-    first: Point,
+    first: Sequence[Point],
     used_s: float,
     allocation: ScheduledJob | None,
     progress: Progress,
@@ -54,7 +54,7 @@ def begin(
     bench.launch_s = attempt.launch_s
     end_s = attempt.began_s + goal.budget_s - _WRAP_UP_S
     budget = Budget(bench, attempt.number, end_s, allowances, progress.on_phase)
-    budget.end_s = max(end_s, bench.spent_s + _LEAST_PER_LAUNCH * budget.launches_s)
+    budget.end_s = max(end_s, bench.spent_s + budget.launches_s)
     if cut_short := job_end_s < budget.end_s:
         budget.end_s = job_end_s
         log.warning(
@@ -65,11 +65,11 @@ def begin(
     return attempt, budget, cut_short
 
 
-def grace_s(goal: Goal, allocation: ScheduledJob | None, left_s: float) -> float:
+def grace_s(attempt: Attempt, allocation: ScheduledJob | None, now_s: float, end_s: float) -> float:
     """The part of the promised overrun that verification may use, rather than give up rules."""
-    return max(
-        0.0, min(_GRACE_SHARE * goal.budget_s - _LAST_CALLS_S, _job_left_s(allocation) - left_s)
-    )
+    last_s = attempt.began_s + (1 + _GRACE_SHARE) * attempt.goal.budget_s + _GRACE_S - _WRAP_UP_S
+    last_s -= START_AND_END * attempt.launch_s  # by which its last round may run over
+    return max(0.0, min(last_s, now_s + _job_left_s(allocation)) - end_s)
 
 
 @contextmanager
@@ -91,16 +91,16 @@ def _job_left_s(allocation: ScheduledJob | None) -> float:
     return (allocation.ends_at - time.time()) * (1 - _LIMIT_MARGIN_SHARE) - _LIMIT_MARGIN_S
 
 
-def _launch_s(bench: Bench, first: Point) -> float:
+def _launch_s(bench: Bench, first: Sequence[Point]) -> float:
     if not bench.evaluator.source.launches:
         return 0.0
-    began_s = bench.spent_s
-    bench.measure({first: len(bench.samples().get(first, ())) + 1})
-    return bench.spent_s - began_s
+    began_s, known = bench.spent_s, len(bench.store.all(MEASUREMENT))
+    bench.measure({point: len(bench.samples().get(point, ())) + 1 for point in first})
+    return bench.store.all(MEASUREMENT)[known].at_s - began_s
 
 
 def _check_fits(budget_s: float, used_s: float, launches_s: float) -> None:
-    least_s = used_s + _LEAST_PER_LAUNCH * launches_s + _WRAP_UP_S
+    least_s = used_s + START_AND_END * launches_s + _WRAP_UP_S
     if launches_s and least_s > _OVERRUN * budget_s + _OVERRUN_S:
         useful_s = 5 * math.ceil((used_s + _USEFUL_PER_LAUNCH * launches_s + _WRAP_UP_S) / 5)
         raise TunerError(

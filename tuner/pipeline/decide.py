@@ -16,7 +16,7 @@ from tuner.search.packing import holding_when_packed, led_by_those_that_hold
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.search.rules import bridged, down_to_one_byte, rules_from
 from tuner.storage.records import Attempt, Decision, Goal, Speedup
-from tuner.validation.confirm import confirm, finalists, unreached_leaders, winners
+from tuner.validation.confirm import confirm, finalists, undecided_leaders, winners
 from tuner.workload.weights import weigher
 from tuning_json.table import Rule
 
@@ -29,7 +29,7 @@ def decide(
     budget: Budget,
     others: Mapping[str, Plan],
 ) -> list[Decision]:
-    """Search each collective, then confirm all their leaders together in fresh launches."""
+    """Search each collective, then confirm all their leaders together."""
     searched = [
         _Searched(runner, _search(runner, collective, attempt.goal, bench, budget, others))
         for collective in collectives
@@ -80,7 +80,7 @@ class _Searched:
     ) -> tuple[Rule, ...]:
         """Rules of their own, so that no confirmed neighbour's gain can carry them."""
         search, has_failed = self._search, self._search.bench.has_failed
-        leaders = unreached_leaders(self._contenders, confirmed, self._in_files, has_failed)
+        leaders = undecided_leaders(self._contenders, confirmed, self._in_files, has_failed)
         chosen = dict.fromkeys(self._contenders, search.problem.baseline)
         for cell, leader in leaders.items():
             # Beneath a pin or the selector, verification would never meet the rule.

@@ -8,9 +8,8 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 
-from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from benchmarks.evaluators.interface import Point, Sample
+from benchmarks.evaluators.interface import Sample
 from topology.errors import TunerError
 from tuner.library import Library, Runner
 from tuner.messages import log
@@ -18,6 +17,7 @@ from tuner.pipeline.allowances import VERIFY, affordable_layouts, allowances, co
 from tuner.pipeline.attempt import begin, grace_s, naming_the_time_limit
 from tuner.pipeline.decide import decide
 from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
+from tuner.pipeline.first_launch import first_points
 from tuner.pipeline.growth import grown
 from tuner.pipeline.progress import Progress
 from tuner.pipeline.trials import Verdict, predicted, split_rows, verified
@@ -25,7 +25,7 @@ from tuner.plan import Note, Plan
 from tuner.request import Request
 from tuner.run import Run
 from tuner.search.bench import Bench
-from tuner.storage.records import DECISION, PREDICTION, RESULT, Goal, Result
+from tuner.storage.records import DECISION, PREDICTION, RESULT, Attempt, Goal, Result
 from tuner.storage.store import Store
 from tuner.validation.points import points_to_verify
 from tuner.validation.prune import as_dropped, without_rules
@@ -101,12 +101,9 @@ class _Work:
 
     def run(self, used_s: float) -> Result:
         runner, store, setup = self._runner, self._store, self._runner.library.setup
-        largest = max(setup.shapes, key=lambda shape: shape.ranks)
-        first = Point(
-            largest, Candidate(self._collectives[0]), setup.sizes_of(self._collectives[0])[0]
-        )
         with runner.baseline() as evaluator:
             bench = Bench(evaluator, store, calls_are_cheap=runner.calls_are_cheap)
+            first = first_points(runner, self._collectives[0], self._goal.sampler, bench)
             allowed = allowances(runner, self._goal, self._batches)
             attempt, budget, cut_short = begin(
                 bench, self._goal, allowed, first, used_s, runner.allocation, self._progress
@@ -120,7 +117,7 @@ class _Work:
                     self._plans[collective] = decided[collective].plan
                     self._notes += [(collective, note) for note in decided[collective].notes]
             with budget.phase(*VERIFY):
-                plan, timed, dropped = self._verify(bench, f"verify {attempt.number}", budget.end_s)
+                plan, timed, dropped = self._verify(bench, attempt, budget.end_s)
         rows, others = split_rows(setup, timed, list(self._plans))
         if not rows:
             raise TunerError(
@@ -131,7 +128,7 @@ class _Work:
         is_verified = runner.source.launches
         return Result(attempt, plan, rows, notes, is_verified, spent_s, cut_short, others, True)
 
-    def _verify(self, bench: Bench, series: str, until_s: float) -> Verdict:
+    def _verify(self, bench: Bench, attempt: Attempt, until_s: float) -> Verdict:
         runner, setup = self._runner, self._runner.library.setup
         plan = sum(self._plans.values(), Plan())
         layouts = affordable_layouts(runner, bench.launch_s, until_s - bench.spent_s)
@@ -145,7 +142,8 @@ class _Work:
         points = points_to_verify(setup, plan, unproven, elsewhere)
         points = [point for point in points if {point.shape, point.job_shape} <= set(layouts)]
         if runner.source.launches:
-            more_s = grace_s(self._goal, runner.allocation, until_s - bench.spent_s)
+            series = f"verify {attempt.number}"
+            more_s = grace_s(attempt, runner.allocation, bench.spent_s, until_s)
             plan, rows, pruned = verified(
                 runner, plan, points, self._folder, bench, series, until_s, more_s
             )

@@ -3,9 +3,10 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import pairwise
+from typing import NamedTuple
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Evaluator, Failure, Point, Sample, by_launch
@@ -18,6 +19,16 @@ _SMALL_BYTES = 32768
 _POINTS_PER_START = 25  # that could be timed while a launch starts
 
 _Failures = dict[tuple[Shape, Candidate], Failure]
+
+
+class Grace(NamedTuple):
+    """The last seconds of a launch's time, which are for the points that must not go untimed."""
+
+    seconds: float = 0.0
+    points: Collection[Point] = ()
+
+
+_NO_GRACE = Grace()
 
 
 class Bench:
@@ -65,34 +76,44 @@ class Bench:
         self, wanted: Mapping[Point, int], stage: Stage = EXPLORE, until_s: float = math.inf
     ) -> None:
         """Bring each point up to this many samples in all, interleaved, or stop at `until_s`."""
-        self._measure(self.evaluator, wanted, stage, until_s)
+        self._measure(self.evaluator, wanted, stage, lambda point: until_s)
 
-    def measure_fresh(
+    def close(self) -> None:
+        """End the running launch."""
+        self.evaluator.close()
+        self.latest = None
+
+    def measure_stage(
         self,
         evaluator: Evaluator,
         points: Sequence[Point],
         repeats: int,
         stage: Stage,
         until_s: float,
+        grace: Grace = _NO_GRACE,
     ) -> None:
-        """The same, in launches of their own. Where time is short, each one's last points go."""
+        """The same, and then end the launches. Where time is short, each one's last points go."""
         small_repeats = max(repeats, self._least_small_repeats)
         # All of a point's samples in a stage are of one launch, also after a resume.
         ahead = [point for point in dict.fromkeys(points) if point not in self._samples[stage]]
-        self.evaluator.close()
-        self.latest = None
+        ordinary_share = 1 - grace.seconds / max(until_s - self.spent_s, 1e-9)
+        is_running, self.latest = bool(self.latest), None
         with closing(evaluator):
             for launch, own_s, end_s in self.in_turn(by_launch(evaluator, ahead), until_s):
                 began_s = self.spent_s
-                if until_s - began_s < self.launch_s / 2:
+                if until_s - began_s < self.launch_s / 2 and not is_running:
                     return
+                spare_end_s = began_s + ordinary_share * (end_s - began_s)
+                last = max((i for i, p in enumerate(launch) if p in grace.points), default=-1)
+                ends_s = {p: end_s if i <= last else spare_end_s for i, p in enumerate(launch)}
                 # Every point comes before any repeat, which later launches must not pay for.
+                repeats_end_s = min(spare_end_s, began_s + 0.8 * ordinary_share * own_s)
                 for turn in range(1, small_repeats + 1):
                     wanted = {
                         p: turn for p in launch if turn <= repeats or p.size_bytes <= _SMALL_BYTES
                     }
-                    self._measure(evaluator, wanted, stage, end_s)
-                    end_s = min(end_s, began_s + 0.8 * own_s)
+                    self._measure(evaluator, wanted, stage, ends_s.__getitem__)
+                    ends_s = dict.fromkeys(launch, repeats_end_s)
 
     def in_turn(
         self, launches: Sequence[list[Point]], until_s: float
@@ -135,7 +156,11 @@ class Bench:
                 repeats = int(max(1, min(_MAX_REPEATS, affordable / self._max_rounds)))
 
     def _measure(
-        self, evaluator: Evaluator, wanted: Mapping[Point, int], stage: Stage, until_s: float
+        self,
+        evaluator: Evaluator,
+        wanted: Mapping[Point, int],
+        stage: Stage,
+        end_s_for: Callable[[Point], float],
     ) -> None:
         have = self._samples[stage]
         missing = {
@@ -143,7 +168,7 @@ class Bench:
         }
         turns = range(max(missing.values(), default=0))
         points = [point for turn in turns for point, count in missing.items() if turn < count]
-        if not points or self.spent_s >= until_s:
+        if not points or self.spent_s >= end_s_for(points[0]):
             return
         following = dict(pairwise(points)) if stage != EXPLORE else {}
         timed: list[tuple[int, float]] = []  # each point's size, and when its first outcome came
@@ -159,7 +184,7 @@ class Bench:
                     point = outcome.point
                     timed.append((point.size_bytes, measurement.at_s))
                 next_s = _extrapolated_s(timed, following[point]) if point in following else 0.0
-                if measurement.at_s + next_s >= until_s:
+                if measurement.at_s + next_s >= end_s_for(following.get(point, point)):
                     break
 
     def _remember(self, measurement: Measurement) -> None:

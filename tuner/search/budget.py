@@ -8,6 +8,7 @@ from tuner.search.bench import Bench
 from tuner.storage.records import PHASE_DONE, PhaseDone
 
 Phase = tuple[str, str]  # what is tuned, and the step
+START_AND_END = 1.25  # of a launch, over its start alone
 
 
 class Allowance(NamedTuple):
@@ -36,7 +37,8 @@ class Budget:
     @property
     def launches_s(self) -> float:
         """What the launches of the phases ahead will take."""
-        return self._bench.launch_s * sum(each.launches for each in self._ahead.values())
+        launches = sum(each.launches for each in self._ahead.values())
+        return START_AND_END * self._bench.launch_s * launches
 
     @contextmanager
     def phase(self, subject: str, step: str) -> Iterator[float]:

@@ -1,4 +1,4 @@
-"""The search's leaders against the default, interleaved, in launches that it has not seen."""
+"""The search's leaders against the default, interleaved, in calls that it has not seen."""
 
 import math
 from collections import defaultdict
@@ -20,6 +20,7 @@ _NEAR = 1.06
 _WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
 _ROUNDS_FOR_TIES = 3
+_STARTS_TO_AFFORD_ONE = 5  # that would fit in the time
 # A forced algorithm skips the walk through MPICH's trees, which the same choice in a file does not.
 _FORCING_SAVES_US = 0.1
 
@@ -34,12 +35,16 @@ def finalists(
     for cell, estimates in ranking.items():
         rivals = list(takewhile(lambda estimate: not estimate.candidate.is_default, estimates))
         # Each finalist costs launches, and some are only the default under another name.
-        default_us = estimates[len(rivals)].time_us if len(rivals) < len(estimates) else math.inf
+        default_us = _default_us(estimates)
         rivals = [rival for rival in rivals if rival.time_us * _WORTH_CONFIRMING <= default_us]
         near = [rival.candidate for rival in rivals[1:] if _is_near(rival, rivals[0])]
         near.sort(key=lambda candidate: candidate not in leaders)
         chosen[cell] = [*(rival.candidate for rival in rivals[:1]), *near][:_FINALISTS]
     return chosen
+
+
+def _default_us(estimates: Sequence[Estimate]) -> float:
+    return next((e.time_us for e in estimates if e.candidate.is_default), math.inf)
 
 
 def _is_near(rival: Estimate, leader: Estimate) -> bool:
@@ -71,8 +76,11 @@ def confirm(
 ) -> dict[Point, Speedup]:
     """Each point's speed-up over the default, timed in turns with it in the same launches.
 
-    A point is timed again only while its outcome is open. Where time is short, large sizes go.
+    A point is timed again only while its outcome is open. Where time is short, large sizes go,
+    and the search's own launch makes the first round: verification still has fresh ones.
     """
+    if until_s - bench.spent_s >= _STARTS_TO_AFFORD_ONE * bench.launch_s:
+        bench.close()
     ratios: dict[Point, list[float]] = defaultdict(list)
     found: dict[Point, Speedup] = {}
     handicap_us = _FORCING_SAVES_US if bench.evaluator.source.is_real else 0.0
@@ -82,7 +90,7 @@ def confirm(
         for index, (group, _, own_end_s) in enumerate(bench.in_turn(groups, end_s)):
             launch = replace(stage, launch=index)
             pairs = [point for rival in group for point in (rival.under_default, rival)]
-            bench.measure_fresh(bench.evaluator, pairs, repeats, launch, own_end_s)
+            bench.measure_stage(bench.evaluator, pairs, repeats, launch, own_end_s)
             samples = bench.samples(launch)
             for rival in (p for p in group if p in samples and p.under_default in samples):
                 default_us = median_us(samples[rival.under_default])
@@ -118,21 +126,23 @@ def _still_open(
     return [p for p in points if p not in found or is_open(found[p], by_cell[p.under_default])]
 
 
-def unreached_leaders(
+def undecided_leaders(
     contenders: Mapping[Cell, Sequence[Candidate]],
     confirmed: Mapping[Point, Speedup],
     ranking: Ranking,
     has_failed: Callable[[Point], bool],
 ) -> dict[Cell, Candidate]:
-    """Where time ran out before any contender: the leader, if the search saw a clear gain."""
+    """Where time ran out before a verdict: the best contender, if all so far shows a clear gain."""
     leaders = {}
     for cell, rivals in contenders.items():
         points = [cell.point(candidate) for candidate in rivals]
-        if not points or any(point in confirmed or has_failed(point) for point in points):
+        timed = {point.candidate: confirmed[point] for point in points if point in confirmed}
+        if not points or any(map(has_failed, points)) or any(map(is_gain, timed.values())):
             continue
-        default_us = next((e.time_us for e in ranking[cell] if e.candidate.is_default), 0.0)
-        if ranking[cell][0].time_us * _WORTH_VERIFYING <= default_us:
-            leaders[cell] = rivals[0]
+        ratios = {candidate: speedup.ratio for candidate, speedup in timed.items()}
+        searched = _default_us(ranking[cell]) / ranking[cell][0].time_us
+        if min(searched, max(ratios.values(), default=searched)) >= _WORTH_VERIFYING:
+            leaders[cell] = max(ratios, key=ratios.__getitem__, default=rivals[0])
     return leaders
 
 

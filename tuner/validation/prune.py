@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
+from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Point
 from topology.errors import TunerError
 from topology.units import format_size
@@ -46,6 +47,7 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
                 if rule.collective not in failed and not point.job
                 if rule.covers(point.candidate.collective, point.shape, point.size_bytes)
                 if plan.choice_at(point)[0] == route
+                if not (group and _gains_above(point, rule.candidate, rows))
             ]
             reached = group + [row for row, by in trial.side_effects.items() if rule in by]
             left, reason = (
@@ -69,6 +71,15 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
         else:
             pins.append(pin)
     return Plan(kept(plan.rules, "file"), tuple(pins), kept(plan.selector_rules, "selector")), notes
+
+
+def _gains_above(point: Point, choice: Candidate, rows: Sequence[Row]) -> bool:
+    """Whether a later rule makes the same choice, so that this point lies between timed ones."""
+    return any(
+        (row.shape, row.choice) == (point.shape, choice) and row.size_bytes > point.size_bytes
+        for row in rows
+        if not row.job and row.speedup.low > 1
+    )
 
 
 def without_rules(plan: Plan, idle: Sequence[Rule]) -> tuple[Plan, list[Note]]:

@@ -9,13 +9,16 @@ from statistics import median
 
 from benchmarks.evaluators.interface import Evaluator, Failure, Point
 from tuner.plan import Plan
-from tuner.search.bench import Bench
+from tuner.search.bench import Bench, Grace
+from tuner.search.budget import START_AND_END
 from tuner.storage.records import Row, Speedup
 from tuner.validation.statistics import geometric_mean, median_us, speedups
 from tuning_json.table import Rule
 
 FEWEST_CONTROLS, _FEWEST_PAIRS = 4, 2
-_LEAST_PER_LAUNCH = 1.25  # times its start
+# Of what is left of a round. The default's arm opens, and should be the slower one.
+# The second may run over, since a point that it misses is lost to both.
+_ARM_SHARES = (0.56, 1.05)
 _FEWEST_PAIRS_TO_SIFT, _DISTURBED = 5, 1.2
 
 _Pair = Mapping[Point, tuple[float, float]]  # two launches: the default's time, and the tuned one
@@ -47,20 +50,24 @@ def compare(
     """Time the points under the plan's files, through `tuned`, and without them.
 
     After the fewest rounds, only those go on that `still_open` names; without it, all.
-    With `grace_s`, those rounds may run that much longer, and time their first points in any case.
+    With `grace_s`, those rounds time their first points in any case, and may run that much longer
+    for those that the plan tunes.
     """
     arms = [(bench.evaluator, False), (tuned, True)]
     pairs: list[_Pair] = []
+    bench.close()
     open_points, trial = points, Trial({}, [], unreached=points)
     for stage, repeats, end_s in bench.rounds(series, until_s, _FEWEST_PAIRS, grace_s or 0.0):
         timed = open_points
-        # The second arm may run over, since a point that it misses is lost to both.
-        for (evaluator, under_export), share in zip(arms, (0.5, 1.05), strict=True):
-            arm = replace(stage, under_export=under_export)
-            arm_end_s = bench.spent_s + share * (end_s - bench.spent_s)
+        for turn, (evaluator, under_export) in enumerate(arms):
+            arm, now_s = replace(stage, under_export=under_export), bench.spent_s
+            arm_end_s, grace = now_s + _ARM_SHARES[turn] * (end_s - now_s), Grace()
             if grace_s is not None and len(pairs) < _FEWEST_PAIRS:
-                arm_end_s = max(arm_end_s, bench.spent_s + _LEAST_PER_LAUNCH * bench.launch_s)
-            bench.measure_fresh(evaluator, timed, repeats, arm, arm_end_s)
+                arm_end_s = max(arm_end_s, now_s + START_AND_END * bench.launch_s)
+                own_s = (until_s - now_s) / (len(arms) * (_FEWEST_PAIRS - len(pairs)) - turn)
+                begun = timed if pairs or turn else _tuned(plan, timed) or timed[:1]
+                grace = Grace(max(0.0, arm_end_s - now_s - own_s), set(begun))
+            bench.measure_stage(evaluator, timed, repeats, arm, arm_end_s, grace)
             timed = [point for point in timed if point in bench.samples(arm)]
         arms.reverse()  # so that a drifting machine favours neither
         plain, exported = bench.samples(stage), bench.samples(replace(stage, under_export=True))
@@ -71,6 +78,10 @@ def compare(
         if not (open_points := [point for point in points if point in undecided]):
             break
     return trial
+
+
+def _tuned(plan: Plan, points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if plan.choice_at(point)[0] != "default"]
 
 
 def _trial(

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -15,7 +16,7 @@ from tuner.search.problem import Cell, Estimate, Problem
 from tuner.search.rules import rules_from
 from tuner.storage.records import MEASUREMENT, Setup, Speedup
 from tuner.storage.store import Store
-from tuner.validation.confirm import confirm, finalists, is_gain, unreached_leaders, winners
+from tuner.validation.confirm import confirm, finalists, is_gain, undecided_leaders, winners
 from tuner.validation.points import points_to_verify
 from tuner.validation.prune import prune, still_open, verify_and_prune
 from tuner.validation.statistics import speedups
@@ -239,6 +240,15 @@ def test_where_time_is_short_the_costliest_sizes_lose_their_rule():
     assert "could not be verified whole in time; it stays for 8 B to 2 KiB" in note
 
 
+@pytest.mark.parametrize(("next_choice", "last_bytes"), [(RIVALS[0], 8192), (RIVALS[1], 2048)])
+def test_an_untimed_size_stays_between_two_gains_of_one_choice(next_choice, last_bytes):
+    plan = Plan((Rule(RIVALS[0], 8, 8, 1, 8, 8192), Rule(next_choice, 8, 8, 1, 8193, 32768)))
+    searched = [Cell(SHAPE, size).point(DEFAULT) for size in SETUP.sizes]
+    trial = Cluster(0, twice_as_fast, noise=0.01).put_on_trial(plan, searched)
+    pruned, _ = prune(plan, replace(trial, unreached=[Cell(SHAPE, 8192).point(DEFAULT)]))
+    assert [rule.max_bytes for rule in pruned.rules] == [last_bytes, 32768]
+
+
 def test_only_what_holds_on_other_nodes_too_is_kept():
     cluster = Cluster(0, twice_as_fast, noise=0.01)
     cluster.elsewhere_us = lambda c, size: 100 if c.is_default else 150 if size == 32768 else 50
@@ -247,13 +257,43 @@ def test_only_what_holds_on_other_nodes_too_is_kept():
     assert "was slower at 32 KiB on other nodes" in note
 
 
-def test_only_a_clear_leader_that_confirmation_never_timed_goes_on_without_it():
-    clear, slight, refuted, failed = cells = [Cell(SHAPE, size) for size in SETUP.sizes]
-    leader = RIVALS[0]
-    ranking = {
-        cell: [Estimate(leader, 95 if cell == slight else 50, 0, 1), Estimate(DEFAULT, 100, 0, 1)]
-        for cell in cells
-    }
-    confirmed = {refuted.point(leader): Speedup(1, 0.9, 1.1)}
-    found = unreached_leaders(finalists(ranking), confirmed, ranking, failed.point(leader).__eq__)
-    assert found == {clear: leader}
+@pytest.mark.parametrize(
+    ("searched_us", "confirmed", "has_failed", "goes_on"),
+    [
+        (50, None, False, True),
+        (95, None, False, False),
+        (50, None, True, False),
+        (50, Speedup(1, 0.9, 1.1), False, False),
+        (50, Speedup(1.3, 0.96, 1.75), False, True),
+        (95, Speedup(1.3, 0.96, 1.75), False, False),
+        (50, Speedup(2, 1.5, 2.7), False, False),
+    ],
+    ids=["untimed", "slight", "failed", "refuted", "open", "open but slight", "confirmed"],
+)
+def test_only_a_clear_leader_goes_on_without_a_verdict(searched_us, confirmed, has_failed, goes_on):
+    cell, leader = Cell(SHAPE, 8), RIVALS[0]
+    ranking = {cell: [Estimate(leader, searched_us, 0, 1), Estimate(DEFAULT, 100, 0, 1)]}
+    verdicts = {cell.point(leader): confirmed} if confirmed else {}
+    found = undecided_leaders(finalists(ranking), verdicts, ranking, lambda point: has_failed)
+    assert found == ({cell: leader} if goes_on else {})
+
+
+@pytest.mark.parametrize(("left_s", "launches"), [(3, 1), (100, 2)])
+def test_a_short_confirmation_goes_on_in_the_searchs_launch(left_s, launches):
+    cluster, point = Cluster(0, twice_as_fast, noise=0.02), Cell(SHAPE, 8).point(RIVALS[0])
+    cluster.bench.launch_s = 1
+    cluster.bench.measure({point: 1})
+    assert is_gain(confirm(cluster.bench, [point], "confirm", cluster.now_s + left_s)[point])
+    assert launches_of(cluster) == launches
+
+
+@pytest.mark.parametrize(("tuned_up_to", "overruns"), [(32768, True), (32, False)])
+def test_the_grace_is_spent_on_tuned_sizes_alone(tuned_up_to, overruns):
+    cluster = Cluster(0, twice_as_fast, noise=0.01)
+    cluster.call_s, plan = lambda size_bytes: 0.5, Plan((Rule(RIVALS[0], 8, 8, 1, 8, tuned_up_to),))
+    evaluators = (Simulated(cluster, Plan()), Simulated(cluster, plan))
+    bench = Bench(evaluators[0], Store(), lambda: cluster.now_s, calls_are_cheap=True)
+    points, bench.launch_s = points_to_verify(SETUP, plan, ["bcast"]), 1
+    trial = compare(bench, evaluators[1], plan, points, "verify", 10, still_open, grace_s=30)
+    assert prune(plan, trial)[0] == plan
+    assert cluster.now_s == pytest.approx(18 if overruns else 10, abs=1)
