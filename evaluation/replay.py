@@ -37,11 +37,11 @@ def replay(timings: Timings, seed: int, budget_fraction: float) -> tuple[float, 
         sweeps_s[collective] += SWEEP_SAMPLES * time_us * 1e-6
     evaluator = ReplayEvaluator(timings, seed)
     bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s)
-    regrets, budget_s = [], budget_fraction * sum(sweeps_s.values())
-    # As in a user's search, collectives share equally, and what one leaves passes to the rest.
-    for done, collective in enumerate(sorted(spaces, key=sweeps_s.__getitem__)):
+    regrets, until_s = [], 0.0
+    # Each collective gets the fraction of its own sweep, and what one leaves passes to the next.
+    for collective in sorted(spaces, key=sweeps_s.__getitem__):
         space = spaces[collective]
-        until_s = bench.spent_s + (budget_s - bench.spent_s) / (len(spaces) - done)
+        until_s += budget_fraction * sweeps_s[collective]
         problem = Problem(_baseline(space), tuple(space), space.__getitem__, bisect=False)
         for cell, ranked in explore(problem, bench, until_s, seed).items():
             best_us = min(medians[cell.point(candidate)] for candidate in space[cell])

@@ -8,14 +8,14 @@ from scipy.special import ndtr
 
 from tuner.search.kernels import Floats, Indices
 from tuner.search.problem import Cell
-from tuner.search.surrogate import Posterior
+from tuner.search.surrogate import Observations, Posterior
 
 MAX_SAMPLES = 40
 _REPEATS = (1, 3, 9)
 # Timings and models have heavier tails than a Gaussian: now and then an error is this much wider.
 _WIDE_CHANCE, _WIDE = 0.1, 2.5
-# Whatever the posterior says, a point never timed may be a surprise, and a lone sample an outlier.
-_SURPRISE = 2e-4
+# Whatever the posterior says, a point never timed may be a surprise, and a few samples outliers.
+_SURPRISE, _OUTLIER_GAIN = 2e-4, 3e-3
 _OUTLIER_REACH = 0.3
 _OVERTAKING_GAIN = 0.02
 _LINE_ERROR = 0.1  # how far times stray from a straight line in size
@@ -34,7 +34,7 @@ def expected_gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Fl
     leader, rivals = posterior.alive[0], posterior.alive[1:]
     behind = posterior.mean - posterior.mean[leader]
     variance = np.where(counts == 0, posterior.gap_variance, posterior.variance)
-    margin = behind.copy()
+    margin = behind.clip(0)
     margin[leader] = behind[rivals].min(initial=math.inf).clip(max=10)
     options = np.array(
         [
@@ -42,14 +42,22 @@ def expected_gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Fl
             for n in _REPEATS
         ]
     )
+    options[0] += _outlier_gains(margin, posterior.observed)
     gain = options.max(axis=0)
     gain += _SURPRISE * np.where(counts == 0, 1 / (1 + behind), 0)
-    gain += _SURPRISE * np.where(counts == 1, np.exp(-behind / _OUTLIER_REACH), 0)
     gain += _OVERTAKING_GAIN * posterior.novelty * _overtaking_chances(cell, posteriors)
     if counts[leader] == 0:
         gain[leader] = 2 * gain[posterior.alive].max()  # every rival is judged against it
     gains[posterior.alive] = np.where(counts < MAX_SAMPLES, gain, 0)[posterior.alive]
     return gains, np.where(counts == 0, repeats, np.take(_REPEATS, options.argmax(axis=0)))
+
+
+def _outlier_gains(margin: Floats, observed: Observations) -> Floats:
+    """What a further sample may gain because the few so far were untypical."""
+    taken = observed.counts.clip(1)
+    reach = _OUTLIER_REACH / taken + 2 * np.sqrt(observed.noise)
+    closeness = 1 / (1 + (margin / reach) ** 2) ** 2
+    return np.where(observed.counts > 0, _OUTLIER_GAIN * closeness / taken, 0)
 
 
 def _overtaking_chances(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> Floats:

@@ -32,7 +32,11 @@ _WINDOW_POINTS = 320
 _PRIOR_NOISE = 0.05
 _NOISE_FLOOR = 0.004  # what repeating does not average away
 _NOISE_PRIOR_SAMPLES = 3
-_MAD_TO_DEVIATION = 1.4826
+# The median deviation of a few samples is often near 0, and would end a noisy race too soon.
+_MEAN_TO_STANDARD_DEVIATION = math.sqrt(math.pi / 2)
+# No protocol step multiplies a time by this much, so such a rise with size is the bytes' doing.
+_BANDWIDTH_BOUND_RISE = 4
+_PER_BYTE_SLACK = 1.5
 # How large each effect is expected to be, in log time. Rows are `Kernel.terms`, and columns
 # `cell_correlations`: everywhere, nearby, along a shape, along a size, one cell.
 _PRIOR_VARIANCES = np.square(
@@ -146,7 +150,10 @@ class Surrogate:
             basis = (news, state.counts.sum(), state.failed.sum())
             if state.posterior is None or state.fitted_on != basis:
                 state.posterior = self._fit(
-                    [states[i] for i in window], [observed[i] for i in window], coordinates[window]
+                    [states[i] for i in window],
+                    [observed[i] for i in window],
+                    coordinates[window],
+                    self._floors(cell),
                 )
                 state.fitted_on = basis
             posteriors[cell] = state.posterior
@@ -160,15 +167,37 @@ class Surrogate:
                 # Clocks that are synchronised only so well can give a time of nothing.
                 logs = [math.log(max(sample.time_us, 1e-3)) for sample in samples]
                 middle = statistics.median(logs)
-                deviation = _MAD_TO_DEVIATION * statistics.median(abs(x - middle) for x in logs)
+                deviation = statistics.fmean(abs(x - middle) for x in logs)
                 state.counts[index], state.log_us[index] = len(logs), middle
-                state.scatter[index] = deviation**2 * len(logs)
+                state.scatter[index] = (_MEAN_TO_STANDARD_DEVIATION * deviation) ** 2 * len(logs)
 
     def _read_failures(self, state: _CellState) -> None:
         state.failed = np.array([self._bench.has_failed(point) for point in state.points])
 
+    def _floors(self, cell: Cell) -> Floats:
+        """The least log time of each untimed candidate that bandwidth limits at smaller sizes.
+
+        The process draws it back towards the rest, and one such call can take much of a budget.
+        """
+        own = self._states[cell]
+        log_us, log_bytes = np.full((2, 2, len(self._ids)), np.nan)  # at the last two timed sizes
+        for smaller in sorted(c for c in self._states if c.shape == cell.shape and c < cell):
+            state = self._states[smaller]
+            timed = state.counts > 0
+            ids = state.ids[timed]
+            log_us[0, ids], log_bytes[0, ids] = log_us[1, ids], log_bytes[1, ids]
+            log_us[1, ids], log_bytes[1, ids] = state.log_us[timed], math.log1p(smaller.size_bytes)
+        log_us, log_bytes = log_us[:, own.ids], log_bytes[:, own.ids]
+        rise = log_us[1] - log_us[0]
+        slope = (rise / (log_bytes[1] - log_bytes[0])).clip(max=1)
+        line = log_us[1] + slope * (math.log1p(cell.size_bytes) - log_bytes[1])
+        # The default changes its algorithm with the size.
+        is_fixed = np.array([not candidate.is_default for candidate in own.candidates])
+        is_bound = is_fixed & (own.counts == 0) & (rise > math.log(_BANDWIDTH_BOUND_RISE))
+        return np.where(is_bound, line - math.log(_PER_BYTE_SLACK), -np.inf)
+
     def _fit(
-        self, states: list[_CellState], observed: list[Observations], where: Floats
+        self, states: list[_CellState], observed: list[Observations], where: Floats, floors: Floats
     ) -> Posterior:
         """The first cell's posterior, given the samples of all these cells."""
         own, timed = states[0], _window(states)
@@ -188,7 +217,7 @@ class Surrogate:
             process = GaussianProcess(kernel, own.variances, inputs, residuals, noise)
             own.variances = process.updated_variances(_PRIOR_VARIANCES)
         shift, variance, gap_from = process.predict(Inputs([len(own.ids)], own.ids, own.handicap))
-        mean = own.prior + shift
+        mean = np.maximum(own.prior + shift, floors)
         alive = np.flatnonzero(~own.failed)
         alive = alive[np.argsort(mean[alive], kind="stable")]
         gap = gap_from(alive[0] if len(alive) else 0)

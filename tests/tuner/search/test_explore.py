@@ -235,3 +235,20 @@ def test_the_cost_of_measuring_is_learnt_from_the_clock():
         cost.update(launches, samples, sampled_s, 0, elapsed_s)
     assert cost.launch_s == pytest.approx(2.5, rel=0.01)
     assert cost.sample_s(1000, 0) == pytest.approx(0.525, rel=0.01)
+
+
+@pytest.mark.parametrize(("hog_us", "is_far_behind"), [((50, 1600), True), ((50, 150), False)])
+def test_growth_by_the_byte_carries_to_untimed_sizes_but_a_protocol_step_does_not(
+    hog_us, is_far_behind
+):
+    hog = TREES[0]
+
+    def times(point):
+        index = [cell.size_bytes for cell in CELLS].index(point.size_bytes)
+        return hog_us[index - 1] if point.candidate == hog else 50 + point.size_bytes / 1000
+
+    bench = Machine(times=times, noise=0).bench()
+    bench.measure({cell.point(c): 1 for cell in CELLS for c in CANDIDATES if c != hog})
+    bench.measure({cell.point(hog): 1 for cell in CELLS[1:3]})
+    (estimate,) = (e for e in rank(PROBLEM, bench)[CELLS[-1]] if e.candidate == hog)
+    assert (estimate.time_us > 30_000) if is_far_behind else (estimate.time_us < 3000)
