@@ -18,6 +18,7 @@ _WIDE_CHANCE, _WIDE = 0.1, 2.5
 _SURPRISE, _OUTLIER_GAIN = 2e-4, 3e-3
 _OUTLIER_REACH = 0.3
 _OVERTAKING_GAIN = 0.02
+_HOPELESS_BEHIND = math.log(2)
 _LINE_ERROR = 0.1  # how far times stray from a straight line in size
 
 
@@ -46,6 +47,7 @@ def expected_gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Fl
     gain = options.max(axis=0)
     gain += _SURPRISE * np.where(counts == 0, 1 / (1 + behind), 0)
     gain += _OVERTAKING_GAIN * posterior.novelty * _overtaking_chances(cell, posteriors)
+    gain[posterior.floor > posterior.mean[leader] + _HOPELESS_BEHIND] = 0
     if counts[leader] == 0:
         gain[leader] = 2 * gain[posterior.alive].max()  # every rival is judged against it
     gains[posterior.alive] = np.where(counts < MAX_SAMPLES, gain, 0)[posterior.alive]

@@ -65,6 +65,7 @@ class Posterior:
     candidates: Sequence[Candidate]
     observed: Observations
     mean: Floats
+    floor: Floats  # what smaller sizes show an untimed one to take at least; else -inf
     variance: Floats
     gap_variance: Floats  # of the difference from the leader
     novelty: Floats  # from 0 to 1: how unlike all that were timed in this cell
@@ -223,7 +224,14 @@ class Surrogate:
         gap = gap_from(alive[0] if len(alive) else 0)
         novelty = 1 - self._correlations[own.ids[timed[0]]][:, own.ids].max(axis=0, initial=0)
         return Posterior(
-            own.candidates, observed[0], mean, variance.clip(1e-10), gap.clip(1e-10), novelty, alive
+            own.candidates,
+            observed[0],
+            mean,
+            floors,
+            variance.clip(1e-10),
+            gap.clip(1e-10),
+            novelty,
+            alive,
         )
 
 
