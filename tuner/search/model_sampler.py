@@ -1,6 +1,8 @@
 """The default sampler: the topology model, corrected by a Gaussian process, picks each trial."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,6 +23,7 @@ _BASELINE_SHARE = 0.02  # of the time left, for which the baseline is timed what
 _FAVOURITES = 3  # algorithms that every cell times, if the model ranks them
 _FAVOURITES_SHARE = 0.4  # of the budget
 _FAVOURITES_WITHIN = np.log(1.5)  # of the leader
+_BLIND_SHARE = 0.001  # of the budget, up to which a first sample may skip the smaller sizes
 _SLIGHT_WEIGHT = 0.1  # of the mean weight
 
 
@@ -45,7 +48,10 @@ class ModelSampler(PlannedStudies):
             for cell in posteriors
             for request in self._requests(cell, posteriors, costs_s[cell], min_rate)
         ]
-        requests = self._with_favourites(requests, posteriors, costs_s)
+        if state.problem.predict_us:
+            requests = self._with_favourites(requests, posteriors, costs_s)
+        else:
+            requests = self._size_by_size(requests, posteriors, costs_s)
         # Rounds double in length at first, while little is known, least of all the costs.
         length_s = max(
             min(state.elapsed_s, min(pass_s, state.budget_s) / _ROUNDS),
@@ -58,6 +64,42 @@ class ModelSampler(PlannedStudies):
             self.plan(request.cell, state.candidates[request.cell][request.index])
         return [(request.cell, request.samples) for request in batch]
 
+    def _size_by_size(
+        self,
+        requests: list[Request],
+        posteriors: Mapping[Cell, Posterior],
+        costs_s: Mapping[Cell, Floats],
+    ) -> list[Request]:
+        """Move each costly first sample down to the size below, while that is untimed too.
+
+        With no model, nothing else warns of a call that takes a hundred times the leader's.
+        """
+        state, cells = self._state, sorted(posteriors)
+        below = {high: low for low, high in pairwise(cells) if low.shape == high.shape}
+        blind_s = max(_BLIND_SHARE * state.budget_s, state.cost.launch_s)
+        moved: dict[tuple[Cell, int], Request] = {}
+        for request in sorted(requests, key=lambda request: request.gain / request.cost_s):
+            cell, index = request.cell, request.index
+            candidate = state.candidates[cell][index]
+            while (
+                costs_s[cell][index] > blind_s
+                and not posteriors[cell].observed.counts[index]
+                and cell in below
+                and candidate in posteriors[below[cell]].untimed
+            ):
+                cell = below[cell]
+                index = posteriors[cell].untimed[candidate]
+            cost_s = costs_s[cell][index] * request.samples
+            moved[cell, index] = replace(
+                request,
+                cell=cell,
+                index=index,
+                launch_key=state.launch_keys[cell][index],
+                gain=request.gain * cost_s / request.cost_s,
+                cost_s=cost_s,
+            )
+        return list(moved.values())
+
     def _with_favourites(
         self,
         requests: list[Request],
@@ -66,7 +108,7 @@ class ModelSampler(PlannedStudies):
     ) -> list[Request]:
         """Put each cell's untimed favourites first: gain per second alone starves large sizes."""
         state = self._state
-        if not state.problem.predict_us or not state.running or not requests:
+        if not state.running or not requests:
             return requests
         least_weight = _SLIGHT_WEIGHT * np.mean(list(state.weights.values()))
         owed = sorted(

@@ -75,6 +75,11 @@ class Posterior:
     def timed(self) -> dict[Candidate, int]:
         return {self.candidates[i]: i for i in np.flatnonzero(self.observed.counts).tolist()}
 
+    @cached_property
+    def untimed(self) -> dict[Candidate, int]:
+        """Of those that have not failed."""
+        return {self.candidates[i]: i for i in self.alive.tolist() if not self.observed.counts[i]}
+
     def ranking(self) -> list[Estimate]:
         return [
             Estimate(

@@ -252,3 +252,17 @@ def test_growth_by_the_byte_carries_to_untimed_sizes_but_a_protocol_step_does_no
     bench.measure({cell.point(hog): 1 for cell in CELLS[1:3]})
     (estimate,) = (e for e in rank(PROBLEM, bench)[CELLS[-1]] if e.candidate == hog)
     assert (estimate.time_us > 30_000) if is_far_behind else (estimate.time_us < 3000)
+
+
+@pytest.mark.slow
+def test_with_no_model_a_ruinous_call_is_found_out_at_a_smaller_size():
+    cells = tuple(Cell(SHAPE, 8**power) for power in range(1, 10))
+
+    def times(point):
+        wire_us = point.size_bytes / 1000
+        return 100 + 300 * wire_us if point.candidate == RING else 100 + wire_us
+
+    machine = Machine(seed=2, times=times)
+    explore(replace(PROBLEM, cells=cells), machine.bench(), 20)
+    ring_sizes = {point.size_bytes for point in machine.asked if point.candidate == RING}
+    assert ring_sizes and max(ring_sizes) < cells[-2].size_bytes
