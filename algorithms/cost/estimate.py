@@ -33,7 +33,7 @@ from topology.model import Level
 
 _Sizes = int | Ints
 # Routes take about 80 bytes for each message, so only so many are kept.
-_KEPT_ROUND_MESSAGES = 9_000_000
+_KEPT_ROUND_MESSAGES = 5_000_000
 _KEPT_TREE_EDGES = 2_000_000
 _SAMPLED_DISTANCES = 64  # of a rotation
 _DENSE_SLOTS = 16  # for each message; up to here, counting in every slot is quicker than sorting

@@ -18,6 +18,9 @@ from tuner.validation.statistics import geometric_mean
 
 _FILE_LEADERS = 2  # of each cell join the race
 _NOTEWORTHY_GAIN = 1.02
+# Predicting one of our own algorithms cannot be cut short, and takes up to this long.
+_PREDICTING_S_PER_RANK = 1e-4
+_NEGLIGIBLE_S = 1.0
 
 Choices = Mapping[Cell, Candidate]
 Confirmed = Mapping[Point, Speedup]
@@ -73,6 +76,10 @@ class SelectorRace:
         return Option(choices, geometric_mean(gains, map(self._search.weigh, ranking)))
 
     def _notes_on_the_flag(self, gain_without: float) -> list[str]:
+        search = self._search
+        needed_s = _PREDICTING_S_PER_RANK * max(cell.shape.ranks for cell in self._in_files)
+        if needed_s > max(_NEGLIGIBLE_S, search.budget.end_s - search.bench.spent_s):
+            return []
         gain = self._selection.gain / gain_without if self._selection else 0
         if gain < _NOTEWORTHY_GAIN:
             return []
