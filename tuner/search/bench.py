@@ -26,6 +26,7 @@ class Grace(NamedTuple):
 
     seconds: float = 0.0
     points: Collection[Point] = ()
+    forgiven: float = 0.0  # the share of a slow start by which these may end later still
 
 
 _NO_GRACE = Grace()
@@ -104,6 +105,9 @@ class Bench:
                 if until_s - began_s < self.launch_s / 2 and not is_running:
                     return
                 spare_end_s = began_s + ordinary_share * (end_s - began_s)
+                if grace.forgiven and launch[0] in grace.points and began_s < end_s:
+                    self._measure(evaluator, {launch[0]: 1}, stage, lambda point: math.inf)
+                    end_s += grace.forgiven * max(0.0, self.spent_s - began_s - self.launch_s)
                 last = max((i for i, p in enumerate(launch) if p in grace.points), default=-1)
                 ends_s = {p: end_s if i <= last else spare_end_s for i, p in enumerate(launch)}
                 # Every point comes before any repeat, which later launches must not pay for.

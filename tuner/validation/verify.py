@@ -63,10 +63,13 @@ def compare(
             arm, now_s = replace(stage, under_export=under_export), bench.spent_s
             arm_end_s, grace = now_s + _ARM_SHARES[turn] * (end_s - now_s), Grace()
             if grace_s is not None and len(pairs) < _FEWEST_PAIRS:
-                arm_end_s = max(arm_end_s, now_s + START_AND_END * bench.launch_s)
-                own_s = (until_s - now_s) / (len(arms) * (_FEWEST_PAIRS - len(pairs)) - turn)
+                # A point needs every one of these arms, so all of them share the cost of a delay.
+                arms_left = len(arms) * (_FEWEST_PAIRS - len(pairs)) - turn
+                own_s = (until_s - now_s) / arms_left
+                least_s = max(own_s + grace_s / arms_left, START_AND_END * bench.launch_s)
+                arm_end_s = max(arm_end_s, now_s + least_s)
                 begun = timed if pairs or turn else _tuned(plan, timed) or timed[:1]
-                grace = Grace(max(0.0, arm_end_s - now_s - own_s), set(begun))
+                grace = Grace(max(0.0, arm_end_s - now_s - own_s), set(begun), 1 - 1 / arms_left)
             bench.measure_stage(evaluator, timed, repeats, arm, arm_end_s, grace)
             timed = [point for point in timed if point in bench.samples(arm)]
         arms.reverse()  # so that a drifting machine favours neither

@@ -297,3 +297,22 @@ def test_the_grace_is_spent_on_tuned_sizes_alone(tuned_up_to, overruns):
     trial = compare(bench, evaluators[1], plan, points, "verify", 10, still_open, grace_s=30)
     assert prune(plan, trial)[0] == plan
     assert cluster.now_s == pytest.approx(18 if overruns else 10, abs=1)
+
+
+@pytest.mark.parametrize("slow_launch", range(4))
+def test_one_slow_start_costs_no_size_while_the_grace_can_pay_for_it(slow_launch):
+    cluster, starts = Cluster(0, twice_as_fast, noise=0.01), []
+    cluster.call_s, plan = lambda size_bytes: 0.5, Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),))
+
+    class SlowOnce(Simulated):
+        def measure(self, points):
+            if self.launch is None:
+                cluster.now_s += 3 * (len(starts) == slow_launch)
+                starts.append(cluster.now_s)
+            return super().measure(points)
+
+    bench = Bench(SlowOnce(cluster, Plan()), Store(), lambda: cluster.now_s)
+    points, bench.launch_s = points_to_verify(SETUP, plan, ["bcast"]), 1
+    trial = compare(bench, SlowOnce(cluster, plan), plan, points, "v", 10, still_open, grace_s=13)
+    assert not trial.unreached
+    assert cluster.now_s <= 24
