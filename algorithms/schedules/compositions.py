@@ -59,8 +59,12 @@ class Schedules:
 
 
 def flat_schedules(algorithms: Mapping[str, Algorithm]) -> Schedules:
-    """Those of a collective whose algorithm always runs among all ranks."""
-    return Schedules(algorithms, {"flat": ByNode.flat}, lambda call: "flat")
+    """Return those of a collective whose algorithm always runs among all ranks.
+
+    MPICH's name for that composition differs by collective. Allgather and alltoall also have one
+    that goes by node, which only a site's file chooses; the flat one stands in for it.
+    """
+    return Schedules(algorithms, dict.fromkeys(("alpha", "beta"), ByNode.flat), lambda call: "beta")
 
 
 def composed(call: Invocation) -> Iterator[Step]:
