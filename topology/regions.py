@@ -38,25 +38,36 @@ def ppns_to_search(least: int, most: int) -> list[int]:
 
 
 def regions_between(searched: Collection[Shape]) -> list[Region]:
+    """Return all that lies between searched layouts. Searching more never uncovers a layout."""
+    node_counts, ppn_counts = {s.nodes for s in searched}, {s.ppn for s in searched}
+    known = {Shape(1, 1), *searched}  # one rank has nothing to search
     regions = []
-    node_spans = _spans({shape.nodes for shape in searched})
-    for (ppns, ppn_ends), (nodes, node_ends) in product(
-        _spans({shape.ppn for shape in searched}), node_spans
-    ):
-        around = [Shape(*pair) for pair in product(node_ends, ppn_ends)]
-        if len(around) > 1 and all(shape in searched or shape.ranks == 1 for shape in around):
-            # One node, or one rank on each, has other algorithms than several.
-            alike = (s for s in around if (s.nodes > 1, s.ppn > 1) == (nodes[0] > 1, ppns[0] > 1))
-            regions.append(Region(nodes, ppns, tuple(alike)))
+    for ppns, nodes in product(_spans(ppn_counts), _spans(node_counts)):
+        if Shape(nodes[0], ppns[0]) in known:
+            continue
+        for ppn_ends, node_ends in product(_ends(ppns, ppn_counts), _ends(nodes, node_counts)):
+            around = dict.fromkeys(Shape(*pair) for pair in product(node_ends, ppn_ends))
+            if known.issuperset(around):
+                # One node, or one rank on each, has other algorithms than several.
+                kind = (nodes[0] > 1, ppns[0] > 1)
+                alike = tuple(s for s in around if (s.nodes > 1, s.ppn > 1) == kind)
+                regions.append(Region(nodes, ppns, alike))
+                break
     return regions
 
 
-def _spans(counts: Collection[int]) -> list[tuple[range, tuple[int, ...]]]:
-    """Each searched count and each stretch between two, with the searched counts at its ends."""
-    spans: list[tuple[range, tuple[int, ...]]] = [(range(n, n + 1), (n,)) for n in counts]
-    for ends in pairwise(sorted(counts)):
-        spans += [(span, ends) for span in _cut_at_powers_of_two(ends[0] + 1, ends[1])]
-    return sorted(spans, key=lambda span: span[0].start)
+def _spans(counts: Collection[int]) -> list[range]:
+    """Return each searched count, and each stretch between two."""
+    spans = [range(count, count + 1) for count in counts]
+    for fewer, more in pairwise(sorted(counts)):
+        spans += _cut_at_powers_of_two(fewer + 1, more)
+    return sorted(spans, key=lambda span: span.start)
+
+
+def _ends(span: range, counts: Collection[int]) -> list[tuple[int, int]]:
+    """Return the pairs of searched counts that enclose a span, the closest first."""
+    pairs = product((n for n in counts if n <= span[0]), (n for n in counts if n >= span[-1]))
+    return sorted(pairs, key=lambda ends: (ends[1] / ends[0], ends))
 
 
 def _cut_at_powers_of_two(start: int, stop: int) -> Iterator[range]:

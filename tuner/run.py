@@ -89,11 +89,12 @@ def _damage_in_setup(setup: Setup) -> Iterator[str]:
 
 
 def _damage_in(library: Library, plan: Plan, rows: Sequence[Row] = ()) -> Iterator[str]:
-    shapes = library.setup.layouts
+    setup = library.setup
+    shapes = setup.layouts
     for rule in plan.all_rules:
         if not 0 <= rule.min_bytes <= rule.max_bytes or not any(map(rule.covers_shape, shapes)):
             yield f"a rule of {rule.collective} covers nothing that was searched"
     for row in rows:
-        if row.shape not in shapes or min(row.default_us, row.tuned_us, row.speedup.ratio) <= 0:
+        if not setup.covers(row.shape) or min(row.default_us, row.tuned_us, row.speedup.ratio) <= 0:
             yield f"a row of {row.collective} cannot have been measured"
     yield from library.damage_in(plan, rows)

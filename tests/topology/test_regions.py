@@ -30,3 +30,16 @@ def test_shuffled_communicators_share_no_rank_and_keep_nodes_whole():
     communicator = Communicator(Shape(3, 2), Shape(7, 2), is_shuffled=True)
     blocks = {tuple(communicator.members(rank)) for rank in range(14)} - {()}
     assert blocks == {(0, 1, 10, 11, 4, 5), (8, 9, 2, 3, 12, 13)}
+
+
+SHAPES = st.sets(st.builds(Shape, st.integers(1, 12), st.integers(1, 4)), min_size=1, max_size=6)
+
+
+@given(SHAPES, SHAPES)
+def test_searching_more_layouts_leaves_none_uncovered(searched, more):
+    def covered(shapes):
+        regions = regions_between(shapes)
+        assert all(region.neighbours for region in regions)
+        return shapes | {Shape(n, p) for r in regions for n in r.nodes for p in r.ppns}
+
+    assert covered(searched) <= covered(searched | more)

@@ -59,6 +59,11 @@ class Setup:
         """The searched ones, and one of each region between them."""
         return (*self.shapes, *(region.check for region in self.regions))
 
+    def covers(self, shape: Shape) -> bool:
+        """Tell whether a layout was searched, or lies between searched ones."""
+        inside = (shape.nodes in r.nodes and shape.ppn in r.ppns for r in self.regions)
+        return shape in self.shapes or any(inside)
+
     @property
     def node_counts(self) -> list[int]:
         return [shape.nodes for shape in self.shapes]
