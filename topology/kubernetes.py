@@ -1,4 +1,4 @@
-"""The output of `kubectl get nodes -o json`, with GKE's or AWS's topology labels."""
+"""The output of `kubectl get nodes -o json`, with a cloud's or Topograph's topology labels."""
 
 import re
 from typing import Any
@@ -16,7 +16,13 @@ MAX_VALUES = 10_000_000
 _LABELS = (
     [f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock")],
     [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3, 4)],
+    [f"oci.oraclecloud.com/rdma.{x}_id" for x in ("hpc_island", "network_block", "local_block")],
+    # Topograph has renamed its labels twice. The newest come first.
+    [f"fabric.topograph.run/tier-{tier}" for tier in reversed(range(8))],
+    [f"network.topology.nvidia.com/{level}" for level in ("core", "spine", "leaf")],
+    [f"network.topology.nvidia.com/{level}" for level in ("datacenter", "spine", "block")],
 )
+_UNKNOWN = (None, "", "no-imds-data")  # the last is OKE's word for a place that it cannot tell
 _NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
 
 
@@ -27,7 +33,8 @@ def parse_kubernetes(text: str) -> Topology:
     unlabelled = []
     used: list[str] = []
     for name, labels in labels_of.items():
-        keys = max(([key for key in scheme if labels.get(key)] for scheme in _LABELS), key=len)
+        found = ([key for key in scheme if labels.get(key) not in _UNKNOWN] for scheme in _LABELS)
+        keys = max(found, key=len)
         if not keys:
             unlabelled.append(name)
             continue
@@ -36,7 +43,7 @@ def parse_kubernetes(text: str) -> Topology:
         used = max(used, keys, key=len)
     if not places:
         raise TunerError(
-            f"no node has the label {_LABELS[0][1]} or {_LABELS[1][2]}; "
+            "no node has the labels of GKE, AWS, OKE or Topograph that give its switch; "
             "measure the network with tuner topology probe"
         )
     grouping = f"each {used[-2]} is a group" if len(used) > 1 else "all form one group"

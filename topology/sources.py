@@ -6,6 +6,7 @@ from pathlib import Path
 from topology.coordinates_reader import parse_coordinates
 from topology.errors import TunerError
 from topology.files import read_text
+from topology.infiniband import parse_ibnetdiscover
 from topology.kubernetes import parse_kubernetes
 from topology.lines import check_text_size, errors_at
 from topology.model import Topology
@@ -15,6 +16,9 @@ from topology.toml_file import parse_toml
 
 # How some line of each format starts, with misspelt keys too. The first that matches decides.
 _SIGNS = (
+    (r"(?:switch|ca)[ \t]++\d++[ \t]++\"[SH]-|(?:switch|ca)guid=0x", parse_ibnetdiscover),
+    # Its lists of nodes and of ports, and iblinkinfo's output, which it answers with advice.
+    (r"(?:switch|ca)[ \t]*+:[ \t]*+0x|(?:sw|ca)(?:[ \t]++\d++){2}[ \t]++0x", parse_ibnetdiscover),
     (r"(?:(?:switch|block|ring|torus)name|blocksizes)[ \t]*+=", parse_slurm_conf),
     (r"\w++=[\w.-]++[ \t]++(?:nodes|switches)=", parse_slurm_conf),
     (r"[\"']?(?:version|groups)[\"']?[ \t]*+=", parse_toml),
@@ -43,6 +47,6 @@ def parse_topology(text: str, name: str) -> Topology:
                 return parse(text)
         raise TunerError(
             "no topology found; give a TOML topology, topology.conf, topology.yaml, an MPICH "
-            "coordinates file, or the output of scontrol show topology or of "
+            "coordinates file, or the output of scontrol show topology, ibnetdiscover or "
             "kubectl get nodes -o json"
         )

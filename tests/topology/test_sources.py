@@ -46,6 +46,9 @@ LEAVES = "".join(f"SwitchName=s{i} Nodes=n{i}\n" for i in range(4))
 BLOCKS = "".join(f"BlockName=b{i} Nodes=n[{2 * i}-{2 * i + 1}]\n" for i in range(3))
 GKE = [f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock", "host")]
 AWS = [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3, 4)]
+OKE = [f"oci.oraclecloud.com/rdma.{x}_id" for x in ("hpc_island", "network_block", "local_block")]
+TOPOGRAPH = [f"fabric.topograph.run/tier-{tier}" for tier in (2, 1, 0)]
+NVIDIA = "network.topology.nvidia.com/"
 
 
 def read(text):
@@ -55,6 +58,22 @@ def read(text):
 def drawn(text):
     """Groups between bars, switches between spaces."""
     return " | ".join(" ".join(map(compress, group)) for group in layout_of(read(text).nodes))
+
+
+def ibnetdiscover(adapters, cables=""):
+    """Write a fabric whose switches are hexadecimal digits, and whose cables are pairs of them."""
+    lines = []
+    for switch in sorted({*adapters, *cables} - {" "}, reverse=True):
+        lines += ["", "vendid=0x2c9", f'Switch\t40 "S-0{switch}"\t\t# "MF0;sw:Q/U1" base port 0']
+        for name in (*adapters.get(switch, ()), "Mellanox Technologies Aggregation Node"):
+            lines.append(f'[1]\t"H-1f"[1](1f) \t\t# "{name}" lid 4 4xHDR')
+        for peer in (cable.replace(switch, "") for cable in cables.split() if switch in cable):
+            lines.append(f'[2][ext 2]\t"S-0{peer}"[1]\t\t# "sw" lid 3 4xHDR')
+    lines += ["", 'Ca\t1 "H-1f"\t\t# "n0"', '[1](1f) \t"S-01"[1]\t\t# lid 4 lmc 0 "sw" lid 1 4xHDR']
+    return "\n".join(lines)
+
+
+FOUR_LEAVES = {str(i): [f"n{i} mlx5_0"] for i in range(4)}
 
 
 def kubectl(keys, places):
@@ -140,6 +159,31 @@ SHAPES = {
     "GKE": (kubectl(GKE, ["Aax", "Bay", "Aaz", "Abw", ""]), "n[0,2] n3 | n1"),
     "AWS": (kubectl(AWS, ["TAa", "TAb", "TBc", "TAa"]), "n[0,3] n1 | n2"),
     "AWS, four layers": (kubectl(AWS, ["TMAa", "TMAb", "TMBc"]), "n0 n1 | n2"),
+    "OKE": (kubectl(OKE, ["TAa", "TAb", "TBc", ["no-imds-data"] * 3]), "n0 n1 | n2"),
+    "Topograph's tiers": (kubectl(TOPOGRAPH, ["TAa", "TAb", "TBc"]), "n0 n1 | n2"),
+    "Topograph's leaves": (
+        kubectl([NVIDIA + x for x in ("spine", "leaf", "accelerator")], ["Aax", "Abx", "Bcx"]),
+        "n0 n1 | n2",
+    ),
+    "Topograph's blocks": (
+        kubectl([NVIDIA + x for x in ("datacenter", "spine", "block")], ["TAa", "TAb", "TBc"]),
+        "n0 n1 | n2",
+    ),
+    "IB, three levels": (ibnetdiscover(FOUR_LEAVES, "0a 1a 2b 3b ac bc"), "n0 n1 | n2 n3"),
+    "IB, dragonfly+": (ibnetdiscover(FOUR_LEAVES, "0a 1a 2b 3b ab"), "n0 n1 | n2 n3"),
+    "IB, an empty leaf": (ibnetdiscover(FOUR_LEAVES, "0a 1a 4a 2b 3b ac bc"), "n0 n1 | n2 n3"),
+    "IB, a host on a spine": (
+        ibnetdiscover({"0": ["n0", "n1"], "1": ["n2"], "a": ["ufm HCA-1"]}, "0a 1a"),
+        "n[0-1] n2 ufm",
+    ),
+    "IB, two rails": (
+        ibnetdiscover({"0": ["n0 mlx5_1"], "1": ["n0 mlx5_0", "n1 mlx5_0"]}, "0a 1a"),
+        "n[0-1]",
+    ),
+    "IB, nameless": (
+        ibnetdiscover({"0": ["n0 HCA-1", "localhost HCA-1", "MT4123 ConnectX6 Mellanox", ""]}),
+        "n0",
+    ),
 }
 
 
@@ -158,6 +202,8 @@ def test_each_shape_is_folded_explained_and_imported(text, layout):
         ("blocks in pairs", "every 2 in a row"),
         ("yaml, default second", "'fabric', the cluster's default"),
         ("GKE", "lack of topology labels: n4"),
+        ("IB, nameless", "host's name: 3 adapters"),
+        ("IB, two rails", "more than one switch: n0"),
     ],
 )
 def test_notes_say_what_was_done(shape, words):
@@ -190,6 +236,9 @@ MISTAKES = [
     ("- topology: t\n  tree: " + "[" * 200_000, "line 2: .*nest"),
     ("- topology: t\n  tree:\n    " + "- " * 200_000, "line 3: nested deeper"),
     (kubectl(GKE, [""]), "no node has the label"),
+    (ibnetdiscover({"0": ["localhost HCA-1"]}), "rdma-ndd"),
+    (ibnetdiscover(FOUR_LEAVES, "0a 1a").rpartition("vendid")[0], "S-00, which is not listed"),
+    ("SW  1  1 0x0a 4x HDR - CA  4  1 0x1f ( 'sw' - 'n0' )", "ibnetdiscover without options"),
     (kubectl(GKE, ["Aa"])[:-3], "line \\d+: not valid JSON"),
     ('{"items": [3]}', "item 1 has no valid metadata.name"),
     ('{"a":' * 200_000, "not valid JSON"),
@@ -242,6 +291,7 @@ SAMPLES = {
     "blocks": BLOCKS + "BlockSizes=2,4",
     "yaml": YAML,
     "kubectl": SHAPES["GKE"][0],
+    "ibnetdiscover": SHAPES["IB, three levels"][0],
     "coordinates": "#\n0: 0 0 -1\n1: 0 1 -1\n",
     "toml": (ROOT / "examples/ragged.toml").read_text(),
 }
