@@ -17,9 +17,18 @@ _SCRATCH_PREFIX = ".scratch-"
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
-    """The text of a file or pipe, without a byte-order mark and with plain line ends."""
+    """Return the text of a file or pipe, without a byte-order mark and with plain line ends."""
+    return _read(path, max_bytes, "utf-8-sig", newline=None)
+
+
+def read_as_saved(path: Path, max_bytes: int) -> str:
+    """Return the text of a file or pipe, with its byte-order mark and its own line ends."""
+    return _read(path, max_bytes, "utf-8", newline="")
+
+
+def _read(path: Path, max_bytes: int, encoding: str, newline: str | None) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as stream:
+        with path.open(encoding=encoding, newline=newline) as stream:
             pieces = iter(partial(stream.read, _PIECE_CHARS), "")
             text = "".join(islice(pieces, max_bytes // _PIECE_CHARS + 1))
     except OSError as error:

@@ -1,5 +1,6 @@
 """What the linter reports."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -37,6 +38,17 @@ def error(path: tuple[Entry, ...], problem: str, consequence: str, fix: str) -> 
 
 def warning(path: tuple[Entry, ...], problem: str, consequence: str, fix: str) -> Finding:
     return _finding(Severity.WARNING, path, problem, consequence, fix)
+
+
+def gravest(findings: list[Finding], most: int) -> list[Finding]:
+    """Return at most so many findings, by line. Repeats of an effect give way to other effects."""
+    seen: Counter[str] = Counter()
+
+    def mildness(finding: Finding) -> tuple[bool, bool, int]:
+        seen[finding.consequence] += 1
+        return not finding.is_error, "silently" in finding.consequence, seen[finding.consequence]
+
+    return sorted(sorted(findings, key=mildness)[:most], key=lambda finding: finding.line)
 
 
 def shown(text: str) -> str:

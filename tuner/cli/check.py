@@ -7,6 +7,8 @@ import click
 from tuner.cli.options import mpich_option
 from tuner.cli.output import json_option, print_json, wrap
 
+MAX_PRINTED = 100
+
 
 @click.command("check", short_help="Find the traps in a tuning file.")
 @click.argument("file", type=click.Path(path_type=Path))
@@ -24,15 +26,18 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
     """
     from algorithms.mpich.terms import format_version
     from tuner.libraries.mpich.tuning_files import IntendedMpich
-    from tuner.libraries.openmpi.rules_files import UsersRules
+    from tuning_json.findings import gravest
+    from tuning_json.openmpi.lint import lint
+    from tuning_json.users_file import UsersFile
 
+    given = UsersFile.read(file)
     heading: dict[str, object]
-    if rules := UsersRules.at(file):
-        findings, heading = rules.findings(), {"layer": rules.component}
-        kind = f"Open MPI's {rules.component}"
+    if given.component:
+        findings, heading = lint(given.saved, given.component), {"layer": given.component}
+        kind = f"Open MPI's {given.component}"
     else:
         target = IntendedMpich.find(mpich)
-        version, (layer, findings) = target.version, target.findings_in(file)
+        version, (layer, findings) = target.version, target.findings_in(given)
         heading = {"layer": layer, "mpich": format_version(version)}
         kind = f"{layer} layer, MPICH {format_version(version)}"
     errors = sum(finding.is_error for finding in findings)
@@ -40,12 +45,14 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
     if as_json:
         print_json(heading | counts | {"findings": [asdict(finding) for finding in findings]})
     else:
-        for finding in findings:
+        for finding in gravest(findings, MAX_PRINTED):
             click.echo(wrap(f"{finding.severity}: line {finding.line}: {finding.problem}", "    "))
             place = " > ".join(finding.path) or "the whole file"
             for part in (f"at: {place}", f"effect: {finding.consequence}", f"fix: {finding.fix}"):
                 click.echo(wrap(f"  {part}", "    "))
             click.echo()
+        if len(findings) > MAX_PRINTED:
+            click.echo(f"These are the {MAX_PRINTED} gravest findings; --json lists all.")
         tally = ", ".join(f"{n} {word[:-1] if n == 1 else word}" for word, n in counts.items())
         click.echo(wrap(f"{file}: {tally} ({kind})", "  "))
     sys.exit(1 if errors else 0)

@@ -28,18 +28,19 @@ def command(first: str, second: str, mpich: str | None, as_json: bool) -> None:
     """
     from algorithms.mpich.terms import format_version
     from tuner.cli.openmpi import print_differences
-    from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
-    from tuner.libraries.openmpi.rules_files import UsersRules
+    from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, loadable
     from tuning_json.mpich.builtin import Layer
     from tuning_json.mpich.difference import differences
     from tuning_json.mpich.loading import load_tree
+    from tuning_json.users_file import UsersFile
 
     names = (first, second)
-    if any(UsersRules.at(Path(name)) for name in names if name != BUILTIN):
+    given = {name: UsersFile.read(Path(name)) for name in dict.fromkeys(names) if name != BUILTIN}
+    if any(file.component for file in given.values()):
         print_differences(names, BUILTIN, as_json)
         return
     target = IntendedMpich.find(mpich)
-    files = {name: read_loadable(Path(name), target.version) for name in names if name != BUILTIN}
+    files = {name: loadable(file, target.version) for name, file in given.items()}
     layers = [layer for layer, _ in files.values()] or [Layer.MPIR]
     layer = layers[0]
     if layers[-1] is not layer:

@@ -76,10 +76,11 @@ def command(
     from tuner.cli import openmpi
     from tuner.libraries import open_run
     from tuner.libraries.mpich.explanation import explain_file, explain_run
-    from tuner.libraries.mpich.tuning_files import IntendedMpich
+    from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich
     from tuner.libraries.openmpi.explanation import Explanation as OfRules
     from tuner.libraries.openmpi.explanation import explain
     from tuning_json.mpich.calls import ALL_COLLECTIVES, Call, Operation, world_of
+    from tuning_json.users_file import UsersFile
 
     collective = coll.strip().lower().removeprefix("mpi_")
     if collective not in ALL_COLLECTIVES:
@@ -98,9 +99,11 @@ def command(
     if Path(source).is_dir() and mpich:
         raise TunerError("a run's folder knows its own MPICH; leave out --mpich")
     run = open_run(Path(source)) if Path(source).is_dir() else None
+    file = None if run or source == BUILTIN else UsersFile.read(Path(source))
+    rules = run or (file.path if file and file.component else None)
     where = (collective, shape, call.size_bytes)
     explanation: Explanation | OfRules | None
-    if explanation := explain(run or Path(source), where, call.operation, threaded):
+    if rules and (explanation := explain(rules, where, call.operation, threaded)):
         as_dict, print_steps = (
             openmpi.steps_as_json(explanation),
             partial(openmpi.print_steps, explanation),
@@ -109,7 +112,7 @@ def command(
         if run:
             explanation = explain_run(run, call)
         else:
-            explanation = explain_file(source, IntendedMpich.find(mpich), call)
+            explanation = explain_file(file, IntendedMpich.find(mpich), call)
             if mpich and ppn > 1:
                 note("Only this file's layer is followed. Without --mpich, all three are.")
         as_dict, print_steps = _as_json(explanation), partial(_print, explanation)

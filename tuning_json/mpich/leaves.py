@@ -1,13 +1,13 @@
 """A leaf of a selection tree, and the catalogue's entries for each layer's leaves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from algorithms.candidate import Candidate, Delivery, Value
 from algorithms.mpich.entries import ALGORITHMS, COMPOSITIONS, SHARED_MEMORY
 from algorithms.mpich.faults import Fault, faults_of
 from algorithms.mpich.leaf_kinds import Algorithm, LeafKind, Needs
-from algorithms.mpich.terms import Version
+from algorithms.mpich.terms import WAVE_DEFAULTS, Version
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import Fact
 from tuning_json.mpich.conditions import condition
@@ -17,7 +17,13 @@ from tuning_json.mpich.regions import Test
 @dataclass(frozen=True)
 class Leaf:
     name: str  # MPICH's full name
-    params: tuple[tuple[str, Value], ...] = ()
+    params: tuple[tuple[str, Value], ...] = ()  # only those that MPICH reads
+    written: tuple[str, ...] = field(default=(), compare=False)  # the keys that a file gave it
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Return the keys to write inside the leaf. A site's own stay as the site spelt them."""
+        return self.written or tuple(f"{name}={value}" for name, value in self.params)
 
 
 @cache
@@ -35,6 +41,19 @@ def _added(json_name: str) -> Algorithm:
     """A vendor's leaf, whose parameters and preconditions are unknown."""
     collective, _, name = json_name.removeprefix("MPIR_").partition("_intra_")
     return Algorithm(collective.lower(), name)
+
+
+def minimums_of(kind: LeafKind) -> dict[str, int]:
+    """Return the least value of each parameter that MPICH reads from such a leaf."""
+    minimums = {p.name: p.minimum for p in kind.parameters if p.name not in kind.unread}
+    return minimums | dict.fromkeys(WAVE_DEFAULTS if kind.wave_in_leaf else (), 1)
+
+
+def is_ignored(key: str, leaf_name: str, version: Version) -> bool:
+    """Tell whether MPICH passes over a key inside a leaf. A vendor's leaf may read any."""
+    name, equals, _ = key.partition("=")
+    kinds = (kinds_of(layer, version[:2]).get(leaf_name) for layer in Layer)
+    return not equals or any(kind and name not in minimums_of(kind) for kind in kinds)
 
 
 def leaf_prefix(layer: Layer) -> str:

@@ -13,6 +13,7 @@ from algorithms.mpich.faults import (
 )
 from algorithms.mpich.leaf_kinds import LeafKind, Needs
 from algorithms.mpich.terms import Version, format_version
+from topology.files import read_as_saved
 from tuning_json.findings import ABORTS_AT_START, Finding, error, warning
 from tuning_json.mpich.builtin import PAGE_BYTES, Layer, layer_of
 from tuning_json.mpich.calls import ALL_COLLECTIVES, WITHOUT_INTER, CommKind, Fact, Operation
@@ -20,13 +21,21 @@ from tuning_json.mpich.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condi
 from tuning_json.mpich.leaves import Leaf, guard, handover, kinds_of, known_faults, leaf_prefix
 from tuning_json.mpich.lint_form import form_findings
 from tuning_json.mpich.regions import Region
-from tuning_json.mpich.selection_tree import Branch, Node, build, divide, leaf_entry, outcomes
-from tuning_json.mpich.syntax import Entry, NotJsonError, parse, read_tuning_file
+from tuning_json.mpich.selection_tree import (
+    LEAF_PREFIXES,
+    Branch,
+    Node,
+    build,
+    divide,
+    leaf_entry,
+    outcomes,
+)
+from tuning_json.mpich.syntax import MAX_FILE_BYTES, Entry, NotJsonError, parse
 from tuning_json.mpich.wording import describe
 
-__all__ = ["Finding", "lint", "lint_file"]
+__all__ = ["Finding", "lint", "lint_file", "new_errors"]
 
-MAX_ERRORS = 100
+MAX_ABORTS = 100
 _ABORTS = "MPICH aborts in the call"
 _BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
 _LARGEST_BUILT_IN_TYPE_BYTES = 32
@@ -36,19 +45,12 @@ _Path = tuple[Entry, ...]
 
 
 def lint(text: str, version: Version, layer: Layer | None = None) -> list[Finding]:
-    """A text's findings, by line. Without `layer`, the leaves show which one the text is for."""
-    return _lint(text, version, layer or layer_of(text), text.encode())
+    """Return a text's findings, by line. Without `layer`, the leaves show which one it is for.
 
-
-def lint_file(path: Path, version: Version) -> tuple[Layer, list[Finding]]:
-    """A file's layer and findings, including those about its stored bytes."""
-    text = read_tuning_file(path)
-    layer = layer_of(text)
-    return layer, _lint(text, version, layer, path.read_bytes() if path.is_file() else b"")
-
-
-def _lint(text: str, version: Version, layer: Layer, stored: bytes) -> list[Finding]:
-    findings = list(_storage(stored))
+    Only errors that keep MPICH from loading the text end the check early, as none is worse.
+    """
+    layer = layer or layer_of(text)
+    findings = list(_storage(text.encode()))
     try:
         entries = parse(text.removeprefix(_BYTE_ORDER_MARK))
     except NotJsonError as fault:
@@ -56,15 +58,35 @@ def _lint(text: str, version: Version, layer: Layer, stored: bytes) -> list[Find
         problem = f"this is not JSON: {fault.cause}"
         return [*findings, error(place, problem, ABORTS_AT_START, "correct the syntax")]
     walk = _Walk(build(entries, version), layer, version)
-    errors = 0
+    aborts = 0
     for finding in chain(form_findings(entries, layer, version), walk.findings()):
         findings.append(finding)
-        errors += finding.is_error
-        if errors == MAX_ERRORS:
-            problem = f"the check stopped after {MAX_ERRORS} errors"
+        aborts += finding.consequence == ABORTS_AT_START
+        if aborts == MAX_ABORTS:
+            problem = f"the check stopped after {MAX_ABORTS} errors that abort MPI_Init"
             findings.append(warning((), problem, "more may follow", "fix these and check again"))
             break
     return sorted(findings, key=lambda finding: finding.line)
+
+
+def lint_file(path: Path, version: Version) -> tuple[Layer, list[Finding]]:
+    """Return a file's layer and findings, including those about its stored bytes."""
+    text = read_as_saved(path, MAX_FILE_BYTES)
+    return layer_of(text), lint(text, version)
+
+
+def new_errors(text: str, base_text: str, version: Version) -> list[Finding]:
+    """Return the errors of a grafted tree that its base did not have."""
+    errors = [finding for finding in lint(text, version) if finding.is_error]
+    inherited = set(map(_fault, lint(base_text, version))) if errors else set()
+    return [finding for finding in errors if _fault(finding) not in inherited]
+
+
+def _fault(finding: Finding) -> tuple[str, ...]:
+    """Name a fault by its collective, leaf and effect. A graft rewrites the conditions between."""
+    keys = (key.replace(" ", "") for key in finding.path)
+    lasting = (key for key in keys if key.startswith(("collective=", *LEAF_PREFIXES)))
+    return (*lasting, finding.consequence)
 
 
 def _storage(stored: bytes) -> Iterator[Finding]:
@@ -97,7 +119,7 @@ class _Walk:
         taken, rest = divide(node, region)
         reached = {id(branch) for branch, _ in taken}
         for branch in node:
-            if id(branch) not in reached and not self._passes_on(node):
+            if id(branch) not in reached and not _passes_on(node):
                 yield from _never_taken(branch, region, _below(path, branch))
             if branch.condition.fact is None:
                 break  # keys after a catch-all are a fault of form
@@ -108,12 +130,6 @@ class _Walk:
             yield from self._node(branch.then, inside, here)
         if rest and node and node[-1].condition.may_end_a_level:
             yield from self._unmatched(node, rest, path)
-
-    def _passes_on(self, level: tuple[Branch, ...]) -> bool:
-        """Whether this is a key that cannot match, the only way to send calls to the next layer."""
-        return self._layer is not Layer.MPIR and [b.condition.key for b in level] == [
-            "comm_type=inter"
-        ]
 
     def _unmatched(self, level: tuple[Branch, ...], rest: Region, path: _Path) -> Iterator[Finding]:
         collectives = [name for name in ALL_COLLECTIVES if name in rest.values[Fact.COLLECTIVE]]
@@ -195,6 +211,11 @@ class _Walk:
                     problem += f" from {_first_too_many_ranks(failing):,} ranks up"
                 consequence = "those calls return wrong results or abort"
                 yield error(path, problem, consequence, f"put it {place} '{need.key}'")
+
+
+def _passes_on(level: tuple[Branch, ...]) -> bool:
+    """Tell whether this is a key that cannot match, the only way to choose nothing at a layer."""
+    return [branch.condition.key for branch in level] == ["comm_type=inter"]
 
 
 def _narrow_tree(leaf: Leaf, calls: Region, path: _Path) -> Iterator[Finding]:

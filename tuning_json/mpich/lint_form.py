@@ -28,7 +28,7 @@ from tuning_json.mpich.conditions import (
     named_conditions,
     parse_condition,
 )
-from tuning_json.mpich.leaves import kinds_of, leaf_prefix
+from tuning_json.mpich.leaves import kinds_of, leaf_prefix, minimums_of
 from tuning_json.mpich.selection_tree import LEAF_PREFIXES, leaf_entry
 from tuning_json.mpich.syntax import Entry, kept
 
@@ -142,8 +142,7 @@ def _leaf_level(
 
 
 def _parameters(kind: LeafKind, entries: _Path, path: _Path) -> Iterator[Finding]:
-    minimums = {p.name: p.minimum for p in kind.parameters if p.name not in kind.unread}
-    minimums |= dict.fromkeys(WAVE_DEFAULTS if kind.wave_in_leaf else (), 1)
+    minimums = minimums_of(kind)
     given: dict[str, Entry] = {}
     for entry in entries:
         here = (*path, entry)

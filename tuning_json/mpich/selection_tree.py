@@ -7,7 +7,7 @@ from algorithms.candidate import Value
 from algorithms.mpich.terms import FILE_TREE_TYPES, Version
 from tuning_json.mpich.calls import Fact
 from tuning_json.mpich.conditions import COMMUNICATOR_FACTS, Condition, atoi, parse_condition
-from tuning_json.mpich.leaves import Leaf
+from tuning_json.mpich.leaves import Leaf, is_ignored
 from tuning_json.mpich.regions import Region
 from tuning_json.mpich.syntax import Entry, kept
 
@@ -34,8 +34,9 @@ def leaf_entry(entries: tuple[Entry, ...]) -> Entry | None:
 def build(entries: tuple[Entry, ...], version: Version, per_call: bool = False) -> Node:
     """The tree of parsed entries, without the keys that MPICH does not know."""
     if leaf := leaf_entry(entries):
-        params = dict(_parameter(entry.key) for entry in kept(leaf.children or ()))
-        return Leaf(leaf.key.partition("=")[2], tuple(params.items()))
+        name, inside = leaf.key.partition("=")[2], kept(leaf.children or ())
+        params = dict(_parameter(e.key) for e in inside if not is_ignored(e.key, name, version))
+        return Leaf(name, tuple(params.items()), tuple(entry.spelling for entry in inside))
     branches = []
     for entry in kept(entries):
         if condition := parse_condition(entry.key, version, per_call):

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import orjson
 
 from topology.errors import TunerError
-from topology.files import read_text
 
 MAX_FILE_BYTES = 16 << 20
 MAX_KEYS = 100_000
@@ -42,10 +40,6 @@ class Entry:
     def key(self) -> str:
         """MPICH drops the spaces in a key, and nothing else."""
         return self.spelling.replace(" ", "")
-
-
-def read_tuning_file(path: Path) -> str:
-    return read_text(path, MAX_FILE_BYTES)
 
 
 def parse(text: str) -> tuple[Entry, ...]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from algorithms.mpich.terms import Version
 from benchmarks.mpich.overrides import LAYERS
 from topology.errors import TunerError
-from topology.files import read_text
 from tuner.messages import log
 from tuning_json.findings import ABORTS_AT_START
 from tuning_json.mpich.builtin import Trees, layer_of
 from tuning_json.mpich.lint import lint
+from tuning_json.users_file import UsersFile
 
 
 def base_trees(
@@ -40,7 +40,7 @@ def base_trees(
 def _runnable(named_by: str, path: Path, version: Version) -> str:
     """A file that MPICH can run is taken with its faults, which are the site's to mend."""
     try:
-        text = read_text(path)
+        text = UsersFile.read(path).mpich_text()
     except TunerError as unreadable:
         raise TunerError(f"{named_by}: {unreadable}") from unreadable
     errors = [finding for finding in lint(text, version) if finding.is_error]

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from algorithms.mpich.faults import SIZED_BY_EACH_RANK
 from algorithms.mpich.terms import Version, format_version
 from topology.errors import TunerError
 from tuner.libraries.mpich.export import trees_of
 from tuner.libraries.mpich.library import Mpich
-from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich, read_loadable
+from tuner.libraries.mpich.tuning_files import IntendedMpich, loadable
 from tuner.mpi.evidence import Evidence, nearest_rows
 from tuner.plan import Route
 from tuner.run import Run
@@ -20,6 +19,7 @@ from tuning_json.mpich.conditions import DEFINED_FOR
 from tuning_json.mpich.leaves import kinds_of, known_faults, unmet_needs
 from tuning_json.mpich.resolve import Selection, Step, deciding_step
 from tuning_json.table import find_rule
+from tuning_json.users_file import UsersFile
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,15 @@ class Explanation:
         return [fault for step in self.steps for fault in _faults(step, self.version)]
 
 
-def explain_file(name: str, target: IntendedMpich, call: Call) -> Explanation:
-    """The library's own trees stand at the other layers, where there is a library."""
+def explain_file(file: UsersFile | None, target: IntendedMpich, call: Call) -> Explanation:
+    """Follow a call through a file, if any, with the library's own trees at the other layers."""
     version = target.version
     origins = dict.fromkeys(Layer, "built in")
-    if name == BUILTIN:
+    if not file:
         steps = Selection.of(target.builtin(), version).follow(call)
         return Explanation(version, steps, origins, _main_step(steps, call))
-    layer, text = read_loadable(Path(name), version)
-    origins[layer] = name
+    layer, text = loadable(file, version)
+    origins[layer] = str(file.path)
     if target.library_path:
         steps = Selection.of(target.builtin().with_layer(layer, text), version).follow(call)
     else:

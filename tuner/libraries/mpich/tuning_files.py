@@ -8,9 +8,9 @@ from benchmarks.libraries import load_mpich
 from topology.errors import TunerError
 from tuning_json.findings import Finding, Severity
 from tuning_json.mpich.builtin import Layer, Trees, layer_of, read_builtin
-from tuning_json.mpich.lint import lint, lint_file
+from tuning_json.mpich.lint import lint
 from tuning_json.mpich.loading import load_tree
-from tuning_json.mpich.syntax import read_tuning_file
+from tuning_json.users_file import UsersFile
 
 BUILTIN = "builtin"
 
@@ -39,9 +39,9 @@ class IntendedMpich:
             raise TunerError(f"'{BUILTIN}' is the loaded library's own tree; leave out --mpich")
         return read_builtin(self.library_path)
 
-    def findings_in(self, path: Path) -> tuple[Layer, list[Finding]]:
+    def findings_in(self, file: UsersFile) -> tuple[Layer, list[Finding]]:
         """A fault that the loaded library has without the file is only a warning."""
-        layer, findings = lint_file(path, self.version)
+        layer, findings = layer_of(file.saved), lint(file.saved, self.version)
         if not (self.library_path and any(finding.is_error for finding in findings)):
             return layer, findings
         own = lint(self.builtin().text(layer), self.version, layer)
@@ -63,12 +63,12 @@ def _excused(finding: Finding) -> Finding:
     return replace(finding, severity=Severity.WARNING, problem=problem)
 
 
-def read_loadable(path: Path, version: Version) -> tuple[Layer, str]:
-    """A file's layer and text, unless MPICH would abort on it."""
-    text = read_tuning_file(path)
+def loadable(file: UsersFile, version: Version) -> tuple[Layer, str]:
+    """Return a file's layer and text, unless MPICH would abort on it."""
+    text = file.mpich_text()
     layer = layer_of(text)
     try:
         load_tree(text, layer, version)
     except TunerError as error:
-        raise TunerError(f"{path}, {error}") from error
+        raise TunerError(f"{file.path}, {error}") from error
     return layer, text
