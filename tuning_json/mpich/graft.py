@@ -123,7 +123,7 @@ def _document(node: Node, layer: Layer, collective: str, version: Version) -> Do
 
     def write(node: Node, outer: Region) -> Document:
         if isinstance(node, Leaf):
-            params: Document = {f"{name}={value}": {} for name, value in node.params}
+            params: Document = {key: {} for key in node.keys}
             return {leaf_prefix(layer) + node.name: params}
         if not node:
             keys = ("comm_type=inter", "comm_type=intra")

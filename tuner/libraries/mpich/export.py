@@ -19,7 +19,7 @@ from tuner.search.rules import bridged
 from tuner.storage.records import MpichSetup, Setup
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.graft import graft, set_wave_latencies
-from tuning_json.mpich.lint import lint
+from tuning_json.mpich.lint import new_errors
 from tuning_json.table import Rule
 
 EXPORTED_NAMES = (
@@ -69,11 +69,8 @@ def _exact(rule: Rule, setup: Setup) -> Iterator[Rule]:
 
 def _check(text: str, base_text: str, name: str, version: Version) -> None:
     """A --base may bring faults of its own, but an export adds none."""
-    if errors := [finding for finding in lint(text, version) if finding.is_error]:
-        inherited = {(f.path[-1:], f.consequence) for f in lint(base_text, version)}
-        for error in errors:
-            if (error.path[-1:], error.consequence) not in inherited:
-                raise TunerError(f"nothing was exported, since {name} would be unsafe: {error}")
+    if errors := new_errors(text, base_text, version):
+        raise TunerError(f"nothing was exported, since {name} would be unsafe: {errors[0]}")
 
 
 def export_of(setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path) -> Export:
