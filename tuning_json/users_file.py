@@ -44,6 +44,8 @@ class UsersFile:
                 raise TunerError(f"{path} {kind}", next_step)
         if component := component_of(_plain(saved)):
             return cls(path, saved, component)
+        if path.suffix == ".rules" and "{" not in bare:  # too damaged for its content to tell
+            return cls(path, saved, Component.TUNED)
         if not bare.strip():
             raise TunerError(f"{path} is empty, or holds only comments")
         raise TunerError(
