@@ -39,7 +39,7 @@ def run_search(
     seed: int = 0,
     sampler: str = "model",
     thread_level: str | None = None,
-    calls: File | None = None,
+    calls: File | Iterable[File] | None = None,
     base: File | None = None,
     pin: bool = True,
     assume_commutative: bool = False,
@@ -66,7 +66,7 @@ def run_search(
         assume_same_datatype=assume_same_datatype,
         selector=selector,
         base=_path(base),
-        calls=_path(calls),
+        calls=_paths(calls or ()),
         backend=backend,
         hosts=None if hosts is None else _listed(hosts),
         launcher=launcher,
@@ -89,6 +89,10 @@ def export_tuning(folder: File, output: File | None = None) -> str:
 
 def _listed(items: Items) -> str:
     return str(items) if isinstance(items, str | int) else ",".join(map(str, items))
+
+
+def _paths(files: File | Iterable[File]) -> list[Path]:
+    return [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
 
 
 def _path(file: File | None) -> Path | None:

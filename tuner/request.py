@@ -28,6 +28,9 @@ MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
 _GRID_STEP = 4
 
+# As a goal stores a CallCount: collective, size and count, then any ranks, nodes and seconds.
+Weight = tuple[str, int, float] | tuple[str, int, float, int | None, int | None, float | None]
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -78,7 +81,7 @@ class Request:
     machine: Machine = field(default_factory=Machine)
     policy: Policy = field(default_factory=Policy)
     base: Path | None = None
-    calls: Path | None = None
+    weights: tuple[Weight, ...] = ()  # an application's calls
     topology: Topology | None = None  # one that is loaded already, in place of the machine's file
     most_buffer_bytes: int | None = None  # leaves out sizes, where the user gave none
     sampler: str = "model"
@@ -174,7 +177,6 @@ def parse_request(
     assume_commutative: bool,
     selector: bool,
     base: Path | None,
-    calls: Path | None,
     assume_no_spawn: bool = False,
     assume_contiguous: bool = False,
     sampler: str = "model",
@@ -202,7 +204,6 @@ def parse_request(
         machine,
         policy,
         base,
-        calls,
         sampler=parse_sampler(sampler),
         most_buffer_bytes=DEFAULT_BUFFER_BYTES if sizes is None else None,
     )

@@ -80,7 +80,9 @@ search_options = together(
     click.option(
         "--calls",
         type=FILE,
-        help="From tuner record. It decides collectives, layouts, sizes and thread level.",
+        multiple=True,
+        help="From tuner record or a profiler. It decides collectives, layouts, sizes and thread "
+        "level. Repeat it to merge files.",
     ),
     click.option("--coll", metavar="LIST", help="Such as allreduce,bcast,alltoall, or all."),
     click.option("--nodes", metavar="LIST", help="Node counts, such as 2:16 or 12,16."),

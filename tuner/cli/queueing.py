@@ -25,9 +25,10 @@ def repeat_options_for(subcommand: Sequence[str]) -> tuple[str, ...]:
     words = [*module_command("tuner"), *subcommand]
     for option in typed_options():
         if option.name not in ("dry_run", "as_json"):
-            value = click.get_current_context().params[option.name or ""]
-            value = value.absolute() if isinstance(value, Path) else value
-            words.append(option.opts[0] if value is True else f"{option.opts[0]}={value}")
+            typed = click.get_current_context().params[option.name or ""]
+            for each in typed if option.multiple else [typed]:
+                value = each.absolute() if isinstance(each, Path) else each
+                words.append(option.opts[0] if value is True else f"{option.opts[0]}={value}")
     return tuple(words)
 
 

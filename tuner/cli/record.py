@@ -24,7 +24,8 @@ _SHOWN_ROWS = 8
 def command(output: Path, launch: tuple[str, ...]) -> None:
     """Run an unchanged MPI program, and record its collectives for tuner search --calls.
 
-    COMMAND is the whole launch line. Its output and exit status are kept.
+    COMMAND is the whole launch line. Its output and exit status are kept. A job that is killed
+    leaves a partial recording, which never replaces an earlier file.
 
     \b
     Examples:
@@ -35,18 +36,25 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
 
     from benchmarks.libraries import load_mpi
     from benchmarks.preload.recorder import build_recorder
-    from topology.files import write_whole
-    from tuner.workload.calls import format_recording
+    from tuner.workload.keeper import Keeper
     from tuner.workload.launch import run_attached
     from tuner.workload.recording import tap
 
     recorder = build_recorder(load_mpi().program("mpicc"))
     output.parent.mkdir(parents=True, exist_ok=True)
     with tap(recorder, os.environ, output.absolute().parent) as tapped:
-        status = run_attached(launch, tapped.environment)
-        if recording := tapped.recording():
-            write_whole(output, format_recording(recording))
-            _print_summary(recording, output)
+        keeper = Keeper(tapped, output)
+        with keeper.saving():
+            status = run_attached(launch, tapped.environment)
+        if saved := keeper.save(status):
+            recording, path = saved
+            if len(tapped.libraries()) > 1:
+                warn(f"the jobs loaded different MPI libraries; noting {recording.library}")
+            if recording.partial:
+                warn(f"the recording is partial: {recording.partial}")
+            if path != output:
+                warn(f"{output} is left as it was, since this run may lack calls")
+            _print_summary(recording, path)
         else:
             kept = f"{output} is left as it was: " if output.exists() else ""
             warn(f"nothing was recorded: {kept}{tapped.why_nothing()}")

@@ -92,6 +92,8 @@ class _Application:
             if not (recording := tapped.recording()):
                 self._warn(f"the time in collectives is unknown: {tapped.why_nothing()}")
                 return ApplicationRun(wall_s, None)
+        if recording.partial:
+            self._warn(f"the time in collectives is partial: {recording.partial}")
         loaded, tuned = recording.library, self.tuned_library
         if loaded and tuned and loaded != tuned.resolve():
             self._warn(f"the program loads {loaded}, but the run tuned {tuned}")

@@ -29,12 +29,10 @@ from tuner.storage.records import DECISION, PREDICTION, RESULT, Attempt, Goal, R
 from tuner.storage.store import Store
 from tuner.validation.points import points_to_verify
 from tuner.validation.prune import as_dropped, without_rules
-from tuner.workload.weights import read_weights
 
 
 def tune(library: type[Library], request: Request, progress: Progress | None = None) -> Run:
     began, progress, folder = time.monotonic(), progress or Progress(), request.out
-    weights = read_weights(request.calls, log.info) if request.calls else ()
     request, growths = grown(request)
     progress.expect(request.budget_s)
     goal = Goal(
@@ -42,7 +40,7 @@ def tune(library: type[Library], request: Request, progress: Progress | None = N
         request.policy,
         request.budget_s,
         request.seed,
-        weights,
+        request.weights,
         request.sampler,
     )
     goal = replace(goal, growths=growths)

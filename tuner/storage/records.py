@@ -18,10 +18,9 @@ from topology.model import Link, Network, Node, ProtocolStep
 from topology.placement import Placement, Shape
 from topology.regions import Region, regions_between
 from tuner.plan import Note, Pin, Plan, Route
-from tuner.request import Machine, Policy
+from tuner.request import Machine, Policy, Weight
 from tuner.storage.schema import declare
 from tuner.storage.store import Kind
-from tuner.workload.weights import Weight
 from tuning_json.mpich.builtin import Trees
 from tuning_json.table import Rule
 

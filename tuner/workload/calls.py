@@ -1,7 +1,7 @@
 """An application's collective calls, and the CSV file that holds them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -15,10 +15,13 @@ from topology.lines import check_text_size, errors_at
 from topology.placement import Shape
 from topology.units import parse_size
 from tuner.workload.names import mpi_call, unknown_call
-from tuner.workload.table import COLUMNS, rows_in
+from tuner.workload.profiles import profile_rows
+from tuner.workload.table import COLUMNS, Row, rows_in
 from tuning_json.mpich.calls import ALL_COLLECTIVES
 
 FORMAT = 1
+_JOB_COLUMNS = COLUMNS[COLUMNS.index("job_ranks") :]
+_PLAIN = re.compile(r"[0-9]{1,18}")  # nearly every number, and quick to read
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,.'_\s])\d{3})(?:\1\d{3})*")
 _COUNT = re.compile(r"\d{1,18}(?:\.\d{1,18})?(?:[eE]\+?\d{1,2})?", re.ASCII)
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,18})?[eE]\+?\d{1,2}", re.ASCII)
@@ -56,15 +59,17 @@ class Recording:
     library: Path | None = None
     job_ranks: int | None = None
     job_nodes: int | None = None
+    partial: str | None = None  # why calls are missing
 
 
 def added_up(calls: Iterable[CallCount]) -> tuple[CallCount, ...]:
-    totals: dict[tuple[object, ...], CallCount] = {}
+    totals: dict[tuple[str, int, int | None, int | None], CallCount] = {}
     for call in calls:
         key = (call.collective, call.size_bytes, call.ranks, call.nodes)
         if known := totals.get(key):
             seconds = None if call.seconds is None else call.seconds + (known.seconds or 0)
-            totals[key] = replace(call, count=known.count + call.count, seconds=seconds)
+            count = known.count + call.count
+            totals[key] = CallCount(*key[:2], count, *key[2:], seconds)
         else:
             totals[key] = call
     return tuple(totals.values())
@@ -74,10 +79,11 @@ def format_recording(recording: Recording) -> str:
     """Every row repeats the job's facts, so that sorting or filtering the rows loses none."""
     library = quote(str(recording.library or ""), safe="/+@", errors="surrogateescape")
     job = (recording.job_ranks, recording.job_nodes, recording.thread_level, library, FORMAT)
+    partial = recording.partial or ""
     rows: list[Iterable[object]] = [COLUMNS]
     for call in recording.calls:
         shape, seconds = (call.ranks, call.nodes), f"{call.seconds:.9f}"
-        rows.append((call.collective, call.size_bytes, call.count, *shape, seconds, *job))
+        rows.append((call.collective, call.size_bytes, call.count, *shape, seconds, *job, partial))
     return "".join(",".join(map(str, row)) + "\n" for row in rows)
 
 
@@ -87,47 +93,67 @@ def read_calls(path: Path, note: Callable[[str], None] = lambda text: None) -> l
 
 
 def read_recording(path: Path, note: Callable[[str], None] = lambda text: None) -> Recording:
-    """Repeated rows are added up. `note` hears which calls are not tuned."""
-    text = read_text(path)
-    calls, skipped, facts = [], set(), Recording(())
-    with errors_at(str(path)):
-        check_text_size(text)
-        for number, cells in rows_in(text):
-            with errors_at(f"line {number}"):
-                if cells["collective"].lower() == "total":
-                    continue
-                facts = _with_facts(facts, cells)
-                if not (name := mpi_call(cells["collective"])):
-                    raise unknown_call(cells["collective"])
-                if name in COLLECTIVES or (name in ALL_COLLECTIVES and cells.get("seconds")):
-                    calls.append(_call(name, cells))
-                if name not in COLLECTIVES:
-                    skipped.add(name)
-        calls = [call for call in calls if call.count]
-        if not any(call.collective in COLLECTIVES for call in calls):
-            raise TunerError(f"no calls of {', '.join(COLLECTIVES)}, the collectives that we tune")
-    if skipped:
-        note(f"{path}: skipped the calls that are not tuned: {', '.join(sorted(skipped))}.")
-    if untimed := sum(call.seconds is None for call in calls):
-        if untimed < len(calls):
-            note(f"{path}: some rows give no seconds, so all are weighed by count and size.")
+    return read_merged([path], note)
+
+
+def read_merged(paths: Sequence[Path], note: Callable[[str], None]) -> Recording:
+    """Read files as one, adding up repeated rows. `note` hears what is skipped or assumed."""
+    calls: list[CallCount] = []
+    facts = Recording(())
+    for path in paths:
+        facts, found = _read(path, facts, note)
+        calls += found
+    names = ", ".join(map(str, paths))
+    if not any(call.collective in COLLECTIVES for call in calls):
+        tuned = ", ".join(COLLECTIVES)
+        raise TunerError(f"{names}: no calls of {tuned}, the collectives that we tune")
+    untimed = sum(call.seconds is None for call in calls)
+    if 0 < untimed < len(calls):
+        note(f"{names}: some rows give no seconds, so all are weighed by count and size.")
         calls = [replace(call, seconds=None) for call in calls if call.collective in COLLECTIVES]
     return replace(facts, calls=added_up(calls))
 
 
+def _read(
+    path: Path, facts: Recording, note: Callable[[str], None]
+) -> tuple[Recording, list[CallCount]]:
+    """Return the facts with this file's added, and its calls."""
+    text = read_text(path)
+    calls, skipped, last_job = [], set(), None
+    with errors_at(str(path)):
+        check_text_size(text)
+        rows: Iterable[Row] | None = profile_rows(text, lambda said: note(f"{path}: {said}."))
+        for number, cells in rows_in(text) if rows is None else rows:
+            if cells["collective"].lower() == "total":
+                continue
+            try:
+                if (job := list(map(cells.get, _JOB_COLUMNS))) != last_job:
+                    facts, last_job = _with_facts(facts, cells), job
+                if not (name := mpi_call(cells["collective"])):
+                    raise unknown_call(cells["collective"])
+                if name in COLLECTIVES or (name in ALL_COLLECTIVES and cells.get("seconds")):
+                    calls.append(_call(name, cells))
+            except TunerError as error:  # errors_at would cost as much as the rest of a row
+                raise TunerError(f"line {number}: {error}") from error
+            if name not in COLLECTIVES:
+                skipped.add(name)
+    if skipped:
+        note(f"{path}: skipped the calls that are not tuned: {', '.join(sorted(skipped))}.")
+    return facts, [call for call in calls if call.count]
+
+
 def _call(name: str, cells: Mapping[str, str]) -> CallCount:
-    has_no_size = name.endswith("barrier")
-    call = CallCount(name, 0 if has_no_size else _size(cells["bytes"]), _count(cells["count"]))
+    size_bytes = 0 if name.endswith("barrier") else _size(cells["bytes"])
+    count, ranks, nodes, seconds = _count(cells["count"]), None, None, None
     if cells.get("ranks") and cells.get("nodes"):
         ranks, nodes = _count(cells["ranks"], "ranks"), _count(cells["nodes"], "nodes")
         if ranks < nodes:
             raise TunerError(f"{ranks} ranks cannot span {nodes} nodes")
-        call = replace(call, ranks=ranks, nodes=nodes)
     if text := cells.get("seconds"):
         if not _SECONDS.fullmatch(text):
             raise TunerError(f"'{text:.40}' is not a time; write seconds like 0.25")
-        call = replace(call, seconds=float(text.replace(",", ".")))
-    return call
+        seconds = float(text.replace(",", "."))
+    return CallCount(name, size_bytes, count, ranks, nodes, seconds)
 
 
 def _with_facts(facts: Recording, cells: Mapping[str, str]) -> Recording:
@@ -142,13 +168,17 @@ def _with_facts(facts: Recording, cells: Mapping[str, str]) -> Recording:
         facts = replace(facts, thread_level=highest)
     if cells.get("library") and not facts.library:
         facts = replace(facts, library=Path(unquote(cells["library"], errors="surrogateescape")))
-    if cells.get("job_ranks") and cells.get("job_nodes") and not facts.job_ranks:
-        ranks, nodes = _count(cells["job_ranks"], "ranks"), _count(cells["job_nodes"], "nodes")
-        facts = replace(facts, job_ranks=ranks, job_nodes=nodes)
+    if cells.get("job_ranks") and not facts.job_ranks:
+        nodes = _count(cells["job_nodes"], "nodes") if cells.get("job_nodes") else None
+        facts = replace(facts, job_ranks=_count(cells["job_ranks"], "ranks"), job_nodes=nodes)
+    if cells.get("partial") and not facts.partial:
+        facts = replace(facts, partial=cells["partial"])
     return facts
 
 
 def _size(text: str) -> int:
+    if _PLAIN.fullmatch(text):
+        return int(text)
     return _count(text, "bytes") if _SCIENTIFIC.fullmatch(text) else parse_size(_ungrouped(text))
 
 
@@ -161,6 +191,8 @@ def _ungrouped(number: str) -> str:
 
 
 def _count(text: str, of: str = "calls") -> int:
+    if _PLAIN.fullmatch(text):
+        return int(text)
     number = text.replace(",", ".") if _SCIENTIFIC.fullmatch(text) else _ungrouped(text)
     if not _COUNT.fullmatch(number) or Decimal(number) != int(Decimal(number)):
         raise TunerError(f"'{text:.40}' is not a count of {of}; write a whole number")

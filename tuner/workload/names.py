@@ -2,6 +2,7 @@
 
 import re
 from difflib import get_close_matches
+from functools import lru_cache
 
 from algorithms.collectives import COLLECTIVES
 from topology.errors import TunerError, suggest
@@ -23,6 +24,7 @@ _OTHER_CALL = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def mpi_call(name: str) -> str | None:
     """In lower case, without `MPI_`. None if MPI has no such function."""
     plain = _plain(name)

@@ -1,50 +1,66 @@
 """Running a user's launch line under the recorder."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from algorithms.mpich.terms import THREAD_LEVELS
 from benchmarks.preload import recorder
 from benchmarks.preload.loader import preloading
+from benchmarks.preload.recorder import RecordedRank
 from topology.files import scratch_folder
-from tuner.messages import log
 from tuner.workload.calls import CallCount, Recording, added_up
+
+Job = Sequence[RecordedRank]  # those of its ranks that had the recorder
 
 
 @dataclass(frozen=True)
 class Tap:
-    """One run's environment, and the folder in which its jobs leave their tallies."""
+    """One run's environment, and the folder in which its ranks keep their tallies."""
 
     environment: Mapping[str, str]
     folder: Path
 
     def recording(self) -> Recording | None:
-        """Of all the jobs that the run launched. None if they made no collective call."""
-        jobs = [job for job in recorder.recorded_jobs(self.folder) if job.tallies]
-        if not jobs:
+        """Return what all the run's jobs have counted so far, or None if that is nothing."""
+        jobs = recorder.recorded_jobs(self.folder)
+        counting = [job for job in jobs if any(rank.tallies for rank in job)]
+        if not (calls := added_up(call for job in counting for call in _calls(job))):
             return None
-        largest = max(jobs, key=lambda job: job.ranks)
-        if len({job.library for job in jobs}) > 1:
-            log.warning(f"the jobs loaded different MPI libraries; noting {largest.library}")
-        calls = added_up(call for job in jobs for call in _calls(job))
+        largest = max(counting, key=lambda job: job[0].job_ranks)
+        library, ranks = largest[0].library, largest[0].job_ranks
         return Recording(
             tuple(sorted(calls, key=lambda call: call.seconds or 0, reverse=True)),
-            max((job.thread_level for job in jobs), key=THREAD_LEVELS.index),
-            Path(largest.library) if largest.library else None,
-            largest.ranks,
-            largest.nodes,
+            max((rank.thread_level for job in counting for rank in job), key=THREAD_LEVELS.index),
+            Path(library) if library else None,
+            ranks,
+            _nodes(Counter(rank.node for rank in largest), ranks, _seen_shares(largest)),
+            " and ".join(self._gaps(jobs)) or None,
         )
+
+    def _gaps(self, jobs: Sequence[Job]) -> Iterator[str]:
+        if unfinished := sum(not all(rank.is_finished for rank in job) for job in jobs):
+            which = f"{unfinished} of {len(jobs)} launches" if jobs[1:] else "the job"
+            yield f"{which} did not reach MPI_Finalize"
+        seen, ranks = sum(map(len, jobs)), sum(job[0].job_ranks for job in jobs)
+        if seen < ranks:
+            yield f"only {seen} of {ranks} ranks were recorded (layouts are estimates)"
+        if recorder.unreadable_library(self.folder):
+            yield "a launch on an MPI of another ABI was not recorded"
+
+    def libraries(self) -> set[str]:
+        return {job[0].library for job in recorder.recorded_jobs(self.folder)}
 
     def why_nothing(self) -> str:
         if library := recorder.unreadable_library(self.folder):
             return f"the program's MPI, {library}, has another ABI than the one that mpi4py loads"
-        if recorder.recorded_jobs(self.folder):
-            return "the program made no collective call"
+        if jobs := recorder.recorded_jobs(self.folder):
+            return " and ".join(["no collective call was counted", *self._gaps(jobs)])
         return (
-            "no job reached MPI_Finalize under the recorder; MPI must be linked dynamically, the "
-            f"launcher must pass LD_PRELOAD on, and rank 0 must see {self.folder.parent}"
+            "no job passed MPI_Init under the recorder; MPI must be linked dynamically, the "
+            f"launcher must pass LD_PRELOAD on, and the ranks must see {self.folder.parent}"
         )
 
 
@@ -56,12 +72,47 @@ def tap(library: Path, inherited: Mapping[str, str], shared_folder: Path) -> Ite
         yield Tap({**inherited, **settings}, folder)
 
 
-def _calls(job: recorder.RecordedJob) -> Iterator[CallCount]:
-    """A call that all the ranks of a communicator make counts once."""
-    of_all_ranks = added_up(
-        CallCount(t.collective, t.size_bytes, t.calls, t.ranks, t.nodes, t.time_ns / 1e9)
-        for t in job.tallies
-    )
-    for call in of_all_ranks:
-        count = max(1, round(call.count / (call.ranks or job.ranks)))
-        yield replace(call, count=count, seconds=(call.seconds or 0) / job.ranks)
+def _calls(job: Job) -> Iterator[CallCount]:
+    """Count a call once for its communicator, going by the member that has counted the most.
+
+    The others' files may be older, or missing.
+    """
+    job_ranks, shares = job[0].job_ranks, _seen_shares(job)
+    members: dict[int, Counter[str]] = defaultdict(Counter)  # by group, and then by node
+    made: dict[tuple[int, str], Counter[int]] = defaultdict(Counter)  # calls by rank
+    sums: dict[tuple[int, str, int, int], list[int]] = defaultdict(lambda: [0, 0])
+    for rank in job:
+        for group in {tally.group for tally in rank.tallies}:
+            members[group][rank.node] += 1
+        for name, size_bytes, group, ranks, calls, time_ns in rank.tallies:
+            made[group, name][rank.rank] += calls
+            sums[group, name, size_bytes, ranks][0] += calls
+            sums[group, name, size_bytes, ranks][1] += time_ns
+    scales = {key: max(each.values()) / max(1, each.total()) for key, each in made.items()}
+    world = Counter(rank.node for rank in job)
+    nodes = {
+        group: _nodes(world if ranks == job_ranks else members[group], ranks, shares)
+        for group, ranks in {(key[0], key[3]) for key in sums}
+    }
+    for (group, name, size_bytes, ranks), (calls, time_ns) in sums.items():
+        if calls:
+            scale, callers = scales[group, name], ranks or len(made[group, name])
+            seconds = time_ns / 1e9 * scale * callers / job_ranks
+            count = max(1, round(calls * scale))
+            yield CallCount(name, size_bytes, count, ranks, nodes[group], seconds)
+
+
+def _seen_shares(job: Job) -> dict[str, float]:
+    """Return the share of each node's ranks that were recorded."""
+    seen = Counter(rank.node for rank in job)
+    if len(job) == job[0].job_ranks:
+        return dict.fromkeys(seen, 1.0)
+    return {rank.node: seen[rank.node] / max(seen[rank.node], rank.node_ranks) for rank in job}
+
+
+def _nodes(seen: Counter[str], ranks: int, shares: Mapping[str, float]) -> int:
+    """Return a communicator's nodes, taking those that are not seen to be as full as the rest."""
+    if not ranks or seen.total() >= ranks:
+        return min(ranks, len(seen))
+    on_seen_nodes = sum(members / shares[node] for node, members in seen.items())
+    return max(len(seen), round(len(seen) * ranks / on_seen_nodes))

@@ -1,6 +1,7 @@
 """What a search leaves unsaid, taken from an application's calls."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.terms import whole_elements
 from benchmarks.launch.schedulers import current_job
 from topology.errors import TunerError
-from topology.placement import Shape
+from topology.lines import errors_at
+from topology.placement import MAX_PPN, Shape
 from topology.units import format_size
 from tuner.messages import log
 from tuner.request import (
@@ -26,8 +28,8 @@ from tuner.request import (
     parse_request,
     parse_sizes,
 )
-from tuner.workload.calls import CallCount, Recording, read_recording
-from tuner.workload.weights import size_distance, time_of
+from tuner.workload.calls import CallCount, Recording, read_merged
+from tuner.workload.weights import as_weight, condensed, size_distance, time_of
 
 LIBRARY_VARIABLE = "MPI4PY_LIBMPI"
 # Each collective, layout and size is measured with all the others, so the lightest are left out.
@@ -41,16 +43,21 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 @contextmanager
-def search_request(**options: Any) -> Iterator[Request]:
+def search_request(calls: Sequence[Path] = (), **options: Any) -> Iterator[Request]:
     """From the options of `tuner search`, None where not given. The search belongs inside."""
     given = {name: value for name, value in options.items() if value is not None}
-    if not options["calls"]:
+    if not calls:
         if missing := [f"--{name}" for name in ("coll", "nodes") if name not in given]:
             raise TunerError(f"give {' and '.join(missing)}, or --calls from tuner record")
         yield parse_request(**options | _DEFAULTS | given)
         return
-    recording = read_recording(options["calls"])
-    request = _request_for(recording, options, given)
+    recording = read_merged(calls, log.info)
+    recording = replace(recording, calls=condensed(recording.calls))
+    if recording.partial:
+        log.warning(f"the recording is partial: {recording.partial}")
+    with errors_at(", ".join(map(str, calls))):
+        found = _options_from(recording, options, given)
+    request = _request_for(recording, options | found | given, given)
     _warn_of_what_is_left_out(recording, request, given)
     with loading(_library_for(recording)):
         yield request
@@ -69,28 +76,50 @@ def loading(library: Path | None) -> Iterator[None]:
         del os.environ[LIBRARY_VARIABLE]
 
 
-def _request_for(recording: Recording, options: dict[str, Any], given: dict[str, Any]) -> Request:
-    calls = [call for call in recording.calls if call.is_tunable]
+def _options_from(
+    recording: Recording, options: dict[str, Any], given: dict[str, Any]
+) -> dict[str, Any]:
+    calls = _tunable(recording, {})
     if not calls and not given.keys() >= {"coll", "nodes"}:
         raise TunerError(
-            f"{options['calls']}: no call can be tuned, since each is on one rank, between two "
+            "no call can be tuned, since each is on one rank, between two "
             "groups, or on nodes with unequal numbers of ranks; record another layout"
         )
     found = dict(_DEFAULTS)
     if recording.thread_level:
         found["thread_level"] = recording.thread_level
     found["coll"] = ",".join(_heaviest(calls, lambda call: call.collective))
-    shapes = [s for s in _heaviest(calls, lambda call: call.shape) if s][:_MOST_SHAPES]
-    if shapes:
+    if shapes := _shapes(recording):
         found["nodes"] = ",".join(str(shape.nodes) for shape in shapes)
         found["ppn"] = ",".join(str(shape.ppn) for shape in shapes)
-    elif "nodes" not in given:
-        found["nodes"] = str(_nodes_at_hand(options))
-    if "coll" in given:
-        asked = parse_collectives(given["coll"])
-        calls = [call for call in calls if call.collective in asked]
-    found["sizes"] = ",".join(map(str, _sizes_for(calls)))
-    request = parse_request(**options | found | given)
+    else:
+        nodes = found["nodes"] = given.get("nodes") or str(_nodes_at_hand(options))
+        if ppn := _ranks_per_node(recording, nodes):
+            found["ppn"] = str(ppn)
+    found["sizes"] = ",".join(map(str, _sizes_for(_tunable(recording, given))))
+    return found
+
+
+def _tunable(recording: Recording, given: dict[str, Any]) -> list[CallCount]:
+    asked = parse_collectives(given.get("coll", "all"))
+    return [call for call in recording.calls if call.is_tunable and call.collective in asked]
+
+
+def _shapes(recording: Recording) -> list[Shape]:
+    return [s for s in _heaviest(_tunable(recording, {}), lambda c: c.shape) if s][:_MOST_SHAPES]
+
+
+def _ranks_per_node(recording: Recording, nodes: str) -> int | None:
+    """Spread a job whose ranks alone are known evenly over the nodes, if that can be done."""
+    if not recording.job_ranks or recording.job_nodes or not re.fullmatch("[1-9][0-9]{,8}", nodes):
+        return None
+    ppn, left_over = divmod(recording.job_ranks, int(nodes))
+    return None if left_over or ppn > MAX_PPN else ppn
+
+
+def _request_for(recording: Recording, options: dict[str, Any], given: dict[str, Any]) -> Request:
+    calls, shapes = _tunable(recording, given), _shapes(recording)
+    request = replace(parse_request(**options), weights=tuple(map(as_weight, recording.calls)))
     if shapes and not given.keys() & {"nodes", "ppn"}:
         request = replace(request, shapes=tuple(s for s in request.shapes if s in shapes))
     if "sizes" not in given:
@@ -152,7 +181,7 @@ def _nodes_at_hand(options: dict[str, Any]) -> int:
     allocation = current_job(os.environ)
     if hosts := parse_hosts(options["hosts"]) or (allocation and allocation.hosts):
         return len(hosts)
-    raise TunerError(f"{options['calls']} has no ranks and nodes columns; give --nodes")
+    raise TunerError("the calls do not say on how many nodes they ran; give --nodes")
 
 
 def _library_for(recording: Recording) -> Path | None:

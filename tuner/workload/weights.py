@@ -1,25 +1,41 @@
 """How much each collective, layout and size matters to an application."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from dataclasses import replace
 from statistics import fmean
 
 from topology.placement import Shape
-from tuner.workload.calls import CallCount, read_recording
-
-# As a goal stores a CallCount: collective, size and count, then any ranks, nodes and seconds.
-Weight = tuple[str, int, float] | tuple[str, int, float, int | None, int | None, float | None]
+from tuner.request import Weight
+from tuner.workload.calls import CallCount
 
 _LEAST_WEIGHT = 0.05  # sizes that the application never uses are still tuned, with less effort
 _BYTES_WORTH_A_LATENCY = 16384
+_EXACT_ROWS = 500
+_STEPS_PER_DOUBLING = 8
 
 
-def read_weights(path: Path, note: Callable[[str], None]) -> tuple[Weight, ...]:
-    return tuple(map(_as_weight, read_recording(path, note).calls))
+def condensed(calls: Sequence[CallCount]) -> tuple[CallCount, ...]:
+    """Keep the heaviest rows, and add up the others whose sizes are within a tenth."""
+    if len(calls) <= _EXACT_ROWS:
+        return tuple(calls)
+    by_time = sorted(calls, key=time_of, reverse=True)
+    alike = defaultdict(list)
+    for call in by_time[_EXACT_ROWS:]:
+        step = math.ceil(_STEPS_PER_DOUBLING * math.log2(call.size_bytes or 0.5))
+        alike[call.collective, call.ranks, call.nodes, step].append(call)
+    return (*by_time[:_EXACT_ROWS], *map(_as_one, alike.values()))
 
 
-def _as_weight(call: CallCount) -> Weight:
+def _as_one(calls: Sequence[CallCount]) -> CallCount:
+    """Take the largest size, since rules stop at the last size that is searched."""
+    largest = max(calls, key=lambda call: call.size_bytes)
+    seconds = None if largest.seconds is None else sum(map(time_of, calls))
+    return replace(largest, count=sum(call.count for call in calls), seconds=seconds)
+
+
+def as_weight(call: CallCount) -> Weight:
     if call.ranks is None and call.seconds is None:
         return call.collective, call.size_bytes, float(call.count)
     return call.collective, call.size_bytes, float(call.count), call.ranks, call.nodes, call.seconds

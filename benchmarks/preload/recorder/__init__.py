@@ -1,6 +1,7 @@
 """The preloaded library that counts and times a program's collectives, and what it writes."""
 
 import os
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,45 +12,59 @@ FOLDER_VARIABLE = "MPI_TUNER_RECORDER_FOLDER"
 
 
 class Tally(NamedTuple):
-    """Added up over all the ranks of a job."""
-
     collective: str
     size_bytes: int
+    group: int  # the same for communicators of the same ranks
     ranks: int  # of the communicator; 0 between two groups
-    nodes: int
     calls: int
     time_ns: int
 
 
 @dataclass(frozen=True)
-class RecordedJob:
-    ranks: int
-    nodes: int
+class RecordedRank:
+    start_ns: int
+    rank: int
+    job_ranks: int
+    node_ranks: int  # 0 if the launcher does not tell
+    launch: str
+    node: str
     thread_level: str
     library: str
+    is_finished: bool  # it has reached MPI_Finalize
     tallies: tuple[Tally, ...]
 
 
 def build_recorder(mpicc: Path) -> Path:
-    flags = [f'-DFOLDER_VARIABLE="{FOLDER_VARIABLE}"']
+    flags = [f'-DFOLDER_VARIABLE="{FOLDER_VARIABLE}"', "-pthread"]
     return intercepting_library(Path(__file__).with_name("recorder.c"), mpicc, flags)
 
 
-def recorded_jobs(folder: Path) -> list[RecordedJob]:
-    """One for each MPI_COMM_WORLD that reached MPI_Finalize and wrote its file whole."""
-    texts = (os.fsdecode(path.read_bytes()) for path in sorted(folder.glob("job-*")))
-    return [_job(text.removesuffix("end")) for text in texts if text.endswith(("\nend", "\0end"))]
+def recorded_jobs(folder: Path) -> list[list[RecordedRank]]:
+    """Return the ranks that have written so far, by MPI_COMM_WORLD, in the order of their start.
+
+    Where a launcher gives its launches no name, a rank's second start belongs to the second job.
+    """
+    texts = (os.fsdecode(path.read_bytes()) for path in folder.glob("rank-??????"))
+    jobs = defaultdict(list)
+    starts: Counter[tuple[str, int, int]] = Counter()
+    for each in sorted(map(_rank, filter(None, texts)), key=lambda each: each.start_ns):
+        key = (each.launch, each.job_ranks, each.rank)
+        starts[key] += 1
+        jobs[each.launch, each.job_ranks, starts[key]].append(each)
+    return list(jobs.values())
 
 
 def unreadable_library(folder: Path) -> str | None:
-    """The program's MPI, if its handles are not those that the recorder was compiled for."""
+    """Return the program's MPI, if its handles are not those that the recorder was compiled for."""
     path = folder / "other-mpi"
     return os.fsdecode(path.read_bytes()) if path.exists() else None
 
 
-def _job(text: str) -> RecordedJob:
-    heading, rows = text.split("\0")
-    ranks, nodes, thread_level, library = heading.split(" ", 3)
+def _rank(text: str) -> RecordedRank:
+    numbers, launch, node, level, library, finished, rows = text.split("\0")
+    start_ns, rank, ranks, node_ranks = map(int, numbers.split())
     words = map(str.split, rows.splitlines())
     tallies = tuple(Tally(name, *map(int, numbers)) for name, *numbers in words)
-    return RecordedJob(int(ranks), int(nodes), thread_level, library, tallies)
+    return RecordedRank(
+        start_ns, rank, ranks, node_ranks, launch, node, level, library, finished == "1", tallies
+    )

@@ -1,6 +1,7 @@
 // The MPI functions that the recorder stands in front of, and the size of each: one rank's block.
 #include "../intercept/entry_points.h"
 #include "../intercept/irregular_signatures.h"
+#include "output.h"
 #include "recorder.h"
 
 #define RECORD(call, name, bytes, request)          \
@@ -61,6 +62,12 @@ COLLECTIVE(Neighbor_alltoallw, neighbor_alltoallw, ALLTOALLW, 0)
 
 BOTH_NAMES(Barrier, (handle comm), (comm), RECORD, barrier, 0, NULL)
 BOTH_NAMES(Ibarrier, (handle comm, void *request), (comm, request), RECORD, ibarrier, 0, request)
+
+#define END_FIRST(call, how) \
+    end_output(how);         \
+    return call
+
+BOTH_NAMES(Abort, (handle comm, int code), (comm, code), END_FIRST, CUT_SHORT)
 
 #define WAIT(call, count)                                  \
     struct waiting *waiting = begin_wait(count, requests); \

@@ -5,95 +5,126 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include "groups.h"
+#include "place.h"
 #include "program_mpi.h"
-#include "shapes.h"
 #include "tally.h"
+#include "ticks.h"
 
-enum { NAME_BYTES = 32, MAX_NAMES = 128 };
+// About BUSY_WRITERS ranks write every second, and all the others together as often as those. So
+// the file system's load does not grow with the job.
+enum { BUSY_WRITERS = 64, PERIOD_MS = 1000, FIRST_PERIOD_MS = 20, ROW_BYTES = 128 };
 
-struct sent_row {
-    char name[NAME_BYTES];  // its address means nothing to another rank
-    struct row row;
-};
+static char path[PATH_MAX], draft[PATH_MAX + sizeof ".draft"];
+static char heading[PATH_MAX + 3 * NAME_BYTES];
+static int heading_bytes, rank, ranks;
+static int64_t start_ns, start_ticks;
+static pid_t owner;  // a forked child has our memory, but is no rank
+static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic enum ending ending;
 
-// One address for each name. The reader adds up rows that still differ only in that.
-static const char *interned(const char *name) {
-    static char names[MAX_NAMES][NAME_BYTES];
-    int i = 0;
-    while (names[i][0] && strcmp(names[i], name)) i++;
-    return strcpy(names[i], name);
+// Without a stream, whose buffer a forked child would write a second time.
+static bool replace_file(const char *text, ssize_t bytes) {
+    int descriptor = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (descriptor < 0) return false;
+    bool is_whole = write(descriptor, text, bytes) == bytes;
+    return !close(descriptor) && is_whole && !rename(draft, path);
 }
 
-static void send_rows(int parent, MPI_Comm comm) {
-    struct sent_row *sent = resized(NULL, rows_in_use * sizeof *sent);
-    int count = 0;
-    for (struct row *row = rows; row < rows + row_slots; row++) {
-        if (!row->kind.name) continue;
-        sent[count] = (struct sent_row){.row = *row};
-        strcpy(sent[count++].name, row->kind.name);
+// Without malloc, since a program may exit from a signal handler that has interrupted it.
+static bool write_rows(void) {
+    struct table *now = table;
+    size_t bytes = heading_bytes + (now->slots + 1) * ROW_BYTES;
+    char *text = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (text == MAP_FAILED) return false;
+    double ns_per_tick = (double)(now_ns() - start_ns) / (now_ticks() - start_ticks ?: 1);
+    char *end = mempcpy(text, heading, heading_bytes);
+    end += sprintf(end, "%d%c", ending == FINISHED, 0);
+    for (struct row *row = now->rows; row < now->rows + now->slots; row++)
+        if (row->is_used)
+            end += sprintf(end, "%s %" PRId64 " %" PRIu64 " %d %" PRId64 " %" PRId64 "\n",
+                           row->kind.name, row->kind.bytes, row->kind.group,
+                           ranks_in(row->kind.group), row->calls,
+                           (int64_t)(row->ticks * ns_per_tick));
+    bool is_written = replace_file(text, end - text);
+    munmap(text, bytes);
+    return is_written;
+}
+
+static void write_in_turn(void) {
+    pthread_mutex_lock(&writing);
+    write_rows();
+    pthread_mutex_unlock(&writing);
+}
+
+void end_output(enum ending how) {
+    if (getpid() != owner || ending != RUNNING) return;
+    ending = how;
+    write_in_turn();
+}
+
+static void sleep_ms(long ms) { nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL); }
+
+static void *keep_writing(void *unused) {
+    long stride = (ranks + BUSY_WRITERS - 1) / BUSY_WRITERS, turn = rank % stride;
+    long wait_ms = turn ? turn * PERIOD_MS : FIRST_PERIOD_MS;
+    for (sleep_ms(wait_ms); ending == RUNNING; sleep_ms(wait_ms)) {
+        write_in_turn();
+        wait_ms = turn ? stride * PERIOD_MS : 2 * wait_ms < PERIOD_MS ? 2 * wait_ms : PERIOD_MS;
     }
-    mpi.Send(&count, 1, MPI_INT, parent, 0, comm);
-    mpi.Send(sent, count * sizeof *sent, MPI_BYTE, parent, 0, comm);
-    free(sent);
+    return unused;
 }
 
-static void receive_rows(int child, MPI_Comm comm) {
-    int count;
-    mpi.Recv(&count, 1, MPI_INT, child, 0, comm, MPI_STATUS_IGNORE);
-    struct sent_row *sent = resized(NULL, count * sizeof *sent);
-    mpi.Recv(sent, count * sizeof *sent, MPI_BYTE, child, 0, comm, MPI_STATUS_IGNORE);
-    for (struct sent_row *each = sent; each < sent + count; each++) {
-        each->row.kind.name = interned(each->name);
-        tally(each->row.kind, each->row.calls, each->row.time);
-    }
-    free(sent);
+// The thread makes no MPI call and takes none of the program's signals.
+static void start_writer(void) {
+    sigset_t all, before;
+    pthread_t writer;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (!pthread_create(&writer, NULL, keep_writing, NULL)) pthread_detach(writer);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-// Up a binomial tree. True on the rank that ends up with all.
-static bool merge_rows(void) {
-    MPI_Comm comm;
-    int rank, ranks, step = 1;
-    mpi.Comm_dup(MPI_COMM_WORLD, &comm);
-    mpi.Comm_rank(comm, &rank);
-    mpi.Comm_size(comm, &ranks);
-    for (; step < ranks && !(rank & step); step *= 2)
-        if (rank + step < ranks) receive_rows(rank + step, comm);
-    if (rank) send_rows(rank - step, comm);
-    mpi.Comm_free(&comm);
-    return rank == 0;
+static void describe_rank(const char *thread_level) {
+    mpi.Comm_rank(MPI_COMM_WORLD, &rank);
+    mpi.Comm_size(MPI_COMM_WORLD, &ranks);
+    struct place place = place_of(rank, ranks);
+    struct timespec date;
+    clock_gettime(CLOCK_REALTIME, &date);
+    heading_bytes = sprintf(heading, "%lld%09ld %d %d %d%c%s%c%s%c%s%c%s%c", (long long)date.tv_sec,
+                            date.tv_nsec, rank, ranks, place.node_ranks, 0, place.launch, 0,
+                            place.node, 0, thread_level, 0, program_mpi_path(), 0);
 }
 
-// A script may launch many jobs, and a job may spawn more, so each takes a name of its own.
-static bool write_rows(const char *folder, const char *thread_level) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/job-XXXXXX", folder);
+bool start_output(const char *thread_level) {
+    const char *folder = getenv(FOLDER_VARIABLE);
+    describe_rank(thread_level);
+    start_ns = now_ns(), start_ticks = now_ticks();
+    // A script may launch many jobs, and a job may spawn more, so a rank's number is no name.
+    snprintf(path, sizeof path, "%s/rank-XXXXXX", folder);
     int descriptor = mkstemp(path);
-    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
-    if (!file) return false;
-    struct shape job = shape_of(MPI_COMM_WORLD);
-    fprintf(file, "%d %d %s %s%c", job.ranks, job.nodes, thread_level, program_mpi_path(), 0);
-    for (struct row *row = rows; row < rows + row_slots; row++)
-        if (row->kind.name)
-            fprintf(file, "%s %" PRId64 " %d %d %" PRId64 " %" PRId64 "\n", row->kind.name,
-                    row->kind.bytes, row->kind.ranks, row->kind.nodes, row->calls, row->time);
-    fputs("end", file);
-    return !fclose(file);
+    snprintf(draft, sizeof draft, "%s.draft", path);
+    if (descriptor < 0 || close(descriptor) || !write_rows()) {
+        if (!rank)
+            fprintf(stderr, "mpi-tuner recorder: cannot write in %s: %s\n", folder, strerror(errno));
+        return false;
+    }
+    owner = getpid();
+    start_writer();
+    return true;
 }
 
-void write_recording(const char *thread_level) {
-    const char *folder = getenv(FOLDER_VARIABLE) ?: "";
-    if (merge_rows() && *folder && !write_rows(folder, thread_level))
-        fprintf(stderr, "mpi-tuner recorder: rank 0 cannot write in %s: %s\n", folder,
-                strerror(errno));
-}
+__attribute__((destructor)) static void at_exit_without_finalize(void) { end_output(CUT_SHORT); }
 
 void write_refusal(void) {
-    char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/other-mpi", getenv(FOLDER_VARIABLE));
     int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
     if (descriptor < 0) return;

@@ -1,8 +1,14 @@
-// The file that a job leaves in the folder that FOLDER_VARIABLE names. __init__.py reads it.
+// The file that each rank keeps in the folder that FOLDER_VARIABLE names. __init__.py reads it.
 #pragma once
+#include <stdbool.h>
 
-// Collective over the world: adds up all ranks' rows, and has the first rank write them.
-void write_recording(const char *thread_level);
+// Writes the file, and has a thread renew it, since a job may be killed at any time. False if this
+// rank cannot write there.
+bool start_output(const char *thread_level);
 
-// For an MPI whose handles are unknown, so that its ranks cannot agree on a writer.
+// Writes the file for the last time. Only the first ending counts: MPICH's MPI_Abort may return.
+enum ending { RUNNING, CUT_SHORT, FINISHED };
+void end_output(enum ending how);
+
+// For an MPI whose handles are unknown.
 void write_refusal(void);

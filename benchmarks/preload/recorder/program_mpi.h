@@ -5,10 +5,9 @@
 #include "../intercept/unlinked_mpi.h"
 
 #define MPI_FUNCTIONS(X)                                                                          \
-    X(Allgather) X(Bcast) X(Comm_create_keyval) X(Comm_dup) X(Comm_free) X(Comm_get_attr)         \
-    X(Comm_group) X(Comm_rank) X(Comm_set_attr) X(Comm_size) X(Comm_split_type)                   \
-    X(Comm_test_inter) X(Get_library_version) X(Group_free) X(Group_translate_ranks)              \
-    X(Query_thread) X(Recv) X(Send) X(Type_size_x)
+    X(Comm_create_keyval) X(Comm_get_attr) X(Comm_group) X(Comm_rank) X(Comm_set_attr)            \
+    X(Comm_size) X(Comm_test_inter) X(Get_library_version) X(Group_free)                          \
+    X(Group_translate_ranks) X(Query_thread) X(Type_size_x)
 
 extern struct program_mpi {
 #define DECLARE(name) typeof(&PMPI_##name) name;

@@ -1,19 +1,18 @@
-// Counts and times a program's collectives. Ranks exchange messages only as MPI starts and ends.
+// Counts and times a program's collectives. It sends no message, so any of the ranks may lack it.
 #include "recorder.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
 #include "../intercept/life_cycle.h"
+#include "groups.h"
 #include "output.h"
 #include "program_mpi.h"
-#include "shapes.h"
 #include "tally.h"
 #include "ticks.h"
 
 static enum { UNSTARTED, ON, OFF } state;
 static int thread_level;
-static int64_t start_ns, start_ticks;
 static PER_THREAD int64_t began_ticks;  // 0 outside a recorded call
 
 // Non-blocking collectives that have started, and that no thread is waiting for right now.
@@ -53,20 +52,17 @@ void after_init(void) {
         return;
     }
     mpi.Query_thread(&thread_level);
-    start_ns = now_ns(), start_ticks = now_ticks();
-    learn_nodes();
-    state = ON;
+    start_groups();
+    const char *level = thread_level == MPI_THREAD_MULTIPLE     ? "multiple"
+                        : thread_level == MPI_THREAD_SERIALIZED ? "serialized"
+                        : thread_level == MPI_THREAD_FUNNELED   ? "funneled"
+                                                                : "single";
+    if (start_output(level)) state = ON;
 }
 
 void before_finalize(void) {
-    if (state != ON) return;
     state = OFF;
-    double ns_per_tick = (double)(now_ns() - start_ns) / (now_ticks() - start_ticks);
-    for (struct row *row = rows; row < rows + row_slots; row++) row->time *= ns_per_tick;
-    write_recording(thread_level == MPI_THREAD_MULTIPLE     ? "multiple"
-                    : thread_level == MPI_THREAD_SERIALIZED ? "serialized"
-                    : thread_level == MPI_THREAD_FUNNELED   ? "funneled"
-                                                            : "single");
+    end_output(FINISHED);
 }
 
 // Each call
@@ -88,8 +84,7 @@ void end_failed_call(void) { began_ticks = 0; }
 
 void end_call(const char *name, int64_t bytes, handle comm, const void *request) {
     int64_t ticks = now_ticks() - began_ticks;
-    struct shape shape = shape_of((MPI_Comm)comm);
-    struct kind kind = {name, bytes, shape.ranks, shape.nodes};
+    struct kind kind = {name, bytes, group_of((MPI_Comm)comm)};
     lock();
     tally(kind, 1, ticks);
     if (request) add_pending((struct pending){*(const MPI_Request *)request, kind, 0});
@@ -147,7 +142,7 @@ int64_t bytes_of(int64_t count, handle type) {
     return count * type_bytes;
 }
 
-int ranks_of(handle comm) { return shape_of((MPI_Comm)comm).ranks; }
+int ranks_of(handle comm) { return ranks_in(group_of((MPI_Comm)comm)); }
 
 bool is_in_place(const void *buffer) { return buffer == MPI_IN_PLACE; }
 

@@ -9,19 +9,22 @@
 struct kind {
     const char *name;  // compared by address
     int64_t bytes;
-    int ranks, nodes;
+    uint64_t group;  // see groups.h
 };
 
 struct row {
     struct kind kind;
-    int64_t calls, time;  // in ticks, and in nanoseconds once MPI is ending
+    _Atomic int64_t calls, ticks;
+    _Atomic _Bool is_used;
 };
 
-// Those in use have a name.
-extern struct row *rows;
-extern size_t row_slots, rows_in_use;
+// One thread at a time may count, while any other reads. So a table is never freed.
+extern struct table {
+    size_t slots;
+    struct row rows[];
+} *_Atomic table;
 
-void tally(struct kind kind, int64_t calls, int64_t time);
+void tally(struct kind kind, int64_t calls, int64_t ticks);
 
 // As realloc, but ends the program where that fails.
 void *resized(void *memory, size_t bytes);

@@ -41,6 +41,8 @@ def read(tmp_path_factory):
         "allreduce,64k,1200\nreduce,8,0\nbcast,8,3",
         "site,collective,bytes,count\nloop #1,MPI_Allreduce,64k,1200 #hot, very\n,bcast,8,3#cold",
         "#,collective,bytes,count\n1,allreduce,64k,1200\n#2,reduce,8,1\n3,bcast,8,3",
+        "MPI routine,invocations,payload\nallreduce,1200,64k\nbcast,3,8",
+        "op,bytes,count\nallreduce,64k,1200\nop,count,bytes\nbcast,3,8",
         "allreduce;6,5536E+04;1,2E+03\nbcast;8E+00;3",
         "MPI_Init,,1\nallreduce,6.5536E+04,1200\nMPI_Comm_dup,0,2\nbcast,8,3",
     ],
@@ -69,12 +71,16 @@ def test_calls_that_are_not_tuned_are_skipped_with_a_note(read):
         ("bcast,1,024,7", "line 1: more than 3 cells"),
         ("count,collective,bytez\n7,bcast,8", "line 1: the header has no 'bytes' column"),
         ("collective,times,length\nbcast,7,8", "line 1: the header has no 'bytes' column"),
+        ("what,times,length\nbcast,7,8", "line 1: .*'what,times,length'.* for count: calls"),
+        ("Run 7\nwhat;times;length\n\nbcast;7;8", "line 2: the header has no"),
+        ("# routine,times,length\nbcast,7,8", "line 1: the header has no"),
+        ("MPI thing  how often  length\nbcast 7 8", "line 1: the header has no"),
         ("gatherv,8,1", "no calls of allreduce"),
         ("", "no calls found"),
         ("bcast,8,1\nbcast,#DIV/0!,1", "line 2: '#DIV/0!' is not a size"),
         ("bcast,8,#DIV/0!", "line 1: '#DIV/0!' is not a count"),
         ("bcast,8,1\n#REF!,8,1", "line 2: '#REF!' is not an MPI collective"),
-        ("@ mpiP\n@ Command : ./app", "this is an mpiP report.*tuner record"),
+        ("@ mpiP\n@ Command : ./app", "this mpiP report has no sizes.*tuner record"),
         ("op,bytes,count,seconds\nbcast,8,1,-2", "line 2: '-2' is not a time"),
         ("op,bytes,count,ranks,nodes\nbcast,8,1,2,4", "line 2: 2 ranks cannot span 4 nodes"),
         ("op,bytes,count,format\nbcast,8,1,2", "line 2: .* version 2; upgrade"),
@@ -113,6 +119,6 @@ def test_the_shipped_example():
 
 def test_a_recording_reads_back(tmp_path):
     calls = (CallCount("scan", 0, 3, 13, 4, 0.25), CallCount("bcast", 1, 10**12, 0, 0, 1e-9))
-    recording = Recording(calls, "funneled", Path('/my mpi, "new" #2/\udcff%41.so'), 13, 4)
+    recording = Recording(calls, "funneled", Path('/my mpi, "new" #2/\udcff%41.so'), 13, 4, "cut")
     (tmp_path / "calls.csv").write_text(format_recording(recording))
     assert read_recording(tmp_path / "calls.csv") == recording

@@ -9,12 +9,13 @@ from tests.safety.support import rule
 from tests.tuner.report.stored import RIVAL, stored_run
 from topology.errors import TunerError
 from topology.placement import Shape
+from tuner.cli.queueing import repeat_options_for
 from tuner.cli.search import command
 from tuner.plan import Plan
 from tuner.report.page import render
 from tuner.report.summary import summary_of
 from tuner.workload.scope import LIBRARY_VARIABLE, search_request
-from tuner.workload.weights import collective_efforts, read_weights, weigher
+from tuner.workload.weights import collective_efforts, weigher
 
 RECORDED = """collective,bytes,count,ranks,nodes,seconds,thread_level,library
 allreduce,4,9000,16,8,4,multiple,{library}
@@ -85,7 +86,7 @@ def test_without_calls_the_flags_are_needed():
 
 
 def test_effort_follows_the_seconds_that_can_be_tuned(calls):
-    weights = read_weights(calls, print)
+    weights = asked("--calls", calls)[0].weights
     efforts = {"allreduce": 2.25, "bcast": 1.5, "allgather": 0.245, "reduce": 0.05}
     assert collective_efforts(weights, list(efforts)) == pytest.approx(efforts)
     shapes = (Shape(8, 2), Shape(4, 1))
@@ -111,3 +112,33 @@ def test_reach_and_gain_are_of_all_the_recorded_time(tmp_path, library):
     figures = [summary[key] for key in ("reach", "tunable", "weighted_speedup")]
     assert figures == pytest.approx([0.6, 0.8, 10 / 7])
     assert "Rules reach 60%" in render(run).partition('id="verdict"')[0]
+
+
+def test_several_files_are_merged(calls, caplog):
+    other = calls.with_name("other.csv")
+    other.write_text("op,bytes,count,ranks,nodes,seconds,partial\nallreduce,4,1000,16,8,2,killed")
+    request, _ = asked("--calls", calls, "--calls", other)
+    assert request.collectives == ("allreduce", "bcast", "allgather")
+    assert request.weights[0] == ("allreduce", 4, 10_000, 16, 8, 6)
+    assert "the recording is partial: killed" in caplog.messages
+
+
+def test_a_batch_job_gets_every_file(tmp_path):
+    words = ["--calls", str(tmp_path / "a"), "--calls", str(tmp_path / "b")]
+    with command.make_context("search", words):
+        assert repeat_options_for([])[-2:] == (f"--calls={tmp_path}/a", f"--calls={tmp_path}/b")
+
+
+def test_a_job_of_known_ranks_is_spread_over_the_nodes(calls):
+    calls.write_text("op,bytes,count,job_ranks\nbcast,8,1,12")
+    assert asked("--calls", calls, "--nodes", 3)[0].shapes == (Shape(3, 4),)
+
+
+def test_many_sizes_are_condensed_and_lose_no_weight(calls):
+    rows = "".join(f"bcast,{size},2,0.5\n" for size in range(5000))
+    calls.write_text(f"op,bytes,count,seconds\n{rows}bcast,3001,1,900")
+    weights = asked("--calls", calls, "--nodes", 2)[0].weights
+    assert len(weights) < 600
+    assert weights[0][:3] == ("bcast", 3001, 3)
+    assert (sum(w[2] for w in weights), sum(w[5] for w in weights)) == (10_001, 3400)
+    assert max(w[1] for w in weights) == 4999
