@@ -11,7 +11,7 @@ import numpy as np
 from algorithms.collectives import collective
 from algorithms.hierarchical.entries import Mode, Modes
 from algorithms.hierarchical.units import Members, Unit
-from algorithms.mpich.terms import ELEMENT_BYTES
+from algorithms.mpich.terms import element_bytes
 from algorithms.schedules.steps import (
     Ints,
     Manner,
@@ -61,7 +61,7 @@ class Chunking(NamedTuple):
     @classmethod
     def of(cls, name: str, ranks: int, size_bytes: int, chunk_size: int) -> "Chunking":
         called = collective(name)
-        element = ELEMENT_BYTES if called.reduces else 1
+        element = element_bytes(size_bytes) if called.reduces else 1
         size = max(1, size_bytes // element) * element
         chunk = max(1, min(chunk_size or size, size) // element) * element
         return cls(called.buffer_bytes(chunk, ranks), called.buffer_bytes(size, ranks), element)

@@ -12,7 +12,7 @@ from algorithms.mpich.cvars import forcing_cvars
 from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS, compositions_for
 from algorithms.mpich.leaf_kinds import Algorithm, Needs, Parameter
 from algorithms.mpich.terms import (
-    ELEMENT_BYTES,
+    DOUBLE_BYTES,
     FILE_TREE_TYPES,
     TOPOLOGY_TREE_TYPES,
     TREE_TYPES,
@@ -126,7 +126,7 @@ class Space:
         facts = {  # the other preconditions hold in every timed call
             Needs.IN_PLACE: False,
             Needs.POW2_RANKS: shape.ranks.bit_count() == 1,  # then so are nodes and ppn
-            Needs.COUNT_AT_LEAST_POW2: size_bytes // ELEMENT_BYTES >= 1 << ranks.bit_length() - 1,
+            Needs.COUNT_AT_LEAST_POW2: size_bytes // DOUBLE_BYTES >= 1 << ranks.bit_length() - 1,
             Needs.PARENT_COMM: shape.ppn > 1 and not leaders_only,
             Needs.ONE_NODE: shape.nodes == 1,
             Needs.SINGLE_THREADED: not self._multi_threaded,

@@ -17,13 +17,18 @@ WAVE_DEFAULTS = {
 }
 # How many ranks alltoall's `scattered` serves at once, 0 for all. Only a CVAR can set it.
 THROTTLE, DEFAULT_THROTTLE = "throttle", 32
-# Reductions are timed on 32-bit integers, so a size of n bytes is a count of n / 4.
-ELEMENT_BYTES = 4
+ELEMENT_BYTES = 4  # every size that is timed is a multiple of this
+DOUBLE_BYTES = 8
 INT_MAX = (1 << 31) - 1  # MPICH keeps thresholds and parameters in C ints
 
 
 def format_version(version: Version) -> str:
     return f"{version[0]}.{version[1]}"
+
+
+def element_bytes(size_bytes: int) -> int:
+    """Return the size of a timed call's elements: doubles, or else 32-bit integers."""
+    return ELEMENT_BYTES if size_bytes % DOUBLE_BYTES else DOUBLE_BYTES
 
 
 def whole_elements(size_bytes: int) -> int:

@@ -168,17 +168,18 @@ def builtin_choice(
     collective: str, ranks: int, size_bytes: int, is_commutative: bool = True
 ) -> Candidate:
     """The size is one block. Scans have no such choice, and are left to coll/basic."""
-    tables = _COMMUTATIVE if is_commutative else _COMMUTATIVE | _NON_COMMUTATIVE
-    if collective not in tables or ranks < 2:
-        return Candidate(collective)
-    rows = tables[collective]
-    steps = _steps(rows[max(least for least in rows if least <= ranks)])
     size_bytes *= ranks if collective == "reduce_scatter" else 1
-    number = steps[max(least for least in steps if least <= size_bytes)]
-    return TUNED[collective].candidate(number)
+    steps = builtin_steps(collective, ranks, is_commutative)
+    return steps[max(least for least in steps if least <= size_bytes)]
 
 
 @cache
-def _steps(row: str) -> dict[int, int]:
+def builtin_steps(collective: str, ranks: int, is_commutative: bool = True) -> dict[int, Candidate]:
+    """Return each choice by the size from which it holds, in rising order."""
+    tables = _COMMUTATIVE if is_commutative else _COMMUTATIVE | _NON_COMMUTATIVE
+    if collective not in tables or ranks < 2:
+        return {0: Candidate(collective)}
+    rows = tables[collective]
+    row = rows[max(least for least in rows if least <= ranks)]
     pairs = (step.split(":") for step in row.split())
-    return {parse_size(size): int(number) for size, number in pairs}
+    return {parse_size(size): TUNED[collective].candidate(int(number)) for size, number in pairs}

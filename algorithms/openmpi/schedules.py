@@ -7,10 +7,10 @@ from functools import lru_cache, partial
 import numpy as np
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.terms import ELEMENT_BYTES
 from algorithms.openmpi import trees
 from algorithms.openmpi.builtin import builtin_choice
 from algorithms.openmpi.catalog import FANOUT, SEGSIZE, algorithm_of
+from algorithms.openmpi.fallbacks import fallbacks
 from algorithms.schedules import allgather, allreduce, alltoall, barrier, bcast, reduce
 from algorithms.schedules import reduce_scatter as scattering
 from algorithms.schedules.call import Algorithm, Invocation
@@ -29,10 +29,11 @@ TreeOf = Callable[[Invocation], Sweeps]
 def tuned_steps(call: Invocation) -> Iterator[Step]:
     """Of the candidate's algorithm, or else of the built-in choice."""
     if call.comm.size > 1:
-        if not algorithm_of(call.candidate):
-            own = builtin_choice(call.candidate.collective, call.comm.size, call.size_bytes)
-            call = replace(call, candidate=own)
-        yield from _ALGORITHMS[call.candidate.collective][call.candidate.algorithm](call)
+        named = call.candidate
+        if not algorithm_of(named):
+            named = builtin_choice(named.collective, call.comm.size, call.size_bytes)
+        *_, runs = named, *fallbacks(named, call.comm.size, call.count, call.element_bytes)
+        yield from _ALGORITHMS[runs.collective][runs.algorithm](replace(call, candidate=runs))
 
 
 def _built_in(collective: str, call: Invocation, size_bytes: int) -> Iterator[Step]:
@@ -41,10 +42,6 @@ def _built_in(collective: str, call: Invocation, size_bytes: int) -> Iterator[St
 
 def _segment_bytes(call: Invocation) -> int:
     return int(call.candidate.get(SEGSIZE) or 0)
-
-
-def _count(call: Invocation) -> int:
-    return call.size_bytes // ELEMENT_BYTES
 
 
 def _star(call: Invocation) -> Sweeps:
@@ -74,10 +71,7 @@ def _up(tree: TreeOf, call: Invocation) -> Iterator[Step]:
 
 def _split_binary_tree(call: Invocation) -> Iterator[Step]:
     """Each half goes down one side of the tree, and then the two sides swap."""
-    half = replace(call, size_bytes=-(-_count(call) // 2) * ELEMENT_BYTES)
-    if _count(call) < 2 or _segment_bytes(call) > half.size_bytes:
-        yield from _down(_chains, call)
-        return
+    half = replace(call, size_bytes=-(-call.count // 2) * call.element_bytes)
     sweep = trees.binary(call.comm.size).down
     yield half.pipeline(call.from_root, _segment_bytes(call), (sweep, _BLOCKING))
     yield Round(call.from_root, _swap_of_sides(call.comm.size), Split(half.size_bytes))
@@ -88,11 +82,6 @@ def _swap_of_sides(size: int) -> Pattern:
     """A last rank with no partner gets the other half from the root."""
     targets = np.arange(1, size)
     return Pattern.whole(np.where(targets % 2, targets + 1, targets - 1) % size, targets)
-
-
-def _scattered(name: str, call: Invocation) -> Iterator[Step]:
-    is_short = _count(call) < call.comm.size
-    return _down(_star, call) if is_short else bcast.SCHEDULES.algorithms[name](call)
 
 
 def _in_order_binary(call: Invocation) -> Iterator[Step]:
@@ -123,9 +112,6 @@ def _folded_by_halves(call: Invocation) -> Iterator[Step]:
 
 
 def _rabenseifner_reduce(call: Invocation) -> Iterator[Step]:
-    if not call.can_halve:
-        yield from _up(_star, call)
-        return
     yield from _folded_by_halves(call)
     _, *after_the_fold = reduce.SCHEDULES.algorithms["reduce_scatter_gather"](call)
     yield from after_the_fold
@@ -144,9 +130,6 @@ def _nonoverlapping(call: Invocation) -> Iterator[Step]:
 def _ring_allreduce(call: Invocation) -> Iterator[Step]:
     """With segments, the reducing laps go round once for each segment of a block."""
     size = call.comm.size
-    if _count(call) < size:
-        yield from allreduce.SCHEDULES.algorithms["recursive_doubling"](call)
-        return
     lap_bytes = size * _segment_bytes(call)
     laps = max(1, round(call.size_bytes / lap_bytes)) if lap_bytes else 1
     yield from [Ring(call.comm, Split.evenly(call.size_bytes // laps, size), reduces=True)] * laps
@@ -154,9 +137,6 @@ def _ring_allreduce(call: Invocation) -> Iterator[Step]:
 
 
 def _rabenseifner_allreduce(call: Invocation) -> Iterator[Step]:
-    if not call.can_halve:
-        yield from _linear_allreduce(call)
-        return
     exchange = exchange_among(call.comm.size, 2, Fold.TO_PREVIOUS)
     split = Split.evenly(call.size_bytes, call.power_of_two)
     yield from _folded_by_halves(call)
@@ -197,11 +177,6 @@ def _ring_allgather(call: Invocation) -> Iterator[Step]:
     yield Ring(call.comm, call.blocks)
 
 
-def _doubling_allgather(call: Invocation) -> Iterator[Step]:
-    name = "recursive_doubling" if call.comm.size == call.power_of_two else "brucks"
-    return allgather.SCHEDULES.algorithms[name](call)
-
-
 @lru_cache(maxsize=32)
 def _neighbor_patterns(size: int) -> tuple[Pattern, ...]:
     """Pairs swap their blocks, and then two blocks at a time with each neighbour in turn."""
@@ -212,8 +187,6 @@ def _neighbor_patterns(size: int) -> tuple[Pattern, ...]:
 
 
 def _neighbor(call: Invocation) -> Iterator[Step]:
-    if call.comm.size % 2:
-        return _ring_allgather(call)
     return (Round(call.comm, p, call.blocks) for p in _neighbor_patterns(call.comm.size))
 
 
@@ -281,7 +254,7 @@ _ALLGATHERS: dict[str, Algorithm] = {
     "linear": _gather_and_bcast,
     "gatherv_bcast": partial(_gather_and_bcast, by_tree=False),
     "bruck": allgather.SCHEDULES.algorithms["brucks"],
-    "recursive_doubling": _doubling_allgather,
+    "recursive_doubling": allgather.SCHEDULES.algorithms["recursive_doubling"],
     "ring": _ring_allgather,
     "neighbor": _neighbor,
     "two_proc": _ring_allgather,
@@ -329,8 +302,8 @@ _ALGORITHMS: dict[str, dict[str, Algorithm]] = {
         "binary_tree": partial(_down, _sized(trees.binary)),
         "binomial": partial(_down, _sized(trees.binomial_by_highest_bit)),
         "knomial": partial(_down, _sized(trees.knomial)),
-        "scatter_allgather": partial(_scattered, "scatter_recursive_doubling_allgather"),
-        "scatter_allgather_ring": partial(_scattered, "scatter_ring_allgather"),
+        "scatter_allgather": bcast.SCHEDULES.algorithms["scatter_recursive_doubling_allgather"],
+        "scatter_allgather_ring": bcast.SCHEDULES.algorithms["scatter_ring_allgather"],
     },
     "reduce": {
         "linear": partial(_up, _star),

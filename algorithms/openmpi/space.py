@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from algorithms.candidate import Candidate
-from algorithms.mpich.terms import ELEMENT_BYTES, Version
+from algorithms.mpich.terms import Version
 from algorithms.openmpi.builtin import builtin_choice
 from algorithms.openmpi.catalog import (
     FANOUT,
@@ -14,6 +14,7 @@ from algorithms.openmpi.catalog import (
     SEGSIZE,
     TUNED,
 )
+from algorithms.openmpi.fallbacks import unsuited_sizes
 from algorithms.openmpi.faults import ONLY_FOR_TWO_RANKS
 from topology.placement import Shape
 
@@ -38,11 +39,12 @@ def candidates(
         if collective != "barrier":  # HAN has only one
             found.append(Candidate(collective, HAN_SIMPLE))
     builtin = builtin_choice(collective, shape.ranks, size_bytes)
-    return found + [
+    found += [
         candidate
         for candidate in settings_of(collective, version)
-        if candidate != builtin and _runs_as_named(candidate, shape.ranks, size_bytes)
+        if candidate != builtin and _is_distinct(candidate, shape.ranks, size_bytes)
     ]
+    return [c for c in found if not any(size_bytes in sizes for sizes in unsuited_sizes(c, shape))]
 
 
 def settings_of(collective: str, version: Version) -> Iterator[Candidate]:
@@ -53,26 +55,14 @@ def settings_of(collective: str, version: Version) -> Iterator[Candidate]:
                 yield Candidate.of(collective, algorithm.name, **params)
 
 
-def _runs_as_named(candidate: Candidate, ranks: int, size_bytes: int) -> bool:
-    """Whether it is neither a fallback nor the same as a plainer setting."""
-    name, params = candidate.algorithm, {FANOUT: 0, SEGSIZE: 0} | dict(candidate.params)
-    segment_bytes, count = int(params[SEGSIZE]), size_bytes // ELEMENT_BYTES
+def _is_distinct(candidate: Candidate, ranks: int, size_bytes: int) -> bool:
+    """Tell whether it sends other messages than a plainer setting does."""
+    name, segment_bytes = candidate.algorithm, int(candidate.get(SEGSIZE) or 0)
     pieces = {"split_binary_tree": 2, "segmented_ring": ranks}.get(name, 1)
     if segment_bytes and not 1 < size_bytes / pieces / segment_bytes <= _MOST_SEGMENTS:
         return False
-    match candidate.collective, name:
-        case _, "chain":
-            return int(params[FANOUT]) < ranks
-        case _, "segmented_ring":
-            return segment_bytes > 0
-        case _, "split_binary_tree":
-            return count > 1 and ranks > 2
-        case ("allreduce", "ring") | (_, "scatter_allgather" | "scatter_allgather_ring"):
-            return count >= ranks
-        case _, "rabenseifner":
-            return count >= 1 << ranks.bit_length() - 1
-        case "allgather", "recursive_doubling":
-            return ranks.bit_count() == 1
-        case _, "neighbor":
-            return ranks % 2 == 0
+    if name == "chain":
+        return candidate.number(FANOUT) < ranks
+    if name == "split_binary_tree":
+        return ranks > 2
     return name != ONLY_FOR_TWO_RANKS  # on two ranks, others send the same messages

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from algorithms.candidate import DEFAULT, Candidate
-from algorithms.mpich.terms import ELEMENT_BYTES
 from algorithms.schedules.call import Algorithm, Invocation
 from algorithms.schedules.compositions import (
     ByNode,
@@ -73,7 +72,7 @@ def _k_reduce_scatter_allgather(call: Invocation) -> Iterator[Step]:
 
 
 def _ring(call: Invocation) -> Iterator[Step]:
-    split = Split.rounded_up(call.size_bytes, call.comm.size, ELEMENT_BYTES)
+    split = Split.rounded_up(call.size_bytes, call.comm.size, call.element_bytes)
     yield Ring(call.comm, split, shift=-1, reduces=True)
     yield Ring(call.comm, split, piece_bytes=_RING_PIECE_BYTES)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import collective
-from algorithms.mpich.terms import ELEMENT_BYTES
+from algorithms.mpich.terms import element_bytes
 from algorithms.schedules.steps import (
     Manner,
     Pattern,
@@ -42,8 +42,16 @@ class Invocation:
         return 1 << self.comm.size.bit_length() - 1
 
     @property
+    def element_bytes(self) -> int:
+        return element_bytes(self.size_bytes)
+
+    @property
+    def count(self) -> int:
+        return self.size_bytes // self.element_bytes
+
+    @property
     def can_halve(self) -> bool:
-        return self.size_bytes // ELEMENT_BYTES >= self.power_of_two
+        return self.count >= self.power_of_two
 
     @property
     def blocks(self) -> Split:
@@ -61,7 +69,7 @@ class Invocation:
         self, comm: RankGroup, chunk_bytes: int, *sweeps: tuple[Sweep, Manner]
     ) -> Pipeline:
         """The buffer through these sweeps in chunks, or whole if they are below one element."""
-        unit = ELEMENT_BYTES if self.reduces else 1
+        unit = self.element_bytes if self.reduces else 1
         chunk = chunk_bytes // unit * unit
         size = self.size_bytes
         return Pipeline(comm, sweeps, size, chunk if 0 < chunk < size else size)

@@ -6,7 +6,6 @@ from functools import lru_cache
 import numpy as np
 
 from algorithms.candidate import DEFAULT
-from algorithms.mpich.terms import ELEMENT_BYTES
 from algorithms.schedules.call import Invocation
 from algorithms.schedules.compositions import flat_schedules
 from algorithms.schedules.exchange import Fold, doubling_patterns, exchange_among
@@ -66,7 +65,7 @@ def _nb(call: Invocation) -> Iterator[Step]:
     """MPICH holds ireduce_scatter_block's count, not its bytes, against the threshold."""
     if call.candidate.collective == "reduce_scatter":
         return _built_in(call)
-    is_short = call.blocks.total_bytes // ELEMENT_BYTES < _LONG_BYTES
+    is_short = call.count * call.comm.size < _LONG_BYTES
     return _recursive_halving(call) if is_short else _pairwise(call)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from algorithms.mpich.terms import ELEMENT_BYTES
+from algorithms.mpich.terms import element_bytes
 
 Ints = NDArray[np.int64]
 Message = tuple[int, int, int, int]  # source, target, offset in bytes, size in bytes
@@ -80,16 +80,18 @@ class Split:
 
     @classmethod
     def rounded_down(cls, total_bytes: int, blocks: int) -> "Split":
-        return cls(total_bytes, blocks, total_bytes // ELEMENT_BYTES // blocks * ELEMENT_BYTES)
+        unit = element_bytes(total_bytes)
+        return cls(total_bytes, blocks, total_bytes // unit // blocks * unit)
 
     @classmethod
     def evenly(cls, total_bytes: int, blocks: int) -> "Split":
-        each, longer = divmod(total_bytes // ELEMENT_BYTES, blocks)
-        return cls(total_bytes, blocks, each * ELEMENT_BYTES, longer)
+        unit = element_bytes(total_bytes)
+        each, longer = divmod(total_bytes // unit, blocks)
+        return cls(total_bytes, blocks, each * unit, longer)
 
     def bounds(self) -> Ints:
-        index = np.arange(self.blocks + 1)
-        bounds: Ints = index * self.each_bytes + np.minimum(index, self.longer) * ELEMENT_BYTES
+        index, unit = np.arange(self.blocks + 1), element_bytes(self.total_bytes)
+        bounds: Ints = index * self.each_bytes + np.minimum(index, self.longer) * unit
         bounds[-1] = self.total_bytes
         return np.minimum(bounds, self.total_bytes, out=bounds)
 

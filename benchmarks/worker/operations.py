@@ -11,15 +11,16 @@ from typing import NamedTuple
 from mpi4py import MPI
 
 from algorithms.collectives import Collective
+from algorithms.mpich.terms import DOUBLE_BYTES, ELEMENT_BYTES, element_bytes
 from benchmarks.worker.loop import TimedCall
 
 _PERIOD = 257  # a prime, so that a chunk in the wrong place shows
 _DATA = 9
 _MIN_PINGS, _MAX_PINGS, _PING_PATIENCE_S = 3, 30, 0.02
 
-_ELEMENT = MPI.UNSIGNED
-_PERIOD_BYTES = _PERIOD * 4
-_PIECE_BYTES = 32 * _PERIOD_BYTES  # compared at once, so that no whole right answer is kept
+_ELEMENTS = {ELEMENT_BYTES: MPI.UNSIGNED, DOUBLE_BYTES: MPI.DOUBLE}  # by size
+_PERIOD_BYTES = _PERIOD * DOUBLE_BYTES
+_PIECE_BYTES = 16 * _PERIOD_BYTES  # compared at once, so that no whole right answer is kept
 
 
 class Group(NamedTuple):
@@ -34,15 +35,19 @@ def _weight(rank: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _pattern(weight: int) -> bytes:
-    """A piece and a period more. The sum of two patterns is that of their weights' sum."""
-    period = array("I", ((i + 1) * weight % 2**32 for i in range(_PERIOD))).tobytes()
-    return period * (_PIECE_BYTES // _PERIOD_BYTES + 1)
+def _pattern(weight: int, width: int) -> bytes:
+    """Return a piece and a period more, of whole numbers, which add up exactly in any order.
+
+    The sum of two patterns is that of their weights' sum.
+    """
+    values = ((i + 1) * weight for i in range(_PERIOD))
+    period = array(_ELEMENTS[width].typechar, values).tobytes()
+    return period * ((_PIECE_BYTES + _PERIOD_BYTES) // len(period))
 
 
-def _filled(weight: int, size_bytes: int) -> MPI.buffer:
+def _filled(weight: int, size_bytes: int, width: int = DOUBLE_BYTES) -> MPI.buffer:
     """A pattern on pages of its own, since the heap's varying alignment sways a copy's time."""
-    piece = _pattern(weight)
+    piece = _pattern(weight, width)
     pages = mmap.mmap(-1, len(piece) * (size_bytes // len(piece) + 1), mmap.MAP_PRIVATE)
     while pages.tell() < len(pages):
         pages.write(piece)
@@ -55,21 +60,24 @@ class Buffers:
     def __init__(self, world: MPI.Intracomm, capacity_bytes: int) -> None:
         self.comm = world
         self._own = _filled(_weight(world.rank), capacity_bytes)
+        self._integers = _filled(_weight(world.rank), 0, ELEMENT_BYTES)  # grown on demand
         self._result = _filled(0, capacity_bytes)
 
     def collective(
         self, called: Collective, comm: MPI.Comm, size_bytes: int, root: int
     ) -> TimedCall:
-        count, ranks = size_bytes // _ELEMENT.size, comm.size
-        shared = self._own if comm.rank == root else self._result
-        buffers = {"send": self._own, "receive": self._result, "buffer": shared}
+        element = _ELEMENTS[element_bytes(size_bytes)]
+        count, ranks = size_bytes // element.size, comm.size
+        own = self._input(element.size, size_bytes * called.input_blocks(ranks))
+        shared = own if comm.rank == root else self._result
+        buffers = {"send": own, "receive": self._result, "buffer": shared}
         vectors = {
             name: array("q", (count * (rank if name == "offsets" else 1) for rank in range(ranks)))
             for name in {"counts", "offsets", "shares"}.intersection(called.parameters)
         }
         words = {name: MPI.buffer(each).address for name, each in (buffers | vectors).items()}
-        words |= {"count": count, "type": _ELEMENT.handle, "op": MPI.SUM.handle, "root": root}
-        objects = {name: [buffer, count, _ELEMENT] for name, buffer in buffers.items()}
+        words |= {"count": count, "type": element.handle, "op": MPI.SUM.handle, "root": root}
+        objects = {name: [buffer, count, element] for name, buffer in buffers.items()}
         objects["send"][1] = count * ranks if "shares" in vectors else count  # as mpi4py has it
         return TimedCall(
             called.bind(comm, **objects, shares=vectors.get("shares"), op=MPI.SUM, root=root),
@@ -79,10 +87,15 @@ class Buffers:
             vectors,
         )
 
+    def _input(self, width: int, size_bytes: int) -> MPI.buffer:
+        if width == ELEMENT_BYTES and len(self._integers) < size_bytes:
+            self._integers = _filled(_weight(self.comm.rank), size_bytes, width)
+        return self._integers if width == ELEMENT_BYTES else self._own
+
     def is_right(self, called: Collective, group: Group, size_bytes: int, root: int) -> bool:
         for index, block in enumerate(called.result(group.comm.rank, group.comm.size, root)):
             senders = group.members if block.rank is None else [group.members[block.rank]]
-            pattern = _pattern(sum(map(_weight, senders)))
+            pattern = _pattern(sum(map(_weight, senders)), element_bytes(size_bytes))
             found = self._result[index * size_bytes : (index + 1) * size_bytes]
             phase = block.position * size_bytes % _PERIOD_BYTES
             for start in range(0, size_bytes, _PIECE_BYTES):

@@ -23,6 +23,8 @@ def print_steps(explanation: Explanation) -> None:
             rule = f"from {step.from_ranks} ranks > from {entry.from_bytes} bytes > {entry.choice}"
             click.echo(wrap(f"  {rule}", "    "))
         click.echo(wrap(f"  => {'built in: ' * step.is_built_in}{step.candidate}", "     "))
+        for fallback in step.fallbacks:
+            click.echo(wrap(f"  => for this call, it falls back on {fallback}", "     "))
     click.echo("\n" + wrap(f"Chosen: {explanation.chosen}", "  "))
 
 
@@ -36,6 +38,7 @@ def steps_as_json(explanation: Explanation) -> dict[str, object]:
             "from_bytes": step.entry and step.entry.from_bytes,
             "built_in": step.is_built_in,
             **_as_json(step.candidate),
+            "fallbacks": list(map(_as_json, step.fallbacks)),
         }
         for step in explanation.steps
     ]

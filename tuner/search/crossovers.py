@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise
 
-from algorithms.mpich.terms import ELEMENT_BYTES
+from algorithms.mpich.terms import DOUBLE_BYTES
 from tuner.search.problem import Cell, Estimate, Ranking
 
 _CLOSE_ENOUGH = 2.0  # the ratio of two sizes between which a threshold may go anywhere
@@ -15,7 +15,7 @@ def midpoints(ranking: Ranking) -> list[Cell]:
     stakes = {}
     for low, high in pairwise(sorted(cell for cell in ranking if ranking[cell])):
         small, large = max(low.size_bytes, 1), high.size_bytes
-        size_bytes = round(math.sqrt(small * large) / ELEMENT_BYTES) * ELEMENT_BYTES
+        size_bytes = round(math.sqrt(small * large) / DOUBLE_BYTES) * DOUBLE_BYTES
         if low.shape != high.shape or large <= _CLOSE_ENOUGH * small:
             continue
         loss = _least_loss(ranking[low], ranking[high])

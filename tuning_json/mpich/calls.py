@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from algorithms.mpich.terms import ELEMENT_BYTES, Version
+from algorithms.mpich.terms import Version, element_bytes
 from topology.placement import Shape
 
 NO_LIMIT = 1 << 62
@@ -87,7 +87,7 @@ def half_ppn_span(comm: CommKind, ranks: range, version: Version) -> range:
 
 @dataclass(frozen=True)
 class Call:
-    """A call on 4-byte elements. `size_bytes` is one rank's data, or one block of it."""
+    """A call on the elements that we time. `size_bytes` is one rank's data, or one block of it."""
 
     collective: str
     comm: CommKind
@@ -107,7 +107,7 @@ class Call:
 
     def facts(self, version: Version) -> dict[Fact, object]:
         ranks = self.shape.ranks
-        elements = -(-self.size_bytes // ELEMENT_BYTES)
+        elements = -(-self.size_bytes // element_bytes(self.size_bytes))
         count = elements * (ranks if self.collective in _COUNT_OVER_ALL_RANKS else 1)
         block = elements if self.collective in _TOTAL_IN_ELEMENTS else self.size_bytes
         knows_nodes = UNKNOWN_PPN not in half_ppn_span(self.comm, range(ranks, ranks + 1), version)

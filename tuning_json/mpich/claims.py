@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithm_of
+from algorithms.mpich.layers import composition_of
 from algorithms.mpich.leaf_kinds import Needs
-from algorithms.mpich.terms import INT_MAX, Version
+from algorithms.mpich.terms import DOUBLE_BYTES, INT_MAX, Version
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import INNER_COMMS_ALIKE_SINCE, CommKind, Fact
 from tuning_json.mpich.conditions import DEFINED_FOR, condition
@@ -17,6 +19,8 @@ from tuning_json.table import Rule
 
 _Keys = list[tuple[str, bool]]
 _TINY_BYTES = 16  # blocks below this all take the same time
+# With fewer elements than ranks, these leave the whole buffer to one rank.
+_CUT_BY_RANKS = ("k_reduce_scatter_allgather", "tsp_recexch_reduce_scatter_recexch_allgatherv")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,12 @@ class Claim:
 def claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[Claim]:
     """The rules' claims in order of precedence, whatever the order of the rules."""
     bands = (band for rule in rules for each in rule.for_each_ppn() for band in _bands(each))
-    claims = [claim for band in bands for claim in _claims(band, base_ch4, version)]
+    claims = [
+        replace(claim, tests=(*claim.tests, *((condition(key, version), False) for key in short)))
+        for band in bands
+        for part, short in _by_count(band)
+        for claim in _claims(part, base_ch4, version)
+    ]
     return sorted(claims, key=lambda claim: claim.precedence)
 
 
@@ -51,6 +60,30 @@ def _bands(rule: Rule) -> Iterator[Rule]:
         yield replace(rule, min_nodes=first, max_nodes=last)
         first = last + 1
     yield replace(rule, min_nodes=first)
+
+
+def _by_count(rule: Rule) -> Iterator[tuple[Rule, list[str]]]:
+    """Yield the rule in parts, each with the keys of the calls that have too few elements for it.
+
+    Where the timed doubles were enough for the algorithm, a wider type must be too. A leaf's own
+    guard would still leave such a call in the rule's flat composition.
+    """
+    algorithm, composition = algorithm_of(rule.candidate), composition_of(rule.candidate)
+    is_flat = composition and not composition.within_node
+    ranks = rule.max_nodes * (rule.ppn if is_flat or not composition else 1)
+    short, timed_from = Needs.COUNT_AT_LEAST_POW2.key, DOUBLE_BYTES << ranks.bit_length() - 1
+    if algorithm and algorithm.name in _CUT_BY_RANKS:
+        short, timed_from = f"count<={ranks - 1}", DOUBLE_BYTES * ranks
+    elif not (is_flat and COLLECTIVES[rule.collective].reduces):
+        timed_from = rule.max_bytes + 1
+    elif algorithm and Needs.COUNT_AT_LEAST_POW2 in algorithm.needs:
+        timed_from = 0
+    elif algorithm and algorithm.name != "nb":  # MPICH's own choices go by the count
+        timed_from = rule.max_bytes + 1
+    if rule.min_bytes < timed_from:
+        yield replace(rule, max_bytes=min(rule.max_bytes, timed_from - 1)), []
+    if rule.max_bytes >= timed_from:
+        yield replace(rule, min_bytes=max(rule.min_bytes, timed_from)), [short]
 
 
 def _claims(rule: Rule, base_ch4: Node, version: Version) -> Iterator[Claim]:

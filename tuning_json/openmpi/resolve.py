@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from algorithms.candidate import Candidate
+from algorithms.mpich.terms import element_bytes
 from algorithms.openmpi.builtin import builtin_choice
 from algorithms.openmpi.catalog import PARTS, TUNED, algorithm_of
+from algorithms.openmpi.fallbacks import fallbacks
 from algorithms.openmpi.faults import ONLY_FOR_TWO_RANKS, REORDERS, fault_of
 from algorithms.openmpi.space import is_under_han
 from topology.placement import Shape
@@ -22,6 +24,11 @@ class Step:
     from_ranks: int | None  # where the rule stands; None without one
     entry: Entry | None
     is_built_in: bool
+    fallbacks: tuple[Candidate, ...]  # what the candidate hands this call on to, in turn
+
+    @property
+    def runs(self) -> Candidate:
+        return (self.candidate, *self.fallbacks)[-1]
 
 
 def follow(
@@ -40,7 +47,7 @@ def follow(
         if is_kept and steps[0].candidate.algorithm != Component.TUNED:
             return steps
     steps.append(_step(files, Component.TUNED, *call, is_commutative))
-    if algorithm := algorithm_of(steps[-1].candidate):
+    if algorithm := algorithm_of(steps[-1].runs):
         whole_bytes = size_bytes * (1 if collective == "allreduce" else shape.ranks)
         for part in (part for part in algorithm.calls if part in PARTS):
             steps += follow(files, han_outranks_tuned, (part, shape, whole_bytes), is_commutative)
@@ -64,12 +71,14 @@ def _step(
     if (is_built_in := candidate == untouched) and component is Component.TUNED:
         candidate = builtin_choice(collective, shape.ranks, size_bytes, is_commutative)
     from_ranks = block.from_ranks if block and entry else None
-    return Step(component, candidate, matched_bytes, from_ranks, entry, is_built_in)
+    width = element_bytes(size_bytes)
+    others = fallbacks(candidate, shape.ranks, -(-size_bytes // width), width, is_commutative)
+    return Step(component, candidate, matched_bytes, from_ranks, entry, is_built_in, tuple(others))
 
 
 def faults_in(steps: list[Step], ranks: int, is_commutative: bool) -> Iterator[str]:
     for step in steps:
-        candidate = step.candidate
+        candidate = step.runs
         if step.is_built_in or step.component is Component.HAN or candidate.collective not in TUNED:
             continue
         if not algorithm_of(candidate):

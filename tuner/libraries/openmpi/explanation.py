@@ -55,5 +55,5 @@ def _under(files: Files, has_han: bool, where: Where, operation: Operation) -> E
         raise TunerError(f"--coll: Open MPI has no rules for {collective}")
     is_commutative = operation is not Operation.NON_COMMUTATIVE
     steps = follow(files, has_han, where, is_commutative)
-    own = [step.candidate for step in steps if step.candidate.collective == collective]
+    own = [step.runs for step in steps if step.candidate.collective == collective]
     return Explanation(steps, own[-1], list(faults_in(steps, shape.ranks, is_commutative)))

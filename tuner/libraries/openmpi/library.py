@@ -23,10 +23,11 @@ from topology.files import read_text
 from topology.model import Network
 from tuner.job_settings import JobSettings
 from tuner.libraries.openmpi import export
+from tuner.libraries.openmpi.guards import guarded
 from tuner.library import Export, Library, NextJob, Runner
 from tuner.mpi import job_env
 from tuner.mpi.selector_export import damage_in_own_rules, remarks_on_own_algorithms
-from tuner.plan import Plan
+from tuner.plan import Note, Plan
 from tuner.request import Machine, Request
 from tuner.storage.records import OPENMPI_SETUP, OpenMpiSetup, Result, Row, Setup
 from tuner.storage.store import Store
@@ -87,6 +88,9 @@ class OpenMpi(Library):
     @property
     def path(self) -> Path:
         return self.openmpi.installed.path
+
+    def without_known_faults(self, plan: Plan) -> tuple[Plan, list[Note]]:
+        return guarded(plan)
 
     def damage_in(self, plan: Plan, rows: Sequence[Row] = ()) -> Iterator[str]:
         if plan.pins:
