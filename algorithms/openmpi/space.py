@@ -28,9 +28,17 @@ def is_under_han(collective: str, shape: Shape, han_outranks_tuned: bool) -> boo
 
 
 def candidates(
-    collective: str, shape: Shape, size_bytes: int, version: Version, han_outranks_tuned: bool
+    collective: str,
+    shape: Shape,
+    size_bytes: int,
+    version: Version,
+    han_outranks_tuned: bool,
+    ruled: Candidate | None = None,
 ) -> list[Candidate]:
-    """The default, and all that run differently from it and from each other, safe or not."""
+    """The default, and all that run differently from it and from each other, safe or not.
+
+    `ruled` is what a site's own rules choose in place of the built-in choice.
+    """
     found = [Candidate(collective)]
     if collective not in TUNED:
         return found
@@ -38,11 +46,15 @@ def candidates(
         found.append(Candidate(collective, FLAT_TUNED))
         if collective != "barrier":  # HAN has only one
             found.append(Candidate(collective, HAN_SIMPLE))
-    builtin = builtin_choice(collective, shape.ranks, size_bytes)
+    usual = (
+        ruled
+        if ruled and not ruled.is_default
+        else builtin_choice(collective, shape.ranks, size_bytes)
+    )
     found += [
         candidate
         for candidate in settings_of(collective, version)
-        if candidate != builtin and _is_distinct(candidate, shape.ranks, size_bytes)
+        if candidate != usual and _is_distinct(candidate, shape.ranks, size_bytes)
     ]
     return [c for c in found if not any(size_bytes in sizes for sizes in unsuited_sizes(c, shape))]
 

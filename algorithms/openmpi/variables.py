@@ -5,6 +5,7 @@ from algorithms.openmpi.catalog import FANOUT, HAN_COLLECTIVES, HAN_SIMPLE, SEGS
 
 PREFIX = "OMPI_MCA_"
 DYNAMIC_RULES = "coll_tuned_use_dynamic_rules"  # forcing needs it as much as a file does
+FILE_SWITCHES = {"tuned": DYNAMIC_RULES, "han": "coll_han_use_dynamic_file_rules"}
 
 READ_AT_START = ("allgatherv",)  # MPI_T may not write their variables
 
@@ -27,7 +28,10 @@ def forcing_variables(candidate: Candidate, han_outranks_tuned: bool) -> dict[st
     return variables
 
 
+def file_parameter(component: str) -> str:
+    return f"coll_{component}_dynamic_rules_filename"
+
+
 def file_variables(component: str, path: object) -> dict[str, str]:
     """The environment under which tuned or HAN reads a rules file."""
-    switch = {"tuned": DYNAMIC_RULES, "han": "coll_han_use_dynamic_file_rules"}[component]
-    return {PREFIX + switch: "1", f"{PREFIX}coll_{component}_dynamic_rules_filename": str(path)}
+    return {PREFIX + FILE_SWITCHES[component]: "1", PREFIX + file_parameter(component): str(path)}

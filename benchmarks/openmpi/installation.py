@@ -9,7 +9,14 @@ from typing import ClassVar, Self
 from algorithms.candidate import Candidate
 from algorithms.mpich.terms import Version
 from algorithms.openmpi.catalog import HAN_SIMPLE, SUPPORTED_VERSIONS, algorithm_of
-from algorithms.openmpi.variables import DYNAMIC_RULES, PREFIX, READ_AT_START, forcing_variables
+from algorithms.openmpi.variables import (
+    DYNAMIC_RULES,
+    FILE_SWITCHES,
+    PREFIX,
+    READ_AT_START,
+    file_variables,
+    forcing_variables,
+)
 from benchmarks.installation import Forcing, InstalledMpi, Loaded
 from benchmarks.launch.launchers import Launcher
 from benchmarks.openmpi import pretence
@@ -18,6 +25,7 @@ from topology.placement import Shape
 
 _TRANSPORT = re.compile(f"{PREFIX}(pml|btl|mtl|btl_tcp_if_include)")
 _OVERRIDE = re.compile(rf"{PREFIX}coll_(tuned|han)_\w*(algorithm|dynamic|use_simple)\w*")
+_NO_TUNED_FILE, _NO_HAN_FILE = file_variables("tuned", ""), {PREFIX + FILE_SWITCHES["han"]: "0"}
 
 
 @dataclass(frozen=True)
@@ -39,8 +47,10 @@ class AnyOpenMpi(InstalledMpi):
 @dataclass(frozen=True)
 class InstalledOpenMpi(AnyOpenMpi):
     han_outranks_tuned: bool = False  # where there are several nodes, and several ranks on any
+    unforceable: tuple[str, ...] = ()  # the collectives for which a site's file beats forcing
 
-    timing_variables: ClassVar[Mapping[str, str]] = {PREFIX + DYNAMIC_RULES: "1"}
+    # Only an export's script names files, whatever a parameter file says.
+    timing_variables: ClassVar[Mapping[str, str]] = _NO_TUNED_FILE | _NO_HAN_FILE
 
     @classmethod
     def recognise(cls, loaded: Loaded) -> Self | None:
@@ -54,6 +64,11 @@ class InstalledOpenMpi(AnyOpenMpi):
     def overrides_in(cls, environment: Mapping[str, str]) -> list[str]:
         own = filter(_OVERRIDE.fullmatch, environment)
         return sorted([*own, *super().overrides_in(environment)])
+
+    @classmethod
+    def forcing_in(cls, environment: Mapping[str, str]) -> list[str]:
+        files = {name for each in FILE_SWITCHES for name in file_variables(each, "")}
+        return [name for name in cls.overrides_in(environment) if name not in files]
 
     @property
     def version(self) -> Version:
@@ -70,12 +85,18 @@ class InstalledOpenMpi(AnyOpenMpi):
 
     def forcing(self, candidate: Candidate) -> Forcing:
         variables = forcing_variables(candidate, self.han_outranks_tuned)
+        startup = {}
+        if candidate.collective in self.unforceable:
+            no_file = _NO_HAN_FILE if self.forcing_beats_files else _NO_TUNED_FILE
+            # With no variable of its own, the default would share their launch, and lose its file.
+            startup = {PREFIX + DYNAMIC_RULES: "1"} if candidate.is_default else no_file
         if candidate.collective in READ_AT_START:
-            return Forcing({PREFIX + name: str(value) for name, value in variables.items()})
+            return Forcing(startup | {PREFIX + name: str(n) for name, n in variables.items()})
         algorithm = algorithm_of(candidate)
         # HAN's first call on a communicator makes two more.
         may_reach_han = self.han_outranks_tuned and algorithm and algorithm.calls
         return Forcing(
+            startup,
             switched=variables,
             needs_new_communicator=bool(algorithm),
             warm_up_key=candidate if may_reach_han or candidate.algorithm == HAN_SIMPLE else None,

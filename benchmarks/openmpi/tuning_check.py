@@ -15,7 +15,7 @@ from benchmarks.openmpi.messages import CountedCall, messages_of
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.openmpi.fences import fenced
-from tuning_json.openmpi.rules import Component
+from tuning_json.openmpi.rules import Component, RulesFile
 from tuning_json.openmpi.syntax import format_rules
 from tuning_json.table import Rule
 
@@ -28,7 +28,9 @@ def honours_rules_file(
     """Two ranks count the segments of a bcast. They must be able to read `folder`."""
     shape, size_bytes = Shape(2) if len(hosts) > 1 else Shape(1, 2), _SEGMENTS * _SEGMENT_BYTES
     pipeline = Candidate.of("bcast", "pipeline", **{SEGSIZE: _SEGMENT_BYTES})
-    rules = fenced(Component.TUNED, [Rule(pipeline, 2, 2, 1, size_bytes, size_bytes)], False)
+    rules = fenced(
+        RulesFile(Component.TUNED), [Rule(pipeline, 2, 2, 1, size_bytes, size_bytes)], False
+    )
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as file:
         file.write(format_rules(rules).encode())
         under_file = {**environment, **file_variables(Component.TUNED, file.name)}

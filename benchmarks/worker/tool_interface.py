@@ -1,6 +1,7 @@
 """A library's control and performance variables through MPI_T, which mpi4py does not bind."""
 
 import ctypes
+import os
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_void_p
 from functools import cached_property
@@ -54,12 +55,23 @@ class ControlVariables:
             # Wide enough for every integer type, all of which begin with their lowest byte.
             self._call("cvar_write", self._handles[name], byref(c_int64(value)))
 
+    def read(self, name: str) -> int | str:
+        """Return the value of a text, or of an integer of at most 32 bits."""
+        handle, length = self._handle(name)
+        value = ctypes.create_string_buffer(max(length, _TEXT_BYTES))
+        self._call("cvar_read", handle, value)
+        return os.fsdecode(value.value) if length > 1 else c_int.from_buffer(value).value
+
     def _open(self, name: str) -> None:
-        index, handle, value = c_int(), c_void_p(), c_int64()
-        self._call("cvar_get_index", name.encode(), byref(index))
-        self._call("cvar_handle_alloc", index, None, byref(handle), byref(c_int()))
+        (handle, _), value = self._handle(name), c_int64()
         self._call("cvar_read", handle, byref(value))
         self._handles[name], self._originals[name] = handle, value.value
+
+    def _handle(self, name: str) -> tuple[c_void_p, int]:
+        index, handle, length = c_int(), c_void_p(), c_int()
+        self._call("cvar_get_index", name.encode(), byref(index))
+        self._call("cvar_handle_alloc", index, None, byref(handle), byref(length))
+        return handle, length.value
 
     def _call(self, function: str, *arguments: object) -> None:
         if code := getattr(self._mpi, f"MPI_T_{function}")(*arguments):

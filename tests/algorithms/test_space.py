@@ -43,8 +43,8 @@ def test_holds_the_default_and_every_algorithm_with_every_parameter(collective):
 
 def test_preconditions():
     allreduce = space("allreduce", nodes=12)
-    assert "reduce_scatter_allgather" not in names(allreduce.candidates(28))
-    assert "reduce_scatter_allgather" in names(allreduce.candidates(32))
+    assert "reduce_scatter_allgather" not in names(allreduce.candidates(56))
+    assert "reduce_scatter_allgather" in names(allreduce.candidates(64))
     assert "smp" not in names(allreduce.candidates(MIB))
 
 

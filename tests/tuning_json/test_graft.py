@@ -166,6 +166,25 @@ def test_layouts_with_equal_rank_counts_get_their_own_rules(each_library):
     }
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "params"),
+    [
+        ("reduce_scatter_allgather", {}),
+        ("default", {}),
+        ("k_reduce_scatter_allgather", {"k": 4, "single_phase_recv": 0}),
+    ],
+)
+def test_too_few_wide_elements_keep_the_base_composition(each_library, algorithm, params):
+    base, version, shape = builtin(each_library), each_library.version, Shape(8, 4)
+    flat = Candidate.of("allreduce", algorithm, composition="beta", **params)
+    trees = graft(base, [rule(flat, 8, 4, min_bytes=1)], version)
+    doubles = Call("allreduce", world_of(shape), shape, 256).facts(version)
+    wide = doubles | {Fact.COUNT: 8, Fact.SHORT: True}
+    before, after = (load_tree(each.ch4, Layer.CH4, version) for each in (base, trees))
+    assert choose(after, doubles)[1] != choose(before, doubles)[1]
+    assert choose(after, wide)[1] == choose(before, wide)[1]
+
+
 def test_leaders_of_equal_count_follow_the_rule_with_more_ranks_per_node(each_library):
     version = each_library.version
     trees = graft(builtin(each_library), [rule(RING, 4, 2), rule(EXCHANGE, 4, 8)], version)

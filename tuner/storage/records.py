@@ -1,6 +1,6 @@
 """Every record that a run stores, and at the end their keys. All else is rebuilt from these."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -22,6 +22,8 @@ from tuner.request import Machine, Policy, Weight
 from tuner.storage.schema import declare
 from tuner.storage.store import Kind
 from tuning_json.mpich.builtin import Trees
+from tuning_json.openmpi.rules import Component, RulesFile
+from tuning_json.openmpi.syntax import parse
 from tuning_json.table import Rule
 
 
@@ -99,11 +101,26 @@ class MpichSetup:
 
 
 @dataclass(frozen=True)
+class OpenMpiBase:
+    """The site's own settings, under which the baseline ran."""
+
+    texts: dict[str, str] = field(default_factory=dict)  # of its rules files, by component
+    replaced: tuple[str, ...] = ()  # the text of a file whose place --base took
+    variables: dict[str, str] = field(default_factory=dict)  # that choose among the components
+
+    @cached_property
+    def files(self) -> dict[Component, RulesFile]:
+        parsed = {each: parse(self.texts.get(each, ""), each)[0] for each in Component}
+        return {component: file for component, file in parsed.items() if file}
+
+
+@dataclass(frozen=True)
 class OpenMpiSetup:
     installed: InstalledOpenMpi
     machine: Machine
     described_network: Network
     fitted_network: Network
+    base: OpenMpiBase = field(default_factory=OpenMpiBase)
 
 
 @dataclass(frozen=True)
@@ -323,8 +340,9 @@ declare(InstalledMpich, "path release build name cvars series added_leaves")
 declare(Trees, "mpir ch4 posix")
 declare(Setup, "source environment shapes sizes nodes most_buffer_bytes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")
-declare(InstalledOpenMpi, "path release build name han_outranks_tuned")
-declare(OpenMpiSetup, "library=installed machine described_network fitted_network")
+declare(InstalledOpenMpi, "path release build name han_outranks_tuned unforceable")
+declare(OpenMpiBase, "texts replaced variables")
+declare(OpenMpiSetup, "library=installed machine described_network fitted_network base")
 declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
 declare(InstalledMpi, "path release build name")
 declare(GenericSetup, "library=installed machine described_network fitted_network")

@@ -1,4 +1,4 @@
-"""Rules as Open MPI's files, fenced so that all other calls keep the library's own choice.
+"""Rules as Open MPI's files, fenced so that all other calls keep the choice of the file beneath.
 
 A file sees only a communicator's ranks. Where layouts have as many, the earlier rule wins.
 """
@@ -12,6 +12,7 @@ from algorithms.openmpi.catalog import FANOUT, HAN_SIMPLE, SEGSIZE, TUNED
 from algorithms.openmpi.space import is_under_han
 from topology.placement import Shape
 from tuning_json.openmpi.rules import (
+    GLOBAL,
     Block,
     Choice,
     Component,
@@ -40,36 +41,47 @@ def choice_for(
     return None if is_hans else TunedChoice(number, fanout, segsize)
 
 
-def fenced(component: Component, rules: Sequence[Rule], han_outranks_tuned: bool) -> RulesFile:
-    empty = RulesFile(component)
+def fenced(base: RulesFile, rules: Sequence[Rule], han_outranks_tuned: bool) -> RulesFile:
+    """Return the base with the rules laid over it."""
+    component = base.component
     spans: dict[str, dict[int, list[_Span]]] = defaultdict(lambda: defaultdict(list))
     for rule in rules:
         for nodes, ppn in product(range(rule.min_nodes, rule.max_nodes + 1), rule.ppns):
             shape = Shape(nodes, ppn)
             if choice := choice_for(component, rule.candidate, shape, han_outranks_tuned):
                 below, last = (
-                    empty.matched_bytes(rule.collective, shape.ranks, size_bytes)
+                    base.matched_bytes(rule.collective, shape.ranks, size_bytes)
                     for size_bytes in (rule.min_bytes - 1, rule.max_bytes)
                 )
                 sizes = range(below + 1 if rule.min_bytes else 0, last + 1)
                 spans[rule.collective][shape.ranks].append((sizes, choice))
-    sections = (
-        Section(name, tuple(_blocks(spans[name], empty.untouched(), TUNED[name].has_size)))
-        for name in TUNED
-        if name in spans
-    )
-    return RulesFile(component, tuple(sections))
+    sections = {(each.collective, each.level): each for each in base.sections}  # the last counts
+    for name in filter(spans.__contains__, TUNED):
+        sections[name, GLOBAL] = Section(name, tuple(_blocks(base, name, spans[name])))
+    return RulesFile(component, tuple(sections.values()))
 
 
-def _blocks(spans: dict[int, list[_Span]], fence: Choice, has_size: bool) -> Iterator[Block]:
-    counts = sorted({1, *spans, *(ranks + 1 for ranks in spans)})
-    for entries, run in groupby(counts, lambda n: _entries(spans.get(n, ()), fence, has_size)):
+def _blocks(base: RulesFile, collective: str, spans: dict[int, list[_Span]]) -> Iterator[Block]:
+    section = base.section(collective) or Section(collective, ())
+    starts = (max(1, block.from_ranks) for block in section.blocks)
+    counts = sorted({1, *starts, *spans, *(ranks + 1 for ranks in spans)})
+    for entries, run in groupby(counts, lambda n: _entries(base, collective, n, spans.get(n, ()))):
         yield Block(next(run), entries)
 
 
-def _entries(spans: Sequence[_Span], fence: Choice, has_size: bool) -> tuple[Entry, ...]:
-    def choice_at(size_bytes: int) -> Choice:
-        return next((choice for sizes, choice in spans if size_bytes in sizes), fence)
+def _entries(
+    base: RulesFile, collective: str, ranks: int, spans: Sequence[_Span]
+) -> tuple[Entry, ...]:
+    block = base.block(collective, ranks)
 
-    ends = {end for sizes, _ in spans for end in (sizes.start, sizes.stop) if has_size}
-    return tuple(Entry(next(run), choice) for choice, run in groupby(sorted({0, *ends}), choice_at))
+    def choice_at(size_bytes: int) -> Choice:
+        own = next((choice for sizes, choice in spans if size_bytes in sizes), None)
+        if own and own != TunedChoice():  # which leaves tuned to choose as it did before
+            return own
+        entry = base.entry_in(block, size_bytes)
+        return entry.choice if entry else base.untouched()
+
+    ends = {end for sizes, _ in spans for end in (sizes.start, sizes.stop)}
+    ends |= {entry.from_bytes for entry in (block.entries if block else ())}
+    starts = sorted({0, *ends}) if TUNED[collective].has_size else [0]
+    return tuple(Entry(next(run), choice) for choice, run in groupby(starts, choice_at))

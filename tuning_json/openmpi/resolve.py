@@ -54,6 +54,15 @@ def follow(
     return steps
 
 
+def as_ruled(files: Files, han_outranks_tuned: bool, call: tuple[str, Shape, int]) -> Candidate:
+    """Return the candidate that does what these files make of the default."""
+    collective = call[0]
+    steps = [
+        s for s in follow(files, han_outranks_tuned, call) if s.candidate.collective == collective
+    ]
+    return Candidate(collective) if all(s.is_built_in for s in steps) else steps[-1].candidate
+
+
 def _step(
     files: Files,
     component: Component,

@@ -34,7 +34,8 @@ class TunedChoice:
         return candidate.with_params(requests=self.requests) if self.requests else candidate
 
     def __str__(self) -> str:
-        return f"{self.number} {self.fanout} {self.segsize}"
+        requests = f" {self.requests}" if self.requests else ""
+        return f"{self.number} {self.fanout} {self.segsize}{requests}"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ Choice = TunedChoice | HanChoice
 class Entry:
     from_bytes: int
     choice: Choice
-    line: int = field(default=0, compare=False)
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Block:
 
     from_ranks: int
     entries: tuple[Entry, ...]
-    line: int = field(default=0, compare=False)
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,22 @@ class Section:
     collective: str
     blocks: tuple[Block, ...]
     level: str = GLOBAL
-    line: int = field(default=0, compare=False)
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class RulesFile:
     component: Component
     sections: tuple[Section, ...] = ()
+
+    @property
+    def candidates(self) -> set[Candidate]:
+        return {
+            entry.choice.candidate(section.collective)
+            for section in self.sections
+            for block in section.blocks
+            for entry in block.entries
+        }
 
     def section(self, collective: str, level: str = GLOBAL) -> Section | None:
         """Of several, the last counts."""

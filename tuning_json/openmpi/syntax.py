@@ -8,7 +8,6 @@ from algorithms.openmpi.catalog import TUNED
 from topology.errors import suggest
 from tuning_json.findings import Finding, Severity, shown
 from tuning_json.openmpi.rules import (
-    GLOBAL,
     LEVELS,
     Block,
     Choice,
@@ -148,16 +147,26 @@ def _blocks(scanner: Scanner, read: Callable[[], Choice], component: Component) 
 
 
 def format_rules(rules: RulesFile, comments: Sequence[str] = ()) -> str:
-    """In the form that every release reads. Each collective has one section."""
-    lines = [*(f"# {comment}" for comment in comments), f"{len(rules.sections)}  # collectives"]
-    for section in rules.sections:
-        name, count = section.collective, len(section.blocks)
-        is_tuned = rules.component is Component.TUNED
-        heading = f"{TUNED[name].number} {count}" if is_tuned else f"{name} 1 {GLOBAL} {count}"
-        lines.append(f"{heading}  # {name}, communicator sizes")
-        for block in section.blocks:
-            lines.append(f"  {block.from_ranks} {len(block.entries)}  # ranks, rules")
-            for entry in block.entries:
-                meaning = f"  # {entry.choice.candidate(name)}" if is_tuned else ""
-                lines.append(f"    {entry.from_bytes} {entry.choice}{meaning}")
+    """Write the form that every release reads, unless a rule has the fifth field of a later one."""
+    is_tuned, numbers = rules.component is Component.TUNED, {v: k for k, v in _NAMES.items()}
+    names = dict.fromkeys(section.collective for section in rules.sections)
+    has_requests = any(candidate.get("requests") for candidate in rules.candidates)
+    lines = [f"{_VERSION_LINE}2"] if has_requests else []
+    lines += [*(f"# {comment}" for comment in comments), f"{len(names)}  # collectives"]
+    for name in names:
+        levels = [section for section in rules.sections if section.collective == name]
+        opening = f"{numbers[name]}" if is_tuned else f"{name} {len(levels)}"
+        for section in levels:
+            level = "" if is_tuned else f" {section.level}"
+            lines.append(f"{opening}{level} {len(section.blocks)}  # {name}, communicator sizes")
+            lines += (line for block in section.blocks for line in _lines_of(block, name))
+            opening = ""
     return "".join(f"{line}\n" for line in lines)
+
+
+def _lines_of(block: Block, collective: str) -> Iterator[str]:
+    yield f"  {block.from_ranks} {len(block.entries)}  # ranks, rules"
+    for entry in block.entries:
+        is_tuned = isinstance(entry.choice, TunedChoice)
+        meaning = f"  # {entry.choice.candidate(collective)}" if is_tuned else ""
+        yield f"    {entry.from_bytes} {entry.choice}{meaning}"

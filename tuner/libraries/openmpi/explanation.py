@@ -38,9 +38,16 @@ def explain(
     if not isinstance(source.library, OpenMpi):
         return None
     installed, plan = source.library.openmpi.installed, source.result.plan
-    files, is_built_in = files_of(source.setup, installed, plan), operation is Operation.BUILT_IN
+    files, is_built_in = (
+        files_of(source.setup, source.library.openmpi, plan),
+        operation is Operation.BUILT_IN,
+    )
     explanation = _under(files, installed.han_outranks_tuned, where, operation)
-    route: Route = "default" if all(step.is_built_in for step in explanation.steps) else "file"
+    before = _under(
+        source.library.openmpi.base.files, installed.han_outranks_tuned, where, operation
+    )
+    is_same = [s.candidate for s in before.steps] == [s.candidate for s in explanation.steps]
+    route: Route = "default" if is_same else "file"
     rule = find_rule(plan.rules, *where)
     if is_built_in and not is_threaded and (selected := find_rule(plan.selector_rules, *where)):
         route, rule, explanation = "selector", selected, Explanation([], selected.candidate, [])

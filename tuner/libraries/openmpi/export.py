@@ -5,7 +5,6 @@ from pathlib import Path
 
 from algorithms.openmpi.faults import fault_of
 from algorithms.openmpi.variables import file_variables
-from benchmarks.openmpi.installation import InstalledOpenMpi
 from benchmarks.preload.selector import format_own_table
 from topology.errors import TunerError
 from tuner.job_settings import JobSettings
@@ -18,40 +17,47 @@ from tuner.mpi.selector_export import (
     with_selector,
 )
 from tuner.plan import Plan
-from tuner.storage.records import Setup
+from tuner.storage.records import OpenMpiSetup, Setup
 from tuning_json.openmpi.fences import fenced
-from tuning_json.openmpi.lint import lint
+from tuning_json.openmpi.lint import lint, promises_in
 from tuning_json.openmpi.resolve import Files
-from tuning_json.openmpi.rules import Component
+from tuning_json.openmpi.rules import Component, RulesFile
 from tuning_json.openmpi.syntax import format_rules
 
 FILE_NAMES = {Component.TUNED: "tuned.rules", Component.HAN: "han.rules"}
 EXPORTED_NAMES = (*FILE_NAMES.values(), *SELECTOR_NAMES, ENV_SCRIPT)
 
 
-def files_of(setup: Setup, installed: InstalledOpenMpi, plan: Plan) -> Files:
+def files_of(setup: Setup, openmpi: OpenMpiSetup, plan: Plan) -> Files:
     """Where layouts have as many ranks, a searched one wins. HAN gets a file only if needed."""
     rules = sorted(plan.rules, key=lambda rule: not any(map(rule.covers_shape, setup.shapes)))
-    files = {each: fenced(each, rules, installed.han_outranks_tuned) for each in Component}
+    bases = {each: RulesFile(each) for each in Component} | openmpi.base.files
+    has_han = openmpi.installed.han_outranks_tuned
+    files = {each: fenced(base, rules, has_han) for each, base in bases.items()}
     return {each: file for each, file in files.items() if file.sections or each is Component.TUNED}
 
 
-def settings_of(files: Files, plan: Plan, folder: Path, coordinates: Path | None) -> JobSettings:
-    variables: dict[str, str] = {}
+def settings_of(
+    openmpi: OpenMpiSetup, files: Files, plan: Plan, folder: Path, coordinates: Path | None
+) -> JobSettings:
+    variables = dict(openmpi.base.variables)
     for component in files:
         variables |= file_variables(component, folder / FILE_NAMES[component])
     return with_selector(JobSettings(variables), plan, folder, coordinates)
 
 
-def export_of(setup: Setup, installed: InstalledOpenMpi, plan: Plan, folder: Path) -> Export:
-    files, texts = files_of(setup, installed, plan), {}
+def export_of(setup: Setup, openmpi: OpenMpiSetup, plan: Plan, folder: Path) -> Export:
+    installed, files, texts = openmpi.installed, files_of(setup, openmpi, plan), {}
+    comments = [f"mpi-tuner: {installed}", *_promises(plan)]
     for component, rules in files.items():
-        name = FILE_NAMES[component]
-        texts[name] = format_rules(rules, [f"mpi-tuner: {installed}", *_promises(plan)])
-        for finding in lint(texts[name], component):
+        name, promised = FILE_NAMES[component], promises_in(openmpi.base.texts.get(component, ""))
+        texts[name] = format_rules(rules, [*comments, *sorted(promised)])
+        # The faults of the site's own rules are the site's to mend.
+        own = fenced(RulesFile(component), plan.rules, installed.han_outranks_tuned)
+        for finding in lint(format_rules(own, comments), component):
             if finding.is_error:
                 raise TunerError(f"nothing was exported, since {name} would be unsafe: {finding}")
-    settings = settings_of(files, plan, folder, folder / COORDINATES)
+    settings = settings_of(openmpi, files, plan, folder, folder / COORDINATES)
     texts[ENV_SCRIPT] = format_script(setup, installed, plan, settings)
     table = format_own_table(plan.selector_rules, installed)
     selector = selector_export(setup, installed, plan, table)

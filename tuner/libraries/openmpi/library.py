@@ -17,14 +17,14 @@ from algorithms.openmpi.catalog import (
 )
 from algorithms.openmpi.faults import fault_of
 from algorithms.openmpi.space import settings_of
-from benchmarks.openmpi.installation import InstalledOpenMpi
-from topology.errors import TunerError
 from topology.files import read_text
 from topology.model import Network
 from tuner.job_settings import JobSettings
 from tuner.libraries.openmpi import export
+from tuner.libraries.openmpi.baseline import unseen_files
 from tuner.libraries.openmpi.guards import guarded
 from tuner.library import Export, Library, NextJob, Runner
+from tuner.messages import log
 from tuner.mpi import job_env
 from tuner.mpi.selector_export import damage_in_own_rules, remarks_on_own_algorithms
 from tuner.plan import Note, Plan
@@ -47,18 +47,14 @@ class OpenMpi(Library):
     @classmethod
     def survey(cls, request: Request, open_store: Callable[[], Store]) -> Runner:
         # Late, so that commands that only read a run start quickly.
-        from benchmarks.libraries import as_kind
         from tuner.libraries.openmpi.runner import OpenMpiRunner
-        from tuner.mpi.survey import site_to_search_on, surveyed
+        from tuner.libraries.openmpi.survey import survey
 
-        if request.base:
-            raise TunerError("--base takes MPICH's files only", "leave it out for Open MPI")
-        site = site_to_search_on(request)
-        installed = as_kind(InstalledOpenMpi, site.library)
-        record = partial(OpenMpiSetup, installed)
-        site, setup, openmpi = surveyed(request, site, open_store(), OPENMPI_SETUP, record)
+        site, setup, openmpi, is_outranked = survey(request, open_store)
         promises = request.policy.promises
-        return OpenMpiRunner(cls(setup, openmpi), openmpi, site, request.out, promises)
+        return OpenMpiRunner(
+            cls(setup, openmpi), openmpi, site, request.out, promises, is_outranked
+        )
 
     @classmethod
     def stored_in(cls, store: Store, setup: Setup) -> Self | None:
@@ -73,12 +69,18 @@ class OpenMpi(Library):
         return OpenMpiRunner(self, self.openmpi, site, folder)
 
     def export(self, plan: Plan, folder: Path) -> Export:
-        return export.export_of(self.setup, self.openmpi.installed, plan, folder)
+        return export.export_of(self.setup, self.openmpi, plan, folder)
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         setup, plan = self.setup, result.plan
-        files = export.files_of(setup, self.openmpi.installed, plan)
-        settings_at = partial(export.settings_of, files, plan, folder)
+        files = export.files_of(setup, self.openmpi, plan)
+        for path in unseen_files(self.openmpi, files, folder):
+            log.warning(
+                f"this job keeps its own rules and runs untuned, since {folder} was not tuned "
+                f"against {path}; search again under these settings, or with --base"
+            )
+            return JobSettings({})
+        settings_at = partial(export.settings_of, self.openmpi, files, plan, folder)
         return job_env.job_settings(setup, self.openmpi, plan, folder, job, settings_at)
 
     @property
@@ -115,6 +117,8 @@ class OpenMpi(Library):
     def _remarks(self, result: Result) -> Iterator[str]:
         rules, goal = result.plan.rules, result.attempt.goal
         yield from remarks_on_own_algorithms(result.plan, self.openmpi.installed)
+        for name, value in self.openmpi.base.variables.items():
+            yield f"The export sets {name}={value}, as in the search. It reaches every collective."
         if rules:
             yield "A rule reaches every communicator with as many ranks, however they are placed."
         for rule in rules:
@@ -143,5 +147,7 @@ def _is_known(candidate: Candidate) -> bool:
 def _damage_in_setup(setup: Setup, openmpi: OpenMpiSetup) -> Iterator[str]:
     if max(setup.node_counts) > len(setup.nodes):
         yield "it has too few nodes"
+    if openmpi.base.texts.keys() != openmpi.base.files.keys():
+        yield "Open MPI would not load its base"
     if not openmpi.installed.is_supported:
         yield f"{openmpi.installed} is not a release that we tune"

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import DEFAULT, Candidate
 from algorithms.cost import CostModel
 from algorithms.mpich.faults import Promise
 from algorithms.openmpi import space
+from algorithms.openmpi.catalog import FLAT_TUNED
 from algorithms.openmpi.components import schedule_of
 from algorithms.openmpi.faults import REORDERS, fault_of, is_safe
 from benchmarks.conformance.cases import Case
@@ -28,6 +29,7 @@ from tuner.search.bench import Bench
 from tuner.search.problem import Cell
 from tuner.storage.records import OpenMpiSetup, Row, Setup
 from tuner.validation.prune import without_rules
+from tuning_json.openmpi.resolve import as_ruled
 from tuning_json.table import Rule
 
 
@@ -41,10 +43,16 @@ class OpenMpiRunner(MpiRunner):
         site: Site,
         folder: Path,
         promises: Collection[Promise] = (),
+        is_outranked: bool = False,
     ) -> None:
         super().__init__(library, site, folder)
         self._openmpi, self._installed, self._promises = openmpi, openmpi.installed, promises
+        self._is_outranked = is_outranked  # no rule would run, so only the selector is searched
         self.predict_us = self.predictor(library.setup)
+
+    @property
+    def has_base_files(self) -> bool:
+        return bool(self._openmpi.base.texts or self._openmpi.base.variables)
 
     def predictor(self, setup: Setup) -> Callable[[Point], float]:
         @cache
@@ -54,23 +62,39 @@ class OpenMpiRunner(MpiRunner):
                 self._openmpi.fitted_network, setup.placement(shape), schedule=schedule
             )
 
-        return cache(lambda p: model(p.shape).predict_us(p.candidate, p.size_bytes, p.root))
+        @cache
+        def predict_us(point: Point) -> float:
+            candidate, files = point.candidate, self._openmpi.base.files
+            if files and candidate.algorithm in (DEFAULT, FLAT_TUNED):
+                has_han = self._installed.han_outranks_tuned and candidate.is_default
+                ruled = as_ruled(
+                    files, has_han, (candidate.collective, point.shape, point.size_bytes)
+                )
+                candidate = candidate if ruled.is_default else ruled
+            return model(point.shape).predict_us(candidate, point.size_bytes, point.root)
+
+        return predict_us
 
     def candidates(self, collective: str, cell: Cell, bench: Bench) -> Sequence[Candidate]:
+        if self._is_outranked:
+            return [Candidate(collective)]
         call, installed = (collective, cell.shape, cell.size_bytes), self._installed
-        found = space.candidates(*call, installed.version, installed.han_outranks_tuned)
+        ruled = as_ruled(self._openmpi.base.files, False, call)
+        found = space.candidates(*call, installed.version, installed.han_outranks_tuned, ruled)
         return [candidate for candidate in found if is_safe(candidate, self._promises)]
 
     def idle_rules(self, plan: Plan) -> list[Rule]:
-        return overlaps.idle_rules(self.library.setup, self._installed, plan)
+        return overlaps.idle_rules(self.library.setup, self._openmpi, plan)
 
     def rules_reaching(self, plan: Plan, row: Row) -> Sequence[Rule]:
-        reaches = partial(overlaps.reaches, self.library.setup, self._installed)
+        reaches = partial(overlaps.reaches, self.library.setup, self._openmpi)
         return [rule for rule in plan.rules if reaches(rule, row)]
 
     def promised_cases(self, plan: Plan, cases: Iterable[Case]) -> Iterable[Case]:
         """Other reductions call reduce, so one rule that reorders reaches them all."""
-        reorders = any(fault_of(rule.candidate) is REORDERS for rule in plan.rules)
+        chosen = [rule.candidate for rule in plan.rules]
+        chosen += (each for file in self._openmpi.base.files.values() for each in file.candidates)
+        reorders = REORDERS in map(fault_of, chosen)
         return (case for case in cases if case.is_commutative or not reorders)
 
     def conforming(self, plan: Plan, calls_s: float = math.inf) -> tuple[Plan, list[Note]]:

@@ -20,18 +20,20 @@ from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import first_fault
 from benchmarks.launch.commands import run_command
 from benchmarks.openmpi.messages import CountedCall, messages_of
+from benchmarks.openmpi.parameters import Parameters
 from benchmarks.preload.selector import build_selector
 from benchmarks.worker.conformance.data import ORDERED
 from tests.support import loading_openmpi, tuner
 from topology.placement import Shape
 from tuner.cluster.site import open_site
 from tuner.libraries.openmpi import export
+from tuner.libraries.openmpi.baseline import as_configured
 from tuner.libraries.openmpi.library import OpenMpi
 from tuner.libraries.openmpi.runner import OpenMpiRunner
 from tuner.plan import Plan
 from tuner.request import Machine
 from tuner.search.problem import Cell
-from tuner.storage.records import OpenMpiSetup, Setup
+from tuner.storage.records import OpenMpiBase, OpenMpiSetup, Setup
 from tuning_json.table import Rule
 
 pytestmark = pytest.mark.slow
@@ -68,9 +70,9 @@ def as_variables(site, candidate):
     return {f"OMPI_MCA_{n}": str(v) for n, v in site.library.forcing(candidate).switched.items()}
 
 
-def runner_on(site, shape, folder):
+def runner_on(site, shape, folder, **base):
     setup = Setup(site.source, {}, (shape,), (8, 40_000), site.nodes)
-    openmpi = OpenMpiSetup(site.library, Machine(), site.network, site.network)
+    openmpi = OpenMpiSetup(site.library, Machine(), site.network, site.network, OpenMpiBase(base))
     return OpenMpiRunner(OpenMpi(setup, openmpi), openmpi, site, folder)
 
 
@@ -85,7 +87,7 @@ def test_schedules_send_the_real_bytes_between_each_pair(site, ranks, root):
         (candidate, size_bytes * TUNED[name].has_size)
         for name in sorted(TUNED.keys() & COLLECTIVES.keys() - set(READ_AT_START))
         for candidate in (Candidate(name), *one_of_each(name, library.version))
-        for size_bytes in (8, 20_160)
+        for size_bytes in (4, 32, 40_320)
     ]
     asked = [
         CountedCall(c.collective, size, library.forcing(c).switched, root) for c, size in calls
@@ -135,6 +137,27 @@ def test_message_counts_prove_each_component_and_catch_an_ignored_file(site, tmp
         left, notes = runner.conforming(plan)
     assert left == Plan()
     assert all("sent other messages" in text for _, text in notes)
+
+
+def test_a_sites_rules_hold_for_the_default_and_yield_to_a_candidate(site, tmp_path):
+    shape, ours = Shape(3, 2), Candidate.of("bcast", "pipeline", segsize=0)
+    base = {"tuned": "1\n7 1\n1 1\n0 3 0 400\n"}  # a pipeline of 400-byte segments
+    if site.library.han_outranks_tuned:
+        base["han"] = "1\nbcast 1 global_communicator 1\n1 2\n0 han @simple\n4000 tuned\n"
+    parameters = Parameters.of(site.library.path, site.environment)
+    library = as_configured(site.library, parameters, OpenMpiBase(base))
+    runner = runner_on(replace(site, library=library), shape, tmp_path, **base)
+    plan = Plan((rule_on(shape, ours, 100, 400),))
+
+    def chain(messages, size_bytes):
+        return {(rank, rank + 1): (messages, size_bytes) for rank in range(5)}
+
+    calls = [CountedCall("bcast", size_bytes) for size_bytes in (400, 4000)]
+    assert runner._count(shape, plan, calls, {}) == [chain(1, 400), chain(10, 4000)]
+    forcing = library.forcing(ours)
+    calls = [replace(call, cvars=forcing.switched) for call in calls]
+    assert runner._count(shape, Plan(), calls, forcing.startup) == [chain(1, 400), chain(1, 4000)]
+    assert library.forcing(Candidate("bcast")).startup not in ({}, forcing.startup)
 
 
 def test_what_is_not_known_to_reorder_keeps_the_order(site):

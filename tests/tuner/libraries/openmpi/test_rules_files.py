@@ -25,7 +25,7 @@ from tuner.plan import Plan
 from tuner.request import Machine
 from tuner.storage.records import OpenMpiSetup, Setup
 from tuning_json.openmpi.fences import fenced
-from tuning_json.openmpi.rules import Component
+from tuning_json.openmpi.rules import Component, RulesFile
 from tuning_json.openmpi.syntax import format_rules, parse
 from tuning_json.table import Rule
 
@@ -53,7 +53,9 @@ def saved(folder, text):
 )
 def test_a_rule_covers_its_ranges_and_no_more(name, nodes, sizes):
     rule = Rule(TUNED[name].candidate(3), *nodes, 1, *sizes)
-    rules, findings = parse(format_rules(fenced(Component.TUNED, [rule], True)), Component.TUNED)
+    rules, findings = parse(
+        format_rules(fenced(RulesFile(Component.TUNED), [rule], True)), Component.TUNED
+    )
     assert not findings
     for ranks in range(2, 12):
         for size in range(43):
@@ -82,8 +84,8 @@ def test_han_gets_a_file_only_where_it_would_take_the_call():
 
 def test_a_rule_that_a_layout_of_as_many_ranks_hides_is_idle():
     hidden = Rule(Candidate("allreduce", "rabenseifner"), 4, 4, 2, 4000, 9000)
-    assert idle_rules(SETUP, INSTALLED, Plan((LINEAR, hidden))) == [hidden]
-    assert idle_rules(SETUP, INSTALLED, Plan((LINEAR, replace(hidden, min_bytes=4097)))) == []
+    assert idle_rules(SETUP, LIBRARY.openmpi, Plan((LINEAR, hidden))) == [hidden]
+    assert idle_rules(SETUP, LIBRARY.openmpi, Plan((LINEAR, replace(hidden, min_bytes=4097)))) == []
 
 
 def test_a_stored_rule_of_no_algorithm_is_damage():
