@@ -10,11 +10,12 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_FLOATS = 4096, MAX_SETTINGS = 16, FLOATS_TO_DIGEST = 64 };
+enum { MAX_BYTES = 16384, MAX_SETTINGS = 16, ELEMENTS_TO_DIGEST = 64 };
 
 static void add(void *in, void *inout, int *count, MPI_Datatype *type) {
-    (void)type;
-    for (int i = 0; i < *count; i++) ((float *)inout)[i] += ((float *)in)[i];
+    for (int i = 0; i < *count; i++)
+        if (*type == MPI_DOUBLE) ((double *)inout)[i] += ((double *)in)[i];
+        else ((float *)inout)[i] += ((float *)in)[i];
 }
 
 static int exchange_cvar(const char *name, int value) {
@@ -28,22 +29,31 @@ static int exchange_cvar(const char *name, int value) {
     return before;
 }
 
-static uint32_t fingerprint(const char *collective, MPI_Comm comm, MPI_Op op, int count) {
-    static float data[MAX_FLOATS], sums[MAX_FLOATS];
-    int rank;
+static uint32_t fingerprint(const char *collective, MPI_Comm comm, MPI_Op op, int bytes) {
+    static union {
+        float floats[MAX_BYTES / sizeof(float)];
+        double doubles[MAX_BYTES / sizeof(double)];
+    } input, result;
+    void *data = &input, *sums = &result;
+    MPI_Datatype type = bytes % 8 ? MPI_FLOAT : MPI_DOUBLE;  // as wide as the tuner's elements
+    int rank, count = bytes / (bytes % 8 ? 4 : 8);
     MPI_Comm_rank(comm, &rank);
     srand(rank + 1);
     uint32_t digest = 0;
-    for (int digested = 0; digested < FLOATS_TO_DIGEST; digested += count) {
-        for (int i = 0; i < count; i++) data[i] = (float)rand() / RAND_MAX - 0.5f;
+    for (int digested = 0; digested < ELEMENTS_TO_DIGEST; digested += count) {
+        for (int i = 0; i < count; i++) {
+            double value = rand() / 1000000007.0 - 1;
+            if (type == MPI_DOUBLE) input.doubles[i] = value;
+            else input.floats[i] = value;
+        }
         MPI_Request request = MPI_REQUEST_NULL;
-        if (!strcmp(collective, "allreduce")) MPI_Allreduce(data, sums, count, MPI_FLOAT, op, comm);
-        if (!strcmp(collective, "reduce")) MPI_Reduce(data, sums, count, MPI_FLOAT, op, 0, comm);
-        if (!strcmp(collective, "bcast")) MPI_Bcast(sums, count, MPI_FLOAT, 0, comm);
+        if (!strcmp(collective, "allreduce")) MPI_Allreduce(data, sums, count, type, op, comm);
+        if (!strcmp(collective, "reduce")) MPI_Reduce(data, sums, count, type, op, 0, comm);
+        if (!strcmp(collective, "bcast")) MPI_Bcast(sums, count, type, 0, comm);
         if (!strcmp(collective, "ireduce"))
-            MPI_Ireduce(data, sums, count, MPI_FLOAT, op, 0, comm, &request);
+            MPI_Ireduce(data, sums, count, type, op, 0, comm, &request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
-        for (size_t i = 0; i < count * sizeof(float); i++)
+        for (int i = 0; i < bytes; i++)
             digest = digest * 31 + ((unsigned char *)sums)[i];
     }
     return digest;
@@ -75,7 +85,7 @@ int main(int argc, char **argv) {
             values[i] = exchange_cvar(names[i], values[i]);
         }
         if (comms[comm] != MPI_COMM_NULL) {
-            uint32_t digest = fingerprint(collective, comms[comm], ops[op], bytes / 4);
+            uint32_t digest = fingerprint(collective, comms[comm], ops[op], bytes);
             if (rank == 0) printf("fingerprint %08x\n", digest);
         }
         for (int i = 0; i < settings; i++) exchange_cvar(names[i], values[i]);

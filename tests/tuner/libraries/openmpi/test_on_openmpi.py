@@ -87,7 +87,7 @@ def test_schedules_send_the_real_bytes_between_each_pair(site, ranks, root):
         (candidate, size_bytes * TUNED[name].has_size)
         for name in sorted(TUNED.keys() & COLLECTIVES.keys() - set(READ_AT_START))
         for candidate in (Candidate(name), *one_of_each(name, library.version))
-        for size_bytes in (4, 32, 40_320)
+        for size_bytes in (4, 32, 26_880)
     ]
     asked = [
         CountedCall(c.collective, size, library.forcing(c).switched, root) for c, size in calls
