@@ -13,7 +13,7 @@ from tuner.libraries.openmpi.rules_files import UsersRules
 from tuner.messages import log
 from tuner.request import Request
 from tuner.storage.records import OPENMPI_SETUP, OpenMpiBase, OpenMpiSetup
-from tuner.storage.store import Store
+from tuner.storage.store import FILE_NAME, Store
 from tuning_json.openmpi.resolve import Files
 from tuning_json.openmpi.rules import Component
 from tuning_json.openmpi.syntax import parse
@@ -100,6 +100,8 @@ def obstacles(
 def unseen_files(openmpi: OpenMpiSetup, exported: Files, folder: Path) -> Iterator[Path]:
     """Yield the rules files of the job at hand that the export would replace, but never saw."""
     installed, base = openmpi.installed, openmpi.base
+    # The run's other exports lie beside or above this one.
+    run = next((each for each in (folder, *folder.parents) if (each / FILE_NAME).exists()), folder)
     if installed.path.exists():
         paths = Parameters.of(installed.path, os.environ).rules_files
     else:
@@ -107,7 +109,7 @@ def unseen_files(openmpi: OpenMpiSetup, exported: Files, folder: Path) -> Iterat
         paths = {each: Path(name) for each, name in named.items() if name}
     for component, ours in exported.items():
         path = paths.get(component)
-        if not path or path.resolve().is_relative_to(folder.resolve()):
+        if not path or path.resolve().is_relative_to(run.resolve()):
             continue
         theirs = (file := UsersRules.at(path)) and parse(file.text, component)[0]
         seen = (parse(text, component)[0] for text in (*base.texts.values(), *base.replaced))
