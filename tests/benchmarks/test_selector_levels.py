@@ -9,6 +9,7 @@ import time
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -108,7 +109,8 @@ def scheduled_bytes(candidate, placement, size_bytes, root):
     name, ranks = candidate.collective, placement.ranks
     root *= collective(name).is_rooted
     stages = stages_of(name, Members(placement), modes_of(candidate), candidate.get("k"), root)
-    chunk, total, element = Chunking.of(name, ranks, size_bytes, candidate.get("chunk_size"))
+    with patch("algorithms.hierarchical.schedule.element_bytes", return_value=4):  # the program's
+        chunk, total, element = Chunking.of(name, ranks, size_bytes, candidate.get("chunk_size"))
     sent = np.zeros((ranks, ranks), dtype=int)
     for start in range(0, total, chunk):
         for step in rounds(stages, ranks, min(chunk, total - start), element):
