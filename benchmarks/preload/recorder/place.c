@@ -28,7 +28,7 @@ struct place place_of(int rank, int ranks) {
     // Containers may share a host name, and a launcher may know one machine by several.
     struct utsname machine;
     uname(&machine);
-    snprintf(place.node, NAME_BYTES, "%s %s %s %s %d", machine.nodename, text("PMIX_HOSTNAME"),
+    snprintf(place.node, NAME_BYTES, "%s %s %s %s %d", machine.nodename, text("PMIX_SERVER_URI2"),
              text("MPIR_CVAR_CH3_INTERFACE_HOSTNAME"), text("SLURMD_NODENAME"), pretended);
     return place;
 }

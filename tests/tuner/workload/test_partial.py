@@ -11,6 +11,7 @@ from tests.programs import HERE, build_program
 from tests.support import tuner, undelayed_nodes, wait_for
 from topology.placement import Shape
 from tuner.workload.calls import read_recording
+from tuner.workload.recording import Tap
 
 PROFILER = """
 #include <mpi.h>
@@ -97,3 +98,12 @@ def test_a_profiler_before_or_behind_sees_every_call(record, library, tmp_path):
     assert result.stdout.split() == ["100", "100"]
     assert calls_in(tmp_path / "calls.csv") == [("allreduce", 8, 100, 2, 2)]
     assert read_recording(tmp_path / "calls.csv").partial is None
+
+
+def test_ranks_whose_files_are_old_do_not_lower_the_count(tmp_path):
+    for rank, calls in enumerate((90, 30, 30, 0)):
+        facts = (f"{rank} {rank} 4 0", "", f"node{rank // 2}", "single", "", "0")
+        rows = f"bcast 8 77 4 {calls} {calls * 10**9}\n" if calls else ""
+        (tmp_path / f"rank-00000{rank}").write_text("\0".join((*facts, rows)))
+    [call] = Tap({}, tmp_path).recording().calls
+    assert (call.count, call.ranks, call.nodes, call.seconds) == (90, 4, 2, pytest.approx(90))
