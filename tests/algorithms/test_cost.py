@@ -92,8 +92,8 @@ def test_chunks_overlap_along_a_chain(time_us):
 
 
 def test_an_allreduce_trees_chunks_do_not_overlap(time_us):
-    tree = Candidate.of("allreduce", "tree", tree_type="kary", k=1, chunk_size=SIZE // 10)
-    assert time_us(PLAIN, ONE_SWITCH, tree, SIZE) == 10 * 6 * (500 + 100)
+    tree = Candidate.of("allreduce", "tree", tree_type="kary", k=1, chunk_size=SIZE // 5)
+    assert time_us(PLAIN, ONE_SWITCH, tree, SIZE) == 5 * 6 * (500 + 200)
 
 
 def test_a_ring_takes_two_laps(time_us):
