@@ -86,7 +86,7 @@ class Rig:
 
     def exported(self, plan: Plan) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        publish(self.library, self.library.export(plan, folder), folder)
+        publish(self.library, plan, folder)
         return folder / ENV_SCRIPT
 
     def trial(self, plan: Plan, script: Path | None, seconds: float) -> Trial:

@@ -7,9 +7,9 @@ _MOST_LINES = 500_000  # about 8 MiB
 
 
 def format_coordinates(placement: Placement, spare: bool = True) -> str:
-    """The file's text: a line for each rank, then spare lines for all that its nodes could hold.
+    """Return a line for each rank, then spare lines for all that its nodes could hold.
 
-    A spawned world reads the same file, and aborts unless it finds a line for each rank.
+    A world aborts unless each rank has a line. Only one that no guard protects reaches a spare one.
     """
     nodes = map(placement.node_of, range(placement.ranks))
     lines = [f"{rank}: {node.group} {node.switch} -1\n" for rank, node in enumerate(nodes)]

@@ -31,7 +31,8 @@ class Export:
     """The files that put a plan into effect, by name. `ENV_SCRIPT` is among the texts."""
 
     texts: Mapping[str, str]
-    binaries: Mapping[str, Callable[[], Path]] = field(default_factory=dict)  # built when asked
+    # Built when asked. None stands for one that cannot be built, and that the export can lack.
+    binaries: Mapping[str, Callable[[], Path | None]] = field(default_factory=dict)
     needs_more_than_the_tuning_file: bool = False
 
 

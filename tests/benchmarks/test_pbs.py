@@ -12,7 +12,7 @@ from benchmarks.launch.local_ranks import LOOPBACK
 from benchmarks.launch.schedulers import current_job
 from tests.standins import path_with_standins
 from tests.support import tuner
-from tests.tuner.libraries.mpich.test_export import PINNED, SHAPE
+from tests.tuner.libraries.mpich.test_export import SELECTED, SHAPE
 from tests.tuner.runs import exported_run
 from topology.errors import TunerError
 from topology.placement import Shape
@@ -58,7 +58,7 @@ def test_the_time_left_comes_from_qstat(tmp_path, monkeypatch, caplog, lines, le
 
 def test_coordinates_follow_the_node_file_or_are_left_out(library, tmp_path):
     (folder := tmp_path / "run").mkdir()
-    exported_run(library, SHAPE, PINNED, folder)
+    exported_run(library, SHAPE, SELECTED, folder)
     assert "trees are left out" in tuner("env", folder, env=variables(tmp_path, "n4 n3 n4")).stderr
     assert "COORDINATES" in tuner("env", folder, env=variables(tmp_path, "n4 n4 n3")).stdout
     (file,) = (folder / "jobs").iterdir()

@@ -35,7 +35,8 @@ def test_a_search_takes_the_jobs_hosts_time_and_files(testbed, library, tmp_path
     run = open_run(tmp_path / "tuner-out")
     assert (run.setup.source, [node.name for node in run.setup.nodes]) == ("measured", HOSTS)
     assert run.setup.environment["baseline"] != "built-in"
-    assert f"={run.folder}/ch4.json\n" in result.stdout
+    [kept] = run.folder.glob("exports/*/ch4.json")
+    assert f"={kept}\n" in result.stdout
     assert (run.folder / "ch4.json").read_text().strip() == (tmp_path / "site-ch4.json").read_text()
 
 

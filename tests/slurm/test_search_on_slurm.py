@@ -51,13 +51,12 @@ def test_an_allocation_needs_no_other_flag(testbed, tmp_path):
 
 def test_the_next_job_gets_the_tree_of_its_own_nodes(testbed, library, tmp_path):
     aware = tree("bcast", "tree", "topology_aware")
-    exported_run(library, Shape(5), Plan(pins=(Pin(aware),)), tmp_path / "tuned")
+    exported_run(library, Shape(4), Plan(pins=(Pin(aware),)), tmp_path / "tuned")
     probe = build_program(library.program("mpicc"), HERE / "probe.c")
     script = f"""eval "$(tuner env tuned)" && echo "$MPIR_CVAR_COORDINATES_FILE" >name &&
         MPIR_CVAR_COLL_TREE_DUMP=1 srun --mpi=pmi2 {probe} init bcast:64:world:sum"""
     result = in_job(testbed, "-N4 -w n[1-4]", script, tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "was tuned for this job's 4 ranks on 4 nodes" in " ".join(result.stderr.split())
     placement = Placement(true_nodes(testbed, testbed.hosts[1:]))
     assert Path((tmp_path / "name").read_text().strip()).read_text() == format_coordinates(
         placement

@@ -50,7 +50,8 @@ def test_a_run_keeps_its_results_and_every_sample(stored, name):
 def test_an_mpich_run_exports_its_rules_pin_and_trees(stored):
     run = stored / "version-1/mpich-run"
     assert "MPIR_Allreduce_intra_recursive_multiplying" in output("export", run)
-    lines = output("env", run, "--hosts", "a1,b1", "--topology", VERSION_1 / "topology.toml")
+    hosts = "a[1-3],b[1-3]"
+    lines = output("env", run, "--hosts", hosts, "--topology", VERSION_1 / "topology.toml")
     assert "export MPIR_CVAR_BCAST_TREE_TYPE=topology_aware\n" in lines
     assert "topology_aware" in output("trees", "list", run)
 

@@ -1,6 +1,7 @@
 """Run folders for tests: the setup of a real library, with a plan that the test chooses."""
 
 import os
+from dataclasses import replace
 
 from benchmarks.evaluators.interface import Source
 from benchmarks.launch.shell import source_script
@@ -33,18 +34,20 @@ def mpich_on(library, shape, source="measured", nodes=None, sizes=(8, 1 << 20)):
 
 
 def export(library, plan, folder):
-    publish(library, library.export(plan, folder), folder)
+    publish(library, plan, folder)
 
 
-def exported_run(library, shape, plan, folder, source="measured"):
+def exported_run(library, shape, plan, folder, source="measured", rows=(), smaller=()):
     tuned = mpich_on(library, shape, source)
+    tuned = replace(tuned, setup=replace(tuned.setup, shapes=(*smaller, shape)))
     attempt = Attempt(1, Goal(("bcast",), Policy(), 90, 0), 0)
     with Store.write(folder) as store:
         store.add(MPICH_SETUP, tuned.mpich)
         store.add(SETUP, tuned.setup)
-        store.add(RESULT, Result(attempt, plan, (), (), True, 0))
-    export(tuned, plan, folder)
-    return open_run(folder)
+        store.add(RESULT, Result(attempt, plan, rows, (), True, 0))
+    run = open_run(folder)
+    export(run.library, plan, folder)
+    return run
 
 
 def variables_after(script, **inherited):

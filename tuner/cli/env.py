@@ -37,18 +37,18 @@ def command(
     """
     from benchmarks.launch.commands import module_command
     from tuner.export.modulefile import modulefile, settings_for_module
-    from tuner.export.restore import restore
+    from tuner.export.restore import hand_out
     from tuner.libraries import open_run
     from tuner.library import NextJob
     from tuner.request import parse_hosts
 
     run, job = open_run(folder), NextJob(parse_hosts(hosts), ppn, topology)
-    restore(run)
+    lasting = hand_out(run)
     if language:
         given = {"hosts": hosts, "ppn": ppn, "topology": topology and topology.absolute()}
         options = [f"--{name}={value}" for name, value in given.items() if value]
         words = [*module_command("tuner"), "env", str(run.folder), *options, "--for-module"]
         click.echo(modulefile(language, words), nl=False)
         return
-    settings = run.library.job_settings(run.result, run.folder, job)
+    settings = run.library.job_settings(run.result, lasting, job)
     click.echo(settings_for_module(settings) if for_module else settings.shell_lines(), nl=False)

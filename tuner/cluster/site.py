@@ -18,6 +18,7 @@ from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job, launcher_in
 from benchmarks.launch.shell import profile_environment, source_script
 from benchmarks.libraries import load_mpi
+from benchmarks.preload.guard import HIDING_NOTHING
 from benchmarks.preload.selector import (
     COORDINATES_VARIABLE,
     TABLE_VARIABLE,
@@ -79,6 +80,7 @@ class Site:
         """
         with ExitStack() as stack:
             environment, emulation = {**self.environment, **self.library.timing_variables}, None
+            environment |= HIDING_NOTHING
             if self.source is Source.EMULATED:
                 if is_timed:
                     network = emulator.emulate(self.placement(shape), self.network)

@@ -74,7 +74,8 @@ def modulefile(language: str, command: Sequence[str]) -> str:
 def settings_for_module(settings: JobSettings) -> str:
     """A line for each: `NAME=value` to set, and `NAME+=entry` to prepend."""
     lines = [f"{name}={value}" for name, value in settings.variables.items()]
-    lines += [f"{name}+={entry}" for name, entry in settings.prepended.items()]
+    for name, entries in settings.prepended.items():
+        lines += [f"{name}+={entry}" for entry in reversed(entries.split(":"))]
     _refuse(line for line in lines if ":" in line or not line.isprintable())
     return "".join(f"{line}\n" for line in lines)
 

@@ -4,11 +4,11 @@ import os
 import shlex
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-from topology.errors import TunerError
-from topology.files import read_text
-from tuner.export.publish import publish
-from tuner.library import ENV_SCRIPT
+from topology.files import read_text, write_whole
+from tuner.export.publish import EXPORTS, lasting_folder, publish, publish_aside
+from tuner.library import ENV_SCRIPT, Export
 from tuner.messages import log
 from tuner.run import Run
 from tuner.storage.records import RESULT
@@ -19,8 +19,22 @@ def restore(run: Run) -> list[str]:
 
     Those stay. A search that was killed leaves stale files, which are of an earlier result.
     """
-    export, folder = run.export, run.folder
-    found = {name: read_text(folder / name) for name in export.texts if (folder / name).exists()}
+    return _restore(run)[1]
+
+
+def hand_out(run: Run) -> Path:
+    """Restore the run's folder, and return the copy of its export that nothing will change."""
+    return _restore(run)[0]
+
+
+def was_written_by_us(script: str, folder: Path) -> bool:
+    """Tell whether the text is that of an env.sh that this folder has handed out."""
+    return any(read_text(kept) == script for kept in folder.glob(f"{EXPORTS}/*/{ENV_SCRIPT}"))
+
+
+def _restore(run: Run) -> tuple[Path, list[str]]:
+    export, folder, plan = run.export, run.folder, run.result.plan
+    found = _texts_in(folder, export)
     edited = _edited(run, {n: text for n, text in found.items() if text != export.texts[n]})
     for collective, text in run.withdrawn:
         log.warning(f"{collective}: {text}")
@@ -29,26 +43,38 @@ def restore(run: Run) -> list[str]:
             f"{name} is not as the store would export it today; "
             "taking it as it is (delete it to have it rebuilt)"
         )
-    texts = {**export.texts, **edited}
     built = {name: partial(folder.joinpath, name) for name in export.binaries}
     built = {name: path for name, path in built.items() if path().exists()}
-    stale = [name for name in texts if found.get(name) != texts[name]]
-    stale += export.binaries.keys() - built.keys()
-    if stale and os.access(folder, os.W_OK):
-        whole = replace(export, texts=texts, binaries={**export.binaries, **built})
+    texts = {**export.texts, **edited, ENV_SCRIPT: export.texts[ENV_SCRIPT]}
+    whole = replace(export, texts=texts, binaries={**export.binaries, **built})
+    lasting = lasting_folder(whole, folder)
+    wanted = {**texts, ENV_SCRIPT: run.library.export(plan, lasting).texts[ENV_SCRIPT]}
+    binaries = [name for name, build in whole.binaries.items() if build()]
+    stale = [name for name, text in (wanted | edited).items() if found.get(name) != text]
+    stale += [name for name in binaries if name not in built]
+    is_kept = _texts_in(lasting, export) == wanted and all((lasting / n).exists() for n in binaries)
+    if not os.access(folder, os.W_OK):
+        return lasting if is_kept else publish_aside(run.library, plan, whole), list(edited)
+    if stale or not is_kept:
+        script = found.get(ENV_SCRIPT)
+        if script and ENV_SCRIPT in stale and not was_written_by_us(script, folder):
+            write_whole(folder / f"replaced-{ENV_SCRIPT}", script)  # it may hold the user's edits
         with run.store.unchanged():
-            publish(run.library, whole, folder)
-        if not run.is_replaced:
-            log.info(f"Wrote {', '.join(stale)} in {folder} again from the store.")
-    elif needed := [name for name in stale if name != ENV_SCRIPT]:
-        raise TunerError(
-            f"{folder} lacks the current {', '.join(needed)} and is read-only; "
-            "its owner can mend that by running tuner env on it"
-        )
-    return list(edited)
+            publish(run.library, plan, folder, whole)
+            if ENV_SCRIPT in edited:
+                write_whole(folder / ENV_SCRIPT, edited[ENV_SCRIPT])
+    if stale and not run.is_replaced:
+        log.info(f"Wrote {', '.join(stale)} in {folder} again from the store.")
+    return lasting, list(edited)
+
+
+def _texts_in(folder: Path, export: Export) -> dict[str, str]:
+    return {name: read_text(folder / name) for name in export.texts if (folder / name).exists()}
 
 
 def _edited(run: Run, differing: dict[str, str]) -> dict[str, str]:
+    if ENV_SCRIPT in differing and not _is_edited_script(differing[ENV_SCRIPT], run):
+        del differing[ENV_SCRIPT]
     if run.withdrawn or not differing:
         return {}
     earlier = run.store.versions(RESULT)[:-1]
@@ -58,13 +84,13 @@ def _edited(run: Run, differing: dict[str, str]) -> dict[str, str]:
         name: text
         for name, text in differing.items()
         if all(files.get(name) != text for files in replaced)
-        and not (name == ENV_SCRIPT and _names_another_folder(text, run))
         # Cut short, or from a release that wrote fewer lines. An empty env.sh turns tuning off.
         and not (name != ENV_SCRIPT and texts[name].startswith(text))
     }
 
 
-def _names_another_folder(script: str, run: Run) -> bool:
-    """Whether an env.sh was moved or copied here from elsewhere."""
-    named = [run.folder / name for name in run.library.exported_names if f"/{name}" in script]
-    return bool(named) and not any(shlex.quote(str(path)) in script for path in named)
+def _is_edited_script(script: str, run: Run) -> bool:
+    """One that names files outside this folder's lasting copies is stale, whoever wrote it."""
+    names_files = any(f"/{name}" in script for name in run.library.exported_names)
+    names_ours = shlex.quote(str(run.folder / EXPORTS)).strip("'") in script
+    return (names_ours or not names_files) and not was_written_by_us(script, run.folder)

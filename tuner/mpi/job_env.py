@@ -2,10 +2,14 @@
 
 import hashlib
 import os
+import re
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
+from shutil import which
 
 from benchmarks.installation import InstalledMpi
 from benchmarks.launch.pbs.job import PbsJob
@@ -22,6 +26,7 @@ from topology.placement import Placement, Shape
 from topology.sources import load_topology
 from topology.units import counted
 from tuner.cluster.site import locate_hosts
+from tuner.export.publish import jobs_folder
 from tuner.job_settings import JobSettings
 from tuner.library import NextJob
 from tuner.messages import log
@@ -29,6 +34,7 @@ from tuner.plan import Plan
 from tuner.storage.records import MpiSetup, Setup
 
 _LEFT_OUT = "the selector and topology trees are left out"
+_VERSION_TIMEOUT_S = 10
 
 
 def job_settings(
@@ -37,37 +43,76 @@ def job_settings(
     plan: Plan,
     folder: Path,
     job: NextJob,
-    settings_at: Callable[[Path | None], JobSettings],
+    settings_at: Callable[..., JobSettings],
+    pinned_on: Sequence[Shape] = (),
 ) -> JobSettings:
-    """`settings_at` is given the job's coordinates, if the plan needs them and they are known."""
+    """Return `settings_at` the job's coordinates, if the plan needs them and they are known.
+
+    Where the job has one of the layouts `pinned_on`, it is also given those that a launch may have.
+    """
     hosts, ppn = job.hosts, job.ppn
     if not setup.source.is_real:
-        log.warning(f"{folder} was tuned on {setup.source} times, not on this cluster")
+        log.warning(f"the run was tuned on {setup.source} times, not on this cluster")
+    if other := _other_library_on_path(mpi.installed):
+        log.warning(
+            f"nothing is set, since the run tuned {mpi.installed} at {mpi.installed.path}, but "
+            f"{other}; load the tuned library first, or tune this one"
+        )
+        return JobSettings({})
     _warn_if_library_differs(mpi.installed)
     allocation = current_job(os.environ)
     own_job = None if hosts else allocation
     hosts = hosts or (allocation.hosts if allocation else ())
     counts = _ranks_per_host(setup, hosts, ppn, allocation)
-    if hosts:
-        _warn_if_uncovered(setup, plan, counts)
+    shape = Shape(len(counts), counts[0]) if len(set(counts)) == 1 else None
+    is_pinned = shape in pinned_on
+    if hosts and not is_pinned:
+        _say_what_is_left_out(plan, shape, counts)
     coordinates = None
-    if plan.pins or plan.selector_rules:
+    if is_pinned or plan.selector_rules or (plan.pins and not hosts):
         if nodes := _nodes(setup, mpi, hosts, job.topology, allocation):
             node_of = dict(zip(hosts, nodes, strict=True))
             if by_rank := _hosts_by_rank(hosts, counts, ppn, own_job):
-                coordinates = _write_coordinates(
-                    folder, [node_of[host] for host in by_rank], bool(plan.pins)
-                )
+                coordinates = _write_coordinates(folder, [node_of[h] for h in by_rank], is_pinned)
         else:
             log.warning(
                 f"{_LEFT_OUT}, since the job's switches are unknown; "
                 "run this inside the job, or give --hosts and --topology"
             )
-    ours = settings_at(coordinates)
+    if coordinates and shape and is_pinned:
+        within = [each for each in pinned_on if each.ppn == shape.ppn and each.nodes <= shape.nodes]
+        ours = settings_at(coordinates, within)
+    else:
+        ours = settings_at(coordinates)
     overrides = mpi.installed.overrides_in(os.environ)
     if foreign := [name for name in overrides if name not in ours.variables]:
         log.warning(f"the inherited {', '.join(foreign)} may override the tuning; unset them")
     return ours
+
+
+def _other_library_on_path(tuned: InstalledMpi) -> str | None:
+    """Describe the first mpiexec on PATH, if it is of another MPICH or Open MPI than was tuned."""
+    folders, own = os.get_exec_path(), tuned.path.parent.parent / "bin"
+    if str(own) not in folders:
+        # It may be used from off PATH, so an mpiexec that is always there shows no swap.
+        folders[1:] = [folder for folder in folders[1:] if folder not in ("/usr/bin", "/bin")]
+        folders = [folder for folder in folders if Path(folder) != Path(sys.prefix, "bin")]
+    found = which("mpiexec", path=os.pathsep.join(folders))
+    if not found or Path(found).parent == own:
+        return None
+    try:
+        said = subprocess.run(
+            [found, "--version"], capture_output=True, errors="replace", timeout=_VERSION_TIMEOUT_S
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    # A vendor's launcher, or its build of these, has release numbers of its own.
+    banner = re.search(r"(HYDRA|Open MPI|OpenRTE)\D*(\d+\.\d+)", said)
+    if not banner or tuned.name not in ("MPICH", "Open MPI"):
+        return None
+    name = "MPICH" if banner[1] == "HYDRA" else "Open MPI"
+    is_same = name == tuned.name and f"{tuned.release}.".startswith(f"{banner[2]}.")
+    return None if is_same else f"the first mpiexec on PATH, {found}, is of {name} {banner[2]}"
 
 
 def _warn_if_library_differs(tuned: InstalledMpi) -> None:
@@ -91,21 +136,15 @@ def _ranks_per_host(
 ) -> Sequence[int]:
     if not ppn and allocation and allocation.tasks_per_node and hosts == allocation.hosts:
         return allocation.tasks_per_node
-    # Too many lines of coordinates only cost speed, but too few abort MPI_Init.
     return [ppn or max(shape.ppn for shape in setup.shapes)] * len(hosts)
 
 
-def _warn_if_uncovered(setup: Setup, plan: Plan, counts: Sequence[int]) -> None:
-    shape = Shape(len(counts), max(counts))
-    # A pin acts on any layout, but is known to help only within the range that was tuned.
-    tuned = [each.nodes for each in setup.shapes if each.ppn == shape.ppn]
-    is_pinned = plan.pins and tuned and min(tuned) <= shape.nodes <= max(tuned)
-    is_covered = is_pinned or any(rule.covers_shape(shape) for rule in plan.all_rules)
-    if not is_covered or len(set(counts)) > 1:
-        log.warning(
-            f"no rule or pin was tuned for this job's {counted(sum(counts), 'rank')} on "
-            f"{counted(len(counts), 'node')}; the run's report shows what they cover"
-        )
+def _say_what_is_left_out(plan: Plan, shape: Shape | None, counts: Sequence[int]) -> None:
+    job = f"this job's {counted(sum(counts), 'rank')} on {counted(len(counts), 'node')}"
+    if not (shape and any(rule.covers_shape(shape) for rule in plan.all_rules)):
+        log.warning(f"no rule or pin was tuned for {job}; the run's report shows what they cover")
+    elif plan.pins:
+        log.info(f"No pin is set, since none was seen to gain for {job}. The files' rules apply.")
 
 
 def _nodes(
@@ -166,9 +205,7 @@ def _unknown_order(cause: str) -> tuple[()]:
 def _write_coordinates(folder: Path, by_rank: Sequence[Node], spare: bool) -> Path:
     """Named after their content, so that jobs share a file only if they would write the same."""
     text = format_coordinates(Placement(tuple(by_rank)), spare)
-    # An administrator's folder is read-only to the users, whose homes the nodes see too.
-    parent = folder if os.access(folder, os.W_OK) else Path.home() / ".cache" / "mpi-tuner"
-    path = parent / "jobs" / f"coordinates-{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
+    path = jobs_folder(folder) / f"coordinates-{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
     if not path.exists():
         write_whole(path, text)
     return path

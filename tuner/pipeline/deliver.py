@@ -10,8 +10,8 @@ import orjson
 
 from topology.errors import TunerError
 from topology.files import read_text, write_whole
-from tuner.export.publish import publish
-from tuner.export.restore import restore
+from tuner.export.publish import EXPORTS, publish
+from tuner.export.restore import restore, was_written_by_us
 from tuner.library import ENV_SCRIPT, Library
 from tuner.messages import log
 from tuner.report import write_report
@@ -31,7 +31,7 @@ def claim_folder(folder: Path, library: type[Library]) -> Iterator[Store]:
     if not str(folder.absolute()).isprintable():
         raise TunerError(f"{folder.absolute()!a} is not printable text; choose another --out")
     if not (folder / FILE_NAME).exists():
-        for name in (*library.exported_names, *_DESCRIPTIONS, FOLDER_NAME):
+        for name in (*library.exported_names, *_DESCRIPTIONS, FOLDER_NAME, EXPORTS):
             if (folder / name).exists():
                 raise TunerError(f"a run would replace {folder / name}; choose another --out")
     with Store.write(folder) as store:
@@ -42,7 +42,7 @@ def claim_folder(folder: Path, library: type[Library]) -> Iterator[Store]:
 def deliver(folder: Path, store: Store, library: type[Library]) -> Run:
     """Write the export, the summary and the report of the store's last result."""
     run = Run.read(folder, store, [library])
-    publish(run.library, run.export, run.folder)
+    publish(run.library, run.result.plan, run.folder)
     if network := run.library.network:
         trees = TreeCache(run.folder)
         trees.note_network(network)
@@ -64,7 +64,7 @@ def keep_earlier_export(run: Run) -> None:
                 continue
             if name != ENV_SCRIPT:
                 shutil.copy(folder / name, backup)
-            elif read_text(folder / name) != run.export.texts[name]:
+            elif not was_written_by_us(read_text(folder / name), folder):
                 # The copy gets an env.sh that names its own files, so only edits need keeping.
                 shutil.copy(folder / name, backup / f"edited-{name}")
     except OSError as error:

@@ -1,17 +1,22 @@
 """The shell lines that take an export back."""
 
 import shlex
+from pathlib import PurePath
 
 
 def undo_lines(script: str) -> list[str]:
-    """A variable that the script adds to keeps its other entries."""
-    names, removals = [], []
-    for word in shlex.split(script, comments=True):
-        name, is_assignment, value = word.partition("=")
+    """Return the lines. A variable that the script adds to keeps its other entries."""
+    lines = []
+    for line in script.splitlines():
+        if not line.lstrip().startswith("export "):
+            continue
+        name, _, value = shlex.split(line)[1].partition("=")
         entry = value.removesuffix(f"${{{name}:+:${name}}}")
-        if entry != value:
-            others = f"printenv {name} | tr : '\\n' | grep -vxF {shlex.quote(entry)} | paste -sd: -"
-            removals.append(f'export {name}="$({others})"')
-        elif is_assignment:
-            names.append(name)
-    return [*(f"unset {name}" for name in names), *removals]
+        if entry == value:
+            lines.append(f"unset {name}")
+            continue
+        # Jobs are pointed at lasting copies, which lie below the folder that this script names.
+        ours = PurePath(entry).name if entry.endswith(".so") else entry
+        others = f"printenv {name} | tr : '\\n' | grep -vF {shlex.quote(ours)} | paste -sd: -"
+        lines.append(f'export {name}="$({others})"')
+    return list(dict.fromkeys(lines))

@@ -44,7 +44,7 @@ def test_a_module_sets_what_the_shell_lines_do_and_takes_it_back(library, tmp_pa
     expected = after(tuner("env", folder, env=job).stdout)
     loaded = after("module load tuning")
     assert {key: loaded[key] for key in loaded if "_MODULE_" not in key} == expected
-    assert expected["LD_PRELOAD"] == "libmpi-tuner-selector.so:libm.so.6"
+    assert expected["LD_PRELOAD"] == "libmpi-tuner-guard.so:libmpi-tuner-selector.so:libm.so.6"
     assert Path(expected["MPIR_CVAR_COORDINATES_FILE"]).parent == folder / "jobs"
     move = f"mv {shlex.quote(str(folder))} moved"
     assert after("module load tuning", move, "module unload tuning") == after()

@@ -65,13 +65,13 @@ def test_allreduce_is_pinned_only_on_request(tmp_path):
     assert summary["pinned"] == []
     assert any("--assume-commutative would add" in remark for remark in summary["remarks"])
     assert any("--selector would add" in remark for remark in summary["remarks"])
-    unpinned = (folder / "env.sh").read_text()
+    unpinned = (folder / "tuning.json").read_text()
 
     summary, notes = search(folder, *words, "--assume-commutative")
     assert routes(summary) == {"pin"}
     assert any("every communicator" in remark for remark in summary["remarks"])
     assert "replacing the export" in notes
-    assert (folder / "earlier-1/env.sh").read_text().replace("/earlier-1", "") == unpinned
+    assert (folder / "earlier-1/tuning.json").read_text() == unpinned
     assert "pin" not in routes(search(folder, *words, "--assume-commutative", "--no-pin")[0])
     assert routes(search(folder, *words, "--selector")[0]) == {"selector"}
 

@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,11 +17,14 @@ from tests.tuner.runs import exported_run, variables_after
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner import export_tuning, run_search
-from tuner.export.restore import restore
+from tuner.export.restore import hand_out, restore
 from tuner.libraries import open_run
 from tuner.libraries.mpich.export import EXPORTED_NAMES
+from tuner.pipeline.deliver import deliver, keep_earlier_export
 from tuner.plan import Plan
 from tuner.report.summary import summary_of
+from tuner.storage.records import RESULT
+from tuner.storage.store import Store
 
 TUNING_FILE = "MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE"
 SLOW_UPLINKS = """
@@ -43,7 +48,7 @@ def search(collective, folder):
 
 
 def exported(folder):
-    return {n: (folder / n).read_text() for n in EXPORTED_NAMES if (folder / n).exists()}
+    return {n: (folder / n).read_bytes() for n in EXPORTED_NAMES if (folder / n).exists()}
 
 
 def test_a_search_killed_at_any_step_of_its_export_deploys_a_whole_one(tmp_path, monkeypatch):
@@ -59,17 +64,65 @@ def test_a_search_killed_at_any_step_of_its_export_deploys_a_whole_one(tmp_path,
         shutil.copytree(first, folder)
         allowed = iter(range(steps))
 
-        def replace(source, target, allowed=allowed):
+        def interrupted(source, target, allowed=allowed):
             if target.parent == folder and next(allowed, None) is None:
                 raise KeyboardInterrupt
             return real_replace(source, target)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Path, "replace", replace)
+            patch.setattr(Path, "replace", interrupted)
             search("allreduce", folder)
-        assert exported(folder) in (old, new) or not (folder / "env.sh").exists()
+        named = Path(variables_after(folder / "env.sh")[TUNING_FILE])
+        assert exported(named.parent) in (old, new)
         restore(open_run(folder))
         assert exported(folder) == new
+
+
+@pytest.mark.parametrize(
+    "name", ["version-1/mpich-run", "version-2/openmpi-run", "version-2/nccl-run"]
+)
+def test_what_a_job_was_handed_outlasts_the_next_result(tmp_path, name):
+    folder = shutil.copytree(ROOT / "tests/stored" / name, tmp_path / "run")
+    lines = tuner("env", folder).stdout + (folder / "env.sh").read_text()
+    named = set(map(Path, re.findall(rf"{folder}/[\w./-]+", lines)))
+    handed = {path: path.read_bytes() for path in named}
+    run = open_run(folder)
+    with Store.write(folder) as store:
+        keep_earlier_export(replace(run, store=store))
+        store.add(RESULT, replace(run.result, plan=Plan()))
+        deliver(folder, store, type(run.library))
+    restore(open_run(folder))
+    assert (folder / run.library.tuning_file).read_bytes() not in handed.values()
+    assert handed and handed == {path: path.read_bytes() for path in named}
+
+
+def test_a_script_of_an_earlier_release_is_replaced_and_kept(tmp_path, caplog):
+    search("bcast", tmp_path)
+    current, old = (
+        (tmp_path / "env.sh").read_text(),
+        f"export {TUNING_FILE}={tmp_path}/tuning.json\nulimit -c 0\n",
+    )
+    (tmp_path / "env.sh").write_text(old)
+    assert restore(open_run(tmp_path)) == []
+    assert [(tmp_path / name).read_text() for name in ("env.sh", "replaced-env.sh")] == [
+        current,
+        old,
+    ]
+    (tmp_path / "env.sh").write_text(current + "ulimit -c 0\n")
+    shutil.rmtree(tmp_path / "exports")
+    assert restore(open_run(tmp_path)) == ["env.sh"]
+    assert (tmp_path / "env.sh").read_text() == current + "ulimit -c 0\n"
+
+
+def test_a_read_only_folder_is_handed_out_from_the_cache(tmp_path, monkeypatch):
+    search("bcast", folder := tmp_path / "run")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("os.access", lambda path, mode: False)
+    assert hand_out(open_run(folder)).parent == folder / "exports"
+    shutil.rmtree(folder / "exports")
+    lasting = hand_out(open_run(folder))
+    assert lasting.is_relative_to(tmp_path / "cache") and not (folder / "exports").exists()
+    assert (lasting / "tuning.json").read_text() == (folder / "tuning.json").read_text()
 
 
 def test_an_edited_file_stays_and_is_warned_about(tmp_path, caplog):
@@ -79,6 +132,7 @@ def test_an_edited_file_stays_and_is_warned_about(tmp_path, caplog):
     (tmp_path / "env.sh").unlink()
     restore(open_run(tmp_path))
     assert (tmp_path / "tuning.json").read_text() == edited
+    assert Path(variables_after(tmp_path / "env.sh")[TUNING_FILE]).read_text() == edited
     assert "tuning.json is not as the store would export it" in caplog.text
 
 
@@ -86,12 +140,13 @@ def test_an_earlier_export_can_be_deployed_again(tmp_path):
     search("bcast", tmp_path)
     first, earlier = (tmp_path / "tuning.json").read_text(), tmp_path / "earlier-1"
     search("allreduce", tmp_path)
-    assert variables_after(earlier / "env.sh")[TUNING_FILE] == str(earlier / "tuning.json")
+    named = Path(variables_after(earlier / "env.sh")[TUNING_FILE])
+    assert (named.parents[2], named.read_text()) == (earlier, first)
     assert (earlier / "tuning.json").read_text() == first == export_tuning(earlier)
 
     shutil.copy(tmp_path / "env.sh", earlier)  # as version 1.0 left it
-    assert f"{TUNING_FILE}={earlier}/tuning.json\n" in tuner("env", earlier).stdout
-    assert variables_after(earlier / "env.sh")[TUNING_FILE] == str(earlier / "tuning.json")
+    assert f"{TUNING_FILE}={named}\n" in tuner("env", earlier).stdout
+    assert variables_after(earlier / "env.sh")[TUNING_FILE] == str(named)
     assert "is not a run's folder" in tuner("env", tmp_path / "earlier-3").stderr
 
 

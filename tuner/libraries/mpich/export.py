@@ -1,6 +1,6 @@
 """A plan as MPICH's files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -9,14 +9,17 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of, wave_latencies
 from algorithms.mpich.cvars import cvars_beside_files
 from algorithms.mpich.terms import WAVE, Version
+from benchmarks.preload.guard import GUARD_LIBRARY
 from benchmarks.preload.selector import format_table
 from topology.errors import TunerError
-from tuner.libraries.mpich.script import LAYER_FILES, UNPINNED, settings_of
+from tuner.job_settings import JobSettings
+from tuner.libraries.mpich.script import LAYER_FILES, UNPINNED, Settings, guard_if_it_builds
 from tuner.library import ENV_SCRIPT, Export
+from tuner.mpi.pin_layouts import pin_layouts
 from tuner.mpi.selector_export import COORDINATES, SELECTOR_NAMES, format_script, selector_export
 from tuner.plan import Plan
 from tuner.search.rules import bridged
-from tuner.storage.records import MpichSetup, Setup
+from tuner.storage.records import MpichSetup, Row, Setup
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.graft import graft, set_wave_latencies
 from tuning_json.mpich.lint import new_errors
@@ -25,6 +28,7 @@ from tuning_json.table import Rule
 EXPORTED_NAMES = (
     *(prefix + name for prefix in ("", UNPINNED) for name in LAYER_FILES.values()),
     *SELECTOR_NAMES,
+    GUARD_LIBRARY,
     ENV_SCRIPT,
 )
 
@@ -73,22 +77,26 @@ def _check(text: str, base_text: str, name: str, version: Version) -> None:
         raise TunerError(f"nothing was exported, since {name} would be unsafe: {errors[0]}")
 
 
-def export_of(setup: Setup, mpich: MpichSetup, plan: Plan, folder: Path) -> Export:
+def export_of(
+    setup: Setup, mpich: MpichSetup, plan: Plan, rows: Sequence[Row], folder: Path
+) -> Export:
+    """Return the plan's files. The verified `rows` decide where env.sh sets the pins."""
     trees = trees_of(setup, mpich, plan)
     files = _layer_files(trees, mpich.builtin)
-    names = list(files)
     if plan.pins:
-        unpinned = _layer_files(trees_of(setup, mpich, Plan(plan.rules)), mpich.builtin)
+        unpinned = _layer_files(trees_of(setup, mpich, replace(plan, pins=())), mpich.builtin)
         files |= {UNPINNED + name: text for name, text in unpinned.items()}
     table = format_table(plan.selector_rules, mpich.installed)
     selector = selector_export(setup, mpich.installed, plan, table)
     files |= selector.texts
-    settings = settings_of(plan, folder, names, folder / COORDINATES)
-    files[ENV_SCRIPT] = format_script(setup, mpich.installed, plan, settings)
+    placed = max(setup.shapes, key=lambda shape: shape.ranks)  # by the export's own coordinates
+    layouts = [each for each in pin_layouts(setup, plan, rows) if each.ppn == placed.ppn]
+    lines = Settings(mpich.installed, plan, folder, files).script(folder / COORDINATES, layouts)
+    files[ENV_SCRIPT] = format_script(setup, mpich.installed, plan, JobSettings({})) + lines
     other_layers_differ = (trees.ch4, trees.posix) != (mpich.base.ch4, mpich.base.posix)
     cvars = cvars_beside_files(rule.candidate for rule in plan.rules)
     needs_script = bool(plan.pins or plan.selector_rules or other_layers_differ or cvars)
-    return Export(files, selector.binaries, needs_script)
+    return Export(files, {**selector.binaries, GUARD_LIBRARY: guard_if_it_builds}, needs_script)
 
 
 def _layer_files(trees: Trees, builtin: Trees) -> dict[str, str]:

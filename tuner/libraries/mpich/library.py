@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,14 +14,15 @@ from topology.model import Network
 from tuner.job_settings import JobSettings
 from tuner.libraries.mpich import damage, export
 from tuner.libraries.mpich.known_faults import without_known_faults
-from tuner.libraries.mpich.script import LAYER_FILES, settings_of
+from tuner.libraries.mpich.script import LAYER_FILES, Settings
 from tuner.library import Export, Library, NextJob, Runner
 from tuner.mpi import job_env
+from tuner.mpi.pin_layouts import pin_layouts
 from tuner.mpi.selector_export import remarks_on_own_algorithms
 from tuner.plan import Note, Pin, Plan
 from tuner.report.summary import label
 from tuner.request import Machine, Request
-from tuner.storage.records import MPICH_SETUP, MpichSetup, Result, Row, Setup
+from tuner.storage.records import MPICH_SETUP, RESULT, MpichSetup, Result, Row, Setup
 from tuner.storage.store import Store
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.lint import lint_file
@@ -32,6 +32,7 @@ from tuning_json.mpich.lint import lint_file
 class Mpich(Library):
     setup: Setup
     mpich: MpichSetup
+    rows: Sequence[Row] = ()  # of the stored result, which show where its pins gained
 
     tuning_file = LAYER_FILES[Layer.MPIR]
     exported_names = export.EXPORTED_NAMES
@@ -49,7 +50,8 @@ class Mpich(Library):
     @classmethod
     def stored_in(cls, store: Store, setup: Setup) -> Self | None:
         store.check(MPICH_SETUP, lambda mpich: damage.in_setup(setup, mpich))
-        return cls(setup, mpich) if (mpich := store.last(MPICH_SETUP)) else None
+        mpich, result = store.last(MPICH_SETUP), store.last(RESULT)
+        return cls(setup, mpich, result.all_rows if result else ()) if mpich else None
 
     def runner(self, machine: Machine, folder: Path) -> Runner:
         from tuner.libraries.mpich.runner import MpichRunner
@@ -59,12 +61,15 @@ class Mpich(Library):
         return MpichRunner(self, self.mpich, site, folder)
 
     def export(self, plan: Plan, folder: Path) -> Export:
-        return export.export_of(self.setup, self.mpich, plan, folder)
+        return export.export_of(self.setup, self.mpich, plan, self.rows, folder)
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         names = self.export(result.plan, folder).texts.keys()
-        settings_at = partial(settings_of, result.plan, folder, names)
-        return job_env.job_settings(self.setup, self.mpich, result.plan, folder, job, settings_at)
+        settings = Settings(self.mpich.installed, result.plan, folder, names)
+        pinned_on = pin_layouts(self.setup, result.plan, result.all_rows)
+        return job_env.job_settings(
+            self.setup, self.mpich, result.plan, folder, job, settings.for_job, pinned_on
+        )
 
     @property
     def network(self) -> Network:

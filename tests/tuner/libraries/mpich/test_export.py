@@ -28,6 +28,7 @@ from tuner.storage.records import Row, Speedup
 from tuner.validation.prune import prune
 from tuner.validation.verify import Trial
 
+TUNING_FILE = "MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE"
 SHAPE = Shape(5)
 KNOMIAL = tree("bcast", "tree", "knomial_2", k=3)
 AWARE = tree("bcast", "tree", "topology_aware")
@@ -53,20 +54,20 @@ def folder(tmp_path):
     return tmp_path / 'Ann\'s "run" $(date)'
 
 
-def trees_that_ran(library, environment, calls, cwd):
+def trees_that_ran(library, environment, calls, cwd, shape=SHAPE):
     """For each `CALL:BYTES`, the parents that MPICH dumped, or None where it ran no tree."""
     requests = [f"{call}:world:sum" for call in calls]
     program = build_program(library.program("mpicc"), HERE / "probe.c")
     dumping = environment | {"MPIR_CVAR_COLL_TREE_DUMP": 1}
-    result = launch(library, SHAPE, dumping, [program, "init", *requests], cwd)
+    result = launch(library, shape, dumping, [program, "init", *requests], cwd)
     assert result.returncode == 0, result.stdout + result.stderr
     dumps = [map(json.loads, re.findall(f"probe {r} (.*)", result.stdout)) for r in requests]
     ranks = [sorted((d["rank"], d["parent"]) for d in call if d) for call in dumps]
     return [tuple(parent for _, parent in call) or None for call in ranks]
 
 
-def parents(candidate):
-    return build_tree(tree_key(candidate), placement_of(SHAPE)).parent
+def parents(candidate, shape=SHAPE):
+    return build_tree(tree_key(candidate), placement_of(shape)).parent
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,10 @@ def test_awkward_calls_are_right_under_an_export(each_library, folder, plan):
     assert "selector is off" not in result.stderr
 
 
+def cvars_in(variables):
+    return {name: value for name, value in variables.items() if name.startswith("MPIR_")}
+
+
 def env(folder, *words, **inherited):
     result = tuner("env", folder, *words)
     assert result.returncode == 0, result.stderr
@@ -116,7 +121,7 @@ def test_without_coordinates_a_job_gets_the_files_rules(library, folder, tmp_pat
     exported_run(library, SHAPE, PINNED, folder)
     variables, warnings = env(folder)
     assert "topology trees are left out" in warnings
-    assert list(variables) == ["MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE"]
+    assert list(cvars_in(variables)) == [TUNING_FILE]
     ran = trees_that_ran(library, variables, ["bcast:64", "allreduce:4096"], tmp_path)
     assert ran == [parents(KNOMIAL), None]
 
@@ -125,7 +130,7 @@ def test_each_job_gets_its_own_coordinates_and_keeps_its_preload(library, folder
     exported_run(library, SHAPE, SELECTED, folder)
     first, quiet = env(folder, "--hosts", "n[0-4]", LD_PRELOAD="libm.so.6")
     second, warning = env(folder, "--hosts", "n4,n3", "--ppn", "2")
-    assert (quiet, first["LD_PRELOAD"].split(":")[1:]) == ("", ["libm.so.6"])
+    assert (quiet, first["LD_PRELOAD"].split(":")[2:]) == ("", ["libm.so.6"])
     assert "no rule or pin was tuned for this job's 4 ranks on 2 nodes" in warning
     files = [variables["MPIR_CVAR_COORDINATES_FILE"] for variables in (first, second)]
     lines = [(folder / name).read_text().splitlines()[1:] for name in files]
@@ -159,7 +164,7 @@ def test_export_and_env_need_only_the_store(library, folder):
 
 def test_an_export_is_replaced_whole_or_not_at_all(library, folder, monkeypatch):
     run = exported_run(library, SHAPE, Plan(FILE_RULES[:1]), folder)
-    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    before = {path.name: path.read_bytes() for path in folder.glob("*.*")}
     room = iter([None, None])
 
     def fill_up(descriptor):
@@ -169,24 +174,25 @@ def test_an_export_is_replaced_whole_or_not_at_all(library, folder, monkeypatch)
     with monkeypatch.context() as patch, pytest.raises(TunerError, match="No space left"):
         patch.setattr("topology.files.os.fsync", fill_up)
         export(run.library, PINNED, folder)
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    assert {path.name: path.read_bytes() for path in folder.glob("*.*")} == before
     export(run.library, PINNED, folder)
     export(run.library, run.result.plan, folder)
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    assert {path.name: path.read_bytes() for path in folder.glob("*.*")} == before
 
 
 def test_a_moved_folder_names_its_own_files(library, folder, tmp_path):
     exported_run(library, SHAPE, Plan(FILE_RULES), folder)
     moved = folder.rename(tmp_path / "moved")
     env(moved)
-    assert list(variables_after(moved / "env.sh").values()) == [str(moved / "tuning.json")]
+    named = Path(variables_after(moved / "env.sh")[TUNING_FILE])
+    assert (named.parents[2], named.read_text()) == (moved, (moved / "tuning.json").read_text())
 
 
 def test_without_coordinates_every_layer_falls_back(library, folder):
     shape = Shape(2, 2)
     flat = Candidate.of("bcast", "binomial", composition="gamma")
     exported_run(library, shape, Plan((rule(flat, shape, 8, 64),), (Pin(AWARE),)), folder)
-    names = sorted(path.rpartition("/")[2] for path in env(folder)[0].values())
+    names = sorted(path.rpartition("/")[2] for path in cvars_in(env(folder)[0]).values())
     assert names == ["unpinned-ch4.json", "unpinned-tuning.json"]
 
 
