@@ -99,7 +99,8 @@ def test_python_on_another_release_reads_nothing_of_ours(pinned, library_43):
 
 
 def test_another_release_keeps_the_sites_own_file(pinned, library_43, tmp_path):
-    (site := tmp_path / "site.json").write_text(read_builtin(library_43.path).text(Layer.MPIR))
+    (site := tmp_path / "exports/site.json").parent.mkdir()
+    site.write_text(read_builtin(library_43.path).text(Layer.MPIR))
     set_before = variables_after(pinned[0] / "env.sh", **{TUNING_FILE: str(site)})
     for variables in (set_before, pinned[1] | {TUNING_FILE: site}):
         assert files_read(library_43, Shape(2), variables) == {"2 site.json"}
@@ -200,6 +201,13 @@ def test_with_no_compiler_only_tuner_env_pins(library, tmp_path, monkeypatch):
     assert "has no guard" in warning and "LD_PRELOAD" not in variables
     assert trees_that_ran(library, variables, ["bcast:8"], tmp_path) == [parents(AWARE)]
     assert files_read(library, SHAPE, variables_after(folder / "env.sh")) == {f"5 {UNPINNED_FILE}"}
+
+
+def test_a_program_that_meets_other_jobs_gets_no_pin(library, pinned, tmp_path):
+    text = (HERE / "guarded.c").read_text() + "void *meets = MPI_Comm_connect;\n"
+    (source := tmp_path / "meeting.c").write_text(text)
+    program = build_program(library.program("mpicc"), source)
+    assert launch(library, Shape(2), pinned[1], [program]).stdout == f"2 {UNPINNED_FILE}\n" * 2
 
 
 def test_a_sanitized_program_starts_behind_the_guard(pinned, tmp_path):

@@ -16,6 +16,8 @@ from tuner.library import ENV_SCRIPT, Export, Library
 from tuner.plan import Plan
 
 EXPORTS = "exports"  # in a run's folder: a copy of each export, which is what jobs are pointed at
+_ID_DIGITS = 12
+LASTING_PATTERN = f"{EXPORTS}/{'?' * _ID_DIGITS}"  # a site may have a folder named exports too
 
 
 def publish(library: Library, plan: Plan, folder: Path, export: Export | None = None) -> Path:
@@ -46,12 +48,12 @@ def lasting_folder(export: Export, folder: Path) -> Path:
     digest = hashlib.sha256(repr(sorted(export.texts.items())).encode())
     for _, build in sorted(export.binaries.items()):
         digest.update(built.read_bytes() if (built := build()) else b"")
-    return folder.absolute() / EXPORTS / digest.hexdigest()[:12]
+    return folder.absolute() / EXPORTS / digest.hexdigest()[:_ID_DIGITS]
 
 
 def jobs_folder(folder: Path) -> Path:
     """Return where the files of single jobs go, given a run's folder or a lasting copy."""
-    home = folder.parent.parent if folder.parent.name == EXPORTS else folder
+    home = folder.parent.parent if folder.match(LASTING_PATTERN) else folder
     # An administrator's folder is read-only to the users, whose homes the nodes see too.
     return (home if os.access(home, os.W_OK) else cache_folder()) / "jobs"
 

@@ -1,9 +1,9 @@
 """The variables and the shell lines that put an export into effect."""
 
 import os
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from shlex import quote
@@ -16,7 +16,7 @@ from benchmarks.preload.loader import preload_entries
 from benchmarks.preload.selector import required_cvars
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuner.export.publish import EXPORTS
+from tuner.export.publish import LASTING_PATTERN
 from tuner.job_settings import JobSettings
 from tuner.messages import log
 from tuner.mpi.selector_export import with_selector
@@ -54,7 +54,7 @@ class Settings:
             return plain
         guard = self._guard(coordinates, pin_layouts, plain)
         before = {
-            BEFORE + name: re.sub(f".*/{EXPORTS}/.*", "", os.environ.get(name, ""))
+            BEFORE + name: _sites_own(os.environ.get(name, ""))
             for name in _FILE_VARIABLES
             if name in plain.variables
         }
@@ -70,7 +70,7 @@ class Settings:
         pins = {n: v for n, v in pinned.variables.items() if v != unpinned.variables.get(n)}
         # A site's own file is kept for the guard to give back, but not that of another export.
         text = "".join(
-            f'export {BEFORE}{name}="${{{name}:+${{{name}##*/{EXPORTS}/*}}}}"\n'
+            f'export {BEFORE}{name}="${{{name}:+${{{name}##*/{LASTING_PATTERN}/*}}}}"\n'
             for name in _FILE_VARIABLES
             if name in pinned.variables or name in unpinned.variables
         )
@@ -112,6 +112,10 @@ class Settings:
             guard_variables(self.installed, unpinned, plain.variables, pin_layouts),
             preload_entries(self.folder / GUARD_LIBRARY, "use a folder without a colon"),
         )
+
+
+def _sites_own(file: str) -> str:
+    return "" if fnmatch(file, f"*/{LASTING_PATTERN}/*") else file
 
 
 def _if(condition: str, settings: JobSettings) -> str:
