@@ -7,9 +7,12 @@ from algorithms import collectives
 from benchmarks.worker.conformance.data import DATA, ORDERED, PADDED, PLAIN
 from topology.units import counted
 
-LEAST_CASES = 4  # of a range, however large its sizes
+_LEAST_CASES = 4  # of a range, however large its sizes
 _LARGEST_SHARE = 8  # no size is chosen above this share of the bytes, unless the range forces it
 _LAST_RANK = -1
+_OVERHEAD_BYTES = 64 << 10  # sending these takes about as long as an empty case
+# Where an algorithm cuts a message decides whether it gets these right.
+_SIZE_MATTERS = (PLAIN, PADDED, ORDERED, "mixed", "strided")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Case:
     @property
     def size_bytes(self) -> int:
         return self.count * DATA[self.data].element.size_bytes
+
+    def buffer_bytes(self, ranks: int) -> int:
+        return collectives.collective(self.collective).buffer_bytes(self.size_bytes, ranks)
 
     @property
     def has_user_operation(self) -> bool:
@@ -61,6 +67,19 @@ def _spelled(name: str) -> str:
     return f"MPI_{name.replace('TWO', '2')}" if name.isupper() else name
 
 
+def cost(case: Case, ranks: int) -> int:
+    """Estimate how long a case takes, as a number of bytes."""
+    return _OVERHEAD_BYTES + case.buffer_bytes(ranks)
+
+
+def essence(case: Case, ranks: int) -> Case:
+    """Return what a case shares with those that prove the same of a candidate."""
+    if case.data in _SIZE_MATTERS:
+        return case
+    # With fewer elements than ranks, a library may run another algorithm.
+    return replace(case, count=ranks if case.count >= ranks else min(case.count, 1))
+
+
 def cases_within(
     collective: str, ranks: int, min_bytes: int, max_bytes: int, budget_bytes: int
 ) -> list[Case]:
@@ -81,7 +100,7 @@ def cases_within(
     cases += [sized(plain, 0), sized(padded, 1), sized(plain, max_bytes)]
     chosen: list[Case] = []
     for case in dict.fromkeys(case for case in cases if case.size_bytes <= max_bytes):
-        if case.size_bytes <= budget_bytes or len(chosen) < LEAST_CASES:
+        if case.size_bytes <= budget_bytes or len(chosen) < _LEAST_CASES:
             chosen.append(case)
             budget_bytes -= case.size_bytes
     return chosen

@@ -1,25 +1,28 @@
 """Making a conformance pass's calls on a real library, up to the first that fails."""
 
+import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import chain
 
-from algorithms.collectives import collective
 from benchmarks.conformance.cases import Case
 from benchmarks.evaluators.interface import FailureKind, JobLost
 from benchmarks.evaluators.mpi import Launch
 from benchmarks.launch.commands import module_command
 from benchmarks.launch.job import Job
-from benchmarks.launch.starting import started
+from benchmarks.launch.starting import StartFailed, started
 from topology.errors import TunerError
 from topology.units import counted
 
 _COMMAND = module_command("benchmarks.worker.conformance")
 PATIENCE_S = 15.0  # on top of what a call may be expected to take
 _SLOWEST_BYTES_PER_S = 5e6
+_BATCH_CASES, _BATCH_BYTES = 32, 1 << 20  # a batch that has begun is finished, whatever the time
+VERBS = {"wrong result": "gave a wrong result", "hang": "hung", "crash": "crashed"}
 
 Launches = Callable[[], AbstractContextManager[Launch]]
 
@@ -34,20 +37,62 @@ class FailedCase:
 def first_fault(
     launches: Launches, ranks: int, thread_level: str, cases: Iterable[Case]
 ) -> FailedCase | None:
-    """A fault ends the launch, since even a wrong result may have spoilt its memory."""
-    program, case = [*_COMMAND, thread_level], None
-    try:
-        with started(launches, program, ranks, partial(_greet, ranks)) as (job, start_s):
-            for case in cases:
-                buffer_bytes = collective(case.collective).buffer_bytes(case.size_bytes, ranks)
-                # A case may make a communicator or a tree, which can cost what the start did.
-                timeout_s = patience_s(buffer_bytes, ranks) + start_s
-                if wrong := job.ask(
-                    asdict(case) | {"limit_s": 2 * math.ceil(timeout_s)}, timeout_s
-                ):
-                    return FailedCase(case, "wrong result", f"on {counted(wrong, 'rank')}")
-    except JobLost as error:
-        return FailedCase(case, error.kind, str(error))
+    """Make the calls in batches, and return the first that is wrong, or hangs or crashes again.
+
+    A fault ends the launch, since even a wrong result may have spoilt its memory.
+    """
+    program, greet, fresh = (
+        [*_COMMAND, thread_level],
+        partial(_greet, ranks),
+        _batches(cases, ranks),
+    )
+    again: list[list[Case]] = []
+    lost: list[list[Case]] = []
+    while True:
+        made = []
+        try:
+            with started(launches, program, ranks, greet) as (job, start_s):
+                for batch in chain(again, fresh):
+                    made.append(batch)
+                    if fault := _wrong_result(job, batch, ranks, start_s):
+                        return fault
+            return None
+        except StartFailed as error:
+            return FailedCase(None, error.kind, str(error))
+        except JobLost as error:
+            # A rank can die or stall for reasons of its own, so only a repeat is a fault.
+            if lost and len(batch) == 1:
+                return FailedCase(batch[0], error.kind, str(error))
+            if batch in lost:
+                reason = f"or in one of the {len(batch) - 1} calls right after it: {error}"
+                return FailedCase(batch[0], error.kind, reason)
+            logging.getLogger("mpi-tuner").warning(
+                f"the conformance pass {VERBS[error.kind]} ({error}); trying its calls again"
+            )
+            lost.append(batch)
+            # Earlier calls may have done the damage. Single ones show where it strikes.
+            again = [*made[:-1], *([case] for case in batch), batch, *again[len(made) :]]
+
+
+def _batches(cases: Iterable[Case], ranks: int) -> Iterator[list[Case]]:
+    batch: list[Case] = []
+    for case in cases:
+        batch.append(case)
+        if len(batch) == _BATCH_CASES or sum(c.buffer_bytes(ranks) for c in batch) >= _BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _wrong_result(job: Job, batch: list[Case], ranks: int, start_s: float) -> FailedCase | None:
+    # Each communicator, with its trees, can cost what the start did.
+    timeout_s = start_s * len({case.communicator for case in batch})
+    timeout_s += patience_s(sum(case.buffer_bytes(ranks) for case in batch), ranks)
+    order = {"cases": [asdict(case) for case in batch], "limit_s": 2 * math.ceil(timeout_s)}
+    for case, wrong in zip(batch, job.ask(order, timeout_s), strict=True):
+        if wrong:
+            return FailedCase(case, "wrong result", f"on {counted(wrong, 'rank')}")
     return None
 
 
@@ -59,7 +104,7 @@ def patience_s(buffer_bytes: int, ranks: int) -> float:
 def _greet(ranks: int, job: Job, _: Launch, timeout_s: float) -> tuple[Job, float]:
     """The job, and the time that it took to start."""
     began = time.monotonic()
-    if (world := job.answer(timeout_s)) != ranks:
+    if (world := job.answer(timeout_s)[0]) != ranks:
         raise TunerError(
             f"the launcher started a world of {world} instead of {ranks} ranks; run tuner doctor"
         )

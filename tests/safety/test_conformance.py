@@ -1,6 +1,8 @@
 """The pass that every search makes on the user's own library before it delivers."""
 
+import math
 import os
+from dataclasses import replace
 from functools import reduce
 
 import pytest
@@ -9,6 +11,7 @@ from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.terms import WAVE
 from benchmarks.conformance.cases import cases_within
+from benchmarks.conformance.driver import FailedCase
 from benchmarks.evaluators.interface import Source
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.launch.profile import load_profile
@@ -140,6 +143,14 @@ def test_the_blame_goes_to_the_rule_that_fails_alone(with_fault, fault, verb):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("fault", ["later", "hurry"])
+def test_a_crash_that_no_single_call_repeats_still_costs_the_rule(with_fault, fault):
+    plan, [(_, note)] = with_fault(fault)
+    assert plan == Plan((INNOCENT,))
+    assert "(ring) crashed in allreduce" in note
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "said"), [("untuned", "Even untuned"), ("once", "again")])
 def test_no_rule_is_blamed_for_the_default_or_for_bad_luck(with_fault, fault, said, caplog):
     caplog.set_level("INFO", log.name)
@@ -173,30 +184,79 @@ def test_every_range_gets_cases_inside_it(collective, sizes):
     assert all(sizes[0] <= case.size_bytes <= sizes[1] for case in cases)
 
 
-def made_in(calls_s, library, monkeypatch):
-    """The cases of two rules with one algorithm, where each call takes a second."""
-    made = []
-    monkeypatch.setattr("tuner.validation.conformance.time.monotonic", lambda: len(made))
-
-    def first_fault(shape, plan, cases):
-        for case in cases:
-            made.append(case)
-
-    plan = Plan((rule(RING, SHAPE, 1024, 4096), rule(RING, SHAPE, 4097, 8192)))
-    setup = mpich_on(library, SHAPE, "emulated").setup
-    assert conforming(setup, plan, Source.MEASURED, first_fault, calls_s) == (plan, [])
-    return made
+SMALL, LARGE = rule(RING, SHAPE, 1024, 4096), rule(RING, SHAPE, 4097, 8192)
 
 
-def test_with_no_time_each_rule_still_meets_the_likeliest_faults(library, monkeypatch, caplog):
-    caplog.set_level("INFO", log.name)
-    made = made_in(0, library, monkeypatch)
-    assert {c.data for c in made if 1024 <= c.size_bytes <= 4096} == {"plain", "padded", "ordered"}
-    assert [c.data for c in made if c.size_bytes > 4096] == ["plain", "padded"]
-    assert "tuner verify makes them all" in caplog.text
+@pytest.fixture
+def on_paper(library, monkeypatch):
+    """Check a plan with no ranks. Return what is left, the notes and the calls that were made."""
+
+    def check(plan, calls_s=math.inf, each_s=None, fails=lambda plan, case: False):
+        each_s, made = each_s or {SHAPE: 1}, []
+        monkeypatch.setattr(
+            "tuner.validation.conformance.time.monotonic",
+            lambda: sum(each_s[shape] for shape, _, _ in made),
+        )
+
+        def first_fault(shape, plan, cases):
+            for case in cases:
+                made.append((shape, plan, case))
+                if fails(plan, case):
+                    return FailedCase(case, "wrong result", "on 1 rank")
+
+        setup = replace(mpich_on(library, SHAPE, "emulated").setup, shapes=tuple(each_s))
+        return *conforming(setup, plan, Source.MEASURED, first_fault, calls_s), made
+
+    return check
 
 
-def test_an_algorithm_meets_every_kind_of_call_before_a_second_rule_does(library, monkeypatch):
-    whole, part = (made_in(calls_s, library, monkeypatch) for calls_s in (1000, 40))
-    assert len(whole) > 60 and len(part) == 40
-    assert {case.data for case in part} == {case.data for case in whole}
+def kinds_met(made, rule):
+    return {case.data for *_, case in made if rule.min_bytes <= case.size_bytes <= rule.max_bytes}
+
+
+def test_a_rule_stays_only_if_it_has_met_its_last_case(on_paper):
+    plan = Plan((LARGE, SMALL))
+    first, both = (len(on_paper(each)[2]) for each in (Plan((SMALL,)), plan))
+    kept = [on_paper(plan, calls_s)[0].rules for calls_s in (0, first - 1, first, both - 1, both)]
+    assert kept == [(), (), (SMALL,), (SMALL,), (LARGE, SMALL)]
+    [(collective, note)] = on_paper(plan, first)[1]
+    assert collective == "allreduce"
+    assert "to 8 KiB on 5x1 (ring) was not checked in time" in note
+
+
+@pytest.mark.parametrize("slow", [PAIR, SHAPE], ids=str)
+def test_a_slow_layout_does_not_starve_another(on_paper, slow):
+    rules = {shape: rule(RING, shape, 1024, 4096) for shape in (PAIR, SHAPE)}
+    each_s = {PAIR: 1, SHAPE: 1, slow: 1000}
+    left, _, _ = on_paper(Plan(tuple(rules.values())), 200, each_s)
+    assert left.rules == tuple(rules[shape] for shape in rules if shape != slow)
+
+
+def test_a_further_rule_of_a_candidate_meets_only_what_depends_on_size(on_paper):
+    made = on_paper(Plan((SMALL, LARGE)))[2]
+    assert len(kinds_met(made, SMALL)) > 20
+    assert kinds_met(made, LARGE) == {"plain", "padded", "ordered", "strided"}
+
+
+@pytest.mark.parametrize(
+    "first", [rule(RING, SHAPE, 8, 15), replace(SMALL, candidate=RING.with_params(k=3))]
+)
+def test_too_few_elements_or_other_parameters_prove_nothing_for_another_rule(on_paper, first):
+    assert {"double", "complex"} < kinds_met(on_paper(Plan((first, LARGE)))[2], LARGE)
+
+
+def test_what_a_dropped_rule_did_not_prove_falls_to_the_next(on_paper):
+    def fails(plan, case):
+        return case.data == "double" and plan.choice("allreduce", SHAPE, case.size_bytes)[1] == RING
+
+    left, notes, _ = on_paper(Plan((SMALL, LARGE)), fails=fails)
+    assert left == Plan()
+    assert ["MPI_DOUBLE with" in note for _, note in notes] == [True, True]
+
+
+def test_a_pin_and_a_file_rule_are_checked_without_what_hides_them(on_paper):
+    pinned = tree("bcast", "tree", "topology_aware")
+    everywhere = (rule(Candidate("bcast", "binomial"), SHAPE, 0),)
+    made = on_paper(Plan(everywhere, (Pin(pinned),), everywhere))[2]
+    routes = {plan.choice("bcast", shape, case.size_bytes)[0] for shape, plan, case in made}
+    assert routes == {"selector", "pin", "file"}

@@ -1,14 +1,14 @@
-"""Taking out of a plan whatever makes the user's own library give a wrong result, hang or crash."""
+"""Keeping of a plan only what the user's own library has run rightly in every case."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
 
 from algorithms.candidate import Candidate
-from benchmarks.conformance.cases import LEAST_CASES, Case, cases_at_the_edges, cases_within
-from benchmarks.conformance.driver import FailedCase
+from benchmarks.conformance.cases import Case, cases_at_the_edges, cases_within, cost, essence
+from benchmarks.conformance.driver import VERBS, FailedCase
 from benchmarks.evaluators.interface import Source
 from topology.errors import TunerError
 from topology.placement import Shape
@@ -19,19 +19,9 @@ from tuner.storage.records import Setup
 
 # What each rank may send for one rule. Emulated ranks share a few cores.
 _BUDGET_BYTES = {Source.MEASURED: 64 << 20, Source.EMULATED: 1 << 20}
-_LEAST_CASES_OF_A_FURTHER_RULE = 2  # whose algorithm has met the others
-_VERBS = {"wrong result": "gave a wrong result", "hang": "hung", "crash": "crashed"}
 
 # Makes the calls on this shape under the plan's export, up to the first that fails.
 FirstFault = Callable[[Shape, Plan, Iterable[Case]], FailedCase | None]
-
-
-class _Need(IntEnum):
-    """Why a case is made, the most pressing reason first."""
-
-    ALWAYS = 0
-    NEW_TO_ITS_ALGORITHM = 1
-    NEW_TO_ITS_RULE = 2
 
 
 @dataclass(frozen=True)
@@ -40,154 +30,138 @@ class _Part:
 
     alone: Plan
     name: str
-    candidate: Candidate
-    ranges: tuple[tuple[int, int], ...]  # of bytes
+    collective: str
+    spans: tuple[tuple[Candidate, int, int], ...]  # what runs, from and to how many bytes
 
-    @property
-    def collective(self) -> str:
-        return self.candidate.collective
+
+_Agenda = list[tuple[_Part, Case, object]]  # with what each case proves
 
 
 def conforming(
     setup: Setup, plan: Plan, source: Source, first_fault: FirstFault, calls_s: float = math.inf
 ) -> tuple[Plan, list[Note]]:
-    """What is left once every call is right, and a finding for each rule or pin that had to go.
+    """Return the rules and pins that met all their cases in `calls_s`, and a note on each other.
 
-    Past `calls_s`, only the few calls of each rule that are likeliest to fail are still made.
+    Each launch has its share of the time, and what the launches before it did not need.
     """
-    checker = _Checker(setup, _BUDGET_BYTES[source], first_fault, calls_s)
-    notes = []
-    while found := checker.first_culprit(plan):
-        part, fault = found
-        call = f"in {fault.case}" if fault.case else "at the start"
-        text = f"{part.name} {_VERBS[fault.kind]} {call}, where the default is right"
-        notes.append((part.collective, f"{text} ({fault.reason})."))
-        plan = _without(plan, part.alone)
-    if checker.left_out:
-        log.info(
-            f"The conformance pass tried every rule, but had no time for {checker.left_out} "
-            "further calls; tuner verify makes them all."
-        )
-    return plan, notes
+    launches: dict[tuple[Shape, Plan], _Agenda] = defaultdict(list)
+    for shape in sorted(setup.layouts, key=lambda shape: shape.ranks):
+        agendas = [_agenda(part, shape, plan, source) for part in _parts(plan, setup, shape)]
+        for agenda in sorted(agendas, key=lambda agenda: _cost(agenda, shape)):
+            launches[shape, _hiding(plan, agenda[0][0])] += agenda
+    checker = _Checker(setup, plan, first_fault)
+    whole_cost = sum(_cost(agenda, shape) for (shape, _), agenda in launches.items())
+    for (shape, hiding), agenda in launches.items():
+        checker.left_s = max(0.0, checker.left_s) + calls_s * _cost(agenda, shape) / whole_cost
+        checker.check(shape, hiding, agenda)
+    return checker.plan, checker.notes
 
 
 class _Checker:
-    def __init__(
-        self, setup: Setup, budget_bytes: int, first_fault: FirstFault, calls_s: float
-    ) -> None:
-        self._setup, self._budget_bytes, self._fault = setup, budget_bytes, first_fault
-        self._calls_s = calls_s
-        self._wrong_untuned: set[tuple[Shape, Case]] = set()
-        self.left_out = 0
+    def __init__(self, setup: Setup, plan: Plan, first_fault: FirstFault) -> None:
+        self._setup, self._fault = setup, first_fault
+        self.plan, self.left_s = plan, 0.0
+        self.notes: list[Note] = []
 
-    def first_culprit(self, plan: Plan) -> tuple[_Part, FailedCase] | None:
-        # Jobs with no coordinates get the file rules that otherwise lie under a topology tree.
-        trees = _parts(replace(plan, rules=()), self._setup)
-        covered = {part.collective for part in trees}
-        hidden = Plan(tuple(rule for rule in plan.rules if rule.collective in covered))
-        views = [(plan, _without(plan, hidden)), (Plan(plan.rules), hidden)]
-        launches = []
-        for exported, tried in views:
-            for shape in self._setup.layouts:
-                # A pin is the same on all layouts, so the searched ones will do for it.
-                own = tried if shape in self._setup.shapes else replace(tried, pins=())
-                if parts := _parts(own, self._setup, shape):
-                    launches.append((shape, exported, parts))
-        self.left_out, each_s = 0, self._calls_s / max(1, len(launches))
-        return next(filter(None, (self._culprit_on(*each, each_s) for each in launches)), None)
+    def check(self, shape: Shape, hiding: Plan, agenda: _Agenda) -> None:
+        """Make the calls without `hiding`. After a fault, start again with the same time."""
+        share_s = self.left_s
+        while agenda := [item for item in agenda if self._keeps(item[0])]:
+            plan, self.left_s = _without(self.plan, hiding), share_s
+            made: dict[object, Case] = {}
+            fault = self._fault(shape, plan, self._in_time(agenda, made)) if share_s else None
+            if not fault:
+                for part in dict.fromkeys(p for p, _, proves in agenda if proves not in made):
+                    self._drop(part, f"was not checked in time on {shape}; raise --budget.")
+                return
+            suspect = next(part for part, case, _ in agenda if fault.case in (case, None))
+            excused = self._blame(shape, plan, suspect, fault, [*made.values()])
+            agenda = [item for item in agenda if item[1] != excused]
 
-    def _culprit_on(
-        self, shape: Shape, plan: Plan, parts: Sequence[_Part], calls_s: float
-    ) -> tuple[_Part, FailedCase] | None:
-        meant_for, needs = self._agenda(shape, plan, parts)
-        lost_once: set[_Part] = set()
-        while needs := {c: n for c, n in needs.items() if (shape, c) not in self._wrong_untuned}:
-            if not (fault := self._fault(shape, plan, self._in_time(needs, calls_s))):
+    def _in_time(self, agenda: _Agenda, made: dict[object, Case]) -> Iterator[Case]:
+        """Yield each case that proves something new. The clock starts once the ranks ask."""
+        end_s = time.monotonic() + self.left_s
+        for _, case, proves in agenda:
+            if proves not in made and self.left_s > 0:
+                made[proves] = case
+                yield case
+                self.left_s = end_s - time.monotonic()
+
+    def _blame(
+        self, shape: Shape, plan: Plan, suspect: _Part, fault: FailedCase, made: list[Case]
+    ) -> Case | None:
+        """Drop the part that fails alone, or return the case in which the default fails too."""
+        # A rule can reach calls that are meant for another, such as those among node leaders.
+        parts = _parts(plan, self._setup)
+        parts.sort(key=lambda p: (p.alone != suspect.alone, p.collective != suspect.collective))
+        # Some faults show only after other calls.
+        for cases in ([fault.case], made) if fault.case else ([],):
+            if untuned := self._fault(shape, Plan(), cases):
+                if not untuned.case:
+                    raise TunerError(f"the ranks did not start: {untuned.reason}; run tuner doctor")
+                verb = VERBS[untuned.kind]
+                log.info(f"Even untuned, the library {verb} in {untuned.case} on {shape}.")
+                return untuned.case
+            failing = (p for p in parts if len(parts) == 1 or self._fault(shape, p.alone, cases))
+            if culprit := next(failing, None):
                 break
-            failing = [fault.case] if fault.case else []
-            if untuned := self._fault(shape, Plan(), failing):
-                self._excuse(shape, untuned)
-                continue
-            part = meant_for[fault.case or next(iter(needs))]
-            # A rank can die or stall for reasons of its own, so only a repeat is a rule's fault.
-            if fault.kind == "wrong result" or not fault.case or part in lost_once:
-                return self._isolated(shape, plan, part, failing), fault
-            log.warning(f"{fault.case} {_VERBS[fault.kind]} ({fault.reason}); trying it again")
-            lost_once.add(part)
-            needs[fault.case] = _Need.ALWAYS
+        call = f"in {fault.case}" if fault.case else "at the start"
+        finding = f"{VERBS[fault.kind]} {call}, where the default is right ({fault.reason})."
+        self._drop(culprit or suspect, finding)
         return None
 
-    def _agenda(
-        self, shape: Shape, plan: Plan, parts: Sequence[_Part]
-    ) -> tuple[dict[Case, _Part], dict[Case, _Need]]:
-        """For each case, the part that it is meant for and how much it is needed."""
-        meant_for: dict[Case, _Part] = {}
-        needs: dict[Case, _Need] = {}
-        met: set[tuple[str, Case]] = set()  # an algorithm, and a kind of call
-        for part in sorted(parts, key=lambda part: part.ranges):
-            for case, place in self._cases(shape, plan, part):
-                meeting = (part.candidate.algorithm, replace(case, count=0))
-                if meeting in met:
-                    need, always = _Need.NEW_TO_ITS_RULE, _LEAST_CASES_OF_A_FURTHER_RULE
-                else:
-                    need, always = _Need.NEW_TO_ITS_ALGORITHM, LEAST_CASES
-                met.add(meeting)
-                meant_for.setdefault(case, part)
-                needs[case] = _Need.ALWAYS if place < always else needs.get(case, need)
-        return meant_for, needs
+    def _keeps(self, part: _Part) -> bool:
+        return _without(part.alone, self.plan) == Plan()
 
-    def _cases(self, shape: Shape, plan: Plan, part: _Part) -> Iterator[tuple[Case, int]]:
-        """Each with its place in its list, where the likeliest to fail come first."""
-        # Allreduce is pinned only where the user has promised to use built-in operations.
-        is_exempt = part.collective == "allreduce" and plan.only(part.collective).pins
-        lists = [
-            cases_within(part.collective, shape.ranks, *sizes, self._budget_bytes)
-            for sizes in part.ranges
-        ]
-        for cases in (*lists, cases_at_the_edges(part.collective, shape.ranks)):
-            allowed = [case for case in cases if not (is_exempt and case.has_user_operation)]
-            yield from ((case, index) for index, case in enumerate(allowed))
+    def _drop(self, part: _Part, finding: str) -> None:
+        self.plan = _without(self.plan, part.alone)
+        self.notes.append((part.collective, f"{part.name} {finding}"))
 
-    def _in_time(self, needs: Mapping[Case, _Need], calls_s: float) -> Iterator[Case]:
-        """The most needed and the smallest first. The clock starts once the ranks ask for one."""
-        end_s = time.monotonic() + calls_s
-        for case in sorted(needs, key=lambda case: (needs[case], case.size_bytes)):
-            if needs[case] is _Need.ALWAYS or time.monotonic() < end_s:
-                yield case
-            else:
-                self.left_out += 1
 
-    def _excuse(self, shape: Shape, untuned: FailedCase) -> None:
-        if not untuned.case:
-            raise TunerError(f"the ranks did not start: {untuned.reason}; run tuner doctor")
-        log.info(f"Even untuned, the library {_VERBS[untuned.kind]} in {untuned.case} on {shape}.")
-        self._wrong_untuned.add((shape, untuned.case))
+def _agenda(part: _Part, shape: Shape, plan: Plan, source: Source) -> _Agenda:
+    """List all the cases that a part must meet on this layout."""
+    agenda: _Agenda = []
+    for candidate, low, high in part.spans:
+        cases = cases_within(part.collective, shape.ranks, low, high, _BUDGET_BYTES[source])
+        agenda += [(part, case, (candidate, essence(case, shape.ranks))) for case in cases]
+    agenda += [(part, case, case) for case in cases_at_the_edges(part.collective, shape.ranks)]
+    # Allreduce is pinned only where the user has promised to use built-in operations.
+    is_exempt = (
+        part.collective == "allreduce" and plan.only("allreduce").pins and not part.alone.rules
+    )
+    return [item for item in agenda if not (is_exempt and item[1].has_user_operation)]
 
-    def _isolated(self, shape: Shape, plan: Plan, suspect: _Part, cases: list[Case]) -> _Part:
-        """A rule can reach calls that are meant for another, such as those among node leaders."""
-        others = [part for part in _parts(plan, self._setup) if part != suspect]
-        others.sort(key=lambda part: part.collective != suspect.collective)
-        parts = [suspect, *others] if others else []
-        return next((part for part in parts if self._fault(shape, part.alone, cases)), suspect)
+
+def _cost(agenda: _Agenda, shape: Shape) -> int:
+    return sum(cost(case, shape.ranks) for _, case, _ in agenda)
+
+
+def _hiding(plan: Plan, part: _Part) -> Plan:
+    """Return what must be off for calls to reach this part, as it is in some jobs."""
+    own = plan.only(part.collective)
+    if part.alone.rules and (own.pins or own.selector_rules):
+        return replace(plan, rules=())
+    is_hidden = part.alone.pins and own.selector_rules
+    return Plan(selector_rules=plan.selector_rules if is_hidden else ())
 
 
 def _parts(plan: Plan, setup: Setup, shape: Shape | None = None) -> list[_Part]:
-    """Those that are meant for this shape, or all."""
+    """List those that are meant for this shape, or all."""
     parts = []
-    for pin in plan.pins:
+    # A pin is the same on all layouts, so the searched ones will do for it.
+    for pin in plan.pins if not shape or shape in setup.shapes else ():
+        collective, name = pin.candidate.collective, f"the pinned tree ({pin.candidate})"
         varied = [rule for rule in pin.variations if not shape or rule.covers_shape(shape)]
-        ranges = (
-            (0, setup.sizes_of(pin.candidate.collective)[-1]),
-            *((rule.min_bytes, rule.max_bytes) for rule in varied),
-        )
-        name = f"the pinned tree ({pin.candidate})"
-        parts.append(_Part(Plan(pins=(pin,)), name, pin.candidate, ranges))
+        spans = [(pin.candidate, 0, setup.sizes_of(collective)[-1])]
+        spans += [(rule.candidate, rule.min_bytes, rule.max_bytes) for rule in varied]
+        parts.append(_Part(Plan(pins=(pin,)), name, collective, tuple(spans)))
     rules = [("the selector's", rule, Plan(selector_rules=(rule,))) for rule in plan.selector_rules]
     for whose, rule, alone in [*rules, *(("the", rule, Plan((rule,))) for rule in plan.rules)]:
         if not shape or rule.covers_shape(shape):
-            span = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
-            name = f"{whose} rule for {span} on {rule.layouts} ({rule.candidate})"
-            parts.append(_Part(alone, name, rule.candidate, ((rule.min_bytes, rule.max_bytes),)))
+            sizes = f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}"
+            name = f"{whose} rule for {sizes} on {rule.layouts} ({rule.candidate})"
+            span = (rule.candidate, rule.min_bytes, rule.max_bytes)
+            parts.append(_Part(alone, name, rule.collective, (span,)))
     return parts
 
 

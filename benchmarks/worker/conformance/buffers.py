@@ -1,11 +1,17 @@
 """Buffers of repeating elements, which can tell what they hold."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from benchmarks.worker.conformance.data import Element, Value
 
 _FENCE = b"\x5a" * 64  # after the last element, where an overrun would land
 _PERIODS_PER_PIECE = 256  # handled at once, so that no second whole copy is needed
+
+
+@cache
+def _encoded(element: Element, values: tuple[Value, ...], gap: int) -> bytes:
+    return b"".join(element.encode(value, gap) for value in values)
 
 
 class Buffer:
@@ -30,7 +36,7 @@ class Buffer:
     def _pieces(self, blocks: Sequence[Sequence[Value]]) -> Iterator[tuple[int, bytes]]:
         """The blocks' bytes, each piece with its offset."""
         for index, values in enumerate(blocks):
-            period = b"".join(self._element.encode(value, self._gap) for value in values)
+            period = _encoded(self._element, tuple(values), self._gap)
             piece, first = period * _PERIODS_PER_PIECE, len(self._lead) + index * self._block_bytes
             for start in range(0, self._block_bytes, len(piece)):
                 yield first + start, piece[: self._block_bytes - start]

@@ -139,12 +139,14 @@ class Data:
 
     def contribution(self, rank: int) -> list[Value]:
         """A period of this rank's elements."""
-        rank %= _RANK_PERIOD
-        # A checksum alone is linear, so its low bits would cancel between ranks.
-        draws = (
-            zlib.crc32(bytes([rank, index])) ** 2 >> 16 & 0xFFFFFFFF for index in range(PERIOD)
-        )
-        return [self.operation.draw(bits, rank)[: len(self.element.fields)] for bits in draws]
+        rank, fields = rank % _RANK_PERIOD, len(self.element.fields)
+        return [self.operation.draw(bits, rank)[:fields] for bits in _random_bits(rank)]
+
+
+@cache
+def _random_bits(rank: int) -> list[int]:
+    # A checksum alone is linear, so its low bits would cancel between ranks.
+    return [zlib.crc32(bytes([rank, index])) ** 2 >> 16 & 0xFFFFFFFF for index in range(PERIOD)]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""One case at a time on all ranks. Orders and verdicts are plain messages, not collectives."""
+"""Batches of cases on all ranks. Orders and verdicts are plain messages, not collectives."""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,10 +16,14 @@ _WORLD = MPI.COMM_WORLD
 
 
 def serve() -> None:
-    """Rank 0 answers with the world's size, then with how many ranks were wrong in each case."""
-    team, count = Team(_WORLD), 1
-    while order := next_order(team, team.collect(count, sum)):
-        count = int(not _is_right(**order))
+    """Rank 0 answers with the world's size, then with how many ranks got each case wrong."""
+    team, counts = Team(_WORLD), [1]
+    while order := next_order(team, team.collect(counts, _sums)):
+        counts = [int(not _is_right(**case)) for case in order["cases"]]
+
+
+def _sums(reports: list[list[int]]) -> list[int]:
+    return [sum(column) for column in zip(*reports, strict=True)]
 
 
 def _is_right(
