@@ -38,7 +38,7 @@ def without_channels(candidate: Candidate) -> Candidate:
 
 
 def check_words(candidate: Candidate, library: Flavour) -> None:
-    """Refuses unknown words, which NCCL's plugin silently reads as allreduce, ring or simple."""
+    """Refuse words that the library does not have."""
     for what, word, valid in (
         ("collective", candidate.collective, COLLECTIVES),
         ("algorithm", candidate.algorithm, algorithms_of(library)),

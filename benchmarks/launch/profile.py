@@ -171,7 +171,7 @@ class Nccl(_Table):
     """NCCL's paths as the ranks see them, so inside the container if there is one."""
 
     tests_folder: Line | None = None
-    tuner_plugin: Line | None = None
+    tuner_plugin: Line | None = None  # unused, but stored profiles have it
 
 
 _TABLES: dict[str, type[_Table]] = {

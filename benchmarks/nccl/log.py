@@ -3,19 +3,32 @@
 import io
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from algorithms.nccl import Flavour
+from benchmarks.nccl.json_log import parse_json_log
+from benchmarks.nccl.results import (
+    CPU_TIMES,
+    MAX_ROWS,
+    ONLY_IN_PLACE,
+    Device,
+    Launch,
+    Log,
+    LogRow,
+    Timing,
+    WrongResults,
+    failure_of,
+    program_name,
+)
 from benchmarks.nccl.trace import counted_nodes
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.lines import errors_at
 
 MAX_LOG_BYTES = 64 << 20
-MAX_LINES, MAX_ROWS = 1_000_000, 100_000
+MAX_LINES = 1_000_000
 _LINE_CHARS = 1000  # the widest table has a quarter of this
 _REASON_CHARS = 200
 
@@ -28,109 +41,108 @@ _DEVICE = re.compile(r"# ?Rank (\d{1,9}) .{0,40}?on (\S++) device \d++ \[[^\]]*+
 _GROUP = re.compile(r" Group (\d{1,9}) ")
 _PROGRAM = re.compile(r"Collective test starting: (\S+)", re.IGNORECASE)
 _FAILED_CHECK = re.compile(r"Out of bounds values ?: ?[1-9]", re.IGNORECASE)
-_COMPLAINT = re.compile(r"(?:NCCL WARN|Test \w+ failure|Invalid number of GPUs|error:).*")
+_OPTIONS = re.compile(r"# ?nThread \d", re.IGNORECASE)
+_OPENING = re.compile(r"# ?([nr]ccl-tests.{0,2}version|Collective test start|nThread \d)", re.I)
+_CLOSING = re.compile(r"Out of bounds values|Avg bus bandwidth|test concluded", re.IGNORECASE)
+_FATAL = re.compile(
+    r"Test (?:\w+ )?failure|Test timeout|Invalid number of GPUs|error:|Segmentation fault"
+    r"|exited on signal"
+)
+_COMPLAINT = re.compile(rf"(?:NCCL WARN|{_FATAL.pattern}).*")
 _SIGNS: dict[Flavour, re.Pattern[str]] = {
     "rccl": re.compile(r"RCCL version|rccl-tests:? [Vv]ersion|AMD Instinct"),
     "nccl": re.compile(r"NCCL version \d|nccl-tests version|\] (?:NVIDIA|Tesla|[AH]100)"),
 }
-PROGRAMS = {
-    "allreduce": "all_reduce_perf",
-    "bcast": "broadcast_perf",
-    "reduce": "reduce_perf",
-    "allgather": "all_gather_perf",
-    "reducescatter": "reduce_scatter_perf",
-}
-
-
-class WrongResults(TunerError):
-    """The benchmark's own check of the data failed."""
-
-
-@dataclass(frozen=True)
-class Timing:
-    time_us: float
-    algbw_gb_s: float
-    busbw_gb_s: float
-
-
-@dataclass(frozen=True)
-class LogRow:
-    collective: str | None  # only recent versions name it
-    size_bytes: int  # of the larger buffer, which is also the size that a tuner is asked about
-    datatype: str
-    redop: str | None
-    timings: tuple[Timing, ...]  # out of place, then in place
-    is_checked: bool
-
-
-@dataclass(frozen=True)
-class Device:
-    rank: int
-    host: str
-    model: str
-
-
-@dataclass(frozen=True)
-class Log:
-    rows: tuple[LogRow, ...]
-    devices: tuple[Device, ...]
-    library: Flavour | None
-    warnings: tuple[str, ...]
-    jobs: int  # that ran side by side
-    counted_nodes: int | None  # by the library, where it says
+_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
+_Line = tuple[int, str]  # with its number
 
 
 def read_log(path: Path) -> Log:
     text = read_text(path, MAX_LOG_BYTES)
     with errors_at(str(path)):
-        return parse_log(text)
+        return parse_json_log(text) if _JSON.match(text) else parse_log(text)
 
 
 def parse_log(text: str) -> Log:
-    """Parses a log, and refuses one with wrong results or with no times."""
+    """Parse a log, and refuse one with wrong results or with no times."""
     if text.count("\n") > MAX_LINES:
         raise TunerError(f"more lines than the limit of {MAX_LINES:,}; grep -v 'NCCL INFO' it")
-    rows: list[LogRow] = []
-    columns: list[str] = []
-    devices, collective = [], None
-    listed: Counter[tuple[int, int]] = Counter()  # by rank, and by how many rows came before
-    groups: set[str] = set()  # NCCL_TESTS_SPLIT makes several
+    raw_lines = io.StringIO(text, newline=None).readlines()
+    parts = list(_by_launch(_whole_lines(raw_lines)))
+    starts = [0, *(lines[0][0] - 1 for lines in parts[1:]), len(raw_lines)]
+    launches, failures, rows_left = [], [], MAX_ROWS
     warnings: dict[str, str] = {}  # the first of each kind
-    for number, line in _whole_lines(text):
+    for lines, (start, end) in zip(parts, pairwise(starts), strict=True):
+        launch, said = _parse_launch(lines, warnings, rows_left), "".join(raw_lines[start:end])
+        launch.counted_nodes = counted_nodes(said)
+        launches.append(launch)
+        rows_left -= len(launch.rows)
+        if warning := _failure(launch, said):
+            failures.append(warning)
+    if rows_left == MAX_ROWS:
+        has_table = any(_HEADER.search(line) for lines in parts for _, line in lines)
+        no_table = "it has no header '# size count type ...' of nccl-tests or rccl-tests"
+        cause = warnings.get("row") or ("its table is empty" if has_table else no_table)
+        why = complaint_in(text)
+        raise TunerError(f"no times, since {cause}" + (f"; it says: {why}" if why else ""))
+    library = next((name for name, sign in _SIGNS.items() if sign.search(text)), None)
+    return Log(tuple(launches), library, (*failures, *warnings.values()))
+
+
+def _failure(launch: Launch, said: str) -> str | None:
+    """Say how a launch failed, if it did. An excerpt that lacks both its ends did not."""
+    has_start, why = bool(_OPTIONS.search(said)), complaint_in(said)
+    if launch.rows:
+        has_failed = not _CLOSING.search(said) and bool(has_start or why)
+    else:
+        has_failed = bool(has_start or launch.program or launch.devices)
+    return failure_of(launch, why) if has_failed else None
+
+
+def _by_launch(lines: Iterable[_Line]) -> Iterator[list[_Line]]:
+    """Split where a program starts after another has printed its header or ended."""
+    part: list[_Line] = []
+    has_header = has_ended = is_listed = False
+    for number, line in lines:
+        is_header, is_device = bool(_HEADER.search(line)), bool(_DEVICE.search(line))
+        follows_table = has_header and (is_device or (is_header and not is_listed))
+        if follows_table or ((has_header or has_ended) and _OPENING.search(line)):
+            yield part
+            part, has_header, has_ended, is_listed = [], False, False, False
+        part.append((number, line))
+        has_header |= is_header
+        is_listed |= is_device
+        has_ended |= bool(_FATAL.search(line) or _CLOSING.search(line))
+    yield part
+
+
+def _parse_launch(lines: Sequence[_Line], warnings: dict[str, str], most_rows: int) -> Launch:
+    launch = Launch()
+    columns: list[str] = []
+    for number, line in lines:
         if "#" not in line:
             if not (columns and (start := _ROW.search(line))):
                 continue
-            if row := _parse_row(line[start.start() :].split(), columns, collective, number):
-                rows.append(row)
+            if row := _parse_row(line[start.start() :].split(), columns, number):
+                launch.rows.append(row)
             else:
                 warnings.setdefault("row", f"line {number} is cut short or has no numbers")
         elif header := _HEADER.search(line):
             columns = header[1].lower().split()
             if "cputime" in columns:
-                warnings["clock"] = "the times are the CPU's (-C 1), not the collective's"
+                warnings["clock"] = CPU_TIMES
             elif columns.count("time") == 1:
-                warnings["place"] = "the log has only in-place times, so those are used"
+                warnings["place"] = ONLY_IN_PLACE
         elif device := _DEVICE.match(line, line.index("#")):
-            devices.append(Device(int(device[1]), device[2], device[3].strip()))
-            listed[devices[-1].rank, len(rows)] += 1
-            groups.update(_GROUP.findall(line))
+            group = int(found[1]) if (found := _GROUP.search(line)) else 0
+            launch.devices.append(Device(int(device[1]), device[2], device[3].strip(), group))
         elif program := _PROGRAM.search(line):
-            name = program[1].rpartition("/")[2].removesuffix("_mpi")
-            collective = next((c for c in PROGRAMS if PROGRAMS[c] == name), name)
+            launch.program = program_name(program[1])
         elif _FAILED_CHECK.search(line):
-            raise _wrong_results(number, "the check of the data failed")
-        if len(rows) > MAX_ROWS:
+            raise WrongResults(f"line {number}", "the check of the data failed")
+        if len(launch.rows) > most_rows:
             raise TunerError(f"more rows than the limit of {MAX_ROWS:,}; split the log")
-    if not rows:
-        no_table = "it has no header '# size count type ...' of nccl-tests or rccl-tests"
-        cause = warnings.get("row") or ("its table is empty" if columns else no_table)
-        said = complaint_in(text)
-        raise TunerError(f"no times, since {cause}" + (f"; it says: {said}" if said else ""))
-    library = next((name for name, sign in _SIGNS.items() if sign.search(text)), None)
-    hosts_of_first = {device.host for device in devices if device.rank == 0}
-    jobs = max(1, len(hosts_of_first), len(groups), *listed.values())
-    notes = tuple(warnings.values())
-    return Log(tuple(rows), tuple(devices), library, notes, jobs, counted_nodes(text))
+    return launch
 
 
 def complaint_in(text: str) -> str | None:
@@ -144,12 +156,12 @@ def complaint_in(text: str) -> str | None:
     return warning
 
 
-def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
+def _whole_lines(raw_lines: Sequence[str]) -> Iterator[_Line]:
     """Single-spaced, and without the library's messages, which it prints even inside a row."""
     hosts: set[str] = set()
     begun: dict[str, str] = {}  # by launcher prefix
     number = 0
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+    for number, line in enumerate(raw_lines, start=1):
         line = " ".join(line[:_LINE_CHARS].split())
         if not line:
             continue
@@ -181,16 +193,14 @@ def _before_host(word: str, hosts: set[str]) -> str:
     return cell[0] if cell else ""
 
 
-def _parse_row(
-    cells: list[str], columns: Sequence[str], collective: str | None, number: int
-) -> LogRow | None:
+def _parse_row(cells: list[str], columns: Sequence[str], number: int) -> LogRow | None:
     if "redop" in columns and cells[3:] and not cells[3][0].isalpha():
         cells.insert(3, "none")  # some versions leave it blank
     named = list(zip(columns, cells, strict=False))
     checks = [cell for name, cell in named if name in ("#wrong", "error")]
     # `error` is a rounding error, for which the last lines of the log give the verdict.
     if any(name == "#wrong" and (_number(cell.rstrip("*")) or 0) > 0 for name, cell in named):
-        raise _wrong_results(number, f"{cells[0]} bytes gave wrong values")
+        raise WrongResults(f"line {number}", f"{cells[0]} bytes gave wrong values")
     timings = []
     for index in [i for i, name in enumerate(columns) if name in ("time", "cputime")][:2]:
         numbers = [n for n in map(_number, cells[index : index + 3]) if n is not None]
@@ -202,7 +212,6 @@ def _parse_row(
     is_checked = any(_number(cell) is not None for cell in checks)
     redop = dict(named).get("redop", "none").lower()
     return LogRow(
-        collective,
         int(cells[0]),
         cells[2].lower(),
         None if redop == "none" else redop,
@@ -217,7 +226,3 @@ def _number(cell: str) -> float | None:
     except ValueError:
         return None
     return value if 0 <= value < math.inf else None
-
-
-def _wrong_results(number: int, what: str) -> WrongResults:
-    return WrongResults(f"line {number}: wrong results ({what}), so the times are of no use")

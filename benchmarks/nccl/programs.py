@@ -13,7 +13,8 @@ from benchmarks.launch.profile import Profile
 from benchmarks.launch.slurm.allocation import Allocation
 from benchmarks.launch.slurm.container import UNPACK_TIMEOUT_S
 from benchmarks.launch.slurm.launchers import srun_launcher
-from benchmarks.nccl.log import PROGRAMS, Log, WrongResults, complaint_in, parse_log
+from benchmarks.nccl.log import complaint_in, parse_log
+from benchmarks.nccl.results import PROGRAMS, Log, WrongResults
 from benchmarks.nccl.trace import Trace, parse_trace
 from topology.errors import TunerError
 from topology.placement import Shape

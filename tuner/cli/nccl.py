@@ -2,14 +2,18 @@ import os
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from topology.model import MAX_NODES
+from topology.units import format_size, format_time
 from tuner.cli.options import FILE, PPN, out_option, sampler_option, seed_option, sizes_option
 from tuner.cli.output import json_option, note, print_json, print_table, warn
 from tuner.cli.queueing import dry_run_option, queue, repeat_options_for
+
+if TYPE_CHECKING:
+    from benchmarks.nccl.results import Launch
 
 
 @click.group("nccl")
@@ -28,7 +32,7 @@ def command() -> None:
 @click.argument("path", metavar="LOG", type=FILE)
 @json_option
 def show(path: Path, as_json: bool) -> None:
-    """Print the times and bandwidths in a log of nccl-tests or rccl-tests.
+    """Print the times and bandwidths in a log of nccl-tests or rccl-tests, or a -J file.
 
     \b
     Examples:
@@ -36,7 +40,6 @@ def show(path: Path, as_json: bool) -> None:
       kubectl logs nccl-test | tuner nccl show /dev/stdin --json
     """
     from benchmarks.nccl.log import read_log
-    from topology.units import format_size, format_time
 
     log = read_log(path)
     for warning in log.warnings:
@@ -49,16 +52,27 @@ def show(path: Path, as_json: bool) -> None:
                 "bytes": row.size_bytes,
                 **asdict(row.timings[0]),
                 "in_place": asdict(row.timings[-1]),
-                "collective": row.collective,
+                "collective": launch.collective,
+                "nodes": launch.nodes or None,
+                "ranks": launch.ranks or None,
                 "type": row.datatype,
                 "redop": row.redop,
             }
-            for row in log.rows
+            for launch in log.launches
+            for row in launch.rows
         ]
         print_json({"source": "imported", "rows": rows})
         return
-    for kind, group in groupby(log.rows, lambda row: (row.collective, row.datatype, row.redop)):
-        click.echo(f"Times for {', '.join(filter(None, kind))} (imported; bandwidths in GB/s)")
+    for launch in log.launches:
+        _print_tables(launch)
+
+
+def _print_tables(launch: "Launch") -> None:
+    nodes = f"{launch.nodes} node{'s' * (launch.nodes > 1)}"
+    layout = f"{launch.ranks} ranks on {nodes}" if launch.devices else None
+    for kind, group in groupby(launch.rows, lambda row: (row.datatype, row.redop)):
+        title = ", ".join(filter(None, (launch.collective, *kind, layout)))
+        click.echo(f"Times for {title} (imported; bandwidths in GB/s)")
         lines = []
         for row in group:
             lines.append([format_size(row.size_bytes)])

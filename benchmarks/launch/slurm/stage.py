@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.launch.commands import run_command
 
-_FILE_VARIABLE = re.compile(r"MPIR_CVAR_\w+_FILE|NCCL_TUNER_CONFIG_FILE")
+_FILE_VARIABLE = re.compile(r"MPIR_CVAR_\w+_FILE|NCCL_TUNER_CONFIG_FILE|NCCL_TUNER_PLUGIN")
 
 
 def main(prefix: str, *command: str) -> None:

@@ -9,11 +9,10 @@ from statistics import median
 from algorithms.candidate import Candidate
 from algorithms.nccl import Flavour
 from benchmarks.evaluators.interface import Point, Sample, Source
-from benchmarks.nccl.log import LogRow
+from benchmarks.nccl.results import LogRow
 from topology.errors import TunerError
 from topology.layout import unnamed
 from topology.model import Node
-from topology.units import format_size
 from tuner.libraries.nccl.labelled import LabelledLog
 from tuner.libraries.nccl.library import Nccl
 from tuner.pipeline.deliver import claim_folder, deliver
@@ -39,7 +38,7 @@ from tuner.storage.records import (
 )
 from tuner.storage.same_run import continued
 from tuner.validation.confirm import winners
-from tuner.validation.statistics import geometric_mean, is_slower, speedups
+from tuner.validation.statistics import geometric_mean, speedups
 from tuning_json.table import Rule
 
 # By point and log: the time out of place and, where there is one, in place.
@@ -52,9 +51,7 @@ def import_logs(library: Flavour, logs: Sequence[LabelledLog], folder: Path) -> 
     times = _times(logs)
     gains, notes = _gains(times)
     rules: list[Rule] = []
-    own_choices: list[Rule] = []
     rows: list[Row] = []
-    losses: list[Note] = []
     collectives = tuple(dict.fromkeys(point.candidate.collective for point in gains))
     for collective in collectives:
         default = Candidate(collective)
@@ -66,14 +63,8 @@ def import_logs(library: Flavour, logs: Sequence[LabelledLog], folder: Path) -> 
         for cell, choice in best.items():
             default_us = geometric_mean(each[0] for each in times[cell.point(default)])
             rows.append(_row(cell, choice, default_us, gains))
-        if library == "nccl":
-            fastest = _fastest(contenders, gains)
-            own_choices += rules_from(fastest)
-            losses += _losses(fastest, gains)
-    counts = {p.shape: n for each in logs if (n := each.log.counted_nodes) for p in each.rows}
-    nccl = NcclSetup(library, None, tuple(own_choices), tuple(counts.items()))
-    if rules:
-        notes += losses
+    counts = {shape: nodes for each in logs for shape, nodes in each.node_counts.items()}
+    nccl = NcclSetup(library, node_counts=tuple(counts.items()))
     attempt = Attempt(1, Goal(collectives, Policy(), 0.0, 0), 0.0)
     result = Result(attempt, Plan(tuple(rules)), tuple(rows), tuple(notes), False, 0.0)
     return _keep(folder, _setup(library, logs, rows), nccl, logs, result)
@@ -141,29 +132,6 @@ def _gains(times: Times) -> tuple[dict[Point, Speedup], list[Note]]:
 
 def _mean_us(logs: Sequence[Sequence[float]], place: int) -> float:
     return geometric_mean(times_us[place] for times_us in logs)
-
-
-def _fastest(
-    contenders: Mapping[Cell, Sequence[Candidate]], gains: Mapping[Point, Speedup]
-) -> dict[Cell, Candidate]:
-    """A file for NCCL must name a setting even where the default won: the fastest one known."""
-    return {
-        cell: max(map(cell.point, candidates), key=lambda point: gains[point].ratio).candidate
-        for cell, candidates in contenders.items()
-    }
-
-
-def _losses(fastest: Mapping[Cell, Candidate], gains: Mapping[Point, Speedup]) -> list[Note]:
-    points = [cell.point(candidate) for cell, candidate in fastest.items()]
-    if not (slower := [point for point in points if is_slower(gains[point])]):
-        return []
-    worst = min(slower, key=lambda point: gains[point].ratio)
-    text = (
-        f"at {len(slower)} sizes no log is as fast as the default, whose choice the file cannot "
-        f"keep; under it, {format_size(worst.size_bytes)} runs at {gains[worst].ratio:.2f}x. "
-        "Add logs of the other algorithms and protocols."
-    )
-    return [(worst.candidate.collective, text)]
 
 
 def _setup(library: Flavour, logs: Sequence[LabelledLog], rows: Sequence[Row]) -> Setup:

@@ -1,7 +1,7 @@
 """Logs that a user brings, each labelled with the settings that it ran under."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +9,8 @@ from pathlib import Path
 from algorithms.candidate import DEFAULT, Candidate
 from algorithms.nccl import ALGORITHMS, COLLECTIVES, MAX_CHANNELS, Flavour, check_words, setting
 from benchmarks.evaluators.interface import Point
-from benchmarks.nccl.log import Log, LogRow, read_log
+from benchmarks.nccl.log import read_log
+from benchmarks.nccl.results import Launch, Log, LogRow
 from topology.errors import TunerError
 from topology.lines import errors_at
 from topology.placement import Shape
@@ -36,6 +37,7 @@ class LabelledLog:
     path: Path
     log: Log
     rows: dict[Point, list[LogRow]]
+    node_counts: dict[Shape, int]  # as the library counts them, where it says
 
 
 def read_labelled(arguments: Sequence[str], given: Given) -> tuple[Flavour, list[LabelledLog]]:
@@ -51,13 +53,13 @@ def read_labelled(arguments: Sequence[str], given: Given) -> tuple[Flavour, list
     first_with: dict[tuple[LogRow, ...], Path] = {}
     for (label, path), each in zip(labels, logs, strict=True):
         with errors_at(str(path)):
-            if each.rows in first_with:  # it would pass for a second launch with no noise
-                raise TunerError(f"the same times as {first_with[each.rows]}; give each log once")
-            first_with[each.rows] = path
-            rows = _rows_by_point(each, label, coll, _shape(each, given), library)
+            rows = tuple(each.rows)
+            if rows in first_with:  # it would pass for a second launch with no noise
+                raise TunerError(f"the same times as {first_with[rows]}; give each log once")
+            first_with[rows] = path
+            labelled.append(_labelled(path, each, label, next(iter(coll), None), given, library))
         for warning in each.warnings:
             log.warning(f"{path}: {warning}")
-        labelled.append(LabelledLog(path, each, rows))
     return library, labelled
 
 
@@ -89,45 +91,77 @@ def _library(logs: Sequence[Log], given: Given) -> Flavour:
     return libraries.pop()
 
 
-def _shape(each: Log, given: Given) -> Shape:
-    if not each.devices:
+def _labelled(
+    path: Path, each: Log, label: Candidate, coll: str | None, given: Given, library: Flavour
+) -> LabelledLog:
+    """Sort a log's rows by collective and layout, so that only like is compared with like."""
+    alike = defaultdict(list)
+    for launch in _served(path, each):
+        shape = _shape(launch, given)
+        alike[shape, _collective(launch, coll)].append(launch)
+    rows, node_counts = defaultdict(list), {}
+    for (shape, collective), launches in alike.items():
+        _check_are_repeats(launches)
+        candidate = replace(label, collective=collective)
+        if not candidate.is_default:
+            check_words(candidate, library)
+        for launch in launches:
+            if launch.counted_nodes:
+                node_counts[shape] = launch.counted_nodes
+            for row in launch.rows:
+                if row.size_bytes and all(timing.time_us for timing in row.timings):
+                    rows[Point(shape, candidate, row.size_bytes)].append(row)
+    return LabelledLog(path, each, dict(rows), node_counts)
+
+
+def _served(path: Path, each: Log) -> list[Launch]:
+    """Return the launches with times of a collective that a tuner is asked about."""
+    timed = [launch for launch in each.launches if launch.rows]
+    others = {name for launch in timed if (name := launch.collective) and name not in COLLECTIVES}
+    if others:
+        log.warning(f"{path}: skipped {', '.join(sorted(others))}, which no tuner serves")
+    return [launch for launch in timed if launch.collective not in others]
+
+
+def _collective(launch: Launch, coll: str | None) -> str:
+    if not (collective := launch.collective or coll):
+        raise TunerError("it does not name its collective; give --coll")
+    if any(bool(row.redop) != ("reduce" in collective) for row in launch.rows):
+        raise TunerError(f"its rows are not those of {collective}; correct --coll")
+    return collective
+
+
+def _shape(launch: Launch, given: Given) -> Shape:
+    if not launch.devices:
         if not (given.nodes and given.ppn):
             raise TunerError("it does not list its ranks; give --nodes and --ppn")
         return Shape(given.nodes, given.ppn)
-    ranks = len({device.rank for device in each.devices})
-    nodes = len({device.host for device in each.devices})
+    ranks, nodes = launch.ranks, launch.nodes
     if ranks == 1:
         raise TunerError("its ranks did not form one job; run it again with the right srun --mpi")
-    if each.jobs > 1:
-        raise TunerError(
-            f"it holds {each.jobs} separate jobs, not one; build the program with MPI=1, and "
-            "run it once with the right srun --mpi and no NCCL_TESTS_SPLIT"
-        )
     if nodes == 1:  # containers may all go by one name
         nodes = given.nodes or 1
-    shape = Shape(given.nodes or nodes, given.ppn or ranks // nodes)
+    _check_one_job(max(Counter(device.rank for device in launch.devices).values()))
+    _check_one_job(len({device.group for device in launch.devices}))
+    shape = Shape(given.nodes or nodes, given.ppn or max(1, ranks // nodes))
     if (shape.nodes, shape.ranks) != (nodes, ranks):
         raise TunerError(f"it lists {ranks} ranks on {nodes} nodes, which is not {shape}")
     return shape
 
 
-def _rows_by_point(
-    each: Log, label: Candidate, coll: Sequence[str], shape: Shape, library: Flavour
-) -> dict[Point, list[LogRow]]:
-    rows = defaultdict(list)
-    for row in each.rows:
-        collective = row.collective or next(iter(coll), None)
-        if not collective:
-            raise TunerError("it does not name its collective; give --coll")
-        if collective not in COLLECTIVES:
-            raise TunerError(
-                f"no tuner serves '{collective}'; import only {', '.join(COLLECTIVES)}"
-            )
-        if bool(row.redop) != ("reduce" in collective):
-            raise TunerError(f"its rows are not those of {collective}; correct --coll")
-        candidate = replace(label, collective=collective)
-        if not candidate.is_default:
-            check_words(candidate, library)
-        if row.size_bytes and all(timing.time_us for timing in row.timings):
-            rows[Point(shape, candidate, row.size_bytes)].append(row)
-    return dict(rows)
+def _check_are_repeats(launches: Sequence[Launch]) -> None:
+    """Refuse launches of one layout and collective that may have timed different things."""
+    _check_one_job(len({d.host for launch in launches for d in launch.devices if d.rank == 0}))
+    if len(launches) > 1 and not all(launch.program and launch.devices for launch in launches):
+        raise TunerError(
+            f"it holds {len(launches)} runs that do not name both their collective and their "
+            "ranks, so they may be of different ones; give each run as a file of its own"
+        )
+
+
+def _check_one_job(jobs: int) -> None:
+    if jobs > 1:
+        raise TunerError(
+            f"it holds {jobs} separate jobs, not one; build the program with MPI=1, and "
+            "run it once with the right srun --mpi and no NCCL_TESTS_SPLIT"
+        )

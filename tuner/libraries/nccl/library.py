@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from benchmarks.nccl.plugin import build_plugin
 from topology.units import format_size
 from tuner.job_settings import JobSettings
-from tuner.libraries.nccl.export import FORCING_VARIABLES, side_effects, variables_of
+from tuner.libraries.nccl.export import FORCING_VARIABLES, PLUGIN_NAME, variables_of
 from tuner.libraries.nccl.runner import NcclRunner
 from tuner.libraries.nccl.survey import survey
 from tuner.library import ENV_SCRIPT, Export, Library, NextJob
@@ -27,7 +28,7 @@ class Nccl(Library):
     nccl: NcclSetup
 
     tuning_file = FILE_NAME
-    exported_names = (FILE_NAME, ENV_SCRIPT)
+    exported_names = (FILE_NAME, PLUGIN_NAME, ENV_SCRIPT)
 
     @classmethod
     def survey(cls, request: Request, open_store: Callable[[], Store]) -> NcclRunner:
@@ -41,9 +42,10 @@ class Nccl(Library):
     def export(self, plan: Plan, folder: Path) -> Export:
         nccl, source = self.nccl, self.setup.source
         script = f"# mpi-tuner: {nccl.flavour.upper()}, from {source} times.\n"
-        script += JobSettings(variables_of(nccl, plan, folder)).shell_lines()
-        rows = format_csv(plan.rules, nccl.own_choices, nccl.flavour, source, nccl.node_counts)
-        return Export({FILE_NAME: rows, ENV_SCRIPT: script})
+        script += JobSettings(variables_of(self.setup, plan, folder)).shell_lines()
+        rows = format_csv(plan.rules, nccl.flavour, source, nccl.node_counts)
+        plugin = {PLUGIN_NAME: build_plugin} if plan.rules else {}
+        return Export({FILE_NAME: rows, ENV_SCRIPT: script}, plugin, bool(plugin))
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         if not result.verified:
@@ -52,7 +54,7 @@ class Nccl(Library):
             log.info(f"The file is for GPUs in {mode}.")
         if foreign := [name for name in FORCING_VARIABLES if name in os.environ]:
             log.warning(f"the inherited {', '.join(foreign)} would override the tuning; unset them")
-        return JobSettings(variables_of(self.nccl, result.plan, folder))
+        return JobSettings(variables_of(self.setup, result.plan, folder, os.environ))
 
     def remarks(self, result: Result) -> list[str]:
         if not result.plan.rules:
@@ -63,7 +65,6 @@ class Nccl(Library):
             for row in result.rows
             if row.route == "default" and row.speedup.high < 1 and is_slower(row.speedup)
         ]
-        texts.append(f"export: {side_effects(self.nccl)}")
-        if self.nccl.has_own_tuner:
-            texts.append("export: the default has a tuner, which the file displaces.")
+        if self.nccl.has_own_tuner and self.nccl.flavour == "rccl":
+            texts.append("export: the plugin displaces any tuning file that came with RCCL.")
         return texts

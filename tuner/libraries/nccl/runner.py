@@ -63,7 +63,7 @@ class NcclRunner(Runner):
         return closing(self._evaluator)
 
     def under(self, plan: Plan, folder: Path) -> NcclEvaluator:
-        return self._evaluator.under(variables_of(self._site.nccl, plan, folder))
+        return self._evaluator.under(variables_of(self._site.setup, plan, folder))
 
     def idle_rules(self, plan: Plan) -> list[Rule]:
         """Asks the library what it does under the very file."""
@@ -72,7 +72,7 @@ class NcclRunner(Runner):
             by_launch[rule.collective, Shape(rule.min_nodes, rule.ppn)].append(rule)
         idle = []
         with exported(self.library, plan, self._folder) as scratch:
-            variables = variables_of(self._site.nccl, plan, scratch)
+            variables = variables_of(self._site.setup, plan, scratch)
             for (collective, shape), rules in by_launch.items():
                 choices = self._choices(collective, shape, variables)
                 for rule in rules:
@@ -90,8 +90,8 @@ class NcclRunner(Runner):
                 _, trace = self._site.programs.trace(collective, shape, sweep, variables)
                 if not trace.rows_read:
                     raise TunerError(
-                        "the tuner plugin did not read the file; set nccl.tuner_plugin in the "
-                        "profile, let the ranks see the run's folder, and run the command again"
+                        "the tuner plugin did not read the file; let the ranks see the run's "
+                        "folder, and run the command again"
                     )
                 choices |= trace.choices
         return choices

@@ -1,21 +1,23 @@
 """Getting to know a GPU cluster: how a job starts, its library, and whether that reads a file."""
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from algorithms.candidate import Candidate
-from algorithms.nccl import ALGORITHMS, COLLECTIVES, Flavour, setting
+from algorithms.nccl import setting
 from benchmarks.evaluators.interface import JobLost, Source
 from benchmarks.launch.gpu_modes import read_gpu_modes
 from benchmarks.launch.profile import Profile, load_profile
 from benchmarks.launch.shell import profile_environment
 from benchmarks.launch.slurm.allocation import current_allocation
 from benchmarks.launch.slurm.launchers import srun_launcher
-from benchmarks.nccl.log import PROGRAMS, Log
+from benchmarks.nccl.plugin import build_plugin
 from benchmarks.nccl.programs import Programs, Sweep
+from benchmarks.nccl.results import PROGRAMS, Log
 from benchmarks.nccl.trace import Trace
 from topology.errors import TunerError
 from topology.files import scratch_folder, write_whole
@@ -23,20 +25,23 @@ from topology.model import Node
 from topology.placement import Shape
 from topology.units import format_size
 from tuner.cluster.site import locate_hosts
-from tuner.libraries.nccl.export import FORCING_VARIABLES, variables_to_read
+from tuner.libraries.nccl.export import (
+    FORCING_VARIABLES,
+    PLUGIN_NAME,
+    variables_to_read,
+    without_export,
+)
 from tuner.messages import log
 from tuner.request import Request
-from tuner.search.problem import Cell
-from tuner.search.rules import rules_from
 from tuner.storage.records import NCCL_DEFAULTS, NCCL_SETUP, SETUP, NcclDefaults, NcclSetup, Setup
 from tuner.storage.same_run import continued
 from tuner.storage.store import Store
-from tuning_json.nccl import FILE_NAME, FILE_VARIABLE, MAX_BYTES, PLUGIN_VARIABLE, format_csv
+from tuning_json.nccl import FILE_NAME, FILE_VARIABLE, MAX_BYTES, format_csv
 from tuning_json.table import Rule
 
 _MPI_TYPES = (None, "pmix", "pmi2")  # None is the site's default
-_ONE_SIZE = Sweep(1024, 1024)
-_WATCHED_SIZES = Sweep(8, 1 << 30)
+_ONE_SIZE = Sweep(512, 512)  # too small for the library to choose the simple protocol unasked
+_LARGE_SIZE = Sweep(1 << 30, 1 << 30)
 # The first would take the library's messages away, the others split the ranks into several jobs.
 _DISTURBING = ("NCCL_DEBUG_FILE", "NCCL_TESTS_SPLIT", "NCCL_TESTS_SPLIT_MASK")
 
@@ -59,7 +64,7 @@ def survey(request: Request, store: Store) -> GpuSite:
     profile = _unbound(load_profile(request.machine.profile))
     for warning in profile.warnings:
         log.warning(warning)
-    environment = _without_overrides(profile_environment(profile, os.environ), profile)
+    environment = _without_overrides(profile_environment(profile, os.environ))
     largest = max(request.shapes)
     hosts = allocation.hosts[: largest.nodes]
     srun = srun_launcher(allocation, profile, environment)
@@ -84,14 +89,13 @@ def survey(request: Request, store: Store) -> GpuSite:
     if stored := store.last(SETUP):
         setup = continued(stored, setup, request.out)
     _check_memory(first, request)
-    nccl = NcclSetup(library, profile.nccl.tuner_plugin, has_own_tuner=trace.has_tuner)
+    nccl = NcclSetup(library, has_own_tuner=trace.has_tuner)
     _check_file_works(programs, nccl, request, trace.nodes)
     if setup is not stored:
         store.add(SETUP, setup)
-    watched = _watch(programs, request, library, store)
-    own_choices = tuple(rule for each in watched for rule in each.choices)
+    watched = _watch(programs, request, store)
     counts = {each.shape: each.nodes for each in watched if each.nodes}
-    nccl = replace(nccl, own_choices=own_choices, node_counts=tuple(counts.items()))
+    nccl = replace(nccl, node_counts=tuple(counts.items()))
     channels = {each.shape: each.channels for each in watched if each.channels}
     if nccl != store.last(NCCL_SETUP):
         store.add(NCCL_SETUP, nccl)
@@ -105,9 +109,10 @@ def asking_by_file(
     """Variables can force what a file cannot get, such as LL128 on links where it is unsafe."""
     rule = Rule(candidate, shape.nodes, shape.nodes, shape.ppn, 0, MAX_BYTES)
     with scratch_folder(folder) as scratch:
-        text = format_csv([rule], (), nccl.flavour, "no", nccl.node_counts)
+        text = format_csv([rule], nccl.flavour, "no", nccl.node_counts)
         write_whole(scratch / FILE_NAME, text)
-        yield variables_to_read(nccl, scratch / FILE_NAME)
+        shutil.copy(build_plugin(), scratch / PLUGIN_NAME)
+        yield variables_to_read(scratch)
 
 
 def _unbound(profile: Profile) -> Profile:
@@ -122,17 +127,12 @@ def _widest(request: Request) -> Shape:
     return max(request.shapes, key=lambda shape: shape.ranks)
 
 
-def _without_overrides(environment: Mapping[str, str], profile: Profile) -> dict[str, str]:
+def _without_overrides(environment: Mapping[str, str]) -> dict[str, str]:
     """A site's own tuner plugin stays, as a part of the default."""
-    names = [*FORCING_VARIABLES, FILE_VARIABLE]
-    if (
-        FILE_VARIABLE in environment
-        or environment.get(PLUGIN_VARIABLE) == profile.nccl.tuner_plugin
-    ):
-        names.append(PLUGIN_VARIABLE)
-    if found := [name for name in names if name in environment]:
+    if found := [name for name in (*FORCING_VARIABLES, FILE_VARIABLE) if name in environment]:
         log.warning(f"measuring without {', '.join(found)}; unset them in tuned jobs too")
-    return {n: value for n, value in environment.items() if n not in (*found, *_DISTURBING)}
+    kept = without_export(environment)
+    return {n: value for n, value in kept.items() if n not in (*found, *_DISTURBING)}
 
 
 def _form_one_job(programs: Programs, request: Request) -> tuple[Programs, Log, Trace]:
@@ -165,34 +165,18 @@ def _check_memory(first: Log, request: Request) -> None:
         )
 
 
-def _watch(
-    programs: Programs, request: Request, library: Flavour, store: Store
-) -> list[NcclDefaults]:
-    """A file for NCCL has to repeat its own choices, also for a job's single-node communicators."""
-    collectives, shapes = request.collectives, request.shapes
-    if library == "nccl":
-        collectives = COLLECTIVES
-        shapes = (*shapes, *(Shape(1, shape.ppn) for shape in shapes if shape.ppn > 1))
-    known = {(each.collective, each.shape) for each in store.all(NCCL_DEFAULTS)}
-    for collective in collectives:
-        for shape in (s for s in dict.fromkeys(shapes) if (collective, s) not in known):
-            try:
-                _, trace = programs.trace(collective, shape, _WATCHED_SIZES, {})
-            except JobLost as failure:
-                cause = f"{PROGRAMS[collective]} fails on {shape} with nothing forced ({failure})"
-                if collective in request.collectives and shape in request.shapes:
-                    raise TunerError(f"{cause}; mend that first") from failure
-                log.warning(f"{cause}, so the file cannot repeat NCCL's choices there")
-                continue
-            choices = {
-                Cell(shape, size_bytes): choice
-                for size_bytes, choice in trace.choices.items()
-                if choice.algorithm in ALGORITHMS
-            }
-            store.add(
-                NCCL_DEFAULTS,
-                NcclDefaults(collective, shape, trace.channels, rules_from(choices), trace.nodes),
-            )
+def _watch(programs: Programs, request: Request, store: Store) -> list[NcclDefaults]:
+    """Learn how many channels and nodes the library counts on each layout."""
+    collective = request.collectives[0]
+    for shape in sorted(set(request.shapes) - {each.shape for each in store.all(NCCL_DEFAULTS)}):
+        try:
+            _, trace = programs.trace(collective, shape, _ONE_SIZE, {})
+        except JobLost as failure:
+            raise TunerError(
+                f"{PROGRAMS[collective]} fails on {shape} with nothing forced ({failure}); "
+                "mend that first"
+            ) from failure
+        store.add(NCCL_DEFAULTS, NcclDefaults(collective, shape, trace.channels, (), trace.nodes))
     return store.all(NCCL_DEFAULTS)
 
 
@@ -202,14 +186,9 @@ def _check_file_works(
     shape = _widest(request)
     nccl = replace(nccl, node_counts=((shape, counted_nodes or shape.nodes),))
     if fault := _file_fault(programs, nccl, request, shape):
-        reader = (
-            "use ROCm 7.13 or later, whose RCCL is the first to read it"
-            if nccl.flavour == "rccl" and not nccl.plugin
-            else "check nccl.tuner_plugin in the profile"
-        )
         raise FileIgnored(
-            f"a tuning file has no effect, so nothing was timed: {fault}; {reader}, and let the "
-            "ranks see the run's folder"
+            f"a tuning file has no effect, so nothing was timed: {fault}; use NCCL or RCCL 2.22 or "
+            "later, and let the ranks see the run's folder"
         )
 
 
@@ -217,9 +196,11 @@ def _file_fault(programs: Programs, nccl: NcclSetup, request: Request, shape: Sh
     """A library that finds no plugin, or a plugin no file, goes on in silence."""
     collective = request.collectives[0]
     plain = setting(collective, "ring", "simple")
+    # Beyond 8 ranks, a small allreduce can cost so much by ring that the plugin takes it for FP8.
+    sweep = _LARGE_SIZE if collective == "allreduce" and shape.ranks > 8 else _ONE_SIZE
     try:
         with asking_by_file(nccl, request.out, plain, shape) as variables:
-            _, trace = programs.trace(collective, shape, _ONE_SIZE, variables, on_every_node=True)
+            _, trace = programs.trace(collective, shape, sweep, variables, on_every_node=True)
     except JobLost as failure:
         return f"a launch with the tuner plugin failed ({failure})"
     if len(trace.rows_read) < shape.nodes:

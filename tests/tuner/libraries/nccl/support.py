@@ -1,6 +1,6 @@
 """A GPU cluster made of stand-ins, and logs as the benchmarks print them."""
 
-from benchmarks.nccl.log import PROGRAMS
+from benchmarks.nccl.results import PROGRAMS
 from tests.standins import path_with_standins
 from tests.support import ROOT
 
@@ -12,10 +12,8 @@ def standin_cluster(folder, slurm='gres = "gpu:2"\nmpi = "pmi2"', more="", **sta
     """Writes gpu.toml, and returns the PATH that it needs."""
     programs = folder / "bin"
     programs.mkdir()
-    (programs / "plugin.so").touch()
     (folder / "gpu.toml").write_text(
-        f"[slurm]\n{slurm}\n[nccl]\ntests_folder = '{programs}'\n"
-        f"tuner_plugin = '{programs}/plugin.so'\n{more}"
+        f"[slurm]\n{slurm}\n[nccl]\ntests_folder = '{programs}'\n{more}"
     )
     for name in PROGRAMS.values():
         (programs / name).symlink_to(STANDIN)
@@ -29,24 +27,25 @@ def standin_allocation(folder, **profile):
     return {"PATH": path, "SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[0-1]"}
 
 
-def log_text(times_us, in_place_us=None):
-    """An allreduce on 2x2 NVIDIA GPUs, from times by size."""
-    devices = (f"#  Rank {r} Pid 7 on n{r // 2} device 0 [0x1b] NVIDIA H100\n" for r in range(4))
+def log_text(times_us, in_place_us=None, nodes=2, program="all_reduce_perf"):
+    """A run on nodes of two NVIDIA GPUs, from times by size."""
+    devices = (
+        f"#  Rank {r} Pid 7 on n{r // 2} device 0 [0x1b] NVIDIA H100\n" for r in range(2 * nodes)
+    )
     rows = (
         f"{size} {size // 4} float sum -1 {time_us} 1.00 1.50 0 "
         f"{(in_place_us or times_us)[size]} 1.00 1.50 0\n"
         for size, time_us in times_us.items()
     )
-    return "".join(["# Collective test starting: all_reduce_perf\n", *devices, HEADER, *rows])
+    return "".join([f"# Collective test starting: {program}\n", *devices, HEADER, *rows])
 
 
-def csv_choice(text, collective, size_bytes, nodes, ranks, unusable=()):
+def csv_choice(text, collective, size_bytes, nodes, ranks):
     """The first row that serves a call, as `algorithm/protocol/channels`."""
     for line in text.splitlines():
         if not line.startswith("#"):
             name, low, high, algorithm, protocol, channels, its_nodes, its_ranks = line.split(",")
-            fits = int(its_nodes) in (-1, nodes) and int(its_ranks) in (-1, ranks)
-            is_usable = not {algorithm, protocol} & set(unusable)
-            if name == collective and int(low) <= size_bytes <= int(high) and fits and is_usable:
+            fits = (name, int(its_nodes), int(its_ranks)) == (collective, nodes, ranks)
+            if fits and int(low) <= size_bytes <= int(high):
                 return f"{algorithm}/{protocol}/{channels}"
     return None

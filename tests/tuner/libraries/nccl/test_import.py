@@ -48,7 +48,7 @@ def test_lone_logs_show_only_large_gains(run_import):
     assert csv_choice(tuning_file(run), "allreduce", 1024, 2, 4) == "tree/ll/8"
     said = " ".join(remarks(run))
     assert "imported and unverified" in said
-    assert "under it, 64 KiB runs at 0.50x" in said
+    assert csv_choice(tuning_file(run), "allreduce", 65536, 2, 4) is None
 
 
 def test_repeated_logs_show_small_gains(run_import):
@@ -149,3 +149,30 @@ def test_imported_rows_count_nodes_as_the_log_does(run_import):
     run = run_import(("default", said + flat(9, 9, 9, 9)), ("tree/ll/8", (5, 5, 5, 5)))
     assert "tree,ll,8,1,4" in tuning_file(run)
     assert ",2,4\n" not in tuning_file(run)
+
+
+def test_each_layout_of_a_sweep_is_compared_with_itself(run_import):
+    said = "n0:7:7 [0] NCCL INFO comm 0x1 rank 0 nRanks 6 nNodes 1 localRanks 6\n"
+    default = log_text({8: 40}) + log_text({8: 60}, nodes=3) + said + log_text({8: 50}, nodes=4)
+    tree = log_text({8: 55}, nodes=4) + log_text({8: 30}, nodes=3) + log_text({8: 20})
+    run = run_import(("default", default), ("tree/ll", tree))
+    gains = {str(row.shape): row.speedup.ratio for row in run.result.rows}
+    assert gains == pytest.approx({"2x2": 2, "3x2": 2, "4x2": 1})
+    assert tuning_file(run).splitlines()[2:] == [
+        "allreduce,8,8,tree,ll,-1,2,4",
+        "allreduce,8,8,tree,ll,-1,1,6",
+    ]
+
+
+def test_a_suite_is_imported_without_what_no_tuner_serves(run_import, caplog):
+    default = log_text({8: 40}) + log_text({8: 1}, program="sendrecv_perf")
+    ring = log_text({8: 99}, program="sendrecv_perf") + log_text({8: 20})
+    [row] = run_import(("default", default), ("ring/ll", ring)).result.rows
+    assert (row.collective, row.speedup.ratio) == ("allreduce", pytest.approx(2))
+    assert "skipped sendrecv_perf" in caplog.text
+
+
+@pytest.mark.parametrize("text", [BARE, flat(9, 9, 9, 9).partition("\n")[2]])
+def test_runs_that_cannot_be_told_apart_are_not_averaged(run_import, text):
+    with pytest.raises(TunerError, match="2 runs that do not name"):
+        run_import(("default", 2 * text), library="nccl", nodes=2, ppn=2, coll="allreduce")

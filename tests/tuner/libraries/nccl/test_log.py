@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from algorithms.nccl import setting
 from benchmarks.nccl import log as reader
-from benchmarks.nccl.log import WrongResults, parse_log
+from benchmarks.nccl.log import parse_log, read_log
+from benchmarks.nccl.results import WrongResults
 from benchmarks.nccl.trace import parse_trace
 from tests.support import tuner
 from tests.tuner.libraries.nccl.support import HEADER, log_text
@@ -130,3 +131,92 @@ def test_show_prints_the_rows_in_the_logs_order(tmp_path):
 def test_channels_and_nodes_are_read_in_both_libraries_words(said):
     trace = parse_trace(f"h:1:1 [0] NCCL INFO {said}", "allreduce", 16)
     assert (trace.channels, trace.nodes) == (112, 2)
+
+
+@pytest.mark.parametrize(
+    ("ending", "warning"),
+    [
+        ("n1: Test NCCL failure a.cu:4 'remote'\n", "failed after 1 MiB on 4 ranks: Test NCCL fa"),
+        ("n1: Test timeout (60s) a.cu:5\n", "failed after 1 MiB on 4 ranks: Test timeout (60s)"),
+        ("slurmstepd: error: *** DUE TO TIME LIMIT\n", "failed after 1 MiB on 4 ranks: error: ***"),
+        ("", "stopped after 1 MiB on 4 ranks"),
+    ],
+)
+def test_a_launch_that_died_is_named_with_its_reason(ending, warning):
+    died = "# nThread 1 nGpus 1\n" + log_text({8: 5, 1 << 20: 9}) + ending
+    whole = log_text({8: 4}, program="reduce_perf") + "# Out of bounds values : 0 OK\n"
+    for text in (died + whole, whole + died):
+        [said] = parse_log(text).warnings
+        assert said.startswith(f"all_reduce_perf {warning}")
+
+
+def test_a_launch_that_died_before_its_table_lends_no_ranks_to_the_next():
+    died = log_text({}, nodes=3).removesuffix(HEADER) + "n2: Test CUDA failure a.cu:9 'busy'\n"
+    log = parse_log(died + log_text({8: 5}))
+    assert [(launch.ranks, len(launch.rows)) for launch in log.launches] == [(6, 0), (4, 1)]
+    assert "failed with no times on 6 ranks: Test CUDA failure" in log.warnings[0]
+
+
+def test_only_a_launch_can_fail():
+    whole = log_text({8: 4}) + "# Out of bounds values : 0 OK\n"
+    assert parse_log("module: error: no such module\n" + whole).warnings == ()
+    headless = whole.replace(HEADER, "")
+    for text in (whole + headless, headless + whole):
+        assert parse_log(text).warnings == ("all_reduce_perf stopped with no times on 4 ranks",)
+
+
+def place(time_us, nwrong=None, clock="time"):
+    return {clock: time_us, "alg_bw": 1, "bus_bw": 2, "nwrong": nwrong}
+
+
+def result(size=64, **places):
+    places = {"out_of_place": place(7), "in_place": place(8)} | places
+    return {"size": size, "type": "float", "redop": "sum", **places}
+
+
+@pytest.fixture
+def read_report(tmp_path):
+    def read(cut=None, **changes):
+        processes = [{"rank": 4 * n, "hostname": f"n{n}", "device_info": "L4"} for n in range(3)]
+        report = {
+            "args": ["build/reduce_perf", "-J", "all_reduce_perf"],
+            "config": {"nthreads": 2, "ngpus": 2, "devices": processes},
+            "results": [result()],
+            "out_of_bounds": {"count": 0, "okay": "true"},
+        }
+        (tmp_path / "report").write_text(json.dumps(report | changes)[:cut])
+        return read_log(tmp_path / "report")
+
+    return read
+
+
+def test_a_json_report_counts_every_gpu_of_a_process(read_report):
+    log = read_report()
+    [launch], [row] = log.launches, log.rows
+    assert (launch.collective, launch.nodes, launch.ranks) == ("reduce", 3, 12)
+    assert (row.size_bytes, [timing.time_us for timing in row.timings]) == (64, [7, 8])
+    assert (row.is_checked, log.library, log.warnings) == (False, "nccl", ())
+
+
+def test_a_json_report_says_what_is_partial(read_report):
+    cpu = result(out_of_place=None, in_place=place(3, 0, "cpu_time"))
+    log = read_report(results=[cpu, result(128, in_place=None)], out_of_bounds=None)
+    assert [(row.timings[0].time_us, row.is_checked) for row in log.rows] == [(3, True)]
+    for words in ("reduce_perf stopped after 64 B", "the CPU's", "only in-place"):
+        assert words in " ".join(log.warnings)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"results": [result(in_place=place(8, 2.0))]}, "64 bytes gave wrong values"),
+        ({"out_of_bounds": {"count": 1, "okay": "false"}}, "wrong results"),
+        ({"results": [], "errors": ["no route"]}, "failed with no times.*no route"),
+        ({"results": [result(in_place=place("nan"))]}, r"results\.0\.in_place\.time"),
+        ({"config": {"ngpus": 10**9}}, "more GPUs than the limit"),
+        ({"cut": -30}, "not one whole report"),
+    ],
+)
+def test_a_bad_json_report_is_refused(read_report, changes, message):
+    with pytest.raises(TunerError, match=message):
+        read_report(**changes)

@@ -1,6 +1,7 @@
 """Whole searches against the stand-in for nccl-tests. No GPU is involved."""
 
 import json
+import shlex
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_a_search_finds_the_best_that_a_file_can_choose(search, tmp_path):
     assert csv_choice(exported(tmp_path), "allreduce", 8, 2, 4) == "tree/ll128/4"
     smallest, *_, largest = summary["results"][0]["sizes"]
     assert smallest["speedup"] == pytest.approx(26 / 16, rel=0.02)
-    # With one channel, it would take sixteen times as long.
+    assert csv_choice(exported(tmp_path), "allreduce", 64 << 20, 2, 4) is None
     assert (largest["chosen_by"], largest["speedup"]) == ("default", pytest.approx(1, rel=0.02))
     before = measurements(tmp_path)
     assert search(STANDIN_FAULTS=faults).stdout == done.stdout
@@ -66,9 +67,8 @@ def test_a_search_that_was_stopped_resumes(search, tmp_path):
 @slow
 @pytest.mark.parametrize("is_read", [False, True])
 def test_nothing_is_timed_where_a_file_has_no_effect(search, tmp_path, is_read):
-    if not is_read:
-        (tmp_path / "bin/plugin.so").unlink()
-    done = search(coll="broadcast", STANDIN_FAULTS="ring/simple=forced-only")
+    old = "" if is_read else "1"
+    done = search(coll="broadcast", STANDIN_FAULTS="ring/simple=forced-only", STANDIN_OLD=old)
     assert done.returncode == 1
     assert ("did not follow it" if is_read else "the tuner plugin was not loaded") in done.stderr
     assert len((tmp_path / "launches").read_text().splitlines()) <= 6  # only the survey's
@@ -84,6 +84,18 @@ def test_rows_count_nodes_as_the_library_does(search, tmp_path):
 
 
 @slow
+def test_the_sites_plugin_outlives_every_export(search, tmp_path):
+    site = {"NCCL_TUNER_PLUGIN": "my tuner", "NCCL_Z": "1"}
+    assert search(coll="bcast", **site).returncode == 0
+    assert "export MPI_TUNER_SITE_PLUGIN='my tuner'\n" in exported(tmp_path, "env.sh")
+    words = shlex.split(exported(tmp_path, "env.sh"), comments=True)
+    tuned = site | dict(word.split("=", 1) for word in words[1::2])
+    assert search(coll="bcast", **tuned).returncode == 0  # it finds the same default, and resumes
+    for env, plugin in ((tuned, "'my tuner'"), ({"NCCL_TUNER_PLUGIN": "newer"}, "newer")):
+        assert f"SITE_PLUGIN={plugin}\n" in tuner("env", tmp_path / "tuner-out", env=env).stdout
+
+
+@slow
 def test_where_no_rule_gains_nothing_is_loaded(search, tmp_path):
     done = search(coll="reduce", STANDIN_BEST="1")
     assert done.returncode == 0, done.stderr
@@ -92,15 +104,15 @@ def test_where_no_rule_gains_nothing_is_loaded(search, tmp_path):
 
 
 @slow
-def test_rccl_needs_no_plugin_and_its_modes_never_mix(search, tmp_path):
+def test_rccl_gets_our_plugin_whatever_the_profile_names_and_its_modes_never_mix(search, tmp_path):
     profile = tmp_path / "gpu.toml"
-    profile.write_text(profile.read_text().partition("tuner_plugin")[0])
+    profile.write_text(profile.read_text() + 'tuner_plugin = "/opt/libnccl-tuner-example.so"')
     rccl = {"STANDIN_LIBRARY": "rccl", "STANDIN_MODES": "SPX/NPS1"}
     assert search(coll="bcast", **rccl, RCCL_OVERRIDE_PROTO="LL128").returncode == 0
     assert search(coll="reduce", **rccl).returncode == 0
     rows = [line.split(",") for line in exported(tmp_path).splitlines()[2:]]
     assert {(row[0], *row[6:]) for row in rows} == {("broadcast", "2", "4"), ("reduce", "2", "4")}
-    assert "NCCL_TUNER_PLUGIN" not in exported(tmp_path, "env.sh")
+    assert "/libnccl-tuner-mpi-tuner.so" in exported(tmp_path, "env.sh")
     other = search(coll="bcast", **rccl | {"STANDIN_MODES": "CPX/NPS4"})
     assert other.returncode == 2
     assert "GPU mode was SPX/NPS1, now CPX/NPS4" in other.stderr
