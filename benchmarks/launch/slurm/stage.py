@@ -8,13 +8,15 @@ from pathlib import Path
 
 from benchmarks.launch.commands import run_command
 
-_FILE_VARIABLE = re.compile(r"MPIR_CVAR_\w+_FILE|NCCL_TUNER_CONFIG_FILE|NCCL_TUNER_PLUGIN")
+_FILE_VARIABLE = re.compile(r"MPIR_CVAR_\w+_FILE|NCCL_TUNER_CONFIG_FILE")
 
 
 def main(prefix: str, *command: str) -> None:
     environment = dict(os.environ)
     for name, value in os.environ.items():
-        if _FILE_VARIABLE.fullmatch(name) and Path(value).is_file():
+        # A site's own plugin stays where it is, since it may load files beside it.
+        is_our_plugin = name == "NCCL_TUNER_PLUGIN" and value.endswith("mpi-tuner.so")
+        if (is_our_plugin or _FILE_VARIABLE.fullmatch(name)) and Path(value).is_file():
             copy = f"{prefix}-{hashlib.sha256(Path(value).read_bytes()).hexdigest()[:16]}"
             if failure := run_command(["sbcast", "--force", "--", value, copy]).failure:
                 sys.exit(f"cannot copy {value} to the nodes: {failure}")
