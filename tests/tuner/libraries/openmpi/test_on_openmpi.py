@@ -18,6 +18,7 @@ from algorithms.openmpi.faults import COUNTS_ELEMENTS, ONLY_FOR_TWO_RANKS, REORD
 from algorithms.openmpi.variables import READ_AT_START
 from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import first_fault
+from benchmarks.evaluators.interface import Point
 from benchmarks.launch.commands import run_command
 from benchmarks.openmpi.messages import CountedCall, messages_of
 from benchmarks.openmpi.parameters import Parameters
@@ -157,7 +158,10 @@ def test_a_sites_rules_hold_for_the_default_and_yield_to_a_candidate(site, tmp_p
     forcing = library.forcing(ours)
     calls = [replace(call, cvars=forcing.switched) for call in calls]
     assert runner._count(shape, Plan(), calls, forcing.startup) == [chain(1, 400), chain(1, 4000)]
-    assert library.forcing(Candidate("bcast")).startup not in ({}, forcing.startup)
+    with runner.baseline() as evaluator:
+        points = [Point(shape, candidate, 400) for candidate in (ours, Candidate("bcast"))]
+        forced, default = ({sample.launch for sample in evaluator.measure([p])} for p in points)
+    assert len(forced | default) == 2
 
 
 def test_what_is_not_known_to_reorder_keeps_the_order(site):
