@@ -81,3 +81,13 @@ def test_near_the_time_limit_it_exports_early_and_the_same_command_goes_on(testb
     assert not any("time limit" in remark for remark in json.loads(second.stdout)["remarks"])
     after = Store.read(tmp_path / "tuner-out").all(MEASUREMENT)
     assert after[: len(before)] == before != after
+
+
+def test_the_script_pins_only_the_steps_of_the_tuned_layout(testbed, library, tmp_path):
+    aware = tree("bcast", "tree", "topology_aware")
+    exported_run(library, Shape(4), Plan(pins=(Pin(aware),)), tmp_path / "tuned")
+    program = build_program(library.program("mpicc"), HERE / "guarded.c")
+    script = f"""source tuned/env.sh && srun --mpi=pmi2 -N4 -n4 {program} | uniq &&
+        srun --mpi=pmi2 -O -N2 -n4 {program} | uniq"""
+    result = in_job(testbed, "-N4", script, tmp_path)
+    assert result.stdout == "4 tuning.json\n4 unpinned-tuning.json\n", result.stderr
