@@ -1,7 +1,7 @@
 """The loader's variables that preload a library, whatever its path holds."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from topology.errors import TunerError
@@ -16,10 +16,23 @@ def preload_entries(library: Path, next_step: str) -> dict[str, str]:
     return {"LD_PRELOAD": str(library)}
 
 
-def preloading(library: Path, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """The variables that preload a library of the user's cache before any inherited ones."""
-    entries = preload_entries(library, "set XDG_CACHE_HOME to a folder without a colon")
+def forwarding_entries(names: Iterable[str]) -> dict[str, str]:
+    """Return the list entry that makes Open MPI's mpirun give these variables to every node.
+
+    `intercept/forwarding.c` reads it, so a library with that file must be preloaded.
+    """
+    return {"OMPI_MPI_TUNER_FORWARDED": ",".join(n for n in names if not n.startswith("OMPI_"))}
+
+
+def put_first(entries: Mapping[str, str], inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return each list variable with its entry ahead of the inherited ones."""
     return {
         name: ":".join(filter(None, [entry, inherited.get(name)]))
         for name, entry in entries.items()
     }
+
+
+def preloading(library: Path, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variables that preload a library of the user's cache before any inherited ones."""
+    entries = preload_entries(library, "set XDG_CACHE_HOME to a folder without a colon")
+    return put_first(entries, inherited)

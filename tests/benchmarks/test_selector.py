@@ -14,6 +14,7 @@ from algorithms.mpich.faults import faults_of
 from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.selector import (
+    AT_ONCE_VARIABLE,
     TABLE_VARIABLE,
     build_selector,
     format_table,
@@ -40,6 +41,7 @@ def selecting(library, rules, folder, shape=SHAPE):
     return {
         "LD_PRELOAD": build_selector(library),
         TABLE_VARIABLE: table,
+        AT_ONCE_VARIABLE: 1,
         **coordinates(shape, folder),
         **{PREFIX + name: value for name, value in required_cvars(rules).items()},
     }
@@ -107,6 +109,11 @@ def test_only_built_in_operations_on_copies_of_the_world_are_switched(library, a
         "reduce 64 world commutative": None,
     }
     assert probe(library, aware, expected) == (list(expected.values()), [])
+
+
+def test_a_short_lived_copy_of_the_world_builds_no_tree(library, aware):
+    del aware[AT_ONCE_VARIABLE]
+    assert probe(library, aware, ["bcast 64", "bcast 64 dup"]) == ([AWARE, None], [])
 
 
 @pytest.mark.parametrize("collective", CALLS)
@@ -230,16 +237,7 @@ def test_a_process_without_mpi_is_untouched(library):
 
 
 def test_the_c_is_free_of_warnings(library):
-    sources = sorted((HERE.parent.parent / "benchmarks/preload/selector").glob("*.c"))
-    flags = [
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        '-DTUNED_MAKER=""',
-        '-DTUNED_RELEASE=""',
-        '-DTABLE_VARIABLE=""',
-    ]
-    subprocess.run([library.program("mpicc"), "-fsyntax-only", *flags, *sources], check=True)
+    assert build_selector(library, ["-Wall", "-Wextra", "-Werror"]).exists()
 
 
 def test_rules_that_need_two_tree_types_are_refused(library):

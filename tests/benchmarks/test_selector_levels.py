@@ -5,7 +5,6 @@ import os
 import random
 import struct
 import subprocess
-import time
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
@@ -26,6 +25,7 @@ from benchmarks.evaluators.mpi import Launch
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.selector import (
+    AT_ONCE_VARIABLE,
     TABLE_VARIABLE,
     build_selector,
     format_table,
@@ -65,7 +65,7 @@ def under_rules(library, rules, placement, folder):
     table.write_text(format_table(rules, library))
     cvars = {PREFIX + name: str(value) for name, value in required_cvars(rules).items()}
     selector = {"LD_PRELOAD": str(build_selector(library)), TABLE_VARIABLE: str(table)}
-    return selector | cvars | placed(placement, folder)
+    return selector | {AT_ONCE_VARIABLE: "1"} | cvars | placed(placement, folder)
 
 
 def run(library, shape, environment, *words):
@@ -225,10 +225,11 @@ def test_awkward_calls_and_spawned_worlds_pass(library, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "letters"), [("allreduce", "stse"), ("allgather", "ssss")])
-def test_setting_up_for_100000_ranks_takes_under_a_second_of_cpu(name, letters):
+def test_setting_up_for_100000_ranks_runs_a_bounded_number_of_blocks_for_each(name, letters):
     sources = [HERE / "large_set_up.c", *SOURCES.glob("hierarchy.*"), *SOURCES.glob("steps.*")]
-    set_up = ctypes.CDLL(str(shared_library(sources))).set_up
-    began_s = time.process_time()
-    transfers = set_up(100_000, struct.pack("4sii", letters.encode(), 16, 0), NAMES.index(name))
-    assert time.process_time() - began_s < 1
-    assert 0 < transfers < 1000
+    built = ctypes.CDLL(str(shared_library(sources, flags=["-fsanitize-coverage=trace-pc"])))
+    blocks, ranks = ctypes.c_long.in_dll(built, "blocks_run"), 100_000
+    blocks.value = 0
+    scheme = struct.pack("4sii", letters.encode(), 16, 0)
+    assert 0 < built.set_up(ranks, scheme, NAMES.index(name)) < 1000
+    assert ranks < blocks.value < 2000 * ranks

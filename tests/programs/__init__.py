@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
 from benchmarks.preload.compiler import shared_library
+from benchmarks.preload.selector import AT_ONCE_VARIABLE
 
 HERE = Path(__file__).parent
 _TIMEOUT_S = 240
@@ -78,8 +79,9 @@ def run_awkward_calls(
     if shape.ppn > 1:
         left_out += [variant for variant in _WRONG_IN_SHARED_MEMORY if variant not in steps]
     words = [*steps, *(f"-{variant}" for variant in left_out)]
+    command = [program, seconds_per_step, *words]
     with tempfile.TemporaryDirectory() as folder:  # for tree dumps and core files
-        result = launch(library, shape, environment, [program, seconds_per_step, *words], folder)
+        result = launch(library, shape, {**environment, AT_ONCE_VARIABLE: 1}, command, folder)
     finished = re.search(rf"finished: [1-9]\d* steps on {shape.ranks} ranks", result.stdout)
     if finished and not result.returncode:
         return result

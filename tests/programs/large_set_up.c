@@ -3,6 +3,10 @@
 
 #include "../../benchmarks/preload/algorithms/steps.h"
 
+// Under -fsanitize-coverage=trace-pc, the compiler calls this in every basic block.
+long blocks_run;
+__attribute__((no_sanitize_coverage)) void __sanitizer_cov_trace_pc(void) { blocks_run++; }
+
 // Returns the rank's number of transfers.
 int set_up(int ranks, const struct scheme *scheme, enum pattern pattern) {
     struct member *members = malloc(ranks * sizeof *members);

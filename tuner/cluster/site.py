@@ -20,6 +20,7 @@ from benchmarks.launch.shell import profile_environment, source_script
 from benchmarks.libraries import load_mpi
 from benchmarks.preload.guard import HIDING_NOTHING
 from benchmarks.preload.selector import (
+    AT_ONCE_VARIABLE,
     COORDINATES_VARIABLE,
     TABLE_VARIABLE,
     TRIALS,
@@ -89,7 +90,7 @@ class Site:
                 environment |= self.library.pretended_nodes(shape)
             if script:
                 environment = source_script(script, environment)
-            environment |= variables
+            environment |= {AT_ONCE_VARIABLE: "1", **variables}
             if variables or COORDINATES_VARIABLE in environment:
                 scratch = stack.enter_context(scratch_folder(folder))
                 coordinates = scratch / "coordinates.txt"

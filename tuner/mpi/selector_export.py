@@ -42,7 +42,7 @@ def with_selector(
     return JobSettings(
         {**settings.variables, **files},
         preload_entries(folder / SELECTOR_LIBRARY, "use a folder without a colon"),
-    )
+    ).forwarded()
 
 
 def format_script(setup: Setup, installed: InstalledMpi, plan: Plan, settings: JobSettings) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from algorithms.mpich.terms import THREAD_LEVELS
 from benchmarks.preload import recorder
-from benchmarks.preload.loader import preloading
+from benchmarks.preload.loader import forwarding_entries, preloading, put_first
 from benchmarks.preload.recorder import RecordedRank
 from topology.files import scratch_folder
 from tuner.workload.calls import CallCount, Recording, added_up
@@ -69,6 +69,7 @@ def tap(library: Path, inherited: Mapping[str, str], shared_folder: Path) -> Ite
     """The recorder goes first, so that it also times what a selector does in MPI's place."""
     with scratch_folder(shared_folder) as folder:
         settings = preloading(library, inherited) | {recorder.FOLDER_VARIABLE: str(folder)}
+        settings |= put_first(forwarding_entries(settings), inherited)
         yield Tap({**inherited, **settings}, folder)
 
 

@@ -17,5 +17,6 @@ def intercepting_library(
         "-fvisibility=hidden",
         "-Wl,--as-needed",  # drops the libmpi that mpicc adds
         "-ldl",
+        "-pthread",
     ]
     return shared_library([main, *others], mpicc, [*flags, *shared_flags])

@@ -1,5 +1,5 @@
-// Defining the MPI functions that a preloaded library stands in front of. Fortran's bindings reach
-// these too. Do not include mpi.h beside this: the program's MPI may have other types.
+// Defining the MPI functions that a preloaded library stands in front of. Do not include mpi.h
+// beside this: the program's MPI may have other types.
 //
 //     #define COUNTED(call, counter) counter++; return call
 //     INTERCEPT(MPI_Bcast, BCAST, COUNTED, broadcasts)
@@ -9,8 +9,6 @@
 #pragma once
 #include "next.h"
 #include "signatures.h"
-
-#define EXPORT __attribute__((visibility("default")))
 
 #define INTERCEPT(name, SIGNATURE, BODY, ...)                                          \
     BOTH_FORMS(name, (SIGNATURE##_PARAMETERS(int)), (SIGNATURE##_PARAMETERS(int64_t)), \

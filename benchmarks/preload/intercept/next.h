@@ -1,8 +1,11 @@
 // Finding the program's own MPI. A preloaded library links to none and looks at the first call, so
 // it is harmless in a shell or beside another MPI.
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
 
 // Wide enough for MPICH's integer handles and for other libraries' pointers.
 typedef uintptr_t handle;
@@ -12,6 +15,9 @@ void *find_next_symbol(const char *name);
 
 // An object as the program sees it: an executable may hold a copy that replaces its library's.
 void *find_program_symbol(const char *name);
+
+// Whether a profiler behind this library defines the MPI function, and calls its PMPI name.
+bool has_profiler_behind(const char *name);
 
 extern char absent_symbol;
 _Noreturn void *give_up(const char *name);

@@ -14,13 +14,14 @@ from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_no
 from benchmarks.installation import Forcing, InstalledMpi
 from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.preload.intercept import intercepting_library
-from benchmarks.preload.loader import preload_entries
+from benchmarks.preload.loader import preload_entries, put_first
 from benchmarks.worker import OWN_ALGORITHM
 from topology.errors import TunerError
 from topology.files import write_whole
 from tuning_json.table import Rule
 
 TABLE_VARIABLE = "MPI_TUNER_SELECTOR_TABLE"
+AT_ONCE_VARIABLE = "MPI_TUNER_SELECTOR_AT_ONCE"  # no communicator has to earn its set-up first
 COORDINATES_VARIABLE = f"{PREFIX}COORDINATES_FILE"  # the selector reads it on any library
 TRIALS = "trials"  # as the table: a launch that `ready_for_trials` is to prepare
 _HERE = Path(__file__).parent
@@ -32,6 +33,7 @@ def build_selector(library: InstalledMpi, more_flags: Sequence[str] = ()) -> Pat
         "TUNED_MAKER": re.findall(r"\w+", library.name)[0],
         "TUNED_RELEASE": library.release,
         "TABLE_VARIABLE": TABLE_VARIABLE,
+        "AT_ONCE_VARIABLE": AT_ONCE_VARIABLE,
     }
     flags = [f'-D{name}="{text}"' for name, text in texts.items()]
     main, mpicc = _HERE / "selector.c", library.program("mpicc")
@@ -83,8 +85,7 @@ def ready_for_trials(
     table, built = folder / "trials.txt", build_selector(library)
     write_whole(table, _sealed([*_heading(library), "trials"]))
     entries = preload_entries(Path(shutil.copy(built, folder)), "use a folder without a colon")
-    first = {n: ":".join(filter(None, [v, environment.get(n)])) for n, v in entries.items()}
-    return {**environment, **first, TABLE_VARIABLE: str(table)}
+    return {**environment, **put_first(entries, environment), TABLE_VARIABLE: str(table)}
 
 
 def _heading(library: InstalledMpi) -> list[str]:

@@ -11,6 +11,8 @@
 #include "../intercept/life_cycle.h"
 #include "files.h"
 #include "program_mpi.h"
+#include "roll_call.h"
+#include "standing.h"
 
 #define COORDINATES_VARIABLE "MPIR_CVAR_COORDINATES_FILE"
 
@@ -26,6 +28,7 @@ enum reason {
     DAMAGED_TABLE,
     NO_TABLE,
     THREADS,
+    ABSENT,
 };
 
 static const char *const REASONS[] = {
@@ -40,6 +43,7 @@ static const char *const REASONS[] = {
     [NO_TABLE] = TABLE_VARIABLE " does not name a readable file on every node; use `tuner env`",
     [THREADS] = "CVARs cannot be switched under MPI_THREAD_MULTIPLE; "
                 "for mpi4py, set MPI4PY_RC_THREAD_LEVEL=serialized",
+    [ABSENT] = "some ranks have not loaded it; give all this LD_PRELOAD, and every node its files",
 };
 
 bool selector_watches[COLLECTIVES];
@@ -49,25 +53,7 @@ static bool on_tuned_library;
 static struct coordinates coordinates;
 static struct table table;
 static struct scheme trial;  // none while its radix is 0
-static int congruence_key;
 static int saved_values[MAX_SETTINGS];
-
-enum { RECENT_COMMS = 256 };
-static struct recent_comm {
-    MPI_Comm comm;
-    bool is_congruent;
-} recent_comms[RECENT_COMMS];
-
-static struct recent_comm *slot_of(MPI_Comm comm) {
-    return &recent_comms[(handle)comm % RECENT_COMMS];
-}
-
-// MPICH gives a freed communicator's handle to the next one.
-static int forget_comm(MPI_Comm comm, int key, void *answer, void *extra) {
-    (void)key, (void)answer, (void)extra;
-    *slot_of(comm) = (struct recent_comm){0};
-    return MPI_SUCCESS;
-}
 
 static void warn(enum reason reason) {
     fprintf(stderr, "mpi-tuner selector is off: %s\n", REASONS[reason]);
@@ -88,6 +74,7 @@ void before_init(void) {
     if (state != UNPREPARED) return;  // a profiler's MPI_Init comes back through PMPI_Init
     state = PREPARED;
     on_tuned_library = bind_tuned_library();
+    if (on_tuned_library) begin_signing_in();
     coordinates = read_coordinates(getenv(COORDINATES_VARIABLE));
     // MPI_Init aborts on a file that is missing or too short. Under a forced tree that is the
     // better end, since ranks with and without coordinates would build different trees and hang.
@@ -181,9 +168,14 @@ void after_init(void) {
         if (launcher_calls_us_first()) warn(OTHER_LIBRARY);
         return;
     }
-    // Every rank makes the same collective calls from here on, whatever it has found.
     int rank, ranks, level;
     mpi.Comm_rank(MPI_COMM_WORLD, &rank);
+    // A launcher that takes no signatures is trusted to have started all ranks alike.
+    if (end_signing_in() && !have_all_signed_in()) {
+        if (rank == 0 || !has_signed_in(rank - 1)) warn(ABSENT);
+        return;
+    }
+    // Every rank makes the same collective calls from here on, whatever it has found.
     mpi.Comm_size(MPI_COMM_WORLD, &ranks);
     mpi.Query_thread(&level);
     int leader = rank, ppn = ranks_on_this_node(&leader);
@@ -195,13 +187,13 @@ void after_init(void) {
 
     if (reason && rank == 0) warn(reason);
     if (reason || !has_rules() || ranks == 1) return;
-    mpi.Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget_comm, &congruence_key, NULL);
     bool has_threads = has_own_rules() && highest(level) == MPI_THREAD_MULTIPLE;
     if (has_threads && has_any(table.rule_counts)) {
         if (rank == 0) fprintf(stderr, "mpi-tuner selector has no trees: %s\n", REASONS[THREADS]);
         memset(table.rule_counts, 0, sizeof table.rule_counts);
     }
     if (has_own_rules()) start_own_algorithms(rank, leader, has_threads);
+    start_counting(highest(table.allows_trials || getenv(AT_ONCE_VARIABLE)), has_threads);
     state = ON;
     watch_collectives();
 }
@@ -222,24 +214,6 @@ static bool is_built_in(MPI_Op op) {
            op == MPI_MINLOC || op == MPI_MAXLOC;
 }
 
-// Comparing groups takes long, so the answer is kept on the communicator. Even fetching that costs
-// more than the rest of a call that passes through, so recent answers are at hand too.
-static bool is_congruent_with_world(MPI_Comm comm) {
-    if (comm == MPI_COMM_WORLD) return true;
-    struct recent_comm *recent = slot_of(comm);
-    if (recent->comm == comm) return recent->is_congruent;
-    void *answer;
-    int known, relation;
-    if (mpi.Comm_get_attr(comm, congruence_key, &answer, &known)) return false;
-    if (!known) {
-        mpi.Comm_compare(comm, MPI_COMM_WORLD, &relation);
-        answer = relation == MPI_CONGRUENT ? &table : NULL;
-        mpi.Comm_set_attr(comm, congruence_key, answer);
-    }
-    *recent = (struct recent_comm){comm, answer};
-    return answer;
-}
-
 static const struct scheme *own_scheme(enum pattern pattern, int64_t bytes, int nodes, int ppn) {
     if (trial.radix) return suits(&trial, pattern) ? &trial : NULL;
     const struct own_rule *rule = table.own_rules[pattern];
@@ -257,6 +231,13 @@ static bool may_be_own(enum collective collective, int64_t bytes) {
     return trial.radix;
 }
 
+static const struct rule *rule_for(enum collective collective, int64_t bytes) {
+    const struct rule *rule = table.rules[collective];
+    for (int left = table.rule_counts[collective]; left; left--, rule++)
+        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes) return rule;
+    return NULL;
+}
+
 bool selector_run(enum collective collective, const struct call *call, const struct rule **found,
                   int *error) {
     if (collective != BCAST && collective != ALLGATHER && !is_built_in((MPI_Op)call->op)) return false;
@@ -271,13 +252,14 @@ bool selector_run(enum collective collective, const struct call *call, const str
     if (mpi.Type_size_x(type, &type_bytes)) return false;
     if (__builtin_mul_overflow(call->count, type_bytes, &bytes) || bytes == 0) return false;
 
-    if (may_be_own(collective, bytes) &&
-        run_levels((enum pattern)collective, call, bytes, own_scheme, error))
+    bool has_own_rule = may_be_own(collective, bytes);
+    const struct rule *rule = rule_for(collective, bytes);
+    if (!has_own_rule && !rule) return false;
+    enum standing standing = count_call(comm, bytes);
+    if (standing == UNPROVEN) return false;
+    if (has_own_rule && run_levels((enum pattern)collective, call, bytes, own_scheme, error))
         return true;
-    const struct rule *rule = table.rules[collective];
-    for (int left = table.rule_counts[collective]; left && !*found; left--, rule++)
-        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes && is_congruent_with_world(comm))
-            *found = rule;
+    if (standing == LIKE_THE_WORLD) *found = rule;
     return false;
 }
 
