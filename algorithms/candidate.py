@@ -1,18 +1,19 @@
 """One way to run a collective, and the ways to make a library run it."""
 
 from dataclasses import dataclass
-from enum import Flag, auto
+from enum import StrEnum
 
 Value = int | str
 DEFAULT = "default"
 
 
-class Delivery(Flag):
+class Delivery(StrEnum):
     """How a choice reaches a user's program."""
 
-    FILE = auto()  # a rule in the library's tuning file
-    ENVIRONMENT = auto()  # a pin
-    PRELOAD = auto()  # a rule of the selector
+    DEFAULT = "default"  # it is the library's own
+    FILE = "file"  # a rule in the library's tuning file
+    ENVIRONMENT = "pin"
+    PRELOAD = "selector"
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from benchmarks.launch.shell import source_script
 from benchmarks.libraries import load_mpich
 from topology.placement import Shape
 from topology.units import format_size
+from tuner.clock import Clock
 from tuner.cluster.site import open_site
 from tuner.export.publish import publish
 from tuner.libraries import open_run
@@ -32,9 +33,9 @@ from tuner.search.bench import Bench
 from tuner.storage.records import MpichSetup, Row, Setup, Speedup
 from tuner.storage.store import Store
 from tuner.validation.points import points_to_verify
-from tuner.validation.prune import prune
+from tuner.validation.prune import Trial, prune
 from tuner.validation.statistics import geometric_mean, median_us, speedups
-from tuner.validation.verify import Trial, compare
+from tuner.validation.verify import put_on_trial
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.table import Rule
 
@@ -91,10 +92,12 @@ class Rig:
 
     def trial(self, plan: Plan, script: Path | None, seconds: float) -> Trial:
         """As a search verifies. With no script, both arms are the same."""
-        bench = Bench(self.site.evaluator(self.folder), Store(), calls_are_cheap=True)
+        bench = Bench(self.site.evaluator(self.folder), Store(), Clock())
         points = points_to_verify(self.setup, plan, RIVALS)
         tuned = self.site.evaluator(self.folder, script, lambda point: plan.choice_at(point)[0])
-        return compare(bench, tuned, plan, points, "verify", seconds)
+        return put_on_trial(
+            plan, points, bench, lambda _: closing(tuned), self.library.reaches, "verify", seconds
+        )
 
 
 def plan_of(*spans: tuple[int, int]) -> Plan:
@@ -126,13 +129,13 @@ def untouched(rig: Rig, trials: int) -> bool:
     script = rig.exported(plan)
     by_size: dict[Point, list[float]] = {}
     for _ in range(trials):
-        for row, ratios in rig.trial(plan, script, seconds=_TIMEOUT_S).rows.items():
+        for row, ratios in rig.trial(plan, script, seconds=_TIMEOUT_S).ratios.items():
             if row.route == "default":
                 by_size.setdefault(row.point, []).extend(ratios)
     overall = {}
     for collective in RIVALS:
         own = [ratios for p, ratios in by_size.items() if p.candidate.collective == collective]
-        overall[collective] = [geometric_mean(pair) for pair in zip(*own, strict=True)]
+        overall[collective] = [geometric_mean(pair) for pair in zip(*own, strict=False)]
     print("Untouched sizes under an export (target: within 3% of 1)")
     found = speedups(overall)
     for collective, speedup in found.items():

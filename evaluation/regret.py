@@ -21,12 +21,13 @@ import orjson
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.cost import CostModel
 from algorithms.mpich.cvars import startup_cvars
 from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.evaluators.replay import Overheads, ReplayEvaluator, medians_us
 from evaluation.sweep import SWEEP, Sweep
+from tuner.clock import Clock
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
@@ -52,10 +53,10 @@ class Recording:
     overheads: Overheads
 
     @property
-    def space(self) -> dict[Cell, list[Candidate]]:
-        space = defaultdict(list)
+    def space(self) -> dict[Cell, dict[Candidate, Delivery]]:
+        space: dict[Cell, dict[Candidate, Delivery]] = defaultdict(dict)
         for point in self.timings:
-            space[Cell(point.shape, point.size_bytes)].append(point.candidate)
+            space[Cell(point.shape, point.size_bytes)][point.candidate] = Delivery.FILE
         return space
 
     @cached_property
@@ -129,7 +130,7 @@ def regret_of(recording: Recording, method: str, seed: int, budget_s: float) -> 
         bisect=False,
         sampler=METHODS[method],
     )
-    bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s + time.process_time())
+    bench = Bench(evaluator, Store(), Clock(lambda: evaluator.spent_s + time.process_time()))
     ranking = explore(problem, bench, budget_s, seed)
     return recording.regret({cell: ranked[0].candidate for cell, ranked in ranking.items()})
 

@@ -13,10 +13,11 @@ from pathlib import Path
 import click
 import orjson
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from benchmarks.evaluators.replay import ReplayEvaluator, Timings, medians_us
 from benchmarks.evaluators.timings_csv import read_timings
 from topology.errors import TunerError
+from tuner.clock import Clock
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Problem
@@ -29,14 +30,16 @@ BUDGET_FRACTION = 0.01
 def replay(timings: Timings, seed: int, budget_fraction: float) -> tuple[float, float]:
     """One seed's regret and cost fraction."""
     medians = medians_us(timings)
-    spaces: dict[str, dict[Cell, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
+    spaces: dict[str, dict[Cell, dict[Candidate, Delivery]]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
     sweeps_s: dict[str, float] = defaultdict(float)
     for point, time_us in medians.items():
         collective = point.candidate.collective
-        spaces[collective][Cell(point.shape, point.size_bytes)].append(point.candidate)
+        spaces[collective][Cell(point.shape, point.size_bytes)][point.candidate] = Delivery.FILE
         sweeps_s[collective] += SWEEP_SAMPLES * time_us * 1e-6
     evaluator = ReplayEvaluator(timings, seed)
-    bench = Bench(evaluator, Store(), clock_s=lambda: evaluator.spent_s)
+    bench = Bench(evaluator, Store(), Clock(lambda: evaluator.spent_s))
     regrets, until_s = [], 0.0
     # Each collective gets the fraction of its own sweep, and what one leaves passes to the next.
     for collective in sorted(spaces, key=sweeps_s.__getitem__):
@@ -49,7 +52,7 @@ def replay(timings: Timings, seed: int, budget_fraction: float) -> tuple[float, 
     return statistics.geometric_mean(regrets), evaluator.spent_s / sum(sweeps_s.values())
 
 
-def _baseline(space: dict[Cell, list[Candidate]]) -> Candidate:
+def _baseline(space: dict[Cell, dict[Candidate, Delivery]]) -> Candidate:
     """The library's own choice, going by its name, or else the most widely recorded."""
     recorded = [candidate for candidates in space.values() for candidate in candidates]
     return max(

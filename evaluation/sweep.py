@@ -22,6 +22,7 @@ from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.libraries import load_mpich
 from topology.model import Network
 from topology.placement import Placement, Shape
+from tuner.clock import Clock
 from tuner.cluster.probe import fit_network
 from tuner.cluster.site import open_site
 from tuner.request import Machine
@@ -105,13 +106,13 @@ def main(
             for size_bytes in SIZES_BYTES
             for candidate in thinned(space.candidates(size_bytes), candidates)
         ]
-        bench = Bench(evaluator, store)
-        until_s = bench.spent_s + seconds
+        bench = Bench(evaluator, store, Clock())
+        until_s = bench.clock.spent_s + seconds
         for within, count in PASSES:
             wanted = contenders(points, bench.samples(), within)
             bench.measure(dict.fromkeys(wanted, count), until_s=until_s)
             evaluator.close()
-        state = "complete" if bench.spent_s < until_s else "cut short"
+        state = "complete" if bench.clock.spent_s < until_s else "cut short"
         timed = sum(point in bench.samples() for point in points)
         click.echo(f"{coll}: {state}, {timed} of {len(points)} points {site.source}")
 

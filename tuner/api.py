@@ -6,11 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+
 from topology.files import write_whole
 from topology.model import Topology
 from topology.sources import load_topology as _load_topology
+from tuner.clock import Clock
 from tuner.libraries import for_loaded_mpi, open_run
-from tuner.pipeline.tune import tune
+from tuner.pipeline.tune import tune_into_folder
 from tuner.report.summary import summary_of
 from tuner.workload.scope import search_request
 
@@ -37,7 +41,8 @@ def run_search(
     profile: File | None = None,
     budget: str | float | None = None,
     seed: int = 0,
-    sampler: str = "model",
+    sampler: str | BaseSampler = "model",
+    pruner: BasePruner | None = None,
     thread_level: str | None = None,
     calls: File | Iterable[File] | None = None,
     base: File | None = None,
@@ -49,6 +54,7 @@ def run_search(
     assume_same_datatype: bool = False,
 ) -> dict[str, Any]:
     """Does what `tuner search` does, and returns what it writes to summary.json."""
+    clock = Clock()
     loaded = topology if isinstance(topology, Topology) else None
     search = search_request(
         coll=None if coll is None else _listed(coll),
@@ -57,7 +63,7 @@ def run_search(
         sizes=None if sizes is None else _listed(sizes),
         budget=None if budget is None else str(budget),
         seed=seed,
-        sampler=sampler,
+        sampler=sampler if isinstance(sampler, str) else "model",
         out=Path(out),
         no_pin=not pin,
         assume_commutative=assume_commutative,
@@ -74,8 +80,9 @@ def run_search(
         topology=None if isinstance(topology, Topology) else _path(topology),
         thread_level=thread_level,
     )
-    with search as request:
-        return summary_of(tune(*for_loaded_mpi(replace(request, topology=loaded))))
+    with search as parsed, clock.running(parsed.budget_s):
+        request = replace(parsed, topology=loaded, sampler=sampler, pruner=pruner)
+        return summary_of(tune_into_folder(*for_loaded_mpi(request), clock))
 
 
 def export_tuning(folder: File, output: File | None = None) -> str:

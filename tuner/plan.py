@@ -1,79 +1,83 @@
-"""What a run deploys: rules in files, pinned topology trees, and the selector's rules."""
+"""What a run deploys: one list of rules, each of which says how it is delivered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuning_json.table import Rule, find_rule
 
 Note = tuple[str, str]  # what it is about, usually a collective, and its text
-Route = Literal["default", "file", "pin", "selector"]
-
-
-@dataclass(frozen=True)
-class Pin:
-    """A topology tree forced through the environment, for every size and communicator."""
-
-    candidate: Candidate
-    variations: tuple[Rule, ...] = ()  # the same wave with other latencies, which the file gives
-    assumes_no_spawn: bool = False  # it is safe only by the user's promise
+_PRECEDENCE = (Delivery.PRELOAD, Delivery.ENVIRONMENT, Delivery.FILE)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Its rules never overlap, but the selector's come before a pin, and a pin before the files."""
+    """The selector's rules come before a pin, and a pin before the files' rules.
 
-    rules: tuple[Rule, ...] = ()  # for a pinned collective, they serve jobs with no coordinates
-    pins: tuple[Pin, ...] = ()
-    selector_rules: tuple[Rule, ...] = ()
+    Rules of one delivery never overlap, but for a pin's variations: rules within its reach that
+    give the same tree other latencies at some sizes.
+    """
+
+    rules: tuple[Rule, ...] = ()
+
+    def by(self, *deliveries: Delivery) -> "Plan":
+        return self.where(lambda rule: rule.delivery in deliveries)
+
+    def only(self, *collectives: str) -> "Plan":
+        return self.where(lambda rule: rule.collective in collectives)
+
+    def where(self, keeps: Callable[[Rule], object]) -> "Plan":
+        return Plan(tuple(filter(keeps, self.rules)))
 
     @property
-    def all_rules(self) -> tuple[Rule, ...]:
-        return (*self.rules, *self.selector_rules, *(r for p in self.pins for r in p.variations))
+    def in_files(self) -> tuple[Rule, ...]:
+        return self.by(Delivery.FILE).rules
 
-    def choice(self, collective: str, shape: Shape, size_bytes: int) -> tuple[Route, Candidate]:
-        call = (collective, shape, size_bytes)
-        if rule := find_rule(self.selector_rules, *call):
-            return "selector", rule.candidate
-        for pin in self.pins:
-            if pin.candidate.collective == collective:
-                return "pin", (find_rule(pin.variations, *call) or pin).candidate
-        if rule := find_rule(self.rules, *call):
-            return "file", self.followed(rule.candidate, shape, size_bytes)
-        return "default", Candidate(collective)
+    @property
+    def in_selector(self) -> tuple[Rule, ...]:
+        return self.by(Delivery.PRELOAD).rules
 
-    def choice_at(self, point: Point) -> tuple[Route, Candidate]:
+    @property
+    def pins(self) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.is_pin)
+
+    @property
+    def parts(self) -> tuple[Rule, ...]:
+        """The rules that stand or fall by themselves: all but the variations of pins."""
+        return tuple(r for r in self.rules if r.is_pin or r.delivery is not Delivery.ENVIRONMENT)
+
+    def without(self, rules: Collection[Rule]) -> "Plan":
+        """Return the plan less these rules. A pin takes its variations with it."""
+        unpinned = {(rule.collective, rule.delivery) for rule in rules if rule.is_pin}
+        return self.where(lambda r: r not in rules and (r.collective, r.delivery) not in unpinned)
+
+    def choice(self, collective: str, shape: Shape, size_bytes: int) -> tuple[Delivery, Candidate]:
+        """Return what chooses this call's algorithm, and its choice."""
+        reaching = (rule for rule in self.rules if rule.covers(collective, shape, size_bytes))
+        rule = min(reaching, key=lambda r: (_PRECEDENCE.index(r.delivery), r.is_pin), default=None)
+        if not rule:
+            return Delivery.DEFAULT, Candidate(collective)
+        delegate = rule.candidate.algorithm == "nb" and COLLECTIVES[collective].hands_over_to
+        # A call that `nb` hands over to a tuned collective follows that one's rules.
+        if followed := delegate and find_rule(self.in_files, delegate, shape, size_bytes):
+            handed_over = replace(rule.candidate, algorithm=followed.candidate.algorithm)
+            return rule.delivery, handed_over.with_params(**dict(followed.candidate.params))
+        return rule.delivery, rule.candidate
+
+    def choice_at(self, point: Point) -> tuple[Delivery, Candidate]:
         return self.choice(point.candidate.collective, point.shape, point.size_bytes)
 
-    def followed(self, candidate: Candidate, shape: Shape, size_bytes: int) -> Candidate:
-        """A call that `nb` hands over to a tuned collective follows that one's rules."""
-        delegate = candidate.algorithm == "nb" and COLLECTIVES[candidate.collective].hands_over_to
-        rule = delegate and find_rule(self.rules, delegate, shape, size_bytes)
-        if not rule:
-            return candidate
-        handed_over = replace(candidate, algorithm=rule.candidate.algorithm)
-        return handed_over.with_params(**dict(rule.candidate.params))
-
-    def only(self, collective: str) -> "Plan":
-        return self._filtered(lambda name: name == collective)
-
-    def without(self, collective: str) -> "Plan":
-        return self._filtered(lambda name: name != collective)
-
-    def _filtered(self, keeps: Callable[[str], bool]) -> "Plan":
-        return Plan(
-            tuple(rule for rule in self.rules if keeps(rule.collective)),
-            tuple(pin for pin in self.pins if keeps(pin.candidate.collective)),
-            tuple(rule for rule in self.selector_rules if keeps(rule.collective)),
-        )
+    def without_fallbacks(self) -> "Plan":
+        """Return the plan less what its files say where a pin or the selector comes first."""
+        above = self.by(Delivery.ENVIRONMENT, Delivery.PRELOAD).rules
+        files: Iterable[Rule] = self.in_files
+        for top in above:
+            sizes = (top.min_bytes, top.max_bytes)
+            files = [r for f in files for r in (f.outside(*sizes) if f.meets(top) else [f])]
+        return Plan((*files, *above))
 
     def __add__(self, other: "Plan") -> "Plan":
-        return Plan(
-            self.rules + other.rules,
-            self.pins + other.pins,
-            self.selector_rules + other.selector_rules,
-        )
+        return Plan(self.rules + other.rules)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from algorithms.collectives import COLLECTIVES, REFUSED
 from algorithms.mpich.faults import Promise
@@ -18,11 +18,14 @@ from topology.model import MAX_NODES, Topology
 from topology.placement import MAX_PPN, MAX_RANKS, Shape
 from topology.regions import node_counts_to_search, ppns_to_search, regions_between
 from topology.units import format_size, parse_duration_s, parse_size
+from tuner.clock import usual_budget_s
+
+if TYPE_CHECKING:
+    from optuna.pruners import BasePruner
+    from optuna.samplers import BaseSampler
 
 BACKENDS = {"mpi": Source.MEASURED, "emulated": Source.EMULATED, "model": Source.PREDICTED}
 SAMPLERS = ("model", "tpe", "random")
-# The default budget: for one collective on one layout, and for each further collective or layout.
-_FIRST_BUDGET_S, _FURTHER_BUDGET_S = 40.0, 26.0
 DEFAULT_SIZES, DEFAULT_BUFFER_BYTES = "8:1M", 1 << 20
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
@@ -84,7 +87,8 @@ class Request:
     weights: tuple[Weight, ...] = ()  # an application's calls
     topology: Topology | None = None  # one that is loaded already, in place of the machine's file
     most_buffer_bytes: int | None = None  # leaves out sizes, where the user gave none
-    sampler: str = "model"
+    sampler: "str | BaseSampler" = "model"
+    pruner: "BasePruner | None" = None
     installed: InstalledMpi | None = None  # the MPI, if it has been found already
 
 
@@ -217,8 +221,7 @@ def parse_sampler(name: str) -> str:
 
 def default_budget_s(collectives: int, shapes: Sequence[Shape], selector: bool = False) -> float:
     searches = collectives * (len(shapes) + len(regions_between(shapes)) / 4)
-    budget_s = _FIRST_BUDGET_S + _FURTHER_BUDGET_S * (searches - 1)
-    return 2 * budget_s if selector else budget_s  # it has a race and a proof of its own
+    return usual_budget_s(searches) * (1 + selector)  # it has candidates and a proof of its own
 
 
 def parse_budget_s(text: str) -> float:

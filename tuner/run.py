@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from algorithms.candidate import Delivery
+from algorithms.hierarchical.entries import flaws_in, is_hierarchical
 from topology.errors import TunerError
-from tuner.library import Export, Library
+from topology.model import Network
+from tuner.library import Export, Library, check_plans
 from tuner.plan import Note, Plan
 from tuner.search.rules import bridged
-from tuner.storage.records import DECISION, KINDS, RESULT, SETUP, Result, Row, Setup
+from tuner.storage.records import KINDS, RESULT, SETUP, Result, Row, Setup
 from tuner.storage.store import FILE_NAME, Store
 
 
@@ -32,11 +36,9 @@ class Run:
         if not (library := _library_of(finished, setup, libraries)):
             raise TunerError(f"the store in {folder} names no library; search again")
         plan = result.plan
-        if library.interpolates and not result.has_regions:
-            rules, selected = (
-                bridged(r, setup.node_counts) for r in (plan.rules, plan.selector_rules)
-            )
-            plan = replace(plan, rules=rules, selector_rules=selected)
+        if library.mpi and not result.has_regions:
+            unpinned = plan.without(plan.pins).rules
+            plan = plan.by(Delivery.ENVIRONMENT) + Plan(bridged(unpinned, setup.node_counts))
         plan, withdrawn = library.without_known_faults(plan)
         result = replace(result, plan=plan, notes=(*result.notes, *withdrawn), has_regions=True)
         return cls(folder.absolute(), store, library, result, tuple(withdrawn))
@@ -44,6 +46,15 @@ class Run:
     @property
     def setup(self) -> Setup:
         return self.library.setup
+
+    @property
+    def network(self) -> Network | None:
+        """The cost model's, where the library has one."""
+        return self.library.mpi.fitted_network if self.library.mpi else None
+
+    @property
+    def library_path(self) -> Path | None:
+        return self.library.mpi.installed.path if self.library.mpi else None
 
     @property
     def export(self) -> Export:
@@ -73,9 +84,9 @@ def check_records(store: Store, libraries: Sequence[type[Library]]) -> None:
     """Refuse records that are well formed, but that no search wrote."""
     store.check_kinds(KINDS)
     store.check(SETUP, _damage_in_setup)
-    if (setup := store.last(SETUP)) and (library := _library_of(store, setup, libraries)):
-        store.check(DECISION, lambda decision: _damage_in(library, decision.plan))
-        store.check(RESULT, lambda result: _damage_in(library, result.plan, result.rows))
+    if setup := store.last(SETUP):
+        check_plans(store, partial(_damage_in, setup))
+        _library_of(store, setup, libraries)
 
 
 def _library_of(store: Store, setup: Setup, libraries: Sequence[type[Library]]) -> Library | None:
@@ -88,13 +99,18 @@ def _damage_in_setup(setup: Setup) -> Iterator[str]:
         yield "its layouts or sizes are missing"
 
 
-def _damage_in(library: Library, plan: Plan, rows: Sequence[Row] = ()) -> Iterator[str]:
-    setup = library.setup
-    shapes = setup.layouts
-    for rule in plan.all_rules:
-        if not 0 <= rule.min_bytes <= rule.max_bytes or not any(map(rule.covers_shape, shapes)):
+def _damage_in(setup: Setup, plan: Plan, rows: Sequence[Row]) -> Iterator[str]:
+    for rule in plan.rules:
+        is_searched = any(map(rule.covers_shape, setup.layouts))
+        if not (is_searched and 0 <= rule.min_bytes <= rule.max_bytes):
             yield f"a rule of {rule.collective} covers nothing that was searched"
+        if rule.delivery is Delivery.DEFAULT:
+            yield f"a rule of {rule.collective} has no delivery"
+        if is_hierarchical(rule.candidate) and rule.delivery is not Delivery.PRELOAD:
+            yield "only the selector can run an algorithm of its own"
     for row in rows:
         if not setup.covers(row.shape) or min(row.default_us, row.tuned_us, row.speedup.ratio) <= 0:
             yield f"a row of {row.collective} cannot have been measured"
-    yield from library.damage_in(plan, rows)
+    chosen = [*(rule.candidate for rule in plan.rules), *(row.choice for row in rows)]
+    for candidate in filter(is_hierarchical, chosen):
+        yield from flaws_in(candidate)

@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from topology.placement import Shape
 from topology.regions import Region
+from topology.units import format_size
+
+EVERY_SIZE = 1 << 62  # where the reach of a pin ends
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,22 @@ class Rule:
     min_bytes: int
     max_bytes: int
     max_ppn: int | None = None  # where `ppn` is the first of a range
+    delivery: Delivery = Delivery.FILE
+    assumes_no_spawn: bool = False  # it is safe only by the user's promise
 
     @property
     def collective(self) -> str:
         return self.candidate.collective
+
+    @property
+    def is_pin(self) -> bool:
+        """Whether it is forced through the environment, and so reaches every call."""
+        return self.delivery is Delivery.ENVIRONMENT and self.max_bytes == EVERY_SIZE
+
+    @property
+    def sizes(self) -> str:
+        """Such as `8 B to 4 KiB`."""
+        return " to ".join(dict.fromkeys(map(format_size, (self.min_bytes, self.max_bytes))))
 
     @property
     def ppns(self) -> range:
@@ -44,6 +59,20 @@ class Rule:
     def for_each_ppn(self) -> list["Rule"]:
         return [replace(self, ppn=ppn, max_ppn=None) for ppn in self.ppns]
 
+    def outside(self, min_bytes: int, max_bytes: int) -> list["Rule"]:
+        """Return what is left of the rule without these sizes."""
+        parts = (
+            replace(self, max_bytes=min(self.max_bytes, min_bytes - 1)),
+            replace(self, min_bytes=max(self.min_bytes, max_bytes + 1)),
+        )
+        return [part for part in parts if part.min_bytes <= part.max_bytes]
+
+    def meets(self, other: "Rule") -> bool:
+        """Tell whether both are for one collective, and have a layout in common."""
+        first = Shape(max(self.min_nodes, other.min_nodes), max(self.ppn, other.ppn))
+        is_shared = self.covers_shape(first) and other.covers_shape(first)
+        return self.collective == other.collective and is_shared
+
     def covers_shape(self, shape: Shape) -> bool:
         return shape.ppn in self.ppns and self.min_nodes <= shape.nodes <= self.max_nodes
 
@@ -53,6 +82,12 @@ class Rule:
             and self.covers_shape(shape)
             and self.min_bytes <= size_bytes <= self.max_bytes
         )
+
+    def __str__(self) -> str:
+        if self.is_pin:
+            return "the pinned tree"
+        whose = "the selector's" if self.delivery is Delivery.PRELOAD else "the"
+        return f"{whose} rule for {self.sizes} on {self.layouts}"
 
 
 def find_rule(rules: Iterable[Rule], collective: str, shape: Shape, size_bytes: int) -> Rule | None:

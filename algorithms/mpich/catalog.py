@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from algorithms.candidate import DEFAULT, Candidate, Delivery
+from algorithms.candidate import DEFAULT, Candidate
 from algorithms.collectives import collective
 from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.entries import ALGORITHMS
@@ -31,14 +31,6 @@ def algorithm_of(candidate: Candidate) -> Algorithm | None:
         return None
     offered = algorithms_for(candidate.collective, SUPPORTED_VERSIONS[-1])
     return {algorithm.name: algorithm for algorithm in offered}[candidate.algorithm]
-
-
-def deliveries_of(candidate: Candidate) -> Delivery:
-    """The ways to make MPICH run it, known faults aside. No file can choose a topology tree."""
-    if is_hierarchical(candidate):
-        return Delivery.PRELOAD
-    by_cvars = Delivery.ENVIRONMENT | Delivery.PRELOAD
-    return by_cvars if needs_coordinates(candidate) else by_cvars | Delivery.FILE
 
 
 def needs_coordinates(candidate: Candidate) -> bool:

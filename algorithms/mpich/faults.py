@@ -40,7 +40,7 @@ class Fault:
     algorithm: str | None = None  # None for all
     when: Mapping[str, Container[Value]] = field(default_factory=dict)  # by parameter
     versions: tuple[Version, ...] = SUPPORTED_VERSIONS
-    via: Delivery = Delivery.FILE | Delivery.ENVIRONMENT | Delivery.PRELOAD
+    via: tuple[Delivery, ...] = tuple(Delivery)
     unless: Promise | None = None
     is_latent: bool = False  # harmless in most programs, so that `tuner check` only warns
     is_usual_if_ordered: bool = False  # MPICH's own choice for non-commutative operations
@@ -113,42 +113,42 @@ KNOWN_FAULTS = (
         "a topology tree aborts the call",
         ("iallreduce", "ibcast"),
         when={"tree_type": TOPOLOGY_TREE_TYPES},
-        via=Delivery.ENVIRONMENT | Delivery.PRELOAD,
+        via=(Delivery.ENVIRONMENT, Delivery.PRELOAD),
     ),
     Fault(
         "building the tree blocks inside MPI_Ireduce, which can deadlock",
         ("ireduce",),
         when=_BY_ALLGATHER,
-        via=Delivery.ENVIRONMENT | Delivery.PRELOAD,
+        via=(Delivery.ENVIRONMENT, Delivery.PRELOAD),
     ),
     Fault(
         "all ranks wait for an allgather whenever the root changes",
         ("bcast", "reduce"),
         when=_BY_ALLGATHER,
-        via=Delivery.ENVIRONMENT | Delivery.PRELOAD,
+        via=(Delivery.ENVIRONMENT, Delivery.PRELOAD),
     ),
     Fault(
         "ireduce's trees abort on a communicator of one rank",
         ("reduce", "ireduce"),
-        via=Delivery.ENVIRONMENT,
+        via=(Delivery.ENVIRONMENT,),
     ),
     Fault(
         "chunks cut interleaved datatypes wrongly",
         ("allreduce",),
         when={"chunk_size": range(1, INT_MAX + 1)},
-        via=Delivery.ENVIRONMENT,
+        via=(Delivery.ENVIRONMENT,),
     ),
     Fault(
         "a non-commutative operation gives wrong results",
         ("allreduce",),
-        via=Delivery.ENVIRONMENT,
+        via=(Delivery.ENVIRONMENT,),
         unless=Promise.COMMUTATIVE,
     ),
     Fault(
         "a call crashes in a program that spawns ranks or connects to others",
         ("bcast", "allreduce"),
         when={"tree_type": (WAVE,)},
-        via=Delivery.ENVIRONMENT,
+        via=(Delivery.ENVIRONMENT,),
         unless=Promise.NO_SPAWN,
     ),
     # It takes another world's ranks for its own, so that the two sides build different trees.
@@ -157,7 +157,7 @@ KNOWN_FAULTS = (
         ("bcast", "allreduce"),
         when={"tree_type": ("topology_aware", "topology_aware_k")},
         versions=((4, 3),),
-        via=Delivery.ENVIRONMENT,
+        via=(Delivery.ENVIRONMENT,),
         unless=Promise.NO_SPAWN,
     ),
 )

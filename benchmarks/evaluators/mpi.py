@@ -20,6 +20,7 @@ from benchmarks.evaluators.interface import (
 from benchmarks.evaluators.session import RankReport, Session
 from benchmarks.installation import Forcing, InstalledMpi
 from benchmarks.launch.commands import WORKER_COMMAND
+from benchmarks.launch.deadline import TimeUp
 from benchmarks.launch.hostnames import is_another_host, short_names
 from benchmarks.launch.job import Job
 from benchmarks.launch.starting import StartFailed, started
@@ -112,6 +113,11 @@ class MpiEvaluator:
             try:
                 times_us = session.collective_us(point, forcing, route)
                 return [Sample(point, time_us, session.name) for time_us in times_us]
+            except TimeUp:
+                if point.candidate.is_default:
+                    raise
+                self.close()
+                return [Failure(point, "hang", "no answer before its step's time was up")]
             except JobLost as error:
                 self.close()
                 failure = Failure(point, error.kind, str(error))

@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 from benchmarks.evaluators.interface import JobLost
+from benchmarks.launch import deadline
 from benchmarks.launch.commands import GRACE_S, end_process
 from benchmarks.launch.shared_memory import remove_segments, segments_under
 from benchmarks.worker.answers import Answers, DamagedAnswer, without_answers
@@ -22,7 +23,7 @@ _REASON_CHARS = 400
 class Job:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
-        self._answers = Answers()
+        self._launcher, self._answers = command[0], Answers()
         self._is_idle = False
         self._has_answered = False
         try:
@@ -46,10 +47,11 @@ class Job:
 
     def answer(self, timeout_s: float) -> Any:
         assert self._process.stdout
-        deadline = time.monotonic() + timeout_s
+        end_s = time.monotonic() + deadline.limited(timeout_s)
         while not self._answers.is_ready:
-            wait_s = max(0.0, deadline - time.monotonic())
+            wait_s = max(0.0, end_s - time.monotonic())
             if not select.select([self._process.stdout], [], [], wait_s)[0]:
+                deadline.check(self._launcher)
                 raise JobLost(
                     "hang", f"no answer within {timeout_s:.0f} s {self._first_output()}".strip()
                 )

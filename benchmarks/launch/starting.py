@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Protocol, TypeVar
 
 from benchmarks.evaluators.interface import JobLost
+from benchmarks.launch import deadline
 from benchmarks.launch.commands import Finished, run_command
 from benchmarks.launch.job import Job
 
@@ -101,9 +102,13 @@ def run_launch(
     """Runs to its end a job that does little more than start. A first one gets `unpack_s`."""
     tries = _Retries(ranks, unpack_s)
     while True:
-        job = run_command(words, environment, tries.begin(words))
+        timeout_s = tries.begin(words)
+        job = run_command(
+            words, environment, timeout_s if unpack_s else deadline.limited(timeout_s)
+        )
         if not job.failure:
             tries.succeeded()
             return job
+        deadline.check(words[0])
         if not tries.may_retry_after(job.failure):
             return job

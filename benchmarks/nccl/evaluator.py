@@ -37,12 +37,13 @@ class NcclEvaluator:
         variables: Mapping[str, str] | None = None,
         ask: Asking = ask_by_variables,
         least_timeout_s: float = 60.0,
+        default_s: dict[tuple[Shape, str], float] | None = None,
     ) -> None:
         self._programs, self._sizes = programs, sizes
         self._variables, self._ask = variables or {}, ask
         self._least_timeout_s = least_timeout_s
         self._spare: dict[Point, Sample] = {}
-        self._default_s: dict[tuple[Shape, str], float] = {}  # for each repeat
+        self._default_s = {} if default_s is None else default_s  # for each repeat
         self._refusals: dict[tuple[Shape, Candidate], JobLost | None] = {}
 
     def launch_key(self, point: Point) -> Hashable:
@@ -50,14 +51,6 @@ class NcclEvaluator:
 
     def close(self) -> None:
         self._spare.clear()
-
-    def under(self, variables: Mapping[str, str]) -> "NcclEvaluator":
-        """Another evaluator, whose launches all have these variables."""
-        other = NcclEvaluator(
-            self._programs, self._sizes, variables, self._ask, self._least_timeout_s
-        )
-        other._default_s = self._default_s
-        return other
 
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
         by_launch: dict[Hashable, Counter[Point]] = defaultdict(Counter)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from benchmarks.evaluators.interface import JobLost
+from benchmarks.launch import deadline
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.profile import Profile
 from benchmarks.launch.slurm.allocation import Allocation
@@ -98,9 +99,10 @@ class Programs:
         named = {n: v for n, v in self.profile.environment.items() if n in self.environment}
         profile = self.profile.model_copy(update={"environment": named | variables})
         srun = srun_launcher(self.allocation, profile, self.environment).command(shape, ())
-        began_s = time.monotonic()
+        began_s, timeout_s = time.monotonic(), deadline.limited(timeout_s)
         job = run_command([*srun, *words], {**self.environment, **variables}, timeout_s)
         if job.failure and time.monotonic() - began_s >= timeout_s:
+            deadline.check(srun[0])
             raise JobLost("hang", job.failure)
         try:
             log = parse_log(job.output)

@@ -1,6 +1,7 @@
 """Environments for the awkward calls: grafted files, pins and coordinates."""
 
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 from algorithms.candidate import Candidate, Delivery
@@ -14,7 +15,10 @@ from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import FILE_TREE_TYPES, WAVE, WAVE_DEFAULTS
 from topology.coordinates import format_coordinates
 from topology.model import Node
-from topology.placement import Placement
+from topology.placement import Placement, Shape
+from tuner.plan import Plan
+from tuner.search.problem import Cell
+from tuner.search.rules import pinned
 from tuning_json.mpich.builtin import Layer, read_builtin
 from tuning_json.mpich.graft import graft
 from tuning_json.table import Rule
@@ -53,6 +57,16 @@ def pin(*candidates):
 
 def rule(candidate, shape, min_bytes=0, max_bytes=1 << 30):
     return Rule(candidate, shape.nodes, shape.nodes, shape.ppn, min_bytes, max_bytes)
+
+
+def pin_plan(candidate, *variations, assumes_no_spawn=False):
+    """Return a plan that pins this tree, with these rules as its variations."""
+    plan = pinned({Cell(Shape(2), 8): candidate}, assumes_no_spawn)
+    return plan + Plan(tuple(replace(r, delivery=Delivery.ENVIRONMENT) for r in variations))
+
+
+def selector_plan(*rules):
+    return Plan(tuple(replace(r, delivery=Delivery.PRELOAD) for r in rules))
 
 
 def files(trees, folder):

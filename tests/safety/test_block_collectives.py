@@ -1,20 +1,18 @@
 """The faults of the collectives beyond bcast and the plain reductions, and what obeys them."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import needs_coordinates
-from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
+from algorithms.mpich.faults import faults_of, needs_contiguous
 from tests.programs import HERE, build_program, launch
 from tests.safety.support import pin, rule, tree
 from tests.safety.test_conformance import checked
 from tests.tuner.runs import mpich_on
 from topology.placement import Shape
-from tuner.libraries.mpich.runner import MpichRunner
 from tuner.plan import Plan
+from tuner.request import Policy
 from tuner.search.problem import Cell
 
 SHAPE = Shape(4)
@@ -57,20 +55,15 @@ def test_promised_rules_pass_with_contiguous_datatypes(library, tmp_path):
     assert checked(library, plan, tmp_path, SHAPE) == (plan, [])
 
 
-@pytest.mark.parametrize("promises", [(), (Promise.CONTIGUOUS,)])
-def test_allgathers_with_a_radix_need_the_promise(library, promises, tmp_path):
-    offered = runner_on(library, tmp_path, promises).candidates("allgather", Cell(SHAPE, 8), None)
-    assert any(map(needs_contiguous, offered)) == bool(promises)
+@pytest.mark.parametrize("promised", [False, True])
+def test_allgathers_with_a_radix_need_the_promise(library, promised):
+    policy = Policy(assume_contiguous=promised)
+    offered = mpich_on(library, SHAPE).candidates("allgather", Cell(SHAPE, 8), policy)
+    assert any(map(needs_contiguous, offered)) == promised
 
 
-def test_no_topology_tree_is_offered_that_nothing_could_deliver(library, tmp_path):
-    runner = runner_on(library, tmp_path, ())
-    offered = {name: runner._all_candidates(name, Cell(SHAPE, 8)) for name in COLLECTIVES}
+def test_no_topology_tree_is_offered_that_nothing_could_deliver(library):
+    tuned, policy = mpich_on(library, SHAPE), Policy(selector=True)
+    offered = {name: tuned.candidates(name, Cell(SHAPE, 8), policy) for name in COLLECTIVES}
     with_trees = {name for name in offered if any(map(needs_coordinates, offered[name]))}
     assert with_trees == {"allreduce", "bcast", "reduce", "ireduce"}
-
-
-def runner_on(library, folder, promises):
-    tuned = mpich_on(library, SHAPE)
-    site = SimpleNamespace(source=tuned.setup.source, allocation=None)
-    return MpichRunner(tuned, tuned.mpich, site, folder, promises)

@@ -19,14 +19,15 @@ from benchmarks.preload.compiler import shared_library
 from benchmarks.worker.conformance.buffers import Buffer
 from benchmarks.worker.conformance.data import DATA, reduction
 from tests.programs import HERE
-from tests.safety.support import rule, tree
+from tests.safety.support import pin_plan, rule, selector_plan, tree
 from tests.tuner.runs import mpich_on
 from topology.example import EXAMPLE_NETWORK
 from topology.placement import Shape
+from tuner.clock import Clock
 from tuner.cluster.site import Site
-from tuner.libraries.mpich.runner import MpichRunner
 from tuner.messages import log
-from tuner.plan import Pin, Plan
+from tuner.pipeline.rig import Rig
+from tuner.plan import Plan
 from tuner.validation.conformance import conforming
 
 SHAPE = Shape(5)
@@ -50,7 +51,7 @@ def checked(library, plan, folder, shape=SHAPE):
         nodes=tuned.setup.nodes,
         network=EXAMPLE_NETWORK,
     )
-    return MpichRunner(tuned, tuned.mpich, site, folder).conforming(plan)
+    return Rig(tuned, site, folder).conforming(plan, (), Clock(), math.inf)
 
 
 def test_a_fault_that_the_catalogue_does_not_know_is_dropped_and_named(
@@ -99,21 +100,19 @@ def test_good_rules_of_every_collective_pass(each_library, shape, tmp_path, capl
 
 @pytest.mark.slow
 def test_a_pin_and_the_selector_pass_with_the_rules_under_them(each_library, tmp_path):
-    plan = Plan(
-        (rule(RING, SHAPE), rule(Candidate("bcast", "binomial"), SHAPE)),
-        (Pin(tree("bcast", "tree", "topology_aware")),),
-        (rule(tree("allreduce", "tree", WAVE), SHAPE, 8, 4096),),
-    )
+    plan = Plan((rule(RING, SHAPE), rule(Candidate("bcast", "binomial"), SHAPE)))
+    plan += pin_plan(tree("bcast", "tree", "topology_aware"))
+    plan += selector_plan(rule(tree("allreduce", "tree", WAVE), SHAPE, 8, 4096))
     assert checked(each_library, plan, tmp_path) == (plan, [])
 
 
 @pytest.mark.slow
 def test_an_allreduce_pin_passes_only_by_the_users_promise(library, tmp_path, monkeypatch):
-    plan = Plan((rule(RING, SHAPE),), (Pin(tree("allreduce", "tree", "topology_aware")),))
+    plan = Plan((rule(RING, SHAPE),)) + pin_plan(tree("allreduce", "tree", "topology_aware"))
     assert checked(library, plan, tmp_path) == (plan, [])
     monkeypatch.setattr("benchmarks.conformance.cases.Case.has_user_operation", False)
     left, [(_, note)] = checked(library, plan, tmp_path)
-    assert left == Plan(plan.rules)
+    assert left == Plan(plan.in_files)
     assert note.startswith("the pinned tree (tree ") and "non-commutative" in note
 
 
@@ -188,15 +187,12 @@ SMALL, LARGE = rule(RING, SHAPE, 1024, 4096), rule(RING, SHAPE, 4097, 8192)
 
 
 @pytest.fixture
-def on_paper(library, monkeypatch):
+def on_paper(library):
     """Check a plan with no ranks. Return what is left, the notes and the calls that were made."""
 
     def check(plan, calls_s=math.inf, each_s=None, fails=lambda plan, case: False):
         each_s, made = each_s or {SHAPE: 1}, []
-        monkeypatch.setattr(
-            "tuner.validation.conformance.time.monotonic",
-            lambda: sum(each_s[shape] for shape, _, _ in made),
-        )
+        clock = Clock(lambda: sum(each_s[shape] for shape, _, _ in made))
 
         def first_fault(shape, plan, cases):
             for case in cases:
@@ -205,7 +201,7 @@ def on_paper(library, monkeypatch):
                     return FailedCase(case, "wrong result", "on 1 rank")
 
         setup = replace(mpich_on(library, SHAPE, "emulated").setup, shapes=tuple(each_s))
-        return *conforming(setup, plan, Source.MEASURED, first_fault, calls_s), made
+        return *conforming(setup, plan, Source.MEASURED, first_fault, clock, calls_s), made
 
     return check
 
@@ -254,9 +250,10 @@ def test_what_a_dropped_rule_did_not_prove_falls_to_the_next(on_paper):
     assert ["MPI_DOUBLE with" in note for _, note in notes] == [True, True]
 
 
-def test_a_pin_and_a_file_rule_are_checked_without_what_hides_them(on_paper):
-    pinned = tree("bcast", "tree", "topology_aware")
-    everywhere = (rule(Candidate("bcast", "binomial"), SHAPE, 0),)
-    made = on_paper(Plan(everywhere, (Pin(pinned),), everywhere))[2]
+@pytest.mark.parametrize("route", ["pin", "selector"])
+def test_a_file_rule_is_checked_without_what_hides_it(on_paper, route):
+    aware = tree("bcast", "tree", "topology_aware")
+    above = pin_plan(aware) if route == "pin" else selector_plan(rule(aware, SHAPE))
+    made = on_paper(Plan((rule(Candidate("bcast", "binomial"), SHAPE),)) + above)[2]
     routes = {plan.choice("bcast", shape, case.size_bytes)[0] for shape, plan, case in made}
-    assert routes == {"selector", "pin", "file"}
+    assert routes == {route, "file"}

@@ -9,11 +9,11 @@ from shutil import which
 
 import pytest
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from benchmarks.launch.local_ranks import LOOPBACK
 from benchmarks.preload.guard import GUARD_LIBRARY
 from tests.programs import HERE, build_program, launch
-from tests.safety.support import rule, tree
+from tests.safety.support import pin_plan, rule, tree
 from tests.support import missing
 from tests.tuner.libraries.mpich.test_export import (
     AWARE,
@@ -31,17 +31,17 @@ from tests.tuner.libraries.mpich.test_export import (
 from tests.tuner.runs import exported_run, mpich_on, variables_after
 from topology.placement import Shape
 from tuner.mpi.pin_layouts import pin_layouts
-from tuner.plan import Pin, Plan
+from tuner.plan import Plan
 from tuner.storage.records import Row, Setup, Speedup
 from tuning_json.mpich.builtin import Layer, read_builtin
 
-BCAST_PIN = Plan(FILE_RULES, (Pin(AWARE),))
+BCAST_PIN = Plan(FILE_RULES) + pin_plan(AWARE)
 PINNED_FILE, UNPINNED_FILE, NO_FILE = "tuning.json", "unpinned-tuning.json", "."
 
 
 def row(shape, ratio, pinned=AWARE):
     speedup = Speedup(ratio, ratio / 1.05, ratio * 1.05)
-    return Row(pinned.collective, shape, 8, "pin", pinned, 100, 100 / ratio, speedup)
+    return Row(pinned.collective, shape, 8, Delivery.ENVIRONMENT, pinned, 100, 100 / ratio, speedup)
 
 
 def files_read(library, shape, variables, *words, cwd=None):
@@ -64,7 +64,7 @@ def pinned(library, tmp_path_factory):
         tmp_path_factory.mktemp("run"),
         (row(Shape(2), 2), row(Shape(3), 1), row(Shape(4), 2)),
     )
-    plan = Plan((rule(Candidate("allreduce", "ring"), Shape(3), 8, 64),), (Pin(AWARE),))
+    plan = Plan((rule(Candidate("allreduce", "ring"), Shape(3), 8, 64),)) + pin_plan(AWARE)
     exported_run(library, Shape(4), plan, folder, rows=rows, smaller=(Shape(2), Shape(3)))
     return folder, variables_after(folder / "env.sh")
 
@@ -138,7 +138,7 @@ def test_the_layout_of_a_slurm_step_is_read(pinned, counts, file):
 
 @pytest.mark.parametrize(("ranks", "file"), [(2, PINNED_FILE), (3, UNPINNED_FILE)])
 def test_a_spawned_world_follows_its_parent_whatever_its_size(library, tmp_path, ranks, file):
-    plan = Plan(pins=(Pin(AWARE),))
+    plan = pin_plan(AWARE)
     exported_run(library, Shape(2), plan, folder := tmp_path / "run")
     variables = variables_after(folder / "env.sh")
     coordinates = Path(variables["MPIR_CVAR_COORDINATES_FILE"])
@@ -148,7 +148,7 @@ def test_a_spawned_world_follows_its_parent_whatever_its_size(library, tmp_path,
 
 @pytest.mark.parametrize("nodes", [5, 6])
 def test_a_job_beyond_the_coordinates_runs_the_files_tree(library, tmp_path, nodes):
-    plan = Plan((replace(FILE_RULES[0], max_nodes=6),), (Pin(AWARE),))
+    plan = Plan((replace(FILE_RULES[0], max_nodes=6),)) + pin_plan(AWARE)
     exported_run(library, SHAPE, plan, folder := tmp_path / "run")
     variables, shape = variables_after(folder / "env.sh"), Shape(nodes)
     ran = trees_that_ran(library, variables, ["bcast:64"], tmp_path, shape)
@@ -179,7 +179,7 @@ def test_a_verified_count_stands_for_its_region_and_pins_go_together(library):
     ]
     assert pin_layouts(setup, BCAST_PIN, rows) == [Shape(n) for n in (5, 6, 7, 8)]
     other = tree("allreduce", "tree", "topology_aware")
-    both = Plan(pins=(Pin(AWARE), Pin(other)))
+    both = pin_plan(AWARE) + pin_plan(other)
     assert pin_layouts(setup, both, [*rows, row(Shape(8), 2, other)]) == [Shape(8)]
 
 

@@ -11,11 +11,11 @@ from algorithms.mpich.faults import faults_of
 from algorithms.mpich.terms import WAVE
 from benchmarks.mpich.overrides import overrides_in
 from tests.programs import HERE, build_program, launch
-from tests.safety.support import pin, rule, tree
+from tests.safety.support import pin, pin_plan, rule, tree
 from tests.support import tuner
+from tests.tuner.runs import mpich_on
 from topology.placement import Shape
-from tuner.libraries.mpich.known_faults import without_known_faults
-from tuner.plan import Pin, Plan
+from tuner.plan import Plan
 from tuning_json.mpich.builtin import read_builtin
 
 SHAPE = Shape(7)
@@ -79,22 +79,23 @@ def test_check_and_explain_obey_the_catalogue(library, tmp_path, k, version, sev
     )
 
 
-def test_a_stored_plan_loses_only_what_is_unsafe():
+def test_a_stored_plan_loses_only_what_is_unsafe(library, library_43):
     ring = rule(Candidate("allreduce", "ring"), SHAPE, 1000)
-    aware = Pin(tree("allreduce", "tree", "topology_aware"))
+    aware = pin_plan(tree("allreduce", "tree", "topology_aware"))
     wave = tree("bcast", "tree", WAVE)
-    plan = Plan((rule(multiplying(4), SHAPE, 8, 999), ring), (aware, Pin(wave)))
+    files = Plan((rule(multiplying(4), SHAPE, 8, 999), ring))
+    plan, older = files + aware + pin_plan(wave), mpich_on(library_43, SHAPE)
 
-    safe, notes = without_known_faults(plan, (5, 0))
-    assert safe == Plan(plan.rules, (aware,))
+    safe, notes = mpich_on(library, SHAPE).without_known_faults(plan)
+    assert safe == files + aware
     [(collective, text)] = notes
     assert (collective, "--assume-no-spawn" in text) == ("bcast", True)
 
-    safe, notes = without_known_faults(plan, (4, 3))
+    safe, notes = older.without_known_faults(plan)
     assert (safe, len(notes)) == (Plan((ring,)), 3)
 
-    promised = Plan(pins=(Pin(wave, assumes_no_spawn=True),))
-    assert without_known_faults(promised, (4, 3)) == (promised, [])
+    promised = pin_plan(wave, assumes_no_spawn=True)
+    assert older.without_known_faults(promised) == (promised, [])
 
 
 def test_ucc_counts_as_an_override():

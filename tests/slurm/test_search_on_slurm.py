@@ -8,13 +8,12 @@ import pytest
 
 from algorithms.trees import build_tree, tree_key
 from tests.programs import HERE, build_program
-from tests.safety.support import tree
+from tests.safety.support import pin_plan, tree
 from tests.tuner.runs import exported_run
 from topology.coordinates import format_coordinates
 from topology.placement import Placement, Shape
 from topology.sources import load_topology
 from tuner.libraries import open_run
-from tuner.plan import Pin, Plan
 from tuner.storage.records import MEASUREMENT
 from tuner.storage.store import Store
 
@@ -51,7 +50,7 @@ def test_an_allocation_needs_no_other_flag(testbed, tmp_path):
 
 def test_the_next_job_gets_the_tree_of_its_own_nodes(testbed, library, tmp_path):
     aware = tree("bcast", "tree", "topology_aware")
-    exported_run(library, Shape(4), Plan(pins=(Pin(aware),)), tmp_path / "tuned")
+    exported_run(library, Shape(4), pin_plan(aware), tmp_path / "tuned")
     probe = build_program(library.program("mpicc"), HERE / "probe.c")
     script = f"""eval "$(tuner env tuned)" && echo "$MPIR_CVAR_COORDINATES_FILE" >name &&
         MPIR_CVAR_COLL_TREE_DUMP=1 srun --mpi=pmi2 {probe} init bcast:64:world:sum"""
@@ -85,7 +84,7 @@ def test_near_the_time_limit_it_exports_early_and_the_same_command_goes_on(testb
 
 def test_the_script_pins_only_the_steps_of_the_tuned_layout(testbed, library, tmp_path):
     aware = tree("bcast", "tree", "topology_aware")
-    exported_run(library, Shape(4), Plan(pins=(Pin(aware),)), tmp_path / "tuned")
+    exported_run(library, Shape(4), pin_plan(aware), tmp_path / "tuned")
     program = build_program(library.program("mpicc"), HERE / "guarded.c")
     script = f"""source tuned/env.sh && srun --mpi=pmi2 -N4 -n4 {program} | uniq &&
         srun --mpi=pmi2 -O -N2 -n4 {program} | uniq"""

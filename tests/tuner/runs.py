@@ -42,7 +42,7 @@ def exported_run(library, shape, plan, folder, source="measured", rows=(), small
     tuned = replace(tuned, setup=replace(tuned.setup, shapes=(*smaller, shape)))
     attempt = Attempt(1, Goal(("bcast",), Policy(), 90, 0), 0)
     with Store.write(folder) as store:
-        store.add(MPICH_SETUP, tuned.mpich)
+        store.add(MPICH_SETUP, tuned.mpi)
         store.add(SETUP, tuned.setup)
         store.add(RESULT, Result(attempt, plan, rows, (), True, 0))
     run = open_run(folder)

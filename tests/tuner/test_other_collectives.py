@@ -12,7 +12,6 @@ from tests.support import tuner
 from tests.tuner.runs import mpich_on
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuner.libraries.mpich.overlaps import idle_rules
 from tuner.plan import Plan
 from tuner.request import parse_collectives
 from tuning_json.table import Rule
@@ -45,11 +44,12 @@ def test_the_memory_check_counts_a_block_for_each_rank(tmp_path):
     assert "for allgather, 32 ranks on one machine have memory" in " ".join(result.stderr.split())
 
 
-def test_a_narrow_rule_on_totals_holds_where_it_is_verified(library):
+def test_a_narrow_rule_on_totals_holds_where_it_is_verified(library, tmp_path):
     tuned = mpich_on(library, Shape(8))
     setup = replace(tuned.setup, shapes=(Shape(16), Shape(64)))
     narrow = Rule(Candidate("allgather", "ring"), 17, 63, 1, 1000, 1100)
-    assert idle_rules(setup, tuned.mpich, Plan((narrow,))) == []
+    plan = Plan((narrow,))
+    assert replace(tuned, setup=setup).followed(plan, (), None, tmp_path) == plan
 
 
 @pytest.mark.slow

@@ -65,6 +65,9 @@ def test_mpichs_file_may_be_a_pipe(library, tmp_path, words, start):
     assert_reads_a_pipe(words, start + builtin(library).mpir, tmp_path / "saved")
 
 
-@pytest.mark.parametrize("words", ["check FILE"])
+@pytest.mark.parametrize(
+    "words",
+    ["check FILE", "diff builtin FILE", "explain FILE --coll allreduce --ranks 4 --bytes 1k"],
+)
 def test_open_mpis_file_may_be_a_pipe(tmp_path, words):
     assert_reads_a_pipe(words, RING_RULES, tmp_path / "saved")

@@ -37,7 +37,7 @@ def command(first: str, second: str, mpich: str | None, as_json: bool) -> None:
     names = (first, second)
     given = {name: UsersFile.read(Path(name)) for name in dict.fromkeys(names) if name != BUILTIN}
     if any(file.component for file in given.values()):
-        print_differences(names, BUILTIN, as_json)
+        print_differences(names, given, as_json)
         return
     target = IntendedMpich.find(mpich)
     files = {name: loadable(file, target.version) for name, file in given.items()}

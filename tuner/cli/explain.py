@@ -100,10 +100,9 @@ def command(
         raise TunerError("a run's folder knows its own MPICH; leave out --mpich")
     run = open_run(Path(source)) if Path(source).is_dir() else None
     file = None if run or source == BUILTIN else UsersFile.read(Path(source))
-    rules = run or (file.path if file and file.component else None)
     where = (collective, shape, call.size_bytes)
     explanation: Explanation | OfRules | None
-    if rules and (explanation := explain(rules, where, call.operation, threaded)):
+    if (given := run or file) and (explanation := explain(given, where, call.operation, threaded)):
         as_dict, print_steps = (
             openmpi.steps_as_json(explanation),
             partial(openmpi.print_steps, explanation),

@@ -151,14 +151,15 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
         queue(search_job(request, repeat_options_for(["nccl", "search"])), dry_run, as_json)
         return
 
-    from tuner.cli.results import print_run, progress_display
+    from tuner.cli.results import print_run, showing_progress
+    from tuner.clock import Clock
     from tuner.libraries.nccl.library import Nccl
     from tuner.libraries.nccl.survey import FileIgnored
-    from tuner.pipeline.tune import tune
+    from tuner.pipeline.tune import tune_into_folder
 
     try:
-        with progress_display() as progress:
-            run = tune(Nccl, request, progress)
+        with (clock := Clock()).running(request.budget_s), showing_progress(clock):
+            run = tune_into_folder(Nccl, request, clock)
     except FileIgnored as fault:
         raise click.ClickException(str(fault)) from fault
     print_run(run, as_json)

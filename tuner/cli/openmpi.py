@@ -1,7 +1,6 @@
 """How explain and diff show Open MPI's rules."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
@@ -13,6 +12,7 @@ from tuner.libraries.openmpi.explanation import Explanation
 from tuner.libraries.openmpi.rules_files import UsersRules
 from tuning_json.openmpi.difference import Difference, differences
 from tuning_json.openmpi.rules import GLOBAL, RulesFile
+from tuning_json.users_file import UsersFile
 
 
 def print_steps(explanation: Explanation) -> None:
@@ -45,9 +45,9 @@ def steps_as_json(explanation: Explanation) -> dict[str, object]:
     return _as_json(explanation.chosen) | {"steps": steps}
 
 
-def print_differences(names: tuple[str, str], builtin: str, as_json: bool) -> None:
+def print_differences(names: tuple[str, str], given: dict[str, UsersFile], as_json: bool) -> None:
     """Of two rules files, or one and the name `builtin`."""
-    files = {name: UsersRules.at(Path(name)) for name in names if name != builtin}
+    files = {name: UsersRules.of(file) for name, file in given.items()}
     loaded = {name: file.loaded() for name, file in files.items() if file}
     component, *others = {rules.component for rules in loaded.values()}
     if others or len(loaded) < len(files):

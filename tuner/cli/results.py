@@ -9,9 +9,10 @@ import click
 from benchmarks.evaluators.interface import Source
 from topology.units import format_size, format_time
 from tuner.cli.output import note, print_json, print_table, wrap
-from tuner.pipeline.progress import Progress
+from tuner.clock import Clock
+from tuner.report.application import prediction_for
 from tuner.report.coverage import LEGEND, coverage
-from tuner.report.summary import deploy_line, label, remarks, sentence, summary_of, verdicts
+from tuner.report.summary import advice, deploy_line, label, sentence, summary_of, verdicts
 from tuner.run import Run
 from tuner.storage.records import Row
 from tuner.validation.statistics import is_slower
@@ -25,15 +26,17 @@ def print_run(run: Run, as_json: bool) -> None:
         print_json(summary_of(run))
         return
     setup = run.setup
+    if prediction := prediction_for(run):
+        click.echo(wrap(prediction.sentence, "  ") + "\n")
     if len(setup.shapes) <= _MOST_TABLES:
         print_rows(run.result.rows, setup.source)
-    if len(setup.shapes) > _MOST_TABLES or (setup.regions and run.library.interpolates):
+    if len(setup.shapes) > _MOST_TABLES or (setup.regions and run.library.mpi):
         _print_maps(run)
-    for remark in remarks(run):
-        click.echo(wrap(remark, "  "))
     click.echo(f"Report: {run.folder / 'report.html'}")
     is_tuned = any(verdict.is_tuned for verdict in verdicts(run.result.rows))
     click.echo(f"Deploy: {deploy_line(run)}" if is_tuned else "There is nothing to deploy.")
+    for text in advice(run):
+        click.echo(wrap(f"Note: {text}", "  "))
 
 
 def print_rows(rows: Sequence[Row], source: Source) -> None:
@@ -74,30 +77,34 @@ def _print_maps(run: Run) -> None:
             f"{collective}: speed-up {min(gains):.2f}x to {max(gains):.2f}x "
             f"({run.setup.source}) on the searched layouts.\n"
         )
-    click.echo(wrap(LEGEND.format(source=run.setup.source), "  "))
+    click.echo(wrap(LEGEND.format(source=run.setup.source), "  ") + "\n")
 
 
 @contextmanager
-def progress_display() -> Iterator[Progress]:
-    """A bar on a terminal, and a line for each phase in a log."""
+def showing_progress(clock: Clock) -> Iterator[None]:
+    """Show a bar on a terminal, and in a log a line for each step."""
+
+    def share() -> float:
+        return min(1.0, clock.spent_s / clock.budget_s)
+
+    def time_left() -> str:
+        left_s = round(max(0.0, clock.budget_s - clock.spent_s))
+        return "at most {}:{:02} left".format(*divmod(left_s, 60))
+
     if not sys.stderr.isatty():
-        yield Progress(lambda now: note(f"[{now.share:4.0%}] {now.label}, {_time_left(now)}"))
+        clock.on_step = lambda: note(f"[{share():4.0%}] {clock.label}, {time_left()}")
+        clock.on_step()
+        yield
         return
     from rich.columns import Columns
     from rich.console import Console
     from rich.live import Live
     from rich.progress_bar import ProgressBar
 
-    progress = Progress()
-
     def draw() -> Columns:
-        bar = ProgressBar(total=1, completed=progress.share, width=24)
-        return Columns([f"{progress.label:<30.30}", bar, _time_left(progress)])
+        bar = ProgressBar(total=1, completed=share(), width=24)
+        return Columns([f"{clock.label:<30.30}", bar, time_left()])
 
     console = Console(stderr=True)
     with Live(get_renderable=draw, console=console, transient=True, refresh_per_second=2):
-        yield progress
-
-
-def _time_left(progress: Progress) -> str:
-    return "at most {}:{:02} left".format(*divmod(round(progress.left_s), 60))
+        yield

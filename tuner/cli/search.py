@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from tuner.cli.options import search_options
-from tuner.cli.output import json_option, wrap
+from tuner.cli.output import json_option
 
 
 @click.command("search", short_help="Find, verify and export the fastest algorithms.")
@@ -22,16 +22,16 @@ def command(as_json: bool, **options: Any) -> None:
       tuner search --coll allreduce --nodes 1 --ppn 8
       tuner search --coll bcast --nodes 1024 --backend model
     """
+    from tuner.clock import Clock
     from tuner.workload.scope import search_request
 
+    clock = Clock()
     with search_request(**options) as request:
-        from tuner.cli.results import print_run, progress_display
+        from tuner.cli.results import print_run, showing_progress
         from tuner.libraries import for_loaded_mpi
-        from tuner.pipeline.tune import tune
-        from tuner.report.application import prediction_for
+        from tuner.pipeline.tune import tune_into_folder
 
-        with progress_display() as progress:
-            run = tune(*for_loaded_mpi(request), progress)
-    if not as_json and (prediction := prediction_for(run)):
-        click.echo(wrap(prediction.sentence, "  ") + "\n")
+        with clock.running(request.budget_s), showing_progress(clock):
+            run = tune_into_folder(*for_loaded_mpi(request), clock)
     print_run(run, as_json)
+    raise SystemExit(1 if run.result.failed else 0)

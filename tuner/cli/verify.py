@@ -14,7 +14,7 @@ _RUNS = 5
 @run_argument
 @click.argument("launch", metavar="[-- COMMAND...]", nargs=-1)
 @machine_options
-@click.option("--budget", metavar="TIME", help="For timing. [default: 3/4 of a search's]")
+@click.option("--budget", metavar="TIME", help="The longest it may take. [default: a search's]")
 @click.option("--drop", is_flag=True, help="Export again, without the rules that fail.")
 @click.option(
     "--runs",
@@ -49,15 +49,17 @@ def command(
     if runs:
         raise TunerError("--runs counts an application's runs; give its launch line after --")
 
-    from tuner.cli.results import print_rows, progress_display
+    from tuner.cli.results import print_rows, showing_progress
+    from tuner.clock import Clock
     from tuner.libraries import open_run
     from tuner.pipeline.reverify import reverify
     from tuner.report.summary import verdicts_json
-    from tuner.request import parse_budget_s, parse_machine
+    from tuner.request import default_budget_s, parse_budget_s, parse_machine
 
-    budget_s = parse_budget_s(budget) if budget else None
-    with progress_display() as progress:
-        outcome = reverify(open_run(folder), parse_machine(**machine), budget_s, drop, progress)
+    clock, run = Clock(), open_run(folder)
+    usual_s = default_budget_s(len({row.collective for row in run.result.rows}), run.setup.shapes)
+    with clock.running(parse_budget_s(budget) if budget else usual_s), showing_progress(clock):
+        outcome = reverify(run, parse_machine(**machine), drop, clock)
     findings = [f"{subject}: {text}" for subject, text in outcome.findings]
     if as_json:
         results = verdicts_json(outcome.rows)

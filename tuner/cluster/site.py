@@ -1,13 +1,15 @@
 """Where a run measures: a library, and real hosts, the emulator or nothing but the model."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from benchmarks import emulator
+from benchmarks.conformance.cases import Case
+from benchmarks.conformance.driver import FailedCase, first_fault
 from benchmarks.evaluators.interface import Point, Source
 from benchmarks.evaluators.mpi import Launch, MpiEvaluator
 from benchmarks.installation import InstalledMpi
@@ -65,6 +67,13 @@ class Site:
     ) -> MpiEvaluator:
         start = partial(self.launch, folder=folder, script=script)
         return MpiEvaluator(self.library, start, self.source, self.thread_level, route_of)
+
+    def first_fault(
+        self, shape: Shape, folder: Path, script: Path, cases: Iterable[Case]
+    ) -> FailedCase | None:
+        """Make these calls under the script's settings, up to the first that fails."""
+        launches = partial(self.launch, shape, {}, folder, script, is_timed=False)
+        return first_fault(launches, shape.ranks, self.thread_level, cases)
 
     @contextmanager
     def launch(

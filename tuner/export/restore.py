@@ -13,6 +13,8 @@ from tuner.messages import log
 from tuner.run import Run
 from tuner.storage.records import RESULT
 
+_COPYING_S = 60  # how far apart a copied folder's files may be in age
+
 
 def restore(run: Run) -> list[str]:
     """Write what is missing or stale, and return the names of the files that the user has edited.
@@ -29,7 +31,11 @@ def hand_out(run: Run) -> Path:
 
 def was_written_by_us(script: str, folder: Path) -> bool:
     """Tell whether the text is that of an env.sh that this folder has handed out."""
-    return any(read_text(kept) == script for kept in folder.glob(f"{EXPORTS}/*/{ENV_SCRIPT}"))
+    return _was_handed_out(ENV_SCRIPT, script, folder)
+
+
+def _was_handed_out(name: str, text: str, folder: Path) -> bool:
+    return any(read_text(kept) == text for kept in folder.glob(f"{EXPORTS}/*/{name}"))
 
 
 def _restore(run: Run) -> tuple[Path, list[str]]:
@@ -44,7 +50,11 @@ def _restore(run: Run) -> tuple[Path, list[str]]:
             "taking it as it is (delete it to have it rebuilt)"
         )
     built = {name: partial(folder.joinpath, name) for name in export.binaries}
-    built = {name: path for name, path in built.items() if path().exists()}
+    built = {
+        n: path
+        for n, path in built.items()
+        if path().exists() and not _is_of_an_earlier_release(path())
+    }
     texts = {**export.texts, **edited, ENV_SCRIPT: export.texts[ENV_SCRIPT]}
     whole = replace(export, texts=texts, binaries={**export.binaries, **built})
     lasting = lasting_folder(whole, folder)
@@ -56,9 +66,9 @@ def _restore(run: Run) -> tuple[Path, list[str]]:
     if not os.access(folder, os.W_OK):
         return lasting if is_kept else publish_aside(run.library, plan, whole), list(edited)
     if stale or not is_kept:
-        script = found.get(ENV_SCRIPT)
-        if script and ENV_SCRIPT in stale and not was_written_by_us(script, folder):
-            write_whole(folder / f"replaced-{ENV_SCRIPT}", script)  # it may hold the user's edits
+        for name in filter(found.get, stale):
+            if not _was_handed_out(name, found[name], folder):
+                write_whole(folder / f"replaced-{name}", found[name])  # it may hold a user's edits
         with run.store.unchanged():
             publish(run.library, plan, folder, whole)
             if ENV_SCRIPT in edited:
@@ -84,9 +94,20 @@ def _edited(run: Run, differing: dict[str, str]) -> dict[str, str]:
         name: text
         for name, text in differing.items()
         if all(files.get(name) != text for files in replaced)
+        and (name == ENV_SCRIPT or not _is_of_an_earlier_release(run.folder / name))
         # Cut short, or from a release that wrote fewer lines. An empty env.sh turns tuning off.
         and not (name != ENV_SCRIPT and texts[name].startswith(text))
     }
+
+
+def _is_of_an_earlier_release(file: Path) -> bool:
+    """Tell whether it is as a release left it that kept no copy to compare it with.
+
+    Such a file lacks today's guards. A search wrote it before the summary, and an edit comes later.
+    """
+    summary = file.with_name("summary.json")
+    has_no_copy = summary.exists() and not file.with_name(EXPORTS).exists()
+    return has_no_copy and file.stat().st_mtime <= summary.stat().st_mtime + _COPYING_S
 
 
 def _is_edited_script(script: str, run: Run) -> bool:

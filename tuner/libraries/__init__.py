@@ -10,7 +10,7 @@ from benchmarks.launch.shell import profile_environment
 from benchmarks.libraries import load_mpi
 from benchmarks.mpich.installation import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
-from tuner.libraries.generic.library import GenericMpi
+from tuner.libraries.generic import GenericMpi
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.mpich.trial import ignores_tuning_files
 from tuner.libraries.nccl.library import Nccl

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from algorithms.candidate import Delivery
 from benchmarks.evaluators.interface import Source
 from topology.placement import Shape
-from tuner.plan import Route
 from tuner.run import Run
 from tuner.storage.records import Row
 from tuning_json.table import Rule
@@ -12,7 +12,7 @@ from tuning_json.table import Rule
 
 @dataclass(frozen=True)
 class Evidence:
-    route: Route
+    route: Delivery
     rule: Rule | None
     source: Source
     verified: bool

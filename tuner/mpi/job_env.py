@@ -69,7 +69,7 @@ def job_settings(
     if hosts and not is_pinned:
         _say_what_is_left_out(plan, shape, counts)
     coordinates = None
-    if is_pinned or plan.selector_rules or (plan.pins and not hosts):
+    if is_pinned or plan.in_selector or (plan.pins and not hosts):
         if nodes := _nodes(setup, mpi, hosts, job.topology, allocation):
             node_of = dict(zip(hosts, nodes, strict=True))
             if by_rank := _hosts_by_rank(hosts, counts, ppn, own_job):
@@ -141,7 +141,7 @@ def _ranks_per_host(
 
 def _say_what_is_left_out(plan: Plan, shape: Shape | None, counts: Sequence[int]) -> None:
     job = f"this job's {counted(sum(counts), 'rank')} on {counted(len(counts), 'node')}"
-    if not (shape and any(rule.covers_shape(shape) for rule in plan.all_rules)):
+    if not (shape and any(rule.covers_shape(shape) for rule in plan.without(plan.pins).rules)):
         log.warning(f"no rule or pin was tuned for {job}; the run's report shows what they cover")
     elif plan.pins:
         log.info(f"No pin is set, since none was seen to gain for {job}. The files' rules apply.")

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from topology.placement import Shape
 from tuner.plan import Plan
 from tuner.storage.records import Row, Setup
-from tuner.validation.confirm import LEAST_GAIN
-from tuner.validation.statistics import geometric_mean, is_slower
+from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
 
 
 def pin_layouts(setup: Setup, plan: Plan, rows: Sequence[Row]) -> list[Shape]:
     """Return the layouts on which every pin gained. Pins share their files, so they go together."""
-    pinned = [pin.candidate.collective for pin in plan.pins]
+    pinned = [pin.collective for pin in plan.pins]
     stands_for = {shape: [shape] for shape in setup.shapes} | {
         region.check: [Shape(nodes, ppn) for ppn in region.ppns for nodes in region.nodes]
         for region in setup.regions

@@ -44,9 +44,9 @@ def try_application(run: Run, command: Sequence[str], job: NextJob, runs: int) -
 def _trial(run: Run, command: Sequence[str], job: NextJob, runs: int) -> ApplicationTrial:
     installed = load_mpi()
     recorder = build_recorder(installed.program("mpicc"))
-    application = _Application(command, recorder, run.folder, run.library.path)
+    application = _Application(command, recorder, run.folder, run.library_path)
     plain = without_overrides(installed, os.environ)
-    with loading(run.library.path), scratch_folder(run.folder) as scratch:
+    with loading(run.library_path), scratch_folder(run.folder) as scratch:
         settings = run.library.job_settings(run.result, run.folder, job)
         write_whole(scratch / ENV_SCRIPT, settings.shell_lines())
         exported = source_script(scratch / ENV_SCRIPT, plain)

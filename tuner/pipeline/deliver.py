@@ -43,7 +43,7 @@ def deliver(folder: Path, store: Store, library: type[Library]) -> Run:
     """Write the export, the summary and the report of the store's last result."""
     run = Run.read(folder, store, [library])
     publish(run.library, run.result.plan, run.folder)
-    if network := run.library.network:
+    if network := run.network:
         trees = TreeCache(run.folder)
         trees.note_network(network)
         trees.note_rules(_as_rules(run), run.setup.placement)
@@ -81,4 +81,4 @@ def _as_rules(run: Run) -> list[Rule]:
         for pin in plan.pins
         for shape in run.setup.shapes
     )
-    return [*plan.all_rules, *pinned]
+    return [*plan.where(lambda rule: not rule.is_pin).rules, *pinned]

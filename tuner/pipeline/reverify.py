@@ -2,25 +2,26 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from benchmarks.evaluators.interface import Source
+from benchmarks.evaluators.interface import Evaluator, Source
 from topology.errors import TunerError
+from tuner.clock import Clock, Step
 from tuner.export.restore import restore
+from tuner.mpi.survey import site_to_verify_on
 from tuner.pipeline.deliver import deliver, keep_earlier_export
-from tuner.pipeline.progress import Progress
-from tuner.pipeline.trials import split_rows, verified, with_side_effects
-from tuner.plan import Note
-from tuner.request import Machine, default_budget_s
+from tuner.pipeline.prove import as_dropped, launches_to_prove, split_rows
+from tuner.pipeline.rig import Rig
+from tuner.plan import Note, Plan
+from tuner.request import Machine
 from tuner.run import Run
 from tuner.search.bench import Bench
 from tuner.storage.records import RESULT, Row
 from tuner.storage.store import Store
 from tuner.validation.points import points_to_verify
-from tuner.validation.prune import as_dropped, prune, still_open
-from tuner.validation.verify import compare
-
-_VERIFY_SHARE = 0.75
+from tuner.validation.prune import prune
+from tuner.validation.verify import put_on_trial, verify
 
 
 @dataclass(frozen=True)
@@ -30,45 +31,56 @@ class Verification:
     findings: list[Note]
 
 
-def reverify(
-    run: Run, machine: Machine, budget_s: float | None, drop: bool, progress: Progress
-) -> Verification:
-    """With `drop`, the files are exported again from the store, less what is not borne out."""
+def reverify(run: Run, machine: Machine, drop: bool, clock: Clock) -> Verification:
+    """Try the folder's files again. With `drop`, export them anew less what is not borne out."""
     folder, library, setup, plan = run.folder, run.library, run.setup, run.result.plan
-    if drop and run.is_replaced:
-        raise TunerError(f"{folder} keeps a replaced export as it was; leave out --drop")
-    runner = library.runner(machine, folder)
-    if drop and runner.source != setup.source:
-        raise TunerError(
-            f"{runner.source} times cannot amend a run of {setup.source} ones; "
-            "search here, with another --out"
-        )
+    rig = _rig_for(run, machine, drop)
     edited = [] if drop else restore(run)
-    if errors := [(name, error) for name in edited for error in library.errors_in(folder / name)]:
-        return Verification(runner.source, [], errors)
+    if errors := [(name, e) for name in edited for e in run.export.errors_in(folder / name)]:
+        return Verification(rig.site.source, [], errors)
     collectives = list(dict.fromkeys(row.collective for row in run.result.rows))
     points = points_to_verify(setup, plan, collectives, elsewhere=True)
-    until_s = budget_s or _VERIFY_SHARE * default_budget_s(len(collectives), setup.shapes)
-    progress.expect(until_s)
-    progress.on_phase("verify")
-    series = f"verify again {secrets.token_hex(4)}"
+    has_fallbacks = plan.in_files != plan.rules
+    clock.reserve(run.result.attempt.launch_s, launches_to_prove(setup.layouts, has_fallbacks))
+
+    def under(tried: Plan) -> AbstractContextManager[Evaluator]:
+        return rig.under_files(plan, folder) if tried == plan and not drop else rig.under(tried)
+
     home = folder.parent if run.is_replaced else folder
-    with Store.write(home) as store, runner.baseline() as baseline:
-        conforming, wrong = runner.conforming(plan)
+    with Store.write(home) as store, rig.baseline() as baseline:
+        until_s = clock.begin(Step.CONFORM, "export")
+        conforming, wrong = rig.conforming(plan, collectives, clock, until_s)
         # Samples from another place or day are no part of the run's own record.
-        bench = Bench(baseline, Store(), calls_are_cheap=True)
+        bench, series = Bench(baseline, Store(), clock), f"verify again {secrets.token_hex(4)}"
+        means = (points, bench, under, library.reaches, series, clock.begin(Step.VERIFY, "export"))
         if not drop:
-            tuned = runner.under(plan, folder)
-            trial = compare(bench, tuned, plan, points, series, until_s, still_open)
-            _, findings = prune(plan, with_side_effects(runner, plan, trial))
-            rows, _ = split_rows(setup, list(trial.rows), collectives)
-            return Verification(runner.source, rows, wrong + findings)
-        plan, timed, pruned = verified(runner, conforming, points, folder, bench, series, until_s)
-        rows, others = split_rows(setup, timed, collectives)
+            trial = put_on_trial(plan, *means)
+            rows, _ = split_rows(setup, plan, list(trial.ratios), collectives)
+            return Verification(rig.site.source, rows, wrong + prune(plan, trial)[1])
+        plan, timed, pruned = verify(conforming, *means)
+        rows, others = split_rows(setup, plan, timed, collectives)
         if not rows:
             raise TunerError("nothing could be timed within the budget", "give a longer --budget")
         keep_earlier_export(replace(run, store=store))
         notes = (*run.result.notes, *as_dropped(wrong + pruned))
         store.add(RESULT, replace(run.result, plan=plan, rows=rows, other_rows=others, notes=notes))
         deliver(folder, store, type(library))
-        return Verification(runner.source, rows, wrong + pruned)
+        return Verification(rig.site.source, rows, wrong + pruned)
+
+
+def _rig_for(run: Run, machine: Machine, drop: bool) -> Rig:
+    folder, setup = run.folder, run.setup
+    if drop and run.is_replaced:
+        raise TunerError(f"{folder} keeps a replaced export as it was; leave out --drop")
+    if not run.library.mpi:
+        raise TunerError(
+            f"{folder} tuned {setup.environment['library']}, which is verified only by its "
+            "search; tuner export prints its file"
+        )
+    site = site_to_verify_on(setup, run.library.mpi, machine, folder)
+    if drop and site.source != setup.source:
+        raise TunerError(
+            f"{site.source} times cannot amend a run of {setup.source} ones; "
+            "search here, with another --out"
+        )
+    return Rig(run.library, site, folder)

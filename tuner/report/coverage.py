@@ -40,9 +40,13 @@ class Band:
 def coverage(run: Run) -> dict[str, list[Band]]:
     """By collective, at the searched sizes."""
     setup, result = run.setup, run.result
-    rows = {(r.collective, r.shape, r.size_bytes): r for r in result.all_rows if not r.job}
+    rows = {
+        (r.collective, r.shape, r.size_bytes): r
+        for r in result.all_rows
+        if not r.job and r.route is result.plan.choice_at(r.point)[0]
+    }
     spans = [(range(s.nodes, s.nodes + 1), range(s.ppn, s.ppn + 1), s) for s in setup.shapes]
-    if run.library.interpolates:
+    if run.library.mpi:
         spans += [(region.nodes, region.ppns, region.check) for region in setup.regions]
     spans.sort(key=lambda span: (span[1][0], span[0][0]))
 
@@ -85,8 +89,8 @@ def coverage_json(run: Run) -> list[dict[str, Any]]:
 
 def remarks_on_coverage(run: Run) -> Sequence[str]:
     setup, plan = run.setup, run.result.plan
-    rules = [*plan.rules, *plan.selector_rules]
-    if not rules or not run.library.interpolates:
+    rules = plan.without(plan.pins).rules
+    if not rules or not run.library.mpi:
         return []
     texts = []
     if any(rule.max_bytes for rule in rules):

@@ -58,7 +58,7 @@ def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing
             sizes[row.collective].append(row.size_bytes)
         tree = cache.get(chosen.key, placement, chosen.leaders_only)
         title, remark = str(chosen.key), legend(chosen.key.tree_type)
-        svg = tree_svg(tree, placement, run.library.network, title, legend=remark)
+        svg = tree_svg(tree, placement, run.network, title, legend=remark)
         drawings.append(TreeDrawing(chosen, sizes, Markup(svg)))
     return drawings
 

@@ -1,7 +1,8 @@
 """A run's outcome in figures and sentences, for the terminal, summary.json and the report."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from statistics import median
@@ -9,7 +10,7 @@ from typing import Any
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.hierarchical.entries import describe, is_hierarchical, modes_of
+from algorithms.hierarchical.entries import MODES_OF, describe, is_hierarchical, modes_of
 from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
@@ -22,6 +23,7 @@ from tuner.validation.statistics import geometric_mean
 
 VERSION = 1
 _NOISY_FACTOR = 1.3
+_MOST_ADVICE = 3
 _FLAG_WORDS = {
     ("is_non_blocking", 0): "blocking",
     ("recv_pre_posted", 0): "late-recv",
@@ -97,34 +99,49 @@ def failures_of(run: Run) -> list[Failure]:
 
 
 def remarks(run: Run) -> list[str]:
-    """All that a reader should know before deploying."""
-    result, texts = run.result, []
-    if run.setup.source is Source.EMULATED:
-        texts.append(
-            "These times are of an emulated network. Tune on the cluster before deploying."
-        )
-    if not result.verified:
-        texts.append(
-            f"These times are {run.setup.source} and unverified: no launch tried the files."
-        )
-    if (factor := median(r.speedup.high / r.speedup.ratio for r in result.rows)) > _NOISY_FACTOR:
-        texts.append(
-            f"These times are noisy: a typical speed-up is known only within a factor of "
-            f"{factor:.1f}, which can hide a gain. Measure again on idle nodes, or for longer."
-        )
+    """Return all that a reader should know before deploying, the most pressing first."""
+    result, texts = run.result, list(_warnings(run))
     tuned = {row.collective for row in result.rows if row.route != "default"}
     if any(each.reduces for each in COLLECTIVES.values() if each.name in tuned):
         texts.append(
             "Tuned reductions add in another order, which changes the last digits of "
             "floating-point sums."
         )
-    if result.cut_short:
-        texts.append("The job's time limit cut the search short; the same command goes on with it.")
-    texts += [*remarks_on_coverage(run), *run.library.remarks(result)]
+    if any(is_hierarchical(rule.candidate) for rule in result.plan.rules):
+        texts.append("Our own algorithms also run on other communicators of a tuned layout.")
     texts += [f"{collective}: {text}" for collective, text in result.notes]
+    texts += [*run.library.remarks(result), *remarks_on_coverage(run)]
+    goal = result.attempt.goal
+    if run.library.mpi and not goal.policy.selector and MODES_OF.keys() & set(goal.collectives):
+        texts.append("--selector would also try our own algorithms, through a preloaded library.")
     if failures := failures_of(run):
         texts.append(f"{counted(len(failures), 'candidate')} failed; the report says why.")
     return list(dict.fromkeys(texts))
+
+
+def advice(run: Run) -> list[str]:
+    """Return the few remarks that a user can act on: the warnings, and those that offer a flag."""
+    offers = (text for text in remarks(run) if " --" in f" {text}" and "dropped, since" not in text)
+    return list(dict.fromkeys([*_warnings(run), *offers]))[:_MOST_ADVICE]
+
+
+def _warnings(run: Run) -> Iterator[str]:
+    result, source = run.result, run.setup.source
+    if result.failed:
+        yield f"The search of {', '.join(result.failed)} failed. The same command tries it again."
+    if source is Source.EMULATED:
+        yield "These times are of an emulated network. Tune on the cluster before deploying."
+    if not result.verified:
+        yield f"These times are {source} and unverified: no launch tried the files."
+    if (factor := median(r.speedup.high / r.speedup.ratio for r in result.rows)) > _NOISY_FACTOR:
+        yield (
+            f"These times are noisy: a typical speed-up is known only within a factor of "
+            f"{factor:.1f}, which can hide a gain. Measure again on idle nodes, or for longer."
+        )
+    if result.cut_short:
+        yield "The job's time limit cut the search short; the same command goes on with it."
+    elif any(re.search("no time to|in time", text) for _, text in result.notes):
+        yield "There was no time to prove every gain. Run the search again with a longer --budget."
 
 
 def deploy_line(run: Run) -> str:
@@ -169,7 +186,7 @@ def summary_of(run: Run) -> dict[str, Any]:
         "environment": run.setup.environment,
         "results": verdicts_json(run.result.rows),
         "coverage": coverage_json(run),
-        "pinned": [pin.candidate.collective for pin in run.result.plan.pins],
+        "pinned": [pin.collective for pin in run.result.plan.pins],
         "failures": [
             {
                 "collective": failure.point.candidate.collective,

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
 
-from tuner.search.kernels import Floats, Indices
+from algorithms.candidate import Delivery
+from tuner.search.gaussian_process import Floats, Indices
 from tuner.search.problem import Cell
 from tuner.search.surrogate import Observations, Posterior
 
@@ -19,14 +21,27 @@ _SURPRISE, _OUTLIER_GAIN = 2e-4, 3e-3
 _OUTLIER_REACH = 0.3
 _OVERTAKING_GAIN = 0.02
 _HOPELESS_BEHIND = math.log(2)
+_FALLBACK_WEIGHT = 0.5  # of a gain among what files can choose, where something else leads
 _LINE_ERROR = 0.1  # how far times stray from a straight line in size
 
 
 def expected_gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Floats, Indices]:
-    """Each candidate's gain in log time per sample, and how many samples it takes to get it.
+    """Return each candidate's gain in log time per sample, and the samples needed to get it.
 
-    A clear loser's gain is next to nothing after a sample or two, which is what ends its race.
+    The best that a file can choose counts too, since a pin or the selector may not be there.
     """
+    posterior = posteriors[cell]
+    gains, repeats = _gains(cell, posteriors)
+    in_files = [i for i in posterior.alive if posterior.deliveries[i] is Delivery.FILE]
+    if not in_files or in_files[0] == posterior.alive[0]:
+        return gains, repeats
+    among_files = replace(posterior, alive=np.array(in_files))
+    file_gains, file_repeats = _gains(cell, {**posteriors, cell: among_files})
+    file_gains *= _FALLBACK_WEIGHT
+    return np.maximum(gains, file_gains), np.where(file_gains > gains, file_repeats, repeats)
+
+
+def _gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Floats, Indices]:
     posterior = posteriors[cell]
     counts, noise = posterior.observed.counts, posterior.observed.noise
     gains, repeats = np.zeros(len(counts)), np.ones(len(counts), np.intp)

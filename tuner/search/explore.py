@@ -1,103 +1,116 @@
-"""The search's loop: ask the studies for a round of trials, time them, and tell the results."""
+"""The search's loop: ask optuna for trials, measure them, report, prune and tell."""
 
-from collections.abc import Generator, Hashable, Sequence
+import math
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from itertools import count
 
+from optuna import Trial
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.trial import TrialState
 from threadpoolctl import threadpool_limits
 
-from benchmarks.evaluators.interface import Evaluator, Outcome, Point, Sample, Source, by_launch
+from benchmarks.evaluators.interface import Point, by_launch
 from tuner.search.bench import Bench
 from tuner.search.model_sampler import ModelSampler
-from tuner.search.optuna_samplers import OPTUNA_SAMPLERS, OptunaSampler
 from tuner.search.predicted import rank_predictions
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.search.state import SearchState
-from tuner.search.studies import PlannedStudies, Studies, quiet_optuna
+from tuner.search.studies import RacingPruner, Studies, quiet_optuna
 
+_SAMPLERS: dict[str, Callable[[int], BaseSampler]] = {
+    # Only with `group` are an algorithm's parameters sampled jointly.
+    "tpe": lambda seed: TPESampler(seed=seed, multivariate=True, group=True, constant_liar=False),
+    "random": lambda seed: RandomSampler(seed=seed),
+}
 _BISECT_AFTER_SHARE = 0.5
+_STEPS = 3  # of a trial that is not pruned, unless our sampler and our pruner know better
+# For another sampler than ours: a cell's trials for each candidate, and the most in one round.
+_PASSES, _MOST_TRIALS = 3, 10
 
 
 def explore(problem: Problem, bench: Bench, until_s: float, seed: int = 0) -> Ranking:
-    """Measure until more is not worth its cost, or until `bench.spent_s` reaches `until_s`."""
+    """Measure until more is not worth its cost, or until the clock reaches `until_s`.
+
+    With no time left, it ranks the candidates by the samples that the bench has.
+    """
+    sampler = problem.sampler
+    is_ours = sampler == "model"
+    if is_ours and not problem.pruner and not bench.evaluator.source.has_noise:
+        return rank_predictions(problem, bench, until_s)
     # Idle threads of the matrix library spin, and would disturb ranks on this machine.
     with quiet_optuna(), threadpool_limits(1):
-        if problem.sampler in OPTUNA_SAMPLERS:
-            state = SearchState(replace(problem, predict_us=None), bench, until_s)
-            return _search(state, OptunaSampler(state, seed))
-        if not bench.evaluator.source.has_noise:
-            return _predict(problem, bench, until_s)
-        state = SearchState(problem, bench, until_s)
-        return _search(state, ModelSampler(state))
+        state = SearchState(
+            problem if is_ours else replace(problem, predict_us=None), bench, until_s
+        )
+        if isinstance(sampler, str):
+            sampler = ModelSampler(state) if is_ours else _SAMPLERS[sampler](seed % 2**32)
+        _search(state, sampler)
+        ranking = state.ranking()
+    if is_ours:
+        return ranking
+    # What another sampler has not tried is not its choice.
+    return {
+        cell: [e for e in ranked if e.samples or e.candidate == problem.baseline]
+        for cell, ranked in ranking.items()
+    }
 
 
-def rank(problem: Problem, bench: Bench) -> Ranking:
-    """Rank the candidates by the samples that the bench has, without timing any more."""
-    return explore(problem, bench, until_s=0)
-
-
-def _search(state: SearchState, sampler: ModelSampler | OptunaSampler) -> Ranking:
+def _search(state: SearchState, sampler: BaseSampler) -> None:
+    ours = sampler if isinstance(sampler, ModelSampler) else None
+    studies = Studies(state, sampler, state.problem.pruner or RacingPruner(), is_exact=bool(ours))
+    least_steps = _STEPS if state.has_noise and (state.problem.pruner or not ours) else 1
     while state.left_s > 0:
-        from_s = state.elapsed_s
-        posteriors = state.surrogate.posteriors()
-        trials = sampler.next_round(posteriors, fitting_s=state.elapsed_s - from_s)
+        cells = ours.promising_cells() if ours else list(_in_turns(state, studies))
         is_late = state.elapsed_s > _BISECT_AFTER_SHARE * state.budget_s
-        if trials and not _run_round(state, sampler, trials):
+        trials = dict(studies.ask(cell) for cell in cells if state.left_s > 0)
+        steps = {p: max(least_steps, ours.samples_for(p) if ours else 1) for p in trials.values()}
+        with state.learning() as requests:
+            for launch in by_launch(state.bench.evaluator, list(steps), state.running_key):
+                _race(state, {t: p for t, p in trials.items() if p in launch}, steps, requests)
+        has_grown = (is_late or not cells) and state.bisect()
+        if not requests and not has_grown:
             break
-        has_grown = (is_late or not trials) and state.bisect(posteriors)
-        if not trials and not has_grown:
+
+
+def _race(
+    state: SearchState,
+    trials: Mapping[Trial, Point],
+    steps: Mapping[Point, int],
+    requests: Counter[Point],
+) -> None:
+    """Time one launch's trials in turns, each until it is pruned or has had its steps."""
+    bench, racing = state.bench, dict(trials)
+    had = {point: len(bench.samples().get(point, ())) for point in trials.values()}
+    for step in count():
+        if not racing:
             break
-    return state.ranking(state.surrogate.posteriors())
+        timed = state.measure(list(dict.fromkeys(racing.values())))
+        requests.update(timed)
+        for trial, point in list(racing.items()):
+            if bench.has_failed(point):
+                trial.study.tell(trial, state=TrialState.FAIL)
+            elif point not in timed:  # the time is up
+                trial.study.tell(trial, state=TrialState.PRUNED)
+            else:
+                time_us = statistics.median(s.time_us for s in bench.samples()[point][had[point] :])
+                trial.report(time_us, step)
+                if trial.should_prune():
+                    trial.study.tell(trial, state=TrialState.PRUNED)
+                elif step + 1 >= steps[point]:
+                    trial.study.tell(trial, time_us)
+                else:
+                    continue
+            del racing[trial]
 
 
-def _run_round(state: SearchState, studies: Studies, trials: Sequence[tuple[Cell, int]]) -> bool:
-    """Ask, measure and tell. False if that gave no sample and no failure."""
-    bench = state.bench
-    asked = [(studies.ask(cell), samples) for cell, samples in trials if state.left_s > 0]
-    if not asked:
-        return False
-    wanted = {trial.point: samples for trial, samples in asked}
-    launches = by_launch(bench.evaluator, list(wanted), state.running and state.running[1])
-    new = state.measure({point: wanted[point] for launch in launches for point in launch})
-    for trial, _ in asked:
-        studies.tell(trial, new[trial.point], bench.has_failed(trial.point))
-    state.surrogate.update({cell for cell, _ in trials})
-    return any(new.values()) or any(map(bench.has_failed, new))
-
-
-def _predict(problem: Problem, bench: Bench, until_s: float) -> Ranking:
-    """Where the model is the evaluator there is nothing to correct, and bounds pick the trials."""
-    evaluator = bench.evaluator
-    studies = PlannedStudies(problem.baseline.collective, cache(problem.candidates))
-    bench.evaluator = _AsTrials(evaluator, studies)
-    try:
-        return rank_predictions(problem, bench, until_s)
-    finally:
-        bench.evaluator = evaluator
-
-
-class _AsTrials:
-    """An evaluator that runs each point as a trial of its cell's study."""
-
-    def __init__(self, evaluator: Evaluator, studies: PlannedStudies) -> None:
-        self._evaluator, self._studies = evaluator, studies
-
-    @property
-    def source(self) -> Source:
-        return self._evaluator.source
-
-    def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
-        for point in points:
-            cell = Cell(point.shape, point.size_bytes)
-            self._studies.plan(cell, point.candidate)
-            asked = self._studies.ask(cell)
-            outcomes = list(self._evaluator.measure([asked.point]))
-            samples = [outcome for outcome in outcomes if isinstance(outcome, Sample)]
-            self._studies.tell(asked, samples, has_failed=not samples)
-            yield from outcomes
-
-    def launch_key(self, point: Point) -> Hashable:
-        return self._evaluator.launch_key(point)
-
-    def close(self) -> None:
-        self._evaluator.close()
+def _in_turns(state: SearchState, studies: Studies) -> Iterator[Cell]:
+    """Yield every cell alike, often enough that a round's trials are worth its launches."""
+    posteriors = state.surrogate.posteriors()
+    turn_s = sum(state.costs_s(posterior).mean() for posterior in posteriors.values())
+    turns = math.ceil(min(2 * state.launches_s, state.left_s / 2) / turn_s)
+    left = {c: _PASSES * len(state.candidates[c]) - studies.trial_count(c) for c in posteriors}
+    for turn in range(min(max(1, turns), _MOST_TRIALS)):
+        yield from (cell for cell in posteriors if turn < left[cell])

@@ -1,20 +1,31 @@
-"""Choosing for layouts that were not searched: by the model, corrected by their neighbours."""
+"""Choosing by the model for jobs that were not searched: other layouts, and other nodes."""
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from algorithms.candidate import Candidate
+from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from topology.regions import Region
-from tuner.search.packing import Holds
-from tuner.search.problem import Cell, Problem, Ranking
+from tuner.search.problem import Cell, Estimate, Predict, Problem, Ranking
+from tuner.search.rules import rules_from
+from tuner.storage.records import Setup
+from tuning_json.table import Rule
 
 _LEADERS = 6  # of each neighbour's ranking are considered
 _LEAST_GAIN = 1.06  # a margin for the layouts that no launch will try
 _TIE = 1.03
+_LEAST_WHEN_PACKED = 0.95
+_LEADERS_THAT_HOLD = 3  # of each cell; the model is not asked about those behind them
+
+Holds = Callable[[Point], bool]
 
 
 class Interpolation:
+    """The model, corrected by what the search found on a region's neighbours."""
+
     def __init__(self, problem: Problem, ranking: Ranking, holds: Holds) -> None:
         self._problem, self._holds = problem, holds
         self._times_us = {
@@ -22,8 +33,22 @@ class Interpolation:
             for cell, estimates in ranking.items()
         }
 
-    def choices(self, region: Region) -> dict[Cell, Candidate]:
-        """At each searched size, a candidate that gains all over the region, or the default."""
+    def rules_between(
+        self, searched: Sequence[Rule], regions: Sequence[Region]
+    ) -> tuple[Rule, ...]:
+        """Return the rules of the regions between the layouts that have the `searched` ones."""
+        rules: list[Rule] = []
+        for region in reversed(regions):
+            fuller = Shape(region.check.nodes, max(shape.ppn for shape in region.neighbours))
+            if fuller == region.check:
+                own = rules_from(self._choices(region))
+            else:  # node leaders cannot tell how full their nodes are, so they get one choice
+                own = tuple(rule for rule in (*searched, *rules) if rule.covers_shape(fuller))
+            rules += (rule.across(region) for rule in own)
+        return tuple(rules)
+
+    def _choices(self, region: Region) -> dict[Cell, Candidate]:
+        """Choose, at each searched size, a candidate that gains all over the region."""
         chosen: dict[Cell, Candidate] = {}
         previous = self._problem.baseline
         for size_bytes in sorted({cell.size_bytes for cell in self._problem.cells}):
@@ -34,7 +59,7 @@ class Interpolation:
     def _best(self, region: Region, cell: Cell, previous: Candidate) -> Candidate:
         """`previous` is kept where it is nearly the best, which saves a rule."""
         around = [Cell(shape, cell.size_bytes) for shape in region.neighbours]
-        valid = {candidate.algorithm for candidate in self._problem.candidates(cell)}
+        valid = {c.algorithm for c in self._problem.candidates(cell)}
         leaders = (c for near in around for c in list(self._times_us[near])[:_LEADERS])
         corrections = {
             candidate: correction
@@ -70,3 +95,34 @@ class Interpolation:
     def _predicted(self, candidate: Candidate, cell: Cell) -> float:
         predict_us, point = self._problem.predict_us, cell.point(candidate)
         return predict_us(point.under_default) / predict_us(point) if predict_us else 1.0
+
+
+def holding_when_packed(setup: Setup, predictor: Callable[[Setup], Predict | None]) -> Holds:
+    """Return a test of whether a point keeps up with the default on nodes in few switches.
+
+    The search takes the allocation's first nodes, which may lie far apart. Its largest layout has
+    no other nodes to choose, and verification tries that in another order.
+    """
+    packed = tuple(sorted(setup.nodes, key=lambda node: (node.group, node.switch)))
+    predict_us = predictor(replace(setup, nodes=packed)) if packed != setup.nodes else None
+
+    def holds(point: Point) -> bool:
+        if not predict_us or point.shape.nodes == max(setup.node_counts):
+            return True
+        return predict_us(point.under_default) >= _LEAST_WHEN_PACKED * predict_us(point)
+
+    return holds
+
+
+def led_by_those_that_hold(ranking: Ranking, holds: Holds) -> Ranking:
+    def sifted(cell: Cell) -> list[Estimate]:
+        leaders: list[Estimate] = []
+        others = iter(ranking[cell])
+        for estimate in others:
+            if holds(cell.point(estimate.candidate)):
+                leaders.append(estimate)
+            if estimate.candidate.is_default or len(leaders) == _LEADERS_THAT_HOLD:
+                break
+        return [*leaders, *others]
+
+    return {cell: sifted(cell) for cell in ranking}

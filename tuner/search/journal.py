@@ -13,8 +13,7 @@ from optuna.storages.journal import BaseJournalBackend
 from benchmarks.evaluators.interface import Failure, Outcome, Point, Sample, Source
 from topology.errors import TunerError
 from topology.files import write_whole
-from tuner.search.space import ConditionalSpace
-from tuner.search.studies import finished_trial, quiet_optuna
+from tuner.search.studies import ConditionalSpace, quiet_optuna
 from tuner.storage.records import EXPLORE, MEASUREMENT
 from tuner.storage.store import Store
 
@@ -38,7 +37,7 @@ def write_journal(store: Store, source: Source, path: Path) -> list[str]:
             for point, seen in outcomes.items():
                 samples = [outcome for outcome in seen if isinstance(outcome, Sample)]
                 failures = [outcome for outcome in seen if isinstance(outcome, Failure)]
-                trial = finished_trial(space, point.candidate, samples, bool(failures))
+                trial = space.finished_trial(point.candidate, samples, bool(failures))
                 for failure in failures:
                     trial.set_user_attr("failure", f"{failure.kind}: {failure.reason}")
                 study.add_trial(trial)

@@ -2,16 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial
 
+from benchmarks.evaluators.interface import Point
 from tuner.search.acquisition import expected_gains
 from tuner.search.batches import Request, best_batch
-from tuner.search.kernels import Floats
+from tuner.search.gaussian_process import Floats
 from tuner.search.problem import Cell
 from tuner.search.state import SearchState
-from tuner.search.studies import PlannedStudies
+from tuner.search.studies import ConditionalSpace
 from tuner.search.surrogate import Posterior
 
 # Measuring stops when, at the best rate, timing everything once more would gain less than this.
@@ -27,19 +34,58 @@ _BLIND_SHARE = 0.001  # of the budget, up to which a first sample may skip the s
 _SLIGHT_WEIGHT = 0.1  # of the mean weight
 
 
-class ModelSampler(PlannedStudies):
-    """Plans a launch's trials together, by their expected gain per second."""
+class ModelSampler(BaseSampler):
+    """Gives a trial the candidate that promises its cell the most gain per second.
+
+    It samples whole candidates, because not every combination of parameters can run. One sampler
+    serves all of a collective's studies, so that each cell learns from the others.
+    """
 
     def __init__(self, state: SearchState) -> None:
-        super().__init__(state.problem.baseline.collective, state.candidates.__getitem__)
         self._state = state
+        self._space = cache(lambda cell: ConditionalSpace(state.candidates[cell]))
         self._rounds = 0
+        self._worthwhile: list[Request] = []  # in the next launch, the best first
+        self._samples: dict[Point, int] = {}
 
-    def next_round(
-        self, posteriors: Mapping[Cell, Posterior], fitting_s: float
-    ) -> Sequence[tuple[Cell, int]]:
-        """The cells to ask for a trial, and how many samples each trial takes."""
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self._space(self._cell_of(study)).distributions
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        state, cell = self._state, self._cell_of(study)
+        if best := next((request for request in self._worthwhile if request.cell == cell), None):
+            self._worthwhile.remove(best)
+            index, samples = best.index, best.samples
+        else:
+            posteriors = state.surrogate.posteriors()
+            gains, repeats = expected_gains(cell, posteriors)
+            index = int(np.argmax(gains / state.costs_s(posteriors[cell])))
+            samples = repeats[index]
+        candidate = state.candidates[cell][index]
+        self._samples[cell.point(candidate)] = samples if state.launches_persist else 1
+        return self._space(cell).params(candidate)
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        raise KeyError(f"{param_name} is no parameter of the chosen candidate")
+
+    def samples_for(self, point: Point) -> int:
+        """Return how many samples this point's latest trial is worth."""
+        return self._samples.get(point, 1)
+
+    def promising_cells(self) -> Sequence[Cell]:
+        """Return a cell for each trial that is worth its cost in the most rewarding launch."""
         state, from_s = self._state, self._state.elapsed_s
+        posteriors = state.surrogate.posteriors()
         costs_s = {cell: state.costs_s(posterior) for cell, posterior in posteriors.items()}
         pass_s = sum(c.sum() for c in costs_s.values()) + state.launches_s
         min_rate = _MIN_GAIN_PER_PASS * sum(state.weights.values()) / pass_s
@@ -55,14 +101,15 @@ class ModelSampler(PlannedStudies):
         # Rounds double in length at first, while little is known, least of all the costs.
         length_s = max(
             min(state.elapsed_s, min(pass_s, state.budget_s) / _ROUNDS),
-            _MEASURING_PER_PLANNING * (fitting_s + state.elapsed_s - from_s),
+            _MEASURING_PER_PLANNING * (state.elapsed_s - from_s),
         )
         batch = best_batch(requests, state.running, state.cost.launch_s, length_s, state.left_s)
-        batch = batch[: 4**self._rounds]
+        self._worthwhile = batch[: 4**self._rounds]
         self._rounds += bool(batch)
-        for request in batch:
-            self.plan(request.cell, state.candidates[request.cell][request.index])
-        return [(request.cell, request.samples) for request in batch]
+        return [request.cell for request in self._worthwhile]
+
+    def _cell_of(self, study: Study) -> Cell:
+        return next(cell for cell in self._state.candidates if repr(cell) == study.study_name)
 
     def _size_by_size(
         self,

@@ -1,24 +1,28 @@
 """From a winner in each cell to rules over ranges of sizes and node counts."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.hierarchical.entries import is_hierarchical
+from topology.model import MAX_NODES
+from topology.placement import MAX_PPN
 from tuner.plan import Plan
 from tuner.search.problem import Cell
-from tuning_json.table import Rule
+from tuning_json.table import EVERY_SIZE, Rule
 
 
 def between(smaller_bytes: int, larger_bytes: int) -> int:
     return math.isqrt(smaller_bytes * larger_bytes)
 
 
-def rules_from(winners: Mapping[Cell, Candidate]) -> tuple[Rule, ...]:
-    """Neighbours meet halfway, and no rule reaches beyond the sizes measured."""
+def rules_from(
+    winners: Mapping[Cell, Candidate], delivery: Delivery = Delivery.FILE
+) -> tuple[Rule, ...]:
+    """Return the winners' rules. Neighbours meet halfway, and none reaches beyond the cells."""
     rules = []
     for shape, group in groupby(sorted(winners), key=lambda cell: cell.shape):
         cells = list(group)
@@ -28,9 +32,20 @@ def rules_from(winners: Mapping[Cell, Candidate]) -> tuple[Rule, ...]:
         for winner, run in groupby(zip(cells, last_sizes, strict=True), lambda c: winners[c[0]]):
             last = list(run)[-1][1]
             if not winner.is_default:
-                rules.append(Rule(winner, shape.nodes, shape.nodes, shape.ppn, first, last))
+                layout = (shape.nodes, shape.nodes, shape.ppn)
+                rules.append(Rule(winner, *layout, first, last, delivery=delivery))
             first = last + 1
     return tuple(rules)
+
+
+def pinned(choices: Mapping[Cell, Candidate], assumes_no_spawn: bool = False) -> Plan:
+    """Return the commonest choice as a rule for every call, and the others as its variations."""
+    [(usual, _)] = Counter(choices.values()).most_common(1)
+    unusual = {cell: Candidate(c.collective) if c == usual else c for cell, c in choices.items()}
+    pin = Rule(
+        usual, 1, MAX_NODES, 1, 0, EVERY_SIZE, MAX_PPN, Delivery.ENVIRONMENT, assumes_no_spawn
+    )
+    return Plan((pin, *rules_from(unusual, Delivery.ENVIRONMENT)))
 
 
 def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, ...]:
@@ -42,13 +57,12 @@ def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, .
     for rule in rules:
         by_count[rule.min_nodes].append(rule)
     bridges = (
-        Rule(
-            above.candidate,
-            fewer + 1,
-            more - 1,
-            below.ppn,
-            max(below.min_bytes, above.min_bytes),
-            min(below.max_bytes, above.max_bytes),
+        replace(
+            above,
+            min_nodes=fewer + 1,
+            max_nodes=more - 1,
+            min_bytes=max(below.min_bytes, above.min_bytes),
+            max_bytes=min(below.max_bytes, above.max_bytes),
         )
         for fewer, more in pairwise(sorted(set(tuned_counts)))
         for below in by_count[fewer]
@@ -60,25 +74,15 @@ def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, .
 
 def _are_alike(below: Rule, above: Rule) -> bool:
     are_own = is_hierarchical(below.candidate) and is_hierarchical(above.candidate)
-    is_same_call = (below.collective, below.ppn) == (above.collective, above.ppn)
-    return is_same_call and (are_own or below.candidate == above.candidate)
+    kinds = {(rule.collective, rule.ppn, rule.delivery) for rule in (below, above)}
+    return len(kinds) == 1 and (are_own or below.candidate == above.candidate)
 
 
 def down_to_one_byte(plan: Plan, smallest_bytes: int) -> Plan:
     """Rules that start at the smallest size searched take all the smaller calls too."""
 
-    def extended(rules: Iterable[Rule]) -> tuple[Rule, ...]:
-        return tuple(
-            replace(r, min_bytes=1) if 1 < r.min_bytes == smallest_bytes else r for r in rules
+    return Plan(
+        tuple(
+            replace(r, min_bytes=1) if 1 < r.min_bytes == smallest_bytes else r for r in plan.rules
         )
-
-    return replace(plan, rules=extended(plan.rules), selector_rules=extended(plan.selector_rules))
-
-
-def outside(rule: Rule, min_bytes: int, max_bytes: int) -> list[Rule]:
-    """What is left of a rule without these sizes."""
-    parts = (
-        replace(rule, max_bytes=min(rule.max_bytes, min_bytes - 1)),
-        replace(rule, min_bytes=max(rule.min_bytes, max_bytes + 1)),
     )
-    return [part for part in parts if part.min_bytes <= part.max_bytes]

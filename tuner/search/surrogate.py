@@ -15,17 +15,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from tuner.search.bench import Bench
-from tuner.search.gaussian_process import GaussianProcess, Inputs, Kernel
-from tuner.search.kernels import (
+from tuner.search.gaussian_process import (
     Floats,
+    GaussianProcess,
     Indices,
+    Inputs,
+    Kernel,
     candidate_correlations,
     cell_coordinates,
     cell_correlations,
 )
-from tuner.search.problem import Cell, Estimate
+from tuner.search.problem import Candidates, Cell, Estimate
 
 _WINDOW_CELLS = 10
 _WINDOW_POINTS = 320
@@ -63,6 +65,7 @@ class Posterior:
     """The estimated times of one cell's candidates, in log microseconds."""
 
     candidates: Sequence[Candidate]
+    deliveries: Sequence[Delivery]
     observed: Observations
     mean: Floats
     floor: Floats  # what smaller sizes show an untimed one to take at least; else -inf
@@ -87,6 +90,7 @@ class Posterior:
                 math.exp(self.mean[i]),
                 math.sqrt(self.variance[i]),
                 int(self.observed.counts[i]),
+                self.deliveries[i],
             )
             for i in self.alive
         ]
@@ -95,10 +99,8 @@ class Posterior:
 class _CellState:
     """One cell's candidates, their samples' statistics, and the last fit."""
 
-    def __init__(
-        self, cell: Cell, candidates: Sequence[Candidate], ids: Indices, prior: Floats
-    ) -> None:
-        self.candidates = candidates
+    def __init__(self, cell: Cell, candidates: Candidates, ids: Indices, prior: Floats) -> None:
+        self.candidates, self.deliveries = list(candidates), list(candidates.values())
         self.points = [cell.point(candidate) for candidate in candidates]
         self.ids = ids
         self.prior = prior
@@ -122,7 +124,7 @@ class Surrogate:
         self._correlations = np.zeros((0, 0))
         self._failure_count = 0
 
-    def add(self, cell: Cell, candidates: Sequence[Candidate], prior_us: Floats) -> None:
+    def add(self, cell: Cell, candidates: Candidates, prior_us: Floats) -> None:
         ids = np.array([self._ids.setdefault(c, len(self._ids)) for c in candidates])
         self._states[cell] = state = _CellState(cell, candidates, ids, np.log(prior_us))
         self._read_samples(state)
@@ -132,8 +134,8 @@ class Surrogate:
         """Read these cells' new samples, and any new failures."""
         for cell in cells:
             self._read_samples(self._states[cell])
-        if self._failure_count != len(self._bench.failures):
-            self._failure_count = len(self._bench.failures)
+        if self._failure_count != len(self._bench.failures()):
+            self._failure_count = len(self._bench.failures())
             for state in self._states.values():
                 self._read_failures(state)
 
@@ -230,6 +232,7 @@ class Surrogate:
         novelty = 1 - self._correlations[own.ids[timed[0]]][:, own.ids].max(axis=0, initial=0)
         return Posterior(
             own.candidates,
+            own.deliveries,
             observed[0],
             mean,
             floors,

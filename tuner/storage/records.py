@@ -6,7 +6,7 @@ from typing import Protocol
 
 from pydantic import PositiveFloat
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import sizes_for
 from algorithms.nccl import Flavour
 from algorithms.trees import TreeKey
@@ -17,7 +17,7 @@ from benchmarks.openmpi.installation import InstalledOpenMpi
 from topology.model import Link, Network, Node, ProtocolStep
 from topology.placement import Placement, Shape
 from topology.regions import Region, regions_between
-from tuner.plan import Note, Pin, Plan, Route
+from tuner.plan import Note, Plan
 from tuner.request import Machine, Policy, Weight
 from tuner.storage.schema import declare
 from tuner.storage.store import Kind
@@ -42,6 +42,11 @@ class Setup:
         """The sizes at which it is tuned. A barrier's only one is 0."""
         ranks = max(shape.ranks for shape in self.shapes)
         return sizes_for(collective, self.sizes, ranks, self.most_buffer_bytes)
+
+    @property
+    def has_base_files(self) -> bool:
+        """Whether the default runs under the site's own tuning files."""
+        return self.environment.get("baseline", "built-in") != "built-in"
 
     @property
     def scope(self) -> tuple[object, ...]:
@@ -134,20 +139,16 @@ class GenericSetup:
 @dataclass(frozen=True)
 class NcclSetup:
     flavour: Flavour
-    plugin: str | None = None  # None for NCCL's example plugin by name, or RCCL's own tuner
-    own_choices: tuple[Rule, ...] = ()  # what the library does with no file
     node_counts: tuple[tuple[Shape, int], ...] = ()  # as the library counts them
-    has_own_tuner: bool = False  # which an export displaces
+    has_own_tuner: bool = False
 
 
 @dataclass(frozen=True)
 class NcclDefaults:
-    """What NCCL did with nothing forced."""
+    """How many channels and nodes NCCL counts on a layout."""
 
-    collective: str
     shape: Shape
     channels: int | None
-    choices: tuple[Rule, ...]
     nodes: int | None = None
 
 
@@ -231,7 +232,7 @@ class Row:
     collective: str
     shape: Shape
     size_bytes: int
-    route: Route
+    route: Delivery
     choice: Candidate
     default_us: float
     tuned_us: float
@@ -243,6 +244,11 @@ class Row:
         default = Candidate(self.collective)
         return Point(self.shape, default, self.size_bytes, job=self.job, is_shuffled=bool(self.job))
 
+    def is_under(self, rule: Rule) -> bool:
+        """Tell whether this rule chose the row's algorithm."""
+        call = (self.collective, self.shape, self.size_bytes)
+        return self.route is rule.delivery and rule.covers(*call)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -253,10 +259,9 @@ class Result:
     verified: bool
     spent_s: float
     cut_short: bool = False  # by the job's time limit, so that the same command goes on
-    other_rows: tuple[Row, ...] = ()  # between the layouts, below the sizes, and on other nodes
-    has_regions: bool = (
-        False  # in version 1, rules between layouts were implied by their neighbours'
-    )
+    other_rows: tuple[Row, ...] = ()  # between layouts, below the sizes, elsewhere, and fallbacks
+    has_regions: bool = False  # in version 1, neighbours implied the rules between layouts
+    failed: tuple[str, ...] = ()  # collectives that ended in an error
 
     @property
     def all_rows(self) -> tuple[Row, ...]:
@@ -329,9 +334,10 @@ declare(Candidate, "collective algorithm params")
 declare(Point, "shape candidate size_bytes root job is_shuffled")
 declare(Sample, "point time_us launch")
 declare(Failure, "point kind reason")
-declare(Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes max_ppn")
-declare(Pin, "candidate variations assumes_no_spawn")
-declare(Plan, "rules pins selector_rules")
+declare(
+    Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes max_ppn delivery assumes_no_spawn"
+)
+declare(Plan, "rules")
 declare(Machine, "backend hosts launcher profile topology thread_level")
 declare(
     Policy, "pin assume_commutative selector assume_no_spawn assume_contiguous assume_same_datatype"
@@ -343,10 +349,10 @@ declare(MpichSetup, "library=installed builtin base machine described_network fi
 declare(InstalledOpenMpi, "path release build name han_outranks_tuned unforceable")
 declare(OpenMpiBase, "texts replaced variables")
 declare(OpenMpiSetup, "library=installed machine described_network fitted_network base")
-declare(NcclSetup, "library=flavour plugin own_choices node_counts has_own_tuner")
+declare(NcclSetup, "library=flavour node_counts has_own_tuner")
 declare(InstalledMpi, "path release build name")
 declare(GenericSetup, "library=installed machine described_network fitted_network")
-declare(NcclDefaults, "collective shape channels choices nodes")
+declare(NcclDefaults, "shape channels nodes")
 declare(Goal, "collectives policy budget_s seed weights sampler growths")
 declare(Attempt, "number goal began_s launch_s")
 declare(PhaseDone, "attempt subject step")
@@ -355,7 +361,7 @@ declare(Measurement, "stage at_s outcome")
 declare(Decision, "attempt collective plan notes")
 declare(Speedup, "ratio low high")
 declare(Row, "collective shape size_bytes route choice default_us tuned_us speedup job")
-declare(Result, "attempt plan rows notes verified spent_s cut_short other_rows has_regions")
+declare(Result, "attempt plan rows notes verified spent_s cut_short other_rows has_regions failed")
 declare(ApplicationRun, "wall_s collective_s")
 declare(ApplicationTrial, "export command default tuned failure")
 declare(TreeKey, "tree_type root k latencies reorder")

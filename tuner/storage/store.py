@@ -14,12 +14,12 @@ from pydantic import ValidationError
 
 from topology.errors import TunerError
 from topology.files import clear_scratch_folders
-from tuner.storage.migration import from_version_1
+from tuner.storage.migration import upgraded
 from tuner.storage.schema import codec_of
 
 FILE_NAME = "store.jsonl"
 FORMAT = "mpi-tuner store"
-VERSION = 2
+VERSION = 3
 _HEADER = {"format": FORMAT, "version": VERSION}
 _HEADER_LINE = orjson.dumps(_HEADER)
 _DELETE_THE_LINE = "delete that one line, then run the same search again to redo what it held"
@@ -170,13 +170,13 @@ class Store:
             self._version = line["version"]
             return
         for stored in line.items():
-            for name, record in from_version_1(*stored) if self._version == 1 else [stored]:
+            for name, record in upgraded(self._version, *stored):
                 self._records[name].append((number, record))
 
     def _check_header(self, header: dict[str, Any]) -> None:
         if header.get("format") != FORMAT:
             raise TunerError(f"{self.path} is not an mpi-tuner store")
-        if header.get("version") not in (1, VERSION):
+        if header.get("version") not in range(1, VERSION + 1):
             raise TunerError(
                 f"{self.path} has format version {header.get('version')}; upgrade mpi-tuner"
             )

@@ -3,17 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluators.interface import Point, by_launch
+from benchmarks.evaluators.interface import Point
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell, Estimate, Ranking
 from tuner.storage.records import Speedup
-from tuner.validation.statistics import median_us, speedups
+from tuner.validation.paired import Arm, compare
+from tuner.validation.statistics import LEAST_GAIN, speedups
 
-LEAST_GAIN = 1.03  # anything less is not worth a rule
 _TIE = 1.02
 _WORTH_CONFIRMING, _WORTH_VERIFYING = 1.02, 1.1
 _NEAR = 1.06
@@ -71,43 +70,33 @@ def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) 
     return {cell: list(left(cell, set(kept))) for cell in ranking}
 
 
-def confirm(
+def speedups_over_default(
     bench: Bench, points: Iterable[Point], series: str, until_s: float
 ) -> dict[Point, Speedup]:
-    """Each point's speed-up over the default, timed in turns with it in the same launches.
+    """Return each point's speed-up over the default, timed in turns with it in the same launches.
 
-    A point is timed again only while its outcome is open. Where time is short, large sizes go,
-    and the search's own launch makes the first round: verification still has fresh ones.
+    Where time is short, large sizes go, and the search's own launch makes the first round:
+    verification still has fresh ones.
     """
-    if until_s - bench.spent_s >= _STARTS_TO_AFFORD_ONE * bench.launch_s:
+    clock, source = bench.clock, bench.evaluator.source
+    if until_s - clock.spent_s >= _STARTS_TO_AFFORD_ONE * clock.start_s:
         bench.close()
-    ratios: dict[Point, list[float]] = defaultdict(list)
-    found: dict[Point, Speedup] = {}
-    handicap_us = _FORCING_SAVES_US if bench.evaluator.source.is_real else 0.0
-    open_points = sorted(points, key=lambda point: (point.shape.ranks, point.size_bytes))
-    for stage, repeats, end_s in bench.rounds(series, until_s, fewest=1):
-        groups = _each_layout_first(by_launch(bench.evaluator, open_points))
-        for index, (group, _, own_end_s) in enumerate(bench.in_turn(groups, end_s)):
-            launch = replace(stage, launch=index)
-            pairs = [point for rival in group for point in (rival.under_default, rival)]
-            bench.measure_stage(bench.evaluator, pairs, repeats, launch, own_end_s)
-            samples = bench.samples(launch)
-            for rival in (p for p in group if p in samples and p.under_default in samples):
-                default_us = median_us(samples[rival.under_default])
-                ratios[rival].append(default_us / (median_us(samples[rival]) + handicap_us))
-        open_points = [point for point in open_points if not bench.has_failed(point)]
-        sound = {point: values for point, values in ratios.items() if not bench.has_failed(point)}
-        found = speedups(sound, exact=not bench.evaluator.source.has_noise)
-        is_early = (stage.round or 0) + 1 < _ROUNDS_FOR_TIES
-        if not (open_points := _still_open(open_points, found, is_early)):
-            break
-    return found
+    arm = Arm(sorted(dict.fromkeys(points), key=lambda p: (p.shape.ranks, p.size_bytes)))
+    handicap_us = _FORCING_SAVES_US if source.is_real else 0.0
 
+    def found() -> dict[Point, Speedup]:
+        ratios = defaultdict(list)
+        for point, (default_us, own_us) in (item for each in arm.rounds for item in each.items()):
+            if not bench.has_failed(point):
+                ratios[point].append(default_us / (own_us + handicap_us))
+        return speedups(ratios, exact=not source.has_noise)
 
-def _each_layout_first(launches: Sequence[list[Point]]) -> list[list[Point]]:
-    """Every layout's first launch, which has most of its points, before any one's second."""
-    firsts = {launch[0].job_shape: launch for launch in reversed(launches)}
-    return sorted(launches, key=lambda launch: launch is not firsts[launch[0].job_shape])
+    def still_open() -> list[Point]:
+        sound = [point for point in arm.points if not bench.has_failed(point)]
+        return _still_open(sound, found(), for_ties_too=len(arm.rounds) < _ROUNDS_FOR_TIES)
+
+    compare(bench, [arm], series, still_open, until_s)
+    return found()
 
 
 def _still_open(

@@ -1,9 +1,10 @@
 """The calls on which an export is verified, the most telling and the cheapest first."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.mpich.terms import ELEMENT_BYTES, whole_elements
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
@@ -37,6 +38,15 @@ def points_to_verify(
     return sorted(ranks, key=lambda p: (p.job_shape.ranks, ranks[p], p.size_bytes))
 
 
+def ends_of_rules(plan: Plan, points: Sequence[Point]) -> Iterator[Point]:
+    """Yield the first and last size of the rules over these points, where a winner is weakest."""
+    for rule in plan.by(Delivery.FILE, Delivery.PRELOAD).rules:
+        first = max(rule.min_bytes, min(ELEMENT_BYTES, rule.max_bytes))
+        for point in points:
+            if rule.covers(point.candidate.collective, point.shape, point.size_bytes):
+                yield from (replace(point, size_bytes=size) for size in (first, rule.max_bytes))
+
+
 def _halfway(
     plan: Plan, collective: str, shape: Shape, searched: Sequence[int]
 ) -> Iterator[tuple[int, int]]:
@@ -51,12 +61,12 @@ def _sizes_for_each_rule(
     plan: Plan, shape: Shape, searched: Sequence[int], taken: Sequence[int]
 ) -> Iterator[int]:
     """One in each rule that the others miss, and two where tuning reaches far below the search."""
-    rules = [rule for rule in (*plan.rules, *plan.selector_rules) if rule.covers_shape(shape)]
+    rules = [rule for rule in plan.parts if rule.covers_shape(shape)]
     for rule in rules:
-        if not any(rule.min_bytes <= size <= rule.max_bytes for size in taken):
+        if not rule.is_pin and not any(rule.min_bytes <= size <= rule.max_bytes for size in taken):
             inside = [size for size in searched if rule.min_bytes <= size <= rule.max_bytes]
             yield inside[0] if inside else whole_elements(between(rule.min_bytes, rule.max_bytes))
-    reaches_below = plan.pins or any(rule.min_bytes < searched[0] for rule in rules)
+    reaches_below = any(rule.min_bytes < searched[0] for rule in rules)
     if reaches_below and searched[0] > 4 * ELEMENT_BYTES:
         yield from (ELEMENT_BYTES, _rounded(between(ELEMENT_BYTES, searched[0])))
 
@@ -68,7 +78,7 @@ def _elsewhere(
     for shape in setup.shapes:
         job = max(each for each in setup.shapes if each.ppn == shape.ppn)
         for size_bytes in _every_other(searched) if job.nodes > 2 else ():
-            if plan.choice(default.collective, shape, size_bytes)[0] == "file":
+            if plan.choice(default.collective, shape, size_bytes)[0] is Delivery.FILE:
                 yield Point(shape, default, size_bytes, job=job, is_shuffled=True)
 
 

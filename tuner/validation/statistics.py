@@ -8,6 +8,7 @@ from typing import TypeVar
 from benchmarks.evaluators.interface import Sample
 from tuner.storage.records import Speedup
 
+LEAST_GAIN = 1.03  # anything less is not worth a rule
 # A few launches say little about one size's noise, so each size borrows from the others this
 # many degrees of freedom at most (a moderated t statistic).
 _BORROWED_DEGREES = 4

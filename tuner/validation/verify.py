@@ -1,141 +1,204 @@
 """Exported files against the untouched default, in fresh launches that take turns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import starmap
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from itertools import count, starmap
 from operator import truediv
 from statistics import median
 
-from benchmarks.evaluators.interface import Evaluator, Failure, Point
-from tuner.plan import Plan
-from tuner.search.bench import Bench, Grace
-from tuner.search.budget import START_AND_END
+from algorithms.candidate import Delivery
+from benchmarks.evaluators.interface import Evaluator, Point
+from topology.errors import TunerError
+from tuner.plan import Note, Plan
+from tuner.search.bench import Bench
 from tuner.storage.records import Row, Speedup
-from tuner.validation.statistics import geometric_mean, median_us, speedups
+from tuner.validation.paired import Arm, Pairs, compare
+from tuner.validation.prune import Trial, note_on, prune, still_open
+from tuner.validation.statistics import geometric_mean, is_slower, speedups
 from tuning_json.table import Rule
 
-FEWEST_CONTROLS, _FEWEST_PAIRS = 4, 2
-# Of what is left of a round. The default's arm opens, and should be the slower one.
-# The second may run over, since a point that it misses is lost to both.
-_ARM_SHARES = (0.56, 1.05)
+FEWEST_PAIRS = 2
+_FEWEST_CONTROLS = 4
 _FEWEST_PAIRS_TO_SIFT, _DISTURBED = 5, 1.2
 
-_Pair = Mapping[Point, tuple[float, float]]  # two launches: the default's time, and the tuned one
-Ratios = Mapping[Row, Sequence[float]]  # one from each pair of launches
+Under = Callable[[Plan], AbstractContextManager[Evaluator]]  # times calls under a plan's export
+Reaches = Callable[[Rule, Row], bool]  # whether a rule for other calls changes a row's too
+Verdict = tuple[Plan, list[Row], list[Note]]  # what is left, its times, and why the rest went
 
 
-@dataclass(frozen=True)
-class Trial:
-    rows: Ratios
-    failures: Sequence[Failure]  # under the files
-    # Rows with no rule that are slower, since these rules for other calls reach them too.
-    side_effects: Mapping[Row, Sequence[Rule]] = field(default_factory=dict)
-    unreached: Sequence[Point] = ()  # for lack of time
-
-
-PutOnTrial = Callable[[Plan, Sequence[Point]], Trial]
-
-
-def compare(
-    bench: Bench,
-    tuned: Evaluator,
+def verify(
     plan: Plan,
     points: Sequence[Point],
+    bench: Bench,
+    under: Under,
+    reaches: Reaches,
     series: str,
     until_s: float,
-    still_open: Callable[[Plan, Trial], Collection[Point]] | None = None,
-    grace_s: float | None = None,
-) -> Trial:
-    """Time the points under the plan's files, through `tuned`, and without them.
+) -> Verdict:
+    """Try the plan and prune it, until all that is left has been borne out.
 
-    After the fewest rounds, only those go on that `still_open` names; without it, all.
-    With `grace_s`, those rounds time their first points in any case, and may run that much longer
-    for those that the plan tunes.
+    A further trial takes only the calls that pruning has changed.
     """
-    arms = [(bench.evaluator, False), (tuned, True)]
-    pairs: list[_Pair] = []
+    rows: dict[tuple[Point, Delivery], Row] = {}
+    notes: list[Note] = []
+    pending, numbers = points, count(1)
+    while pending:
+        name = f"{series}.{next(numbers)}"
+        trial = put_on_trial(plan, pending, bench, under, reaches, name, until_s)
+        rows |= {(row.point, row.route): row for row in trial.ratios}
+        pruned, reasons = prune(plan, trial)
+        failed = {failure.point.candidate.collective for failure in trial.failures}
+        if failed and pruned == plan:
+            raise TunerError(f"the library fails even with no rule: {trial.failures[0].reason}")
+        again = {row.point for row in trial.side_effects}
+        for point in points:
+            route, choice = pruned.choice_at(point)
+            has_row = (row := rows.get((point, route))) and row.choice == choice
+            is_new = not (choice.is_default or has_row or plan.choice_at(point) == (route, choice))
+            if is_new or point.candidate.collective in failed:
+                again.add(point)
+        rows = {key: row for key, row in rows.items() if row.point not in again}
+        plan, notes, pending = pruned, notes + reasons, [p for p in points if p in again]
+    return plan, _rows_of(plan, points, rows), notes
+
+
+def without_unverified(plan: Plan, rows: Sequence[Row]) -> tuple[Plan, list[Note]]:
+    """Drop every rule under which no call was timed."""
+    untimed = [rule for rule in plan.parts if not any(row.is_under(rule) for row in rows)]
+    return plan.without(untimed), [note_on(r, "could not be verified in time") for r in untimed]
+
+
+def put_on_trial(
+    plan: Plan,
+    points: Sequence[Point],
+    bench: Bench,
+    under: Under,
+    reaches: Reaches,
+    series: str,
+    until_s: float,
+) -> Trial:
+    """Time the points under the plan's export, and without it.
+
+    File rules beneath a pin or the selector serve the jobs that lack those, so the files alone
+    are a second arm.
+    """
+    files = plan.by(Delivery.FILE)
+    hidden = [p for p in points if _is_in_files(files, p) and not _is_in_files(plan, p)]
+    views = {plan: points} | ({files: hidden} if hidden else {})
     bench.close()
-    open_points, trial = points, Trial({}, [], unreached=points)
-    for stage, repeats, end_s in bench.rounds(series, until_s, _FEWEST_PAIRS, grace_s or 0.0):
-        timed = open_points
-        for turn, (evaluator, under_export) in enumerate(arms):
-            arm, now_s = replace(stage, under_export=under_export), bench.spent_s
-            arm_end_s, grace = now_s + _ARM_SHARES[turn] * (end_s - now_s), Grace()
-            if grace_s is not None and len(pairs) < _FEWEST_PAIRS:
-                # A point needs every one of these arms, so all of them share the cost of a delay.
-                arms_left = len(arms) * (_FEWEST_PAIRS - len(pairs)) - turn
-                own_s = (until_s - now_s) / arms_left
-                least_s = max(own_s + grace_s / arms_left, START_AND_END * bench.launch_s)
-                arm_end_s = max(arm_end_s, now_s + least_s)
-                begun = timed if pairs or turn else _tuned(plan, timed) or timed[:1]
-                grace = Grace(max(0.0, arm_end_s - now_s - own_s), set(begun), 1 - 1 / arms_left)
-            bench.measure_stage(evaluator, timed, repeats, arm, arm_end_s, grace)
-            timed = [point for point in timed if point in bench.samples(arm)]
-        arms.reverse()  # so that a drifting machine favours neither
-        plain, exported = bench.samples(stage), bench.samples(replace(stage, under_export=True))
-        pairs.append({p: (median_us(plain[p]), median_us(exported[p])) for p in timed})
-        trial = _trial(plan, points, pairs, bench.failures_under_export(series))
-        is_enough = len(pairs) >= _FEWEST_PAIRS
-        undecided = still_open(plan, trial) if still_open and is_enough else pairs[0]
-        if not (open_points := [point for point in points if point in undecided]):
-            break
+    with ExitStack() as stack:
+        arms = {
+            view: Arm(own, stack.enter_context(under(view)), _largest_tuned(view, own))
+            for view, own in views.items()
+        }
+
+        def open_points() -> set[Point]:
+            return still_open(plan, _trial(arms))
+
+        limits = (until_s, FEWEST_PAIRS, bench.clock.last_s)
+        compare(bench, list(arms.values()), series, open_points, *limits)
+    trial = _trial(arms)
+    slower = [r for r in trial.ratios if r.route is Delivery.DEFAULT and is_slower(r.speedup)]
+    causes = {row: [rule for rule in plan.in_files if reaches(rule, row)] for row in slower}
+    return replace(trial, side_effects={row: rules for row, rules in causes.items() if rules})
+
+
+def _largest_tuned(plan: Plan, points: Sequence[Point]) -> Collection[Point]:
+    """Return each collective's largest call under a rule, on each layout."""
+    tuned = (point for point in points if not point.job and not plan.choice_at(point)[1].is_default)
+    in_order = sorted(tuned, key=lambda point: point.size_bytes)
+    return {(point.candidate, point.shape): point for point in in_order}.values()
+
+
+def _is_in_files(plan: Plan, point: Point) -> bool:
+    return plan.choice_at(point)[0] is Delivery.FILE
+
+
+def _trial(arms: dict[Plan, Arm]) -> Trial:
+    trial = Trial({}, {}, [], [])
+    for plan, arm in arms.items():
+        ratios = _ratios(plan, arm)
+        trial.ratios.update(ratios)
+        trial.controlled.update(_controlled(ratios))
+        trial.failures.extend({f.point.candidate.collective: f for f in arm.failures}.values())
+        timed = {row.point for row in ratios}
+        trial.unreached.extend((p, plan.choice_at(p)[0]) for p in arm.points if p not in timed)
     return trial
 
 
-def _tuned(plan: Plan, points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if plan.choice_at(point)[0] != "default"]
-
-
-def _trial(
-    plan: Plan, points: Sequence[Point], pairs: list[_Pair], failures: Sequence[Failure]
-) -> Trial:
+def _ratios(plan: Plan, arm: Arm) -> dict[Row, Sequence[float]]:
+    """Return the row of each point that was timed often enough, with each pair's speed-up."""
     times_us = defaultdict(list)
-    for collective in dict.fromkeys(point.candidate.collective for point in points):
-        own = [point for point in points if point.candidate.collective == collective]
-        controls = [p for p in own if plan.choice_at(p)[0] == "default"]
-        for pair in _undisturbed(pairs, controls):
-            for point in filter(pair.__contains__, own):
-                times_us[point].append(pair[point])
+    for collective in dict.fromkeys(point.candidate.collective for point in arm.points):
+        own = [point for point in arm.points if point.candidate.collective == collective]
+        controls = [point for point in own if plan.choice_at(point)[1].is_default]
+        for pairs in _undisturbed(arm.rounds, controls):
+            for point in filter(pairs.__contains__, own):
+                times_us[point].append(pairs[point])
     ratios = {
         point: list(starmap(truediv, times))
         for point, times in times_us.items()
-        if len(times) >= _FEWEST_PAIRS
+        if len(times) >= FEWEST_PAIRS
     }
-    rows = {}
+    rows: dict[Row, Sequence[float]] = {}
     for point, speedup in speedups(ratios).items():
+        call = (point.candidate.collective, point.shape, point.size_bytes)
         default_us, tuned_us = map(geometric_mean, zip(*times_us[point], strict=True))
-        rows[_row(plan, point, default_us, tuned_us, speedup)] = ratios[point]
-    one_each = {failure.point.candidate.collective: failure for failure in failures}
-    return Trial(rows, list(one_each.values()), unreached=[p for p in points if p not in ratios])
-
-
-def _undisturbed(pairs: list[_Pair], controls: Sequence[Point]) -> list[_Pair]:
-    """Without the few pairs in which sizes that no rule touches were far from their usual ratio."""
-    controls = [point for point in controls if all(point in pair for pair in pairs)]
-    if len(controls) < FEWEST_CONTROLS or len(pairs) < _FEWEST_PAIRS_TO_SIFT:
-        return pairs
-    lucks = [median(truediv(*pair[point]) for point in controls) for pair in pairs]
-    usual = median(lucks)
-    kept = [
-        pair
-        for pair, luck in zip(pairs, lucks, strict=True)
-        if 1 / _DISTURBED < luck / usual < _DISTURBED
-    ]
-    return kept if 2 * len(kept) > len(pairs) else pairs
-
-
-def predicted_rows(
-    plan: Plan, points: Sequence[Point], predict_us: Callable[[Point], float]
-) -> list[Row]:
-    rows = []
-    for point in points:
-        _, choice = plan.choice_at(point)
-        default_us, tuned_us = predict_us(point), predict_us(replace(point, candidate=choice))
-        rows.append(_row(plan, point, default_us, tuned_us, Speedup(*[default_us / tuned_us] * 3)))
+        row = Row(*call, *plan.choice(*call), default_us, tuned_us, speedup, point.job)
+        rows[row] = ratios[point]
     return rows
 
 
-def _row(plan: Plan, point: Point, default_us: float, tuned_us: float, speedup: Speedup) -> Row:
-    call = (point.candidate.collective, point.shape, point.size_bytes)
-    return Row(*call, *plan.choice(*call), default_us, tuned_us, speedup, point.job)
+def _undisturbed(rounds: list[Pairs], controls: Sequence[Point]) -> list[Pairs]:
+    """Set aside the few rounds in which untouched sizes were far from their usual ratio."""
+    controls = [point for point in controls if all(point in pairs for pairs in rounds)]
+    if len(controls) < _FEWEST_CONTROLS or len(rounds) < _FEWEST_PAIRS_TO_SIFT:
+        return rounds
+    lucks = [median(truediv(*pairs[point]) for point in controls) for pairs in rounds]
+    usual = median(lucks)
+    kept = [
+        pairs
+        for pairs, luck in zip(rounds, lucks, strict=True)
+        if 1 / _DISTURBED < luck / usual < _DISTURBED
+    ]
+    return kept if 2 * len(kept) > len(rounds) else rounds
+
+
+def _controlled(ratios: dict[Row, Sequence[float]]) -> dict[Row, Sequence[float]]:
+    """Take out what the sizes that no rule touches gained in the same pair of launches."""
+    controls = defaultdict(list)
+    for row, values in ratios.items():
+        if row.route is Delivery.DEFAULT:
+            controls[row.collective, row.shape].append(values)
+    controlled = dict(ratios)
+    for row, values in ratios.items():
+        if len(untouched := controls[row.collective, row.shape]) >= _FEWEST_CONTROLS:
+            launches = zip(values, *untouched, strict=False)  # a failure cuts a size's short
+            controlled[row] = [own / median(others) for own, *others in launches]
+    return controlled
+
+
+def _rows_of(
+    plan: Plan, points: Sequence[Point], rows: dict[tuple[Point, Delivery], Row]
+) -> list[Row]:
+    """Return the rows that describe the plan, and those of its files' fallbacks."""
+    files, any_row = plan.by(Delivery.FILE), {row.point: row for row in rows.values()}
+    found = []
+    for point in filter(any_row.__contains__, points):
+        route = plan.choice_at(point)[0]
+        if route is Delivery.DEFAULT:
+            found.append(rows.get((point, route)) or _untuned(any_row[point]))
+        else:
+            routes = dict.fromkeys([route, files.choice_at(point)[0]])
+            found += (rows[point, each] for each in routes if (point, each) in rows)
+    return found
+
+
+def _untuned(row: Row) -> Row:
+    """Return the row of a size whose rule has gone."""
+    default, same = row.point.candidate, Speedup(1.0, 1.0, 1.0)
+    return replace(
+        row, route=Delivery.DEFAULT, choice=default, tuned_us=row.default_us, speedup=same
+    )

@@ -4,14 +4,15 @@ import json
 
 import pytest
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.mpich.terms import WAVE, WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Source
+from tests.safety.support import pin_plan, selector_plan
 from tests.support import tuner
 from tests.tuning_json.trees import RING, builtin, with_branches
 from topology.example import example_dragonfly
 from topology.placement import Shape
-from tuner.plan import Pin, Plan
+from tuner.plan import Plan
 from tuner.request import Machine, Policy
 from tuner.storage.records import (
     MPICH_SETUP,
@@ -112,13 +113,11 @@ def test_explain_follows_a_runs_rules_and_pins_and_gives_the_evidence(library, t
     selected = Candidate.of(
         "ireduce", "tsp_tree", tree_type="topology_aware", k=2, chunk_size=0, buffer_per_child=0
     )
-    plan = Plan(
-        (RULE,),
-        (Pin(wave, (variation,), assumes_no_spawn=True),),
-        (Rule(selected, 16, 16, 1, 8, 4096),),
-    )
+    plan = Plan((RULE,)) + pin_plan(wave, variation, assumes_no_spawn=True)
+    plan += selector_plan(Rule(selected, 16, 16, 1, 8, 4096))
+    speedup = Speedup(1.5, 1.4, 1.6)
     rows = tuple(
-        Row("allreduce", Shape(16), size, "file", EXCHANGE, 30.0, 20.0, Speedup(1.5, 1.4, 1.6))
+        Row("allreduce", Shape(16), size, Delivery.FILE, EXCHANGE, 30.0, 20.0, speedup)
         for size in (1024, 16384, 65536)
     )
     topology, trees = example_dragonfly(16), builtin(library)

@@ -1,5 +1,6 @@
 """What the pipeline relies on, asked of every library."""
 
+import math
 import os
 from contextlib import ExitStack
 from dataclasses import replace
@@ -7,20 +8,22 @@ from unittest.mock import patch
 
 import pytest
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from benchmarks.evaluators.interface import Sample
 from benchmarks.launch.local_ranks import LOOPBACK, napping_ranks
 from benchmarks.launch.shell import source_script
 from tests.support import loading_openmpi
 from tests.tuner.libraries.nccl.support import standin_allocation
 from topology.placement import Shape
+from tuner.clock import Clock
 from tuner.export.publish import exported
 from tuner.libraries import LIBRARIES
-from tuner.libraries.generic.library import GenericMpi
+from tuner.libraries.generic import GenericMpi
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.nccl.library import Nccl
 from tuner.libraries.openmpi.library import OpenMpi
 from tuner.library import ENV_SCRIPT, NextJob
+from tuner.pipeline.rig import Rig
 from tuner.plan import Plan
 from tuner.request import Machine, Policy, Request
 from tuner.search.bench import Bench
@@ -55,9 +58,9 @@ def surveyed(request, tmp_path_factory):
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, environment))
         store = stack.enter_context(Store.write(folder))
-        runner = request.param.survey(asked, lambda: store)
-        bench = Bench(stack.enter_context(runner.baseline()), Store())
-        yield runner, bench, folder, Goal(asked.collectives, asked.policy, 60, 0)
+        rig = Rig(*request.param.survey(asked, lambda: store), folder)
+        bench = Bench(stack.enter_context(rig.baseline()), Store(), Clock())
+        yield rig, bench, folder, Goal(asked.collectives, asked.policy, 60, 0)
 
 
 @pytest.fixture
@@ -68,48 +71,50 @@ def cell(surveyed):
 
 @pytest.fixture
 def plan(surveyed, cell):
-    runner, bench, *_ = surveyed
-    for rival in runner.candidates("allreduce", cell, bench):
+    rig = surveyed[0]
+    for rival in rig.library.candidates("allreduce", cell, Policy()):
         if rival.algorithm in ("ring", "basic_linear"):
             return Plan(rules_from({cell: rival}))
-    return Plan(selector_rules=rules_from({cell: runner.own_candidates("allreduce", cell)[0]}))
+    ours = rig.own_space("allreduce", cell.shape).candidates(cell.size_bytes)[0]
+    return Plan(rules_from({cell: ours}, Delivery.PRELOAD))
 
 
 def test_the_store_names_this_library_and_no_other(surveyed):
-    runner, _, folder, _ = surveyed
+    rig, _, folder, _ = surveyed
     store = Store.read(folder)
     found = [library.stored_in(store, store.last(SETUP)) for library in LIBRARIES]
-    assert list(filter(None, found)) == [runner.library]
+    assert list(filter(None, found)) == [rig.library]
 
 
-def test_the_budget_has_a_share_for_each_step(surveyed):
-    runner, *_, goal = surveyed
-    shares = runner.shares("allreduce", goal)
-    assert min(shares[step] for step in ("explore", "confirm", "verify")) > 0
+def test_files_can_choose_the_default_and_the_model_knows_every_candidate(surveyed, cell):
+    rig, *_, goal = surveyed
+    offered = rig.library.candidates("allreduce", cell, goal.policy)
+    assert offered[DEFAULT] is Delivery.FILE
+    assert bool(rig.predict_us) == bool(rig.library.mpi)
+    for candidate in offered if rig.predict_us else ():
+        assert 0 < rig.predict_us(cell.point(candidate)) < math.inf
 
 
 def test_the_default_and_a_rival_are_timed(surveyed, cell, plan):
-    runner, bench, *_ = surveyed
-    assert DEFAULT in runner.candidates("allreduce", cell, bench)
-    points = [cell.point(DEFAULT), cell.point(plan.all_rules[0].candidate)]
+    rig, bench, *_ = surveyed
+    assert DEFAULT in rig.library.candidates("allreduce", cell, Policy())
+    points = [cell.point(DEFAULT), cell.point(plan.rules[0].candidate)]
     bench.measure(dict.fromkeys(points, 1))
     assert all(bench.samples()[point][0].time_us > 0 for point in points)
 
 
 def test_an_export_is_followed_conforms_and_can_be_timed(surveyed, cell, plan):
-    runner, bench, folder, _ = surveyed
+    rig, bench, *_ = surveyed
     bench.evaluator.close()
-    assert (runner.idle_rules(plan), runner.conforming(plan)) == ([], (plan, []))
-    with exported(runner.library, plan, folder) as scratch:
-        tuned = runner.under(plan, scratch)
+    assert rig.conforming(plan, ["allreduce"], bench.clock, math.inf) == (plan, [])
+    with rig.under(plan) as tuned:
         outcomes = list(tuned.measure([cell.point(DEFAULT)]))
-        tuned.close()
     assert outcomes and all(isinstance(outcome, Sample) for outcome in outcomes)
 
 
 def test_a_job_is_pointed_at_a_tuning_file_that_holds_the_rule(surveyed, plan):
-    runner, _, folder, goal = surveyed
-    library, result = runner.library, Result(Attempt(1, goal, 0), plan, (), (), True, 0)
+    rig, _, folder, goal = surveyed
+    library, result = rig.library, Result(Attempt(1, goal, 0), plan, (), (), True, 0)
     with exported(library, plan, folder) as scratch:
         assert {path.name for path in scratch.iterdir()} <= set(library.exported_names)
         assert (
@@ -121,4 +126,4 @@ def test_a_job_is_pointed_at_a_tuning_file_that_holds_the_rule(surveyed, plan):
         assert str(scratch / library.tuning_file) in settings.variables.values()
     texts = (library.export(each, folder).texts[library.tuning_file] for each in (plan, Plan()))
     assert len(set(texts)) == 2
-    assert (list(library.damage_in(plan)), library.without_known_faults(plan)) == ([], (plan, []))
+    assert library.without_known_faults(plan) == (plan, [])

@@ -14,7 +14,7 @@ from tests.support import ROOT, missing, tuner, undelayed_nodes
 from tests.testbed import running_testbed, why_unavailable
 from topology.placement import Shape
 from tuner.libraries import for_loaded_mpi
-from tuner.libraries.generic.library import GenericMpi
+from tuner.libraries.generic import GenericMpi
 from tuner.libraries.mpich.library import Mpich
 from tuner.request import Machine, Request
 from tuning_json.mpich.builtin import read_builtin

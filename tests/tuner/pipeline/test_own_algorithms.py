@@ -31,14 +31,3 @@ def test_the_chosen_one_is_drawn_and_explained(folder):
     shown = tuner("trees", "show", tree_id, "--run", folder).stdout
     for text in (shown, (folder / "report.html").read_text()):
         assert "top=split" in text and "This is the way of" in text
-
-
-def test_without_the_flag_the_summary_says_what_it_would_add(tmp_path):
-    remarks = run_search(nodes=16, out=tmp_path, **SEARCH)["remarks"]
-    assert any("--selector would add" in remark for remark in remarks)
-
-
-def test_that_remark_gives_way_where_predicting_it_would_overrun_the_budget(tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.mpi.selector_race._PREDICTING_S_PER_RANK", 10)
-    remarks = run_search(nodes=16, out=tmp_path, **SEARCH)["remarks"]
-    assert not any("--selector would add" in remark for remark in remarks)

@@ -12,10 +12,8 @@ from topology.errors import TunerError
 from topology.placement import Shape
 from tuner import run_search
 from tuner.libraries import open_run
-from tuner.libraries.mpich.prediction import predictor
 from tuner.request import parse_shapes
 from tuner.storage.records import MEASUREMENT
-from tuner.storage.tree_cache import TreeCache
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.mpich.resolve import resolve
 
@@ -61,7 +59,7 @@ def test_every_count_gets_rules_down_to_one_byte(library, tmp_path, nodes):
 
 
 def test_a_layout_that_confirmation_had_no_time_for_keeps_its_rules(library, tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.pipeline.decide.confirm", lambda *arguments: {})
+    monkeypatch.setattr("tuner.pipeline.tune.confirm", lambda *arguments: {})
     search(tmp_path, "12:16")
     assert all(is_tuned(library, tmp_path, Shape(count), 512) for count in range(12, 17))
 
@@ -79,7 +77,7 @@ def test_no_rule_of_a_range_loses_where_a_small_job_is_packed_into_one_switch(tm
     choices = [replace(call, candidate=run.result.plan.choice_at(call)[1]) for call in calls]
 
     def gains(setup):
-        predict_us = predictor(setup, run.library.mpich, TreeCache(tmp_path).get)
+        predict_us = run.library.predictor(setup)
         return [predict_us(choice.under_default) / predict_us(choice) for choice in choices]
 
     assert min(gains(packed)) >= 0.95 and max(gains(run.setup)) > 1.2

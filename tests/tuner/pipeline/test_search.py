@@ -30,6 +30,16 @@ THIN_GLOBAL_LINKS = format_topology(
         network=replace(EXAMPLE_NETWORK, links=(*EXAMPLE_NETWORK.links[:3], Link(30, 500))),
     )
 )
+# Only where bandwidth is no limit does the wave's flat tree keep up with large messages.
+WIDE_LINKS = format_topology(
+    replace(
+        example_dragonfly(32),
+        network=replace(
+            EXAMPLE_NETWORK,
+            links=tuple(Link(link.latency_us, 25e6) for link in EXAMPLE_NETWORK.links),
+        ),
+    )
+)
 
 
 def search(folder, *words, **options):
@@ -64,7 +74,6 @@ def test_allreduce_is_pinned_only_on_request(tmp_path):
     summary, _ = search(folder := tmp_path / "run", *words)
     assert summary["pinned"] == []
     assert any("--assume-commutative would add" in remark for remark in summary["remarks"])
-    assert any("--selector would add" in remark for remark in summary["remarks"])
     unpinned = (folder / "tuning.json").read_text()
 
     summary, notes = search(folder, *words, "--assume-commutative")
@@ -83,10 +92,19 @@ def test_no_pin_is_offered_that_would_slow_sizes_below_the_searched_ones(tmp_pat
     assert not any("--assume-commutative" in remark for remark in summary["remarks"])
 
 
+def test_no_pin_is_offered_that_would_slow_sizes_above_the_searched_ones(tmp_path):
+    # The wave is the fastest here, but at 4 MiB it takes three times as long as the default.
+    words = ("--coll", "bcast", "--nodes", "32", "--backend", "model", "--sizes", "8,512")
+    search(tmp_path, *words, "--assume-no-spawn")
+    assert "topology_wave" not in (tmp_path / "env.sh").read_text()
+
+
 @pytest.mark.slow
 def test_a_pin_that_breaks_spawning_needs_the_promise(each_library, tmp_path):
     chosen = {"MPI4PY_LIBMPI": str(each_library.path)}
     words = ("--coll", "bcast", "--nodes", "32", "--backend", "model", "--sizes", "8,512")
+    (topology := tmp_path / "wide.toml").write_text(WIDE_LINKS)
+    words += ("--topology", topology)
     summary, _ = search(tmp_path, *words, env=chosen)
     assert any("--assume-no-spawn would add" in remark for remark in summary["remarks"])
     assert not any("last digits" in remark for remark in summary["remarks"])
@@ -226,5 +244,5 @@ def test_this_very_machine_is_tuned_for_real(tmp_path):
     tried = {m.outcome.point.candidate.get("shm") for m in run.store.all(MEASUREMENT)}
     assert tried - {None}
     run_awkward_calls(
-        run.library.mpich.installed, Shape(1, 2), source_script(tmp_path / "env.sh", {})
+        run.library.mpi.installed, Shape(1, 2), source_script(tmp_path / "env.sh", {})
     )

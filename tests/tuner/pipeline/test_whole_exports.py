@@ -1,6 +1,7 @@
 """A folder deploys one whole export, whatever happened to it."""
 
 import json
+import os
 import random
 import re
 import shutil
@@ -112,6 +113,18 @@ def test_a_script_of_an_earlier_release_is_replaced_and_kept(tmp_path, caplog):
     shutil.rmtree(tmp_path / "exports")
     assert restore(open_run(tmp_path)) == ["env.sh"]
     assert (tmp_path / "env.sh").read_text() == current + "ulimit -c 0\n"
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_file_of_an_earlier_release_is_rebuilt_unless_it_was_edited_since(is_edited, tmp_path):
+    search("bcast", tmp_path)
+    current = (file := tmp_path / "tuning.json").read_text()
+    shutil.rmtree(tmp_path / "exports")
+    file.write_text(old := current + "// as it was written then\n")
+    os.utime(file, (0, (tmp_path / "summary.json").stat().st_mtime + (3600 if is_edited else -1)))
+    assert restore(open_run(tmp_path)) == ["tuning.json"] * is_edited
+    assert file.read_text() == (old if is_edited else current)
+    assert is_edited or (tmp_path / "replaced-tuning.json").read_text() == old
 
 
 def test_a_read_only_folder_is_handed_out_from_the_cache(tmp_path, monkeypatch):

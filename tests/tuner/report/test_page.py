@@ -7,6 +7,7 @@ import pytest
 
 from algorithms.candidate import Candidate
 from algorithms.nccl import setting
+from tests.safety.support import pin_plan, selector_plan
 from tests.tuner.report.stored import (
     HOSTILE,
     RIVAL,
@@ -18,7 +19,7 @@ from tests.tuner.report.stored import (
     stored_run,
 )
 from topology.placement import Shape
-from tuner.plan import Pin, Plan
+from tuner.plan import Plan
 from tuner.report import write_report
 from tuner.report.deployment import undo_lines
 from tuner.storage.records import EXPLORE
@@ -138,8 +139,8 @@ def test_ten_thousand_nodes_make_a_small_page(tmp_path, library):
 @pytest.mark.parametrize(
     "plan",
     [
-        Plan(pins=(Pin(AWARE),)),
-        Plan(selector_rules=(Rule(AWARE, SHAPE.nodes, SHAPE.nodes, 1, 0, 1024),)),
+        pin_plan(AWARE),
+        selector_plan(Rule(AWARE, SHAPE.nodes, SHAPE.nodes, 1, 0, 1024)),
     ],
     ids=["pin", "selector"],
 )

@@ -9,14 +9,15 @@ from itertools import product
 
 import pytest
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from benchmarks.evaluators.interface import Failure, Sample, Source
 from benchmarks.evaluators.model import ModelEvaluator
 from topology.placement import Shape
+from tuner.clock import Clock
 from tuner.search.bench import Bench
-from tuner.search.explore import explore, rank
-from tuner.search.measuring_cost import MeasuringCost
-from tuner.search.problem import Cell, Problem
+from tuner.search.explore import explore
+from tuner.search.problem import Cell, Problem, delivered_by
+from tuner.search.state import MeasuringCost
 from tuner.storage.store import Store
 
 SHAPE = Shape(16)
@@ -27,7 +28,17 @@ TREES = [
 ]
 CANDIDATES = [BASELINE, RING, *TREES]
 CELLS = tuple(Cell(SHAPE, size) for size in (8, 1024, 32_768, 1_048_576))
-PROBLEM = Problem(BASELINE, CELLS, lambda cell: CANDIDATES, bisect=False)
+
+
+def in_files(*candidates):
+    return lambda cell: dict.fromkeys(candidates, Delivery.FILE)
+
+
+def rank(problem, bench):
+    return explore(problem, bench, until_s=0)
+
+
+PROBLEM = Problem(BASELINE, CELLS, in_files(*CANDIDATES), bisect=False)
 
 
 def true_us(point):
@@ -67,7 +78,7 @@ class Machine:
             yield Sample(point, time_us, str(self.launches))
 
     def bench(self, store=None):
-        return Bench(self, store or Store(), clock_s=lambda: self.now_s)
+        return Bench(self, store or Store(), Clock(lambda: self.now_s))
 
 
 def regret(ranking, times=true_us):
@@ -163,11 +174,29 @@ def test_a_model_too_slow_to_finish_hides_no_size():
 def test_weights_draw_the_samples():
     def share_of_first(weight):
         machine = Machine(noise=0.1)
-        problem = replace(PROBLEM, cells=CELLS[:2], weights={CELLS[0]: weight})
+        problem = replace(
+            PROBLEM, cells=CELLS[:2], weigh=lambda cell: weight if cell == CELLS[0] else 1
+        )
         explore(problem, machine.bench(), 0.5, seed=0)
         return statistics.fmean(point.size_bytes == 8 for point in machine.asked)
 
     assert share_of_first(1000) > 0.65 > 0.35 > share_of_first(0.001)
+
+
+@pytest.mark.parametrize("predicted", [False, True])
+def test_the_best_for_a_file_is_found_though_the_selector_leads_everywhere(predicted):
+    ours = Candidate("bcast", "levels")
+
+    def times(point):
+        return true_us(point.under_default) / 20 if point.candidate == ours else true_us(point)
+
+    offered = dict.fromkeys(CANDIDATES, Delivery.FILE) | {ours: Delivery.PRELOAD}
+    machine = Machine(times=times)
+    bench = Bench(ModelEvaluator(times), Store(), Clock()) if predicted else machine.bench()
+    ranking = explore(replace(PROBLEM, candidates=lambda cell: offered), bench, 3 * pass_s())
+    assert {ranked[0].candidate for ranked in ranking.values()} == {ours}
+    files = delivered_by(ranking, Delivery.FILE)
+    assert regret(files) < 1.01 and all(ranked[0].samples for ranked in files.values())
 
 
 def test_a_failed_candidate_is_ranked_nowhere():
@@ -184,7 +213,7 @@ def test_ends_when_everything_fails():
 
 
 def test_a_lone_baseline_is_timed():
-    problem = replace(PROBLEM, candidates=lambda cell: [BASELINE])
+    problem = replace(PROBLEM, candidates=in_files(BASELINE))
     ranking = explore(problem, Machine().bench(), math.inf, seed=0)
     assert all(ranked[0].samples for ranked in ranking.values())
 
@@ -208,8 +237,8 @@ def test_resuming_with_no_time_left_ranks_what_the_store_holds():
 @pytest.mark.parametrize("predicted", [False, True])
 def test_bisection_brackets_the_change_of_winner(predicted):
     tree = TREES[0]
-    problem = Problem(tree, CELLS, lambda cell: [tree, RING])
-    bench = Bench(ModelEvaluator(true_us), Store()) if predicted else Machine().bench()
+    problem = Problem(tree, CELLS, in_files(tree, RING))
+    bench = Bench(ModelEvaluator(true_us), Store(), Clock()) if predicted else Machine().bench()
     ranking = explore(problem, bench, math.inf, seed=0)
     winners = {cell.size_bytes: ranked[0].candidate for cell, ranked in ranking.items()}
     below = max(size for size, winner in winners.items() if winner == tree)
@@ -220,7 +249,7 @@ def test_bisection_brackets_the_change_of_winner(predicted):
 
 def test_predictions_that_cannot_win_are_skipped_without_changing_the_answer():
     cells = tuple(Cell(SHAPE, 8 * 4**power) for power in range(10))
-    bench = Bench(ModelEvaluator(true_us), Store())
+    bench = Bench(ModelEvaluator(true_us), Store(), Clock())
     ranking = explore(replace(PROBLEM, cells=cells), bench, math.inf)
     assert regret(ranking) == 1
     assert all(len(ranked) == len(CANDIDATES) for ranked in ranking.values())

@@ -5,8 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from tuner.search.gaussian_process import GaussianProcess, Inputs, Kernel
-from tuner.search.kernels import cell_correlations
+from tuner.search.gaussian_process import GaussianProcess, Inputs, Kernel, cell_correlations
 
 CANDIDATES = 6
 TERMS = list(product(range(4), range(5)))

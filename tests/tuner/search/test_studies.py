@@ -19,17 +19,23 @@ from tests.tuner.search.test_explore import (
     CELLS,
     PROBLEM,
     RING,
+    TREES,
     Machine,
-    regret,
+    in_files,
     true_us,
 )
 from topology.errors import TunerError
+from tuner.clock import Clock
 from tuner.report.evidence import Effect, effects
 from tuner.request import SAMPLERS
 from tuner.search.batches import Request, best_batch
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.journal import write_journal
+from tuner.search.model_sampler import ModelSampler
+from tuner.search.problem import Cell
+from tuner.search.state import SearchState
+from tuner.search.studies import ConditionalSpace
 from tuner.storage.store import Store
 
 SMALL = replace(PROBLEM, cells=CELLS[1:2])
@@ -53,28 +59,55 @@ def candidate_of(trial):
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_every_timing_is_a_trial_with_its_real_time(sampler, studies, capfd):
+def test_every_timing_is_a_step_of_a_trial_with_its_real_time(sampler, studies, capfd):
     machine, problem = Machine(noise=0, broken=[RING]), replace(SMALL, sampler=sampler)
     assert explore(problem, machine.bench(), math.inf)[CELLS[1]][0].samples
     (study,) = studies
     assert set(map(candidate_of, study.trials)) == {point.candidate for point in machine.asked}
-    assert [candidate_of(t) for t in study.trials if t.state != TrialState.COMPLETE] == [RING]
-    assert len(study.get_trials(states=[TrialState.FAIL])) == 1
-    for trial in study.get_trials(states=[TrialState.COMPLETE]):
-        assert trial.value == true_us(CELLS[1].point(candidate_of(trial)))
+    assert set(map(candidate_of, study.get_trials(states=[TrialState.FAIL]))) == {RING}
+    for trial in study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED]):
+        assert {*trial.intermediate_values.values()} == {
+            true_us(CELLS[1].point(candidate_of(trial)))
+        }
     assert capfd.readouterr() == ("", "")
 
 
+def test_racing_ends_a_clear_loser_after_one_step_and_lets_a_rival_finish(studies):
+    explore(replace(SMALL, sampler="random"), Machine(noise=0).bench(), math.inf)
+    trials = studies[0].trials
+    best = min(trials, key=lambda trial: trial.intermediate_values[0])
+    later = [list(trial.intermediate_values.values()) for trial in trials[best.number :]]
+    assert {len(steps) for steps in later if steps[0] > 1.5 * best.value} == {1}
+    assert {len(steps) for steps in later if steps[0] < 1.2 * best.value} == {3}
+
+
+def test_our_sampler_chooses_for_any_study_that_asks():
+    state = SearchState(replace(SMALL, predict_us=true_us), Machine().bench(), math.inf)
+    study = optuna.create_study(sampler=ModelSampler(state), study_name=repr(CELLS[1]))
+    chosen = ConditionalSpace(CANDIDATES).suggest(study.ask(), "bcast")
+    assert chosen == min(CANDIDATES, key=lambda candidate: true_us(CELLS[1].point(candidate)))
+
+
+def test_one_of_optunas_samplers_serves_cells_with_different_candidates():
+    def offered(cell):
+        return in_files(BASELINE, *(TREES[:7] if cell == CELLS[0] else [RING, *TREES[4:]]))(cell)
+
+    machine, sampler = Machine(), optuna.samplers.TPESampler(seed=0)
+    problem = replace(PROBLEM, cells=CELLS[:2], candidates=offered, sampler=sampler)
+    explore(replace(problem, pruner=optuna.pruners.MedianPruner()), machine.bench(), math.inf)
+    assert len({point.candidate for point in machine.asked}) > 8
+    assert all(p.candidate in offered(Cell(p.shape, p.size_bytes)) for p in machine.asked)
+
+
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_every_prediction_is_a_trial(sampler, studies):
-    bench = Bench(ModelEvaluator(true_us), Store())
-    assert regret(explore(replace(SMALL, sampler=sampler), bench, math.inf)) < 1.01
-    assert sorted(trial.value for trial in studies[0].trials) == sorted(
-        samples[0].time_us for samples in bench.samples().values()
-    )
+def test_any_sampler_can_search_predictions(sampler):
+    bench = Bench(ModelEvaluator(true_us), Store(), Clock())
+    ranked = explore(replace(SMALL, sampler=sampler), bench, math.inf)[CELLS[1]]
+    assert CELLS[1].point(ranked[0].candidate) == min(bench.samples(), key=true_us)
+    assert len(bench.samples()) > 8
 
 
-def test_a_resumed_tpe_learns_from_the_store_and_repeats_nothing():
+def test_a_resumed_tpe_learns_from_the_store():
     families = {name: [Candidate.of("bcast", name, x=x) for x in range(20)] for name in "abcd"}
 
     def times(point):
@@ -85,10 +118,9 @@ def test_a_resumed_tpe_learns_from_the_store_and_repeats_nothing():
     store, machine = Store(), Machine(times=times)
     Machine(times=times).bench(store).measure({CELLS[1].point(c): 1 for c in earlier})
     bench = machine.bench(store)
-    problem = replace(SMALL, candidates=lambda cell: everything, sampler="tpe")
-    explore(problem, bench, bench.spent_s + 1)
+    problem = replace(SMALL, candidates=in_files(*everything), sampler="tpe")
+    explore(problem, bench, 3)
     tried = [point.candidate for point in machine.asked]
-    assert not set(tried) & set(earlier)
     assert statistics.fmean(candidate.algorithm == "c" for candidate in tried) > 0.6
 
 
@@ -97,9 +129,10 @@ def test_a_short_search_times_the_favourites_of_the_largest_size():
         slower = 1 + CANDIDATES.index(point.candidate) / 50
         return slower * (300_000 if point.size_bytes == CELLS[-1].size_bytes else 20_000)
 
-    problem = replace(PROBLEM, predict_us=times)
-    ranked = explore(problem, Machine(times=times, noise=0.1).bench(), 3)[CELLS[-1]]
-    assert {BASELINE, RING} <= {estimate.candidate for estimate in ranked if estimate.samples}
+    for seed in range(4):
+        bench = Machine(seed, times=times, noise=0.1).bench()
+        ranked = explore(replace(PROBLEM, predict_us=times), bench, 5)[CELLS[-1]]
+        assert {BASELINE, RING} <= {estimate.candidate for estimate in ranked if estimate.samples}
 
 
 def test_a_promising_launch_starts_while_there_is_time_for_it():

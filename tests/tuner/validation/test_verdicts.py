@@ -2,25 +2,33 @@
 
 import math
 import random
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from benchmarks.evaluators.interface import Failure, Sample, Source
 from topology.placement import Shape
-from tuner.plan import Pin, Plan
+from tuner.clock import Clock
+from tuner.plan import Plan
 from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Estimate, Problem
-from tuner.search.rules import rules_from
+from tuner.search.rules import pinned, rules_from
 from tuner.storage.records import MEASUREMENT, Setup, Speedup
 from tuner.storage.store import Store
-from tuner.validation.confirm import confirm, finalists, is_gain, undecided_leaders, winners
+from tuner.validation.confirm import (
+    finalists,
+    is_gain,
+    speedups_over_default,
+    undecided_leaders,
+    winners,
+)
 from tuner.validation.points import points_to_verify
-from tuner.validation.prune import prune, still_open, verify_and_prune
+from tuner.validation.prune import prune
 from tuner.validation.statistics import speedups
-from tuner.validation.verify import compare
+from tuner.validation.verify import put_on_trial, verify
 from tuning_json.table import Rule
 
 SHAPE = Shape(8)
@@ -35,25 +43,42 @@ class Cluster:
     def __init__(self, seed, time_us, noise=0.05):
         self.random, self.time_us, self.noise = random.Random(seed), time_us, noise
         self.now_s = 0.0
-        self.bench = Bench(Simulated(self, Plan()), Store(), lambda: self.now_s)
-        self.trials = []
+        self.bench = Bench(Simulated(self, Plan()), Store(), Clock(lambda: self.now_s))
+        self.trials, self.exported = [], self
         self.elsewhere_us, self.call_s = time_us, lambda size_bytes: 0.01
 
-    def put_on_trial(self, plan, points):
-        self.trials.append([point.size_bytes for point in points])
-        stage, until_s = f"verify {len(self.trials)}", self.now_s + 10
-        return compare(self.bench, Simulated(self, plan), plan, points, stage, until_s, still_open)
+    def under(self, plan):
+        self.trials.append(plan)
+        return closing(Simulated(self.exported, plan))
 
-    def verify(self, plan, elsewhere=False):
-        points = points_to_verify(SETUP, plan, ["bcast"], elsewhere)
-        return verify_and_prune(plan, points, self.put_on_trial)
+    def means(self, left_s, overrun_s=0):
+        """Return the last arguments of a trial, with the clock set to allow this much."""
+        clock, until_s = self.bench.clock, self.now_s + left_s
+        clock.reserve(1, {"verify": [SHAPE]})
+        clock.budget_s = (until_s + overrun_s + 1) / 1.15
+        assert clock.last_s == pytest.approx(until_s + overrun_s)
+        return self.bench, self.under, lambda rule, row: False, "verify", until_s
+
+    def put_on_trial(self, plan, points=None, left_s=20, overrun_s=0):
+        points = points or points_to_verify(SETUP, plan, ["bcast"])
+        return put_on_trial(plan, points, *self.means(left_s, overrun_s))
+
+    def verify(self, plan, elsewhere=False, left_s=20):
+        return verify(
+            plan, points_to_verify(SETUP, plan, ["bcast"], elsewhere), *self.means(left_s)
+        )
 
     def tune(self, seed):
         cells = tuple(Cell(SHAPE, size) for size in SETUP.sizes)
-        problem = Problem(DEFAULT, cells, lambda cell: [DEFAULT, *RIVALS], bisect=False)
+        problem = Problem(
+            DEFAULT,
+            cells,
+            lambda cell: dict.fromkeys([DEFAULT, *RIVALS], Delivery.FILE),
+            bisect=False,
+        )
         contenders = finalists(explore(problem, self.bench, until_s=2, seed=seed))
         points = [cell.point(c) for cell, rivals in contenders.items() for c in rivals]
-        confirmed = confirm(self.bench, points, "confirm", self.now_s + 4)
+        confirmed = speedups_over_default(self.bench, points, "confirm", self.now_s + 4)
         return self.verify(Plan(rules_from(winners(contenders, confirmed, DEFAULT))))[0]
 
 
@@ -107,44 +132,34 @@ def test_with_both_arms_the_same_at_most_one_rule_in_a_hundred_is_kept():
 @pytest.mark.parametrize(("rules_us", "is_kept"), [(100, False), (80, True)])
 def test_what_untouched_sizes_gain_too_is_no_gain(rules_us, is_kept):
     plan = Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32),))
-    points = points_to_verify(SETUP, plan, ["bcast"])
     usual = Cluster(0, lambda candidate, size: 100, noise=0.01)
     favoured = Cluster(1, lambda c, size: 0.85 * (100 if c.is_default else rules_us), noise=0.01)
-    trial = compare(usual.bench, Simulated(favoured, plan), plan, points, "verify", 10)
-    assert all(row.speedup.low > 1.1 for row in trial.rows)
+    usual.exported = favoured
+    trial = usual.put_on_trial(plan)
+    assert all(row.speedup.low > 1.1 for row in trial.ratios)
     assert prune(plan, trial)[0] == (plan if is_kept else Plan())
 
 
-def test_a_first_trial_verifies_something_even_when_the_time_is_up():
-    cluster = Cluster(0, lambda candidate, size: 100 if candidate.is_default else 50, noise=0.01)
-    cluster.bench.launch_s, plan = 1, Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),))
-    words = (
-        cluster.bench,
-        Simulated(cluster, plan),
-        plan,
-        points_to_verify(SETUP, plan, ["bcast"]),
-    )
-    assert not compare(*words, "late", until_s=0).rows
-    assert compare(*words, "first", until_s=0, grace_s=0).rows
-
-
-def test_a_disturbed_launch_is_set_aside():
+def test_a_disturbed_launch_is_set_aside(monkeypatch):
     def time_us(candidate, size_bytes):
         return (100 if candidate.is_default else 90) * (3 if cluster.now_s < 2 else 1)
 
     cluster, plan = Cluster(0, time_us, noise=0.005), Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32),))
-    points = points_to_verify(SETUP, plan, ["bcast"])
-    cluster.bench = Bench(
-        Simulated(cluster, Plan()), Store(), lambda: cluster.now_s, calls_are_cheap=True
-    )
-    trial = compare(cluster.bench, Simulated(cluster, plan), plan, points, "verify", 20)
-    for row in trial.rows:
+    with monkeypatch.context() as patched:
+        patched.setattr(
+            "tuner.validation.verify.still_open",
+            lambda plan, trial: {r.point for r in trial.ratios},
+        )
+        trial = cluster.put_on_trial(plan)
+    for row in trial.ratios:
         assert row.speedup.ratio == pytest.approx(100 / 90 if row.route == "file" else 1, rel=0.02)
 
 
 def test_the_tree_walk_that_forcing_skips_is_no_gain():
     cluster = Cluster(0, lambda candidate, size: 0.48 if candidate.is_default else 0.43, noise=0.01)
-    confirmed = confirm(cluster.bench, [Cell(SHAPE, 8).point(RIVALS[0])], "confirm", 10)
+    confirmed = speedups_over_default(
+        cluster.bench, [Cell(SHAPE, 8).point(RIVALS[0])], "confirm", 10
+    )
     assert [is_gain(speedup) for speedup in confirmed.values()] == [False]
 
 
@@ -186,7 +201,9 @@ def test_a_bad_pin_gives_way_to_the_files_rules(pinned_us_at_8):
         return 100 if candidate.is_default else 50
 
     rules = (Rule(RIVALS[0], 8, 8, 1, 8, 32768),)
-    plan, rows, notes = Cluster(0, time_us, noise=0.01).verify(Plan(rules, (Pin(RIVALS[1]),)))
+    plan, rows, notes = Cluster(0, time_us, noise=0.01).verify(
+        Plan(rules) + pinned({Cell(SHAPE, 8): RIVALS[1]})
+    )
     assert plan == Plan(rules)
     assert {row.route for row in rows} == {"file"}
     assert len(notes) == 1
@@ -219,13 +236,15 @@ def launches_of(cluster):
 
 def test_an_obvious_gain_is_proven_in_the_fewest_launches():
     cluster = Cluster(0, twice_as_fast, noise=0.02)
-    confirmed = confirm(cluster.bench, [Cell(SHAPE, 8).point(RIVALS[0])], "confirm", 100)
+    confirmed = speedups_over_default(
+        cluster.bench, [Cell(SHAPE, 8).point(RIVALS[0])], "confirm", 100
+    )
     assert (list(map(is_gain, confirmed.values())), launches_of(cluster)) == ([True], 1)
     assert (cluster.verify(WHOLE)[0], launches_of(cluster)) == (WHOLE, 1 + 4)
 
 
 def test_a_slight_gain_gets_more_launches():
-    cluster = Cluster(0, lambda candidate, size: 100 if candidate.is_default else 88, noise=0.02)
+    cluster = Cluster(0, lambda candidate, size: 100 if candidate.is_default else 92, noise=0.02)
     assert cluster.verify(WHOLE)[0] == WHOLE
     assert launches_of(cluster) > 4
 
@@ -233,8 +252,8 @@ def test_a_slight_gain_gets_more_launches():
 def test_where_time_is_short_the_costliest_sizes_lose_their_rule():
     cluster = Cluster(0, twice_as_fast, noise=0.01)
     cluster.call_s = lambda size_bytes: size_bytes / 4000
-    plan, rows, [(_, note)] = cluster.verify(WHOLE)
-    assert cluster.now_s < 12
+    plan, rows, [(_, note)] = cluster.verify(WHOLE, left_s=10)
+    assert cluster.now_s < 10
     assert [(rule.min_bytes, rule.max_bytes) for rule in plan.rules] == [(8, 2048)]
     assert max(row.size_bytes for row in rows) == 2048
     assert "could not be verified whole in time; it stays for 8 B to 2 KiB" in note
@@ -245,7 +264,9 @@ def test_an_untimed_size_stays_between_two_gains_of_one_choice(next_choice, last
     plan = Plan((Rule(RIVALS[0], 8, 8, 1, 8, 8192), Rule(next_choice, 8, 8, 1, 8193, 32768)))
     searched = [Cell(SHAPE, size).point(DEFAULT) for size in SETUP.sizes]
     trial = Cluster(0, twice_as_fast, noise=0.01).put_on_trial(plan, searched)
-    pruned, _ = prune(plan, replace(trial, unreached=[Cell(SHAPE, 8192).point(DEFAULT)]))
+    pruned, _ = prune(
+        plan, replace(trial, unreached=[(Cell(SHAPE, 8192).point(DEFAULT), Delivery.FILE)])
+    )
     assert [rule.max_bytes for rule in pruned.rules] == [last_bytes, 32768]
 
 
@@ -281,38 +302,47 @@ def test_only_a_clear_leader_goes_on_without_a_verdict(searched_us, confirmed, h
 @pytest.mark.parametrize(("left_s", "launches"), [(3, 1), (100, 2)])
 def test_a_short_confirmation_goes_on_in_the_searchs_launch(left_s, launches):
     cluster, point = Cluster(0, twice_as_fast, noise=0.02), Cell(SHAPE, 8).point(RIVALS[0])
-    cluster.bench.launch_s = 1
+    cluster.bench.clock.start_s = 1
     cluster.bench.measure({point: 1})
-    assert is_gain(confirm(cluster.bench, [point], "confirm", cluster.now_s + left_s)[point])
+    assert is_gain(
+        speedups_over_default(cluster.bench, [point], "confirm", cluster.now_s + left_s)[point]
+    )
     assert launches_of(cluster) == launches
 
 
-@pytest.mark.parametrize(("tuned_up_to", "overruns"), [(32768, True), (32, False)])
-def test_the_grace_is_spent_on_tuned_sizes_alone(tuned_up_to, overruns):
-    cluster = Cluster(0, twice_as_fast, noise=0.01)
-    cluster.call_s, plan = lambda size_bytes: 0.5, Plan((Rule(RIVALS[0], 8, 8, 1, 8, tuned_up_to),))
-    evaluators = (Simulated(cluster, Plan()), Simulated(cluster, plan))
-    bench = Bench(evaluators[0], Store(), lambda: cluster.now_s, calls_are_cheap=True)
-    points, bench.launch_s = points_to_verify(SETUP, plan, ["bcast"]), 1
-    trial = compare(bench, evaluators[1], plan, points, "verify", 10, still_open, grace_s=30)
-    assert prune(plan, trial)[0] == plan
-    assert cluster.now_s == pytest.approx(18 if overruns else 10, abs=1)
+@pytest.mark.parametrize("slow_launch", [None, 0, 1, 2, 3])
+def test_one_slow_start_costs_no_size_while_the_overrun_can_pay_for_it(slow_launch, monkeypatch):
+    cluster, starts, measure = Cluster(0, twice_as_fast, noise=0.01), [], Simulated.measure
+    cluster.call_s = lambda size_bytes: 0.5
+
+    def slow_once(self, points):
+        if self.launch is None:
+            cluster.now_s += 3 * (len(starts) == slow_launch)
+            starts.append(cluster.now_s)
+        return measure(self, points)
+
+    monkeypatch.setattr(Simulated, "measure", slow_once)
+    trial = cluster.put_on_trial(WHOLE, left_s=18, overrun_s=16)
+    assert (trial.unreached, len(starts), cluster.now_s < 34) == ([], 4, True)
 
 
-@pytest.mark.parametrize("slow_launch", range(4))
-def test_one_slow_start_costs_no_size_while_the_grace_can_pay_for_it(slow_launch):
-    cluster, starts = Cluster(0, twice_as_fast, noise=0.01), []
-    cluster.call_s, plan = lambda size_bytes: 0.5, Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),))
+def test_the_selector_keeps_no_size_at_which_the_files_alone_are_faster():
+    def time_us(candidate, size_bytes):
+        ours_us = 70 if size_bytes == 32768 else 30
+        return {DEFAULT: 100, RIVALS[0]: 50, RIVALS[1]: ours_us}[candidate]
 
-    class SlowOnce(Simulated):
-        def measure(self, points):
-            if self.launch is None:
-                cluster.now_s += 3 * (len(starts) == slow_launch)
-                starts.append(cluster.now_s)
-            return super().measure(points)
+    ours = Rule(RIVALS[1], 8, 8, 1, 8, 32768, delivery=Delivery.PRELOAD)
+    cluster = Cluster(0, time_us, noise=0.01)
+    plan, rows, _ = cluster.verify(WHOLE + Plan((ours,)))
+    assert plan == WHOLE + Plan((replace(ours, max_bytes=8192),))
+    assert [row.route for row in rows if row.size_bytes == 32768] == ["file"]
+    assert launches_of(cluster) == 6
 
-    bench = Bench(SlowOnce(cluster, Plan()), Store(), lambda: cluster.now_s)
-    points, bench.launch_s = points_to_verify(SETUP, plan, ["bcast"]), 1
-    trial = compare(bench, SlowOnce(cluster, plan), plan, points, "v", 10, still_open, grace_s=13)
-    assert not trial.unreached
-    assert cluster.now_s <= 24
+
+def test_small_layouts_leave_a_large_one_its_share_of_a_round():
+    cluster, shapes = Cluster(0, twice_as_fast, noise=0.01), [Shape(2), Shape(4), SHAPE]
+    cluster.call_s = lambda size_bytes: 0.5
+    points = [Cell(shape, 8 << step).point(DEFAULT) for shape in shapes for step in range(9)]
+    trial = cluster.put_on_trial(WHOLE, points, left_s=40)
+    timed = [sum(row.shape == shape for row in trial.ratios) for shape in shapes]
+    assert min(timed) >= 3 and cluster.now_s <= 41

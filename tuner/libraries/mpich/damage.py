@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.hierarchical.entries import flaws_in, is_hierarchical
+from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import switchable_cvars
 from algorithms.mpich.layers import composition_of
@@ -35,14 +35,11 @@ def in_setup(setup: Setup, mpich: MpichSetup) -> Iterator[str]:
                 yield f"the {layer} tree, {error}"
 
 
-def in_choices(plan: Plan, rows: Sequence[Row], library: InstalledMpich) -> Iterator[str]:
-    chosen = [rule.candidate for rule in plan.all_rules] + [pin.candidate for pin in plan.pins]
-    for candidate in dict.fromkeys(chosen + [row.choice for row in rows]):
+def in_choices(library: InstalledMpich, plan: Plan, rows: Sequence[Row]) -> Iterator[str]:
+    chosen = [rule.candidate for rule in plan.rules] + [row.choice for row in rows]
+    for candidate in dict.fromkeys(chosen):
         yield from _in_candidate(candidate, library)
-    in_files = [rule.candidate for rule in plan.rules] + [pin.candidate for pin in plan.pins]
-    if any(map(is_hierarchical, in_files)):
-        yield "only the selector can run an algorithm of its own"
-    for rule in plan.selector_rules:
+    for rule in plan.in_selector:
         yield from _in_selector_rule(rule, library)
 
 
@@ -51,7 +48,6 @@ def _in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str
     if candidate.collective not in COLLECTIVES:
         yield f"'{candidate.collective}' is no collective"
     if is_hierarchical(candidate):
-        yield from flaws_in(candidate)
         return
     offered = {a.name: a.parameters for a in algorithms_for(candidate.collective, library.version)}
     if (parameters := (offered | {"default": ()}).get(candidate.algorithm)) is None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from algorithms.candidate import Delivery
 from algorithms.mpich.faults import SIZED_BY_EACH_RANK
 from algorithms.mpich.terms import Version, format_version
 from topology.errors import TunerError
@@ -10,7 +11,6 @@ from tuner.libraries.mpich.export import trees_of
 from tuner.libraries.mpich.library import Mpich
 from tuner.libraries.mpich.tuning_files import IntendedMpich, loadable
 from tuner.mpi.evidence import Evidence, nearest_rows
-from tuner.plan import Route
 from tuner.run import Run
 from tuner.search.rules import bridged
 from tuning_json.mpich.builtin import Layer
@@ -63,27 +63,26 @@ def explain_run(run: Run, call: Call) -> Explanation:
             f"{run.folder} tuned {run.setup.environment['library']}, and this command is for "
             "MPICH; tuner export prints its file"
         )
-    mpich, plan = run.library.mpich, run.result.plan
+    mpich, plan = run.library.mpi, run.result.plan
     trees, version = trees_of(run.setup, mpich, plan), mpich.installed.version
     where = (call.collective, call.shape, call.size_bytes)
     counts = run.setup.node_counts
     forcing = [pin.candidate for pin in plan.pins]
     selected = None
     if call.operation is Operation.BUILT_IN and not call.multi_threaded:
-        selected = find_rule(plan.selector_rules, *where)
+        selected = find_rule(plan.in_selector, *where)
     forcing += [selected.candidate] if selected else []
     steps = Selection.of(trees, version, *forcing).follow(call)
     untuned = Selection.of(mpich.base, version).follow(call)
 
-    route: Route = "default"
-    rule = None
+    route, rule = Delivery.DEFAULT, None
     if selected:
-        route, rule = "selector", selected
+        route, rule = Delivery.PRELOAD, selected
     elif any(step.forced for step in steps):
-        variations = [rule for pin in plan.pins for rule in pin.variations]
-        route, rule = "pin", find_rule(bridged(variations, counts), *where)
+        variations = [rule for rule in plan.rules if rule not in plan.parts]
+        route, rule = Delivery.ENVIRONMENT, find_rule(bridged(variations, counts), *where)
     elif [step.leaf for step in steps] != [step.leaf for step in untuned]:
-        route, rule = "file", find_rule(plan.rules, *where)
+        route, rule = Delivery.FILE, find_rule(plan.in_files, *where)
     rows = nearest_rows(run, *where) if call.operation is Operation.BUILT_IN else ()
     origins = {
         layer: "built in" if trees.text(layer) == mpich.builtin.text(layer) else "exported"

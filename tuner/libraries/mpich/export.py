@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of, wave_latencies
 from algorithms.mpich.cvars import cvars_beside_files
+from algorithms.mpich.faults import needs_contiguous
 from algorithms.mpich.terms import WAVE, Version
+from benchmarks.conformance.cases import Case
 from benchmarks.preload.guard import GUARD_LIBRARY
 from benchmarks.preload.selector import format_table
 from topology.errors import TunerError
@@ -22,7 +25,7 @@ from tuner.search.rules import bridged
 from tuner.storage.records import MpichSetup, Row, Setup
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.graft import graft, set_wave_latencies
-from tuning_json.mpich.lint import new_errors
+from tuning_json.mpich.lint import lint_file, new_errors
 from tuning_json.table import Rule
 
 EXPORTED_NAMES = (
@@ -35,11 +38,11 @@ EXPORTED_NAMES = (
 
 def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
     """Each layer's tree, with the rules grafted in and checked."""
-    pinned = {pin.candidate.collective for pin in plan.pins}
+    pinned = {pin.collective for pin in plan.pins}
     # A pin was timed under the baseline's compositions, which such rules would change.
-    rules = [rule for rule in plan.rules if rule.collective not in pinned or rule.ppn == 1]
+    rules = [rule for rule in plan.in_files if rule.collective not in pinned or rule.ppn == 1]
     waves = {}
-    for tree in [*(p.candidate for p in plan.pins), *(r.candidate for r in plan.selector_rules)]:
+    for tree in (rule.candidate for rule in (*plan.pins, *plan.in_selector)):
         algorithm = algorithm_of(tree)
         if algorithm and algorithm.wave_in_leaf and tree.get("tree_type") == WAVE:
             waves[algorithm.collective] = wave_latencies(tree)
@@ -50,8 +53,8 @@ def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
     # Under the pin, such a leaf gives only its latencies; without it, a plain tree runs.
     variations = [
         replace(rule, candidate=rule.candidate.with_params(tree_type="knomial_1"))
-        for pin in plan.pins
-        for rule in pin.variations
+        for rule in plan.rules
+        if rule not in plan.parts
     ]
     if variations:
         trees = graft(trees, bridged(variations, counts), version)
@@ -84,9 +87,9 @@ def export_of(
     trees = trees_of(setup, mpich, plan)
     files = _layer_files(trees, mpich.builtin)
     if plan.pins:
-        unpinned = _layer_files(trees_of(setup, mpich, replace(plan, pins=())), mpich.builtin)
+        unpinned = _layer_files(trees_of(setup, mpich, plan.without(plan.pins)), mpich.builtin)
         files |= {UNPINNED + name: text for name, text in unpinned.items()}
-    table = format_table(plan.selector_rules, mpich.installed)
+    table = format_table(plan.in_selector, mpich.installed)
     selector = selector_export(setup, mpich.installed, plan, table)
     files |= selector.texts
     placed = max(setup.shapes, key=lambda shape: shape.ranks)  # by the export's own coordinates
@@ -94,9 +97,25 @@ def export_of(
     lines = Settings(mpich.installed, plan, folder, files).script(folder / COORDINATES, layouts)
     files[ENV_SCRIPT] = format_script(setup, mpich.installed, plan, JobSettings({})) + lines
     other_layers_differ = (trees.ch4, trees.posix) != (mpich.base.ch4, mpich.base.posix)
-    cvars = cvars_beside_files(rule.candidate for rule in plan.rules)
-    needs_script = bool(plan.pins or plan.selector_rules or other_layers_differ or cvars)
-    return Export(files, {**selector.binaries, GUARD_LIBRARY: guard_if_it_builds}, needs_script)
+    cvars = cvars_beside_files(rule.candidate for rule in plan.in_files)
+    needs_script = bool(plan.pins or plan.in_selector or other_layers_differ or cvars)
+    errors_in = partial(_errors_in, mpich.installed.version)
+    binaries = {**selector.binaries}
+    binaries[GUARD_LIBRARY] = guard_if_it_builds
+    return Export(files, binaries, needs_script, partial(_must_serve, plan), errors_in)
+
+
+def _must_serve(plan: Plan, case: Case) -> bool:
+    """Excuse the calls that the user has promised not to make, or else we had no such rules."""
+    own = plan.only(case.collective)
+    if own.pins and case.collective == "allreduce" and case.has_user_operation:
+        return False
+    return case.is_contiguous or not any(needs_contiguous(r.candidate) for r in own.in_files)
+
+
+def _errors_in(version: Version, file: Path) -> list[str]:
+    findings = lint_file(file, version)[1] if file.name in LAYER_FILES.values() else []
+    return [finding.problem for finding in findings if finding.is_error]
 
 
 def _layer_files(trees: Trees, builtin: Trees) -> dict[str, str]:

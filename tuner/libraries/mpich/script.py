@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
@@ -88,17 +88,17 @@ class Settings:
 
     def _plain(self, coordinates: Path | None, is_pinned: bool) -> JobSettings:
         """With no coordinates, topology trees are left out."""
-        plan = self.plan if is_pinned and coordinates else replace(self.plan, pins=())
+        plan = self.plan if is_pinned and coordinates else self.plan.without(self.plan.pins)
         prefix = "" if plan.pins == self.plan.pins else UNPINNED
         cvars: dict[str, object] = {
             layer.cvar: self.folder / (prefix + name)
             for layer, name in LAYER_FILES.items()
             if prefix + name in self.names
         }
-        cvars |= cvars_beside_files(rule.candidate for rule in plan.rules)
-        if coordinates and (plan.pins or plan.selector_rules):
+        cvars |= cvars_beside_files(rule.candidate for rule in plan.in_files)
+        if coordinates and (plan.pins or plan.in_selector):
             cvars["COORDINATES_FILE"] = coordinates
-            cvars |= required_cvars(plan.selector_rules)
+            cvars |= required_cvars(plan.in_selector)
             for pin in plan.pins:
                 cvars |= forcing_cvars(pin.candidate)
         variables = {PREFIX + name: str(value) for name, value in cvars.items()}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.nccl import Flavour
 from benchmarks.evaluators.interface import Point, Sample, Source
 from benchmarks.nccl.results import LogRow
@@ -16,7 +16,7 @@ from topology.model import Node
 from tuner.libraries.nccl.labelled import LabelledLog
 from tuner.libraries.nccl.library import Nccl
 from tuner.pipeline.deliver import claim_folder, deliver
-from tuner.plan import Note, Plan, Route
+from tuner.plan import Note, Plan
 from tuner.request import Policy
 from tuner.run import Run
 from tuner.search.problem import Cell
@@ -71,7 +71,7 @@ def import_logs(library: Flavour, logs: Sequence[LabelledLog], folder: Path) -> 
 
 
 def _row(cell: Cell, choice: Candidate, default_us: float, gains: Mapping[Point, Speedup]) -> Row:
-    route: Route = "default" if choice.is_default else "file"
+    route = Delivery.DEFAULT if choice.is_default else Delivery.FILE
     speedup = Speedup(1.0, 1.0, 1.0) if choice.is_default else gains[cell.point(choice)]
     call = (choice.collective, cell.shape, cell.size_bytes)
     return Row(*call, route, choice, default_us, default_us / speedup.ratio, speedup)

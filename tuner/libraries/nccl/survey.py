@@ -1,13 +1,9 @@
 """Getting to know a GPU cluster: how a job starts, its library, and whether that reads a file."""
 
 import os
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
 
-from algorithms.candidate import Candidate
 from algorithms.nccl import setting
 from benchmarks.evaluators.interface import JobLost, Source
 from benchmarks.launch.gpu_modes import read_gpu_modes
@@ -15,43 +11,31 @@ from benchmarks.launch.profile import Profile, load_profile
 from benchmarks.launch.shell import profile_environment
 from benchmarks.launch.slurm.allocation import current_allocation
 from benchmarks.launch.slurm.launchers import srun_launcher
-from benchmarks.nccl.plugin import build_plugin
 from benchmarks.nccl.programs import Programs, Sweep
 from benchmarks.nccl.results import PROGRAMS, Log
 from benchmarks.nccl.trace import Trace
 from topology.errors import TunerError
-from topology.files import scratch_folder, write_whole
 from topology.model import Node
 from topology.placement import Shape
 from topology.units import format_size
 from tuner.cluster.site import locate_hosts
 from tuner.libraries.nccl.export import (
     FORCING_VARIABLES,
-    PLUGIN_NAME,
-    variables_to_read,
     without_export,
 )
+from tuner.libraries.nccl.site import GpuSite, asking_by_file
 from tuner.messages import log
 from tuner.request import Request
 from tuner.storage.records import NCCL_DEFAULTS, NCCL_SETUP, SETUP, NcclDefaults, NcclSetup, Setup
 from tuner.storage.same_run import continued
 from tuner.storage.store import Store
-from tuning_json.nccl import FILE_NAME, FILE_VARIABLE, MAX_BYTES, format_csv
-from tuning_json.table import Rule
+from tuning_json.nccl import FILE_VARIABLE
 
 _MPI_TYPES = (None, "pmix", "pmi2")  # None is the site's default
 _ONE_SIZE = Sweep(512, 512)  # too small for the library to choose the simple protocol unasked
 _LARGE_SIZE = Sweep(1 << 30, 1 << 30)
 # The first would take the library's messages away, the others split the ranks into several jobs.
 _DISTURBING = ("NCCL_DEBUG_FILE", "NCCL_TESTS_SPLIT", "NCCL_TESTS_SPLIT_MASK")
-
-
-@dataclass(frozen=True)
-class GpuSite:
-    programs: Programs
-    setup: Setup
-    nccl: NcclSetup
-    channels: Mapping[Shape, int | None]
 
 
 class FileIgnored(TunerError):
@@ -100,19 +84,6 @@ def survey(request: Request, store: Store) -> GpuSite:
     if nccl != store.last(NCCL_SETUP):
         store.add(NCCL_SETUP, nccl)
     return GpuSite(programs, setup, nccl, channels)
-
-
-@contextmanager
-def asking_by_file(
-    nccl: NcclSetup, folder: Path, candidate: Candidate, shape: Shape
-) -> Iterator[Mapping[str, str]]:
-    """Variables can force what a file cannot get, such as LL128 on links where it is unsafe."""
-    rule = Rule(candidate, shape.nodes, shape.nodes, shape.ppn, 0, MAX_BYTES)
-    with scratch_folder(folder) as scratch:
-        text = format_csv([rule], nccl.flavour, "no", nccl.node_counts)
-        write_whole(scratch / FILE_NAME, text)
-        shutil.copy(build_plugin(), scratch / PLUGIN_NAME)
-        yield variables_to_read(scratch)
 
 
 def _unbound(profile: Profile) -> Profile:
@@ -176,7 +147,7 @@ def _watch(programs: Programs, request: Request, store: Store) -> list[NcclDefau
                 f"{PROGRAMS[collective]} fails on {shape} with nothing forced ({failure}); "
                 "mend that first"
             ) from failure
-        store.add(NCCL_DEFAULTS, NcclDefaults(collective, shape, trace.channels, (), trace.nodes))
+        store.add(NCCL_DEFAULTS, NcclDefaults(shape, trace.channels, trace.nodes))
     return store.all(NCCL_DEFAULTS)
 
 

@@ -17,6 +17,7 @@ from tuner.storage.store import FILE_NAME, Store
 from tuning_json.openmpi.resolve import Files
 from tuning_json.openmpi.rules import Component
 from tuning_json.openmpi.syntax import parse
+from tuning_json.users_file import UsersFile
 
 
 def base_of(
@@ -52,8 +53,8 @@ def base_of(
 def _loadable(named_by: str, path: Path) -> UsersRules:
     """Take a file that Open MPI loads with its faults, which are the site's to mend."""
     try:
-        if not (file := UsersRules.at(path)):
-            raise TunerError(f"{path} is {'no rules file' if path.exists() else 'missing'}")
+        if not (file := UsersRules.of(UsersFile.read(path))):
+            raise TunerError(f"{path} is a tuning file of MPICH", "give a rules file of Open MPI")
         file.loaded()
     except TunerError as error:
         raise TunerError(f"{named_by}: {error}") from error

@@ -1,9 +1,8 @@
 """Why Open MPI runs what it does for one call: each component's rule, and a run's evidence."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.openmpi.catalog import TUNED
 from topology.errors import TunerError
 from topology.placement import Shape
@@ -11,11 +10,11 @@ from tuner.libraries.openmpi.export import files_of
 from tuner.libraries.openmpi.library import OpenMpi
 from tuner.libraries.openmpi.rules_files import UsersRules
 from tuner.mpi.evidence import Evidence, nearest_rows
-from tuner.plan import Route
 from tuner.run import Run
 from tuning_json.mpich.calls import Operation
 from tuning_json.openmpi.resolve import Files, Step, faults_in, follow
 from tuning_json.table import find_rule
+from tuning_json.users_file import UsersFile
 
 Where = tuple[str, Shape, int]  # the collective, its communicator and a block's bytes
 
@@ -29,28 +28,30 @@ class Explanation:
 
 
 def explain(
-    source: Run | Path, where: Where, operation: Operation, is_threaded: bool
+    source: Run | UsersFile, where: Where, operation: Operation, is_threaded: bool
 ) -> Explanation | None:
     """None if the source is not Open MPI's. A lone file is read as 5.0 does, with HAN on."""
-    if isinstance(source, Path):
-        file = UsersRules.at(source)
+    if isinstance(source, UsersFile):
+        file = UsersRules.of(source)
         return _under({file.component: file.loaded()}, True, where, operation) if file else None
     if not isinstance(source.library, OpenMpi):
         return None
-    installed, plan = source.library.openmpi.installed, source.result.plan
+    installed, plan = source.library.mpi.installed, source.result.plan
     files, is_built_in = (
-        files_of(source.setup, source.library.openmpi, plan),
+        files_of(source.setup, source.library.mpi, plan),
         operation is Operation.BUILT_IN,
     )
     explanation = _under(files, installed.han_outranks_tuned, where, operation)
-    before = _under(
-        source.library.openmpi.base.files, installed.han_outranks_tuned, where, operation
-    )
+    before = _under(source.library.mpi.base.files, installed.han_outranks_tuned, where, operation)
     is_same = [s.candidate for s in before.steps] == [s.candidate for s in explanation.steps]
-    route: Route = "default" if is_same else "file"
-    rule = find_rule(plan.rules, *where)
-    if is_built_in and not is_threaded and (selected := find_rule(plan.selector_rules, *where)):
-        route, rule, explanation = "selector", selected, Explanation([], selected.candidate, [])
+    route = Delivery.DEFAULT if is_same else Delivery.FILE
+    rule = find_rule(plan.in_files, *where)
+    if is_built_in and not is_threaded and (selected := find_rule(plan.in_selector, *where)):
+        route, rule, explanation = (
+            Delivery.PRELOAD,
+            selected,
+            Explanation([], selected.candidate, []),
+        )
     rows = nearest_rows(source, *where) if is_built_in else ()
     evidence = Evidence(route, rule, source.setup.source, source.result.verified, rows)
     return replace(explanation, evidence=evidence)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from algorithms.openmpi.faults import fault_of
+from algorithms.openmpi.faults import REORDERS, fault_of
 from algorithms.openmpi.variables import file_variables
 from benchmarks.preload.selector import format_own_table
 from topology.errors import TunerError
+from topology.files import read_text
 from tuner.job_settings import JobSettings
 from tuner.library import ENV_SCRIPT, Export
 from tuner.mpi.selector_export import (
@@ -30,7 +31,7 @@ EXPORTED_NAMES = (*FILE_NAMES.values(), *SELECTOR_NAMES, ENV_SCRIPT)
 
 def files_of(setup: Setup, openmpi: OpenMpiSetup, plan: Plan) -> Files:
     """Where layouts have as many ranks, a searched one wins. HAN gets a file only if needed."""
-    rules = sorted(plan.rules, key=lambda rule: not any(map(rule.covers_shape, setup.shapes)))
+    rules = sorted(plan.in_files, key=lambda rule: not any(map(rule.covers_shape, setup.shapes)))
     bases = {each: RulesFile(each) for each in Component} | openmpi.base.files
     has_han = openmpi.installed.han_outranks_tuned
     files = {each: fenced(base, rules, has_han) for each, base in bases.items()}
@@ -53,19 +54,32 @@ def export_of(setup: Setup, openmpi: OpenMpiSetup, plan: Plan, folder: Path) -> 
         name, promised = FILE_NAMES[component], promises_in(openmpi.base.texts.get(component, ""))
         texts[name] = format_rules(rules, [*comments, *sorted(promised)])
         # The faults of the site's own rules are the site's to mend.
-        own = fenced(RulesFile(component), plan.rules, installed.han_outranks_tuned)
+        own = fenced(RulesFile(component), plan.in_files, installed.han_outranks_tuned)
         for finding in lint(format_rules(own, comments), component):
             if finding.is_error:
                 raise TunerError(f"nothing was exported, since {name} would be unsafe: {finding}")
     settings = settings_of(openmpi, files, plan, folder, folder / COORDINATES)
     texts[ENV_SCRIPT] = format_script(setup, installed, plan, settings)
-    table = format_own_table(plan.selector_rules, installed)
+    table = format_own_table(plan.in_selector, installed)
     selector = selector_export(setup, installed, plan, table)
+    # Other reductions call reduce, so one rule that reorders reaches them all.
+    chosen = [rule.candidate for rule in plan.in_files]
+    chosen += (each for file in openmpi.base.files.values() for each in file.candidates)
+    reorders = REORDERS in map(fault_of, chosen)
     return Export(
-        {**selector.texts, **texts}, selector.binaries, needs_more_than_the_tuning_file=True
+        {**selector.texts, **texts},
+        selector.binaries,
+        needs_more_than_the_tuning_file=True,
+        must_serve=lambda case: case.is_commutative or not reorders,
+        errors_in=_errors_in,
     )
 
 
+def _errors_in(file: Path) -> list[str]:
+    components = (component for component, name in FILE_NAMES.items() if name == file.name)
+    return [f.problem for each in components for f in lint(read_text(file), each) if f.is_error]
+
+
 def _promises(plan: Plan) -> Iterator[str]:
-    for fault in dict.fromkeys(filter(None, (fault_of(rule.candidate) for rule in plan.rules))):
+    for fault in dict.fromkeys(filter(None, (fault_of(rule.candidate) for rule in plan.in_files))):
         yield f"{fault.unless.value}: under these rules, {fault.effect}."

@@ -1,12 +1,15 @@
 """Open MPI as a `Library`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import DEFAULT, Candidate, Delivery
+from algorithms.cost import CostModel
+from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.openmpi import space
 from algorithms.openmpi.catalog import (
     FLAT_TUNED,
     HAN_COLLECTIVES,
@@ -15,109 +18,113 @@ from algorithms.openmpi.catalog import (
     TUNED,
     algorithm_of,
 )
-from algorithms.openmpi.faults import fault_of
+from algorithms.openmpi.components import schedule_of
+from algorithms.openmpi.faults import fault_of, is_safe
 from algorithms.openmpi.space import settings_of
-from topology.files import read_text
-from topology.model import Network
+from benchmarks.evaluators.interface import Point
+from topology.placement import Shape
 from tuner.job_settings import JobSettings
-from tuner.libraries.openmpi import export
+from tuner.libraries.openmpi import export, overlaps, proof
 from tuner.libraries.openmpi.baseline import unseen_files
 from tuner.libraries.openmpi.guards import guarded
-from tuner.library import Export, Library, NextJob, Runner
+from tuner.libraries.openmpi.survey import survey
+from tuner.library import AnySite, Export, Library, NextJob, check_plans
 from tuner.messages import log
 from tuner.mpi import job_env
-from tuner.mpi.selector_export import damage_in_own_rules, remarks_on_own_algorithms
 from tuner.plan import Note, Plan
-from tuner.request import Machine, Request
+from tuner.request import Policy, Request
+from tuner.search.problem import Candidates, Cell, Predict
 from tuner.storage.records import OPENMPI_SETUP, OpenMpiSetup, Result, Row, Setup
 from tuner.storage.store import Store
-from tuning_json.openmpi.lint import lint
+from tuning_json.openmpi.resolve import as_ruled
 from tuning_json.openmpi.rules import Component
+from tuning_json.table import Rule
 
 
 @dataclass(frozen=True)
 class OpenMpi(Library):
-    setup: Setup
-    openmpi: OpenMpiSetup
+    mpi: OpenMpiSetup
+    is_outranked: bool = field(default=False, compare=False)  # so that no rule would run
 
     tuning_file = export.FILE_NAMES[Component.TUNED]
     exported_names = export.EXPORTED_NAMES
-    interpolates = True
 
     @classmethod
-    def survey(cls, request: Request, open_store: Callable[[], Store]) -> Runner:
-        # Late, so that commands that only read a run start quickly.
-        from tuner.libraries.openmpi.runner import OpenMpiRunner
-        from tuner.libraries.openmpi.survey import survey
-
+    def survey(cls, request: Request, open_store: Callable[[], Store]) -> tuple[Self, AnySite]:
         site, setup, openmpi, is_outranked = survey(request, open_store)
-        promises = request.policy.promises
-        return OpenMpiRunner(
-            cls(setup, openmpi), openmpi, site, request.out, promises, is_outranked
-        )
+        return cls(setup, openmpi, is_outranked), site
 
     @classmethod
     def stored_in(cls, store: Store, setup: Setup) -> Self | None:
         store.check(OPENMPI_SETUP, partial(_damage_in_setup, setup))
-        return cls(setup, openmpi) if (openmpi := store.last(OPENMPI_SETUP)) else None
+        if not (openmpi := store.last(OPENMPI_SETUP)):
+            return None
+        check_plans(store, _damage_in_plan)
+        return cls(setup, openmpi)
 
-    def runner(self, machine: Machine, folder: Path) -> Runner:
-        from tuner.libraries.openmpi.runner import OpenMpiRunner
-        from tuner.mpi.survey import site_to_verify_on
+    def candidates(self, collective: str, cell: Cell, policy: Policy) -> Candidates:
+        if self.is_outranked:
+            return {Candidate(collective): Delivery.FILE}
+        call, installed = (collective, cell.shape, cell.size_bytes), self.mpi.installed
+        ruled = as_ruled(self.mpi.base.files, False, call)
+        found = space.candidates(*call, installed.version, installed.han_outranks_tuned, ruled)
+        return {each: Delivery.FILE for each in found if is_safe(each, policy.promises)}
 
-        site = site_to_verify_on(self.setup, self.openmpi, machine, folder)
-        return OpenMpiRunner(self, self.openmpi, site, folder)
+    def predictor(self, setup: Setup) -> Predict:
+        files, has_han = self.mpi.base.files, self.mpi.installed.han_outranks_tuned
+
+        @cache
+        def model(shape: Shape) -> CostModel:
+            schedule = partial(schedule_of, shape, has_han)
+            return CostModel(self.mpi.fitted_network, setup.placement(shape), schedule=schedule)
+
+        @cache
+        def predict_us(point: Point) -> float:
+            candidate = point.candidate
+            if files and candidate.algorithm in (DEFAULT, FLAT_TUNED):
+                call = (candidate.collective, point.shape, point.size_bytes)
+                ruled = as_ruled(files, has_han and candidate.is_default, call)
+                candidate = candidate if ruled.is_default else ruled
+            return model(point.shape).predict_us(candidate, point.size_bytes, point.root)
+
+        return predict_us
+
+    def without_known_faults(self, plan: Plan) -> tuple[Plan, list[Note]]:
+        return guarded(plan)
+
+    def followed(self, plan: Plan, tuned: Collection[str], site: AnySite, folder: Path) -> Plan:
+        """Open MPI ignores a file in silence, so the messages of real calls have the last word."""
+        plan = plan.without(overlaps.idle_rules(self.setup, self.mpi, plan))
+        count = partial(proof.counted_on, self, site, folder)
+        for shape in self.setup.layouts if site.source.launches else ():
+            idle = proof.unfollowed(self.mpi.installed, plan.by(Delivery.FILE), shape, count)
+            if idle is None:
+                log.warning("this Open MPI counts no messages, so only times show that rules run")
+                break
+            plan = plan.without(idle)
+        return plan
+
+    def reaches(self, rule: Rule, row: Row) -> bool:
+        return overlaps.reaches(self.setup, self.mpi, rule, row)
 
     def export(self, plan: Plan, folder: Path) -> Export:
-        return export.export_of(self.setup, self.openmpi, plan, folder)
+        return export.export_of(self.setup, self.mpi, plan, folder)
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         setup, plan = self.setup, result.plan
-        files = export.files_of(setup, self.openmpi, plan)
-        for path in unseen_files(self.openmpi, files, folder):
+        files = export.files_of(setup, self.mpi, plan)
+        for path in unseen_files(self.mpi, files, folder):
             log.warning(
                 f"this job keeps its own rules and runs untuned, since {folder} was not tuned "
                 f"against {path}; search again under these settings, or with --base"
             )
             return JobSettings({})
-        settings_at = partial(export.settings_of, self.openmpi, files, plan, folder)
-        return job_env.job_settings(setup, self.openmpi, plan, folder, job, settings_at)
+        settings_at = partial(export.settings_of, self.mpi, files, plan, folder)
+        return job_env.job_settings(setup, self.mpi, plan, folder, job, settings_at)
 
-    @property
-    def network(self) -> Network:
-        return self.openmpi.fitted_network
-
-    @property
-    def path(self) -> Path:
-        return self.openmpi.installed.path
-
-    def without_known_faults(self, plan: Plan) -> tuple[Plan, list[Note]]:
-        return guarded(plan)
-
-    def damage_in(self, plan: Plan, rows: Sequence[Row] = ()) -> Iterator[str]:
-        if plan.pins:
-            yield "Open MPI has no pins"
-        yield from damage_in_own_rules(plan)
-        for candidate in (rule.candidate for rule in plan.rules):
-            if not _is_known(candidate):
-                yield f"Open MPI's {candidate.collective} has no {candidate}"
-
-    def errors_in(self, file: Path) -> list[str]:
-        return [
-            finding.problem
-            for component, name in export.FILE_NAMES.items()
-            if name == file.name
-            for finding in lint(read_text(file), component)
-            if finding.is_error
-        ]
-
-    def remarks(self, result: Result) -> list[str]:
-        return list(dict.fromkeys(self._remarks(result)))
-
-    def _remarks(self, result: Result) -> Iterator[str]:
-        rules, goal = result.plan.rules, result.attempt.goal
-        yield from remarks_on_own_algorithms(result.plan, self.openmpi.installed)
-        for name, value in self.openmpi.base.variables.items():
+    def remarks(self, result: Result) -> Iterator[str]:
+        rules, goal = result.plan.in_files, result.attempt.goal
+        for name, value in self.mpi.base.variables.items():
             yield f"The export sets {name}={value}, as in the search. It reaches every collective."
         if rules:
             yield "A rule reaches every communicator with as many ranks, however they are placed."
@@ -130,10 +137,17 @@ class OpenMpi(Library):
             if collective not in TUNED:
                 yield f"Open MPI has no rules for {collective}."
                 continue
-            faults = map(fault_of, settings_of(collective, self.openmpi.installed.version))
+            faults = map(fault_of, settings_of(collective, self.mpi.installed.version))
             for fault in filter(None, faults):
                 if fault.unless not in goal.policy.promises:
                     yield f"{fault.unless.value} would let {collective} try more algorithms."
+
+
+def _damage_in_plan(plan: Plan, rows: Sequence[Row]) -> Iterator[str]:
+    for rule in plan.rules:
+        is_ours = rule.delivery is Delivery.PRELOAD and is_hierarchical(rule.candidate)
+        if not (is_ours or (rule.delivery is Delivery.FILE and _is_known(rule.candidate))):
+            yield f"Open MPI's {rule.collective} has no {rule.candidate} by {rule.delivery}"
 
 
 def _is_known(candidate: Candidate) -> bool:

@@ -26,10 +26,10 @@ def idle_rules(setup: Setup, openmpi: OpenMpiSetup, plan: Plan) -> list[Rule]:
                 return False
         return True
 
-    ends = {end for rule in plan.rules for end in (rule.min_bytes, rule.max_bytes)}
+    ends = {end for rule in plan.in_files for end in (rule.min_bytes, rule.max_bytes)}
     return [
         rule
-        for rule in plan.rules
+        for rule in plan.in_files
         if not all(
             is_followed(rule, shape, size_bytes)
             for shape in setup.layouts

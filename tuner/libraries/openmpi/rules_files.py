@@ -10,6 +10,7 @@ from tuning_json.findings import Finding
 from tuning_json.openmpi.lint import lint
 from tuning_json.openmpi.rules import Component, RulesFile
 from tuning_json.openmpi.syntax import component_of, parse
+from tuning_json.users_file import UsersFile
 
 SUFFIX = ".rules"
 
@@ -28,6 +29,11 @@ class UsersRules:
         if not (component := component_of(read_text(path))) and path.suffix != SUFFIX:
             return None
         return cls(path, component or Component.TUNED, path.read_bytes().decode())
+
+    @classmethod
+    def of(cls, file: UsersFile) -> Self | None:
+        """Return the rules in a file that has been read, or None if it is MPICH's."""
+        return cls(file.path, file.component, file.saved) if file.component else None
 
     def findings(self) -> list[Finding]:
         return lint(self.text, self.component)

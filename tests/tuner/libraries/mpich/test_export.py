@@ -2,10 +2,12 @@
 
 import errno
 import json
+import math
 import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,19 +16,20 @@ import pytest
 from algorithms.candidate import Candidate
 from algorithms.mpich.terms import WAVE
 from algorithms.trees import build_tree, tree_key
+from benchmarks.evaluators.interface import Point
+from benchmarks.evaluators.model import ModelEvaluator
 from tests.programs import HERE, build_program, launch, run_awkward_calls
-from tests.safety.support import DEEP_WAVE, placement_of, rule, tree
+from tests.safety.support import DEEP_WAVE, pin_plan, placement_of, rule, selector_plan, tree
 from tests.support import tuner
-from tests.tuner.runs import export, exported_run, variables_after
+from tests.tuner.runs import export, exported_run, mpich_on, variables_after
 from topology.coordinates import NOWHERE
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuner.pipeline.trials import with_side_effects
-from tuner.plan import Pin, Plan
-from tuner.request import Machine
-from tuner.storage.records import Row, Speedup
-from tuner.validation.prune import prune
-from tuner.validation.verify import Trial
+from tuner.clock import Clock
+from tuner.plan import Plan
+from tuner.search.bench import Bench
+from tuner.storage.store import Store
+from tuner.validation.verify import verify
 
 TUNING_FILE = "MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE"
 SHAPE = Shape(5)
@@ -40,13 +43,9 @@ FILE_RULES = (
     rule(HANDED_OVER, SHAPE, 64, 1024),
     rule(Candidate("allreduce", "ring"), SHAPE, 8, 1 << 20),
 )
-PINNED = Plan(
-    FILE_RULES,
-    (Pin(AWARE), Pin(FLAT_WAVE, (rule(DEEP, SHAPE, 4096, 8192),), assumes_no_spawn=True)),
-)
-SELECTED = Plan(
-    FILE_RULES, selector_rules=(rule(AWARE, SHAPE, 512, 4096), rule(DEEP, SHAPE, 8, 64))
-)
+PINNED = Plan(FILE_RULES) + pin_plan(AWARE)
+PINNED += pin_plan(FLAT_WAVE, rule(DEEP, SHAPE, 4096, 8192), assumes_no_spawn=True)
+SELECTED = Plan(FILE_RULES) + selector_plan(rule(AWARE, SHAPE, 512, 4096), rule(DEEP, SHAPE, 8, 64))
 
 
 @pytest.fixture
@@ -191,25 +190,29 @@ def test_a_moved_folder_names_its_own_files(library, folder, tmp_path):
 def test_without_coordinates_every_layer_falls_back(library, folder):
     shape = Shape(2, 2)
     flat = Candidate.of("bcast", "binomial", composition="gamma")
-    exported_run(library, shape, Plan((rule(flat, shape, 8, 64),), (Pin(AWARE),)), folder)
+    exported_run(library, shape, Plan((rule(flat, shape, 8, 64),)) + pin_plan(AWARE), folder)
     names = sorted(path.rpartition("/")[2] for path in cvars_in(env(folder)[0]).values())
     assert names == ["unpinned-ch4.json", "unpinned-tuning.json"]
 
 
-def test_a_rule_that_slows_another_layout_loses_that_stretch(library, folder):
+def test_a_rule_that_slows_another_layout_loses_that_stretch(library):
     tuned, other = Shape(4, 2), Shape(4, 4)
     ring = Candidate.of("allreduce", "ring", composition="alpha", shm="release_gather")
     plan = Plan((rule(ring, tuned, 8, 4096),))
 
-    def row(shape, size_bytes, ratio):
-        choice = plan.choice("allreduce", shape, size_bytes)
-        speedup = Speedup(ratio, ratio / 1.01, ratio * 1.01)
-        return Row("allreduce", shape, size_bytes, *choice, 100, 100 / ratio, speedup)
+    points = [Point(tuned, Candidate("allreduce"), size) for size in (8, 256, 4096)]
+    points.append(Point(other, Candidate("allreduce"), 4096))
 
-    rows = [row(tuned, size, 2) for size in (8, 256, 4096)] + [row(other, 4096, 0.5)]
-    trial = Trial({row: [row.speedup.ratio] * 2 for row in rows}, [])
-    runner = exported_run(library, tuned, plan, folder).library.runner(Machine("emulated"), folder)
-    pruned, _ = prune(plan, with_side_effects(runner, plan, trial))
+    def under(tried):
+        def time_us(point):
+            has_rule = tried.choice("allreduce", tuned, point.size_bytes)[1] == ring
+            return {tuned: 50, other: 200}[point.shape] if has_rule else 100
+
+        return nullcontext(ModelEvaluator(time_us))
+
+    bench = Bench(ModelEvaluator(lambda point: 100), Store(), Clock())
+    reaches = mpich_on(library, tuned).reaches
+    pruned, _, _ = verify(plan, points, bench, under, reaches, "verify", math.inf)
     assert pruned.rules == (rule(ring, tuned, 8, 256),)
 
 

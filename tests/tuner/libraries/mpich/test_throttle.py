@@ -1,53 +1,41 @@
 """Alltoall's throttle, which one value of a CVAR sets for all sizes."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluators.model import ModelEvaluator
 from tests.safety.support import rule
 from tests.tuner.runs import exported_run, variables_after
+from tests.tuner.simulated import Cluster
 from topology.placement import Shape
-from tuner.libraries.mpich.throttle import SCATTERED, Throttle
+from tuner.libraries.mpich.bundles import SCATTERED
 from tuner.plan import Plan
-from tuner.search.bench import Bench
-from tuner.search.problem import Cell, Estimate
-from tuner.storage.records import Speedup
-from tuner.storage.store import Store
-from tuning_json.table import Rule
 
-DEFAULT, THROTTLED = Candidate("alltoall"), SCATTERED.with_params(throttle=4)
-SMALL, MEDIUM, LARGE = CELLS = [Cell(Shape(16), size) for size in (8, 2048, 1 << 19)]
-USUAL = {SMALL: Candidate("alltoall", "brucks"), MEDIUM: SCATTERED, LARGE: DEFAULT}
-BEST = {SMALL: DEFAULT, MEDIUM: DEFAULT, LARGE: SCATTERED}
-PLAN = Plan((rule(SCATTERED, Shape(16), 32_769, 1 << 19), Rule(SCATTERED, 17, 20, 1, 8, 64)))
+THROTTLED = SCATTERED.with_params(throttle=4)
+MEDIUM, LARGE = 2048, 1 << 17  # the default scatters the first, but not the second
 
 
-def proposal(folder, fastest):
-    evaluator = ModelEvaluator(lambda point: 1.0 if point.candidate == fastest else 2.0)
-    ranking = {cell: [Estimate(BEST[cell], 1, 0, 1)] for cell in CELLS}
-    with Store.write(folder) as store:
-        search = SimpleNamespace(bench=Bench(evaluator, store), weigh=lambda cell: 1.0)
-        return Throttle(search, ranking, USUAL.get)
+def chosen(folder, medium_factor, large_factor):
+    """Return the throttle of each size's rule, where a throttle of 4 changes the times so."""
+
+    def factor(point):
+        if point.candidate == THROTTLED:
+            return medium_factor if point.size_bytes < 32768 else large_factor
+        return 1 if point.candidate in (SCATTERED, Candidate("alltoall")) else 3
+
+    run = Cluster(factor=factor).search(folder / "run", "alltoall", "8", 300, f"{MEDIUM},{LARGE}")
+    choices = (run.result.plan.choice("alltoall", Shape(8), size)[1] for size in (MEDIUM, LARGE))
+    return [choice.get("throttle") for choice in choices]
 
 
-def test_the_default_throttle_stays_unless_another_is_faster(tmp_path):
-    throttle = proposal(tmp_path, SCATTERED)
-    assert throttle.points == []
-    assert throttle.added_to(PLAN, BEST, {}) == (PLAN, [])
-
-
-@pytest.mark.parametrize(("medium_ratio", "is_taken"), [(1.0, True), (0.7, False)])
-def test_it_answers_for_the_sizes_that_the_default_scatters_too(medium_ratio, is_taken, tmp_path):
-    throttle = proposal(tmp_path, THROTTLED)
-    ratios = {MEDIUM.point(THROTTLED): medium_ratio, LARGE.point(THROTTLED): 6}
-    assert throttle.points == list(ratios)
-    ratios[LARGE.point(SCATTERED)] = 2
-    confirmed = {point: Speedup(r, 0.99 * r, 1.01 * r) for point, r in ratios.items()}
-    plan, _ = throttle.added_to(PLAN, BEST, confirmed)
-    taken = Plan((rule(THROTTLED, Shape(16), 129, 1 << 19), Rule(THROTTLED, 17, 20, 1, 8, 64)))
-    assert plan == (taken if is_taken else PLAN)
+@pytest.mark.parametrize(
+    ("medium_factor", "large_factor", "throttles"),
+    [(2, 2, [None, None]), (0.5, 0.2, [4, 4]), (1.5, 0.2, [None, None])],
+    ids=["slower", "faster", "slower where the default scatters"],
+)
+def test_a_throttle_must_suit_every_size_that_it_reaches(
+    medium_factor, large_factor, throttles, tmp_path
+):
+    assert chosen(tmp_path, medium_factor, large_factor) == throttles
 
 
 def test_the_export_sets_it_and_says_how_far_it_reaches(library, tmp_path):

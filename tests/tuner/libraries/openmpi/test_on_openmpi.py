@@ -1,6 +1,7 @@
 """The catalogue, the schedules and the export, held to a real Open MPI."""
 
 import json
+import math
 import os
 import sys
 from collections import Counter
@@ -24,16 +25,18 @@ from benchmarks.openmpi.messages import CountedCall, messages_of
 from benchmarks.openmpi.parameters import Parameters
 from benchmarks.preload.selector import build_selector
 from benchmarks.worker.conformance.data import ORDERED
+from tests.safety.support import selector_plan
 from tests.support import loading_openmpi, tuner
 from topology.placement import Shape
+from tuner.clock import Clock
 from tuner.cluster.site import open_site
 from tuner.libraries.openmpi import export
 from tuner.libraries.openmpi.baseline import as_configured
 from tuner.libraries.openmpi.library import OpenMpi
-from tuner.libraries.openmpi.runner import OpenMpiRunner
+from tuner.libraries.openmpi.proof import counted_on
+from tuner.pipeline.rig import Rig
 from tuner.plan import Plan
 from tuner.request import Machine
-from tuner.search.problem import Cell
 from tuner.storage.records import OpenMpiBase, OpenMpiSetup, Setup
 from tuning_json.table import Rule
 
@@ -71,10 +74,18 @@ def as_variables(site, candidate):
     return {f"OMPI_MCA_{n}": str(v) for n, v in site.library.forcing(candidate).switched.items()}
 
 
-def runner_on(site, shape, folder, **base):
+def rig_on(site, shape, folder, **base):
     setup = Setup(site.source, {}, (shape,), (8, 40_000), site.nodes)
     openmpi = OpenMpiSetup(site.library, Machine(), site.network, site.network, OpenMpiBase(base))
-    return OpenMpiRunner(OpenMpi(setup, openmpi), openmpi, site, folder)
+    return Rig(OpenMpi(setup, openmpi), site, folder)
+
+
+def counted(rig, *launch):
+    return counted_on(rig.library, rig.site, rig.folder, *launch)
+
+
+def checked(rig, plan):
+    return rig.conforming(plan, (), Clock(), math.inf)
 
 
 def rule_on(shape, candidate, min_bytes=1, max_bytes=40_000):
@@ -114,7 +125,7 @@ def test_an_export_runs_within_its_fences_and_nowhere_else(site, tmp_path):
     shape, chain = Shape(5), Candidate.of("bcast", "chain", fanout=2, segsize=0)
     bruck = Candidate("alltoall", "modified_bruck")
     plan = Plan((rule_on(shape, chain, 100, 400), rule_on(shape, bruck, 100, 400)))
-    count = runner_on(site, shape, tmp_path)._count
+    count = partial(counted, rig_on(site, shape, tmp_path))
     calls = [CountedCall(c.collective, n) for c in (chain, bruck) for n in (96, 100, 400, 404)]
     for ranks, changed in [(4, [False] * 4), (5, [False, True, True, False]), (6, [False] * 4)]:
         tuned, default = (count(Shape(ranks), each, calls, {}) for each in (plan, Plan()))
@@ -132,12 +143,12 @@ def test_message_counts_prove_each_component_and_catch_an_ignored_file(site, tmp
     if site.library.han_outranks_tuned:
         chosen += [Candidate("reduce", HAN_SIMPLE), Candidate("allgather", FLAT_TUNED)]
     plan = Plan(tuple(rule_on(shape, candidate, 1, 200_000) for candidate in chosen))
-    runner = runner_on(site, shape, tmp_path)
-    assert runner.conforming(plan) == (plan, [])
+    rig = rig_on(site, shape, tmp_path)
+    assert checked(rig, plan) == (plan, [])
     with patch.object(export, "file_variables", lambda component, path: {}):
-        left, notes = runner.conforming(plan)
+        left, notes = checked(rig, plan)
     assert left == Plan()
-    assert all("sent other messages" in text for _, text in notes)
+    assert ["does not take effect" in text for _, text in notes] == [True] * len(chosen)
 
 
 def test_a_sites_rules_hold_for_the_default_and_yield_to_a_candidate(site, tmp_path):
@@ -147,18 +158,18 @@ def test_a_sites_rules_hold_for_the_default_and_yield_to_a_candidate(site, tmp_p
         base["han"] = "1\nbcast 1 global_communicator 1\n1 2\n0 han @simple\n4000 tuned\n"
     parameters = Parameters.of(site.library.path, site.environment)
     library = as_configured(site.library, parameters, OpenMpiBase(base))
-    runner = runner_on(replace(site, library=library), shape, tmp_path, **base)
+    rig = rig_on(replace(site, library=library), shape, tmp_path, **base)
     plan = Plan((rule_on(shape, ours, 100, 400),))
 
     def chain(messages, size_bytes):
         return {(rank, rank + 1): (messages, size_bytes) for rank in range(5)}
 
     calls = [CountedCall("bcast", size_bytes) for size_bytes in (400, 4000)]
-    assert runner._count(shape, plan, calls, {}) == [chain(1, 400), chain(10, 4000)]
+    assert counted(rig, shape, plan, calls, {}) == [chain(1, 400), chain(10, 4000)]
     forcing = library.forcing(ours)
     calls = [replace(call, cvars=forcing.switched) for call in calls]
-    assert runner._count(shape, Plan(), calls, forcing.startup) == [chain(1, 400), chain(1, 4000)]
-    with runner.baseline() as evaluator:
+    assert counted(rig, shape, Plan(), calls, forcing.startup) == [chain(1, 400), chain(1, 4000)]
+    with rig.baseline() as evaluator:
         points = [Point(shape, candidate, 400) for candidate in (ours, Candidate("bcast"))]
         forced, default = ({sample.launch for sample in evaluator.measure([p])} for p in points)
     assert len(forced | default) == 2
@@ -206,13 +217,13 @@ def test_a_whole_search_gives_a_folder_that_the_commands_read(tmp_path):
 
 def test_the_selector_runs_its_own_algorithms_beside_the_rules(site, tmp_path):
     shape, chain = Shape(3, 2), Candidate.of("bcast", "pipeline", segsize=0)
-    runner = runner_on(site, shape, tmp_path)
-    own = runner.own_candidates("bcast", Cell(shape, 4000))[0]
+    rig = rig_on(site, shape, tmp_path)
+    own = rig.own_space("bcast", shape).candidates(4000)[0]
     files = Plan((rule_on(shape, chain),))
-    plan = replace(files, selector_rules=(rule_on(shape, own, 1000, 8000),))
-    assert runner.conforming(plan) == (plan, [])
+    plan = files + selector_plan(rule_on(shape, own, 1000, 8000))
+    assert checked(rig, plan) == (plan, [])
     calls = [CountedCall("bcast", size_bytes) for size_bytes in (8, 4000)]
-    alone, beside = (runner._count(shape, each, calls, {}) for each in (files, plan))
+    alone, beside = (counted(rig, shape, each, calls, {}) for each in (files, plan))
     assert [a == b for a, b in zip(alone, beside, strict=True)] == [True, False]
     assert b"libmpi.so" not in build_selector(site.library).read_bytes()
 

@@ -19,7 +19,7 @@ from benchmarks.openmpi.installation import InstalledOpenMpi
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Shape
 from tuner.cli import check, diff, explain
-from tuner.libraries.openmpi.library import OpenMpi
+from tuner.libraries.openmpi.library import OpenMpi, _damage_in_plan
 from tuner.libraries.openmpi.overlaps import idle_rules
 from tuner.plan import Plan
 from tuner.request import Machine
@@ -84,14 +84,14 @@ def test_han_gets_a_file_only_where_it_would_take_the_call():
 
 def test_a_rule_that_a_layout_of_as_many_ranks_hides_is_idle():
     hidden = Rule(Candidate("allreduce", "rabenseifner"), 4, 4, 2, 4000, 9000)
-    assert idle_rules(SETUP, LIBRARY.openmpi, Plan((LINEAR, hidden))) == [hidden]
-    assert idle_rules(SETUP, LIBRARY.openmpi, Plan((LINEAR, replace(hidden, min_bytes=4097)))) == []
+    assert idle_rules(SETUP, LIBRARY.mpi, Plan((LINEAR, hidden))) == [hidden]
+    assert idle_rules(SETUP, LIBRARY.mpi, Plan((LINEAR, replace(hidden, min_bytes=4097)))) == []
 
 
 def test_a_stored_rule_of_no_algorithm_is_damage():
-    assert not list(LIBRARY.damage_in(Plan((LINEAR,))))
+    assert not list(_damage_in_plan(Plan((LINEAR,)), ()))
     for candidate in (Candidate("allreduce", "recexch"), Candidate("bcast", "chain")):
-        assert list(LIBRARY.damage_in(Plan((replace(LINEAR, candidate=candidate),))))
+        assert list(_damage_in_plan(Plan((replace(LINEAR, candidate=candidate),)), ()))
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,28 @@ def test_a_search_beats_and_keeps_the_sites_rules(tmp_path, source):
 
 
 @pytest.mark.slow
+def test_a_base_can_come_through_a_pipe(tmp_path):
+    words = (*SEARCH, "--base", "/dev/stdin")
+    result = tuner(*words, env=loading_openmpi(), cwd=tmp_path, piped=LINEAR_ALLREDUCE)
+    assert result.returncode == 0, result.stderr
+    assert "double_ring" in (tmp_path / "tuner-out/tuned.rules").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ('{"collective=bcast": {}}', "MPICH; give a rules file of Open MPI"),
+        ("allreduce,0,1024,ring,simple,-1,-1,-1\n", "an NCCL tuner file"),
+    ],
+)
+def test_a_base_of_another_kind_is_named(tmp_path, text, kind):
+    (base := tmp_path / "site.rules").write_text(text)
+    result = tuner(*SEARCH, "--base", base, env=loading_openmpi(), cwd=tmp_path)
+    assert (result.returncode, kind in " ".join(result.stderr.split())) == (2, True), result.stderr
+
+
+@pytest.mark.slow
 def test_a_search_under_its_own_export_keeps_the_sites_rules(tmp_path):
     (site := tmp_path / "site.rules").write_text(LINEAR_ALLREDUCE)
     for seed, path in enumerate((site, exported := tmp_path / "tuner-out/tuned.rules")):

@@ -1,0 +1,132 @@
+"""The one clock of a command. It alone knows the budget and the job's time limit."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+
+from benchmarks.launch import deadline
+from topology.errors import TunerError
+from topology.placement import Shape
+
+
+class Step(StrEnum):
+    """The steps that measure, in their order."""
+
+    SEARCH = "search"
+    CONFIRM = "confirm"
+    CONFORM = "check results"
+    VERIFY = "verify"
+
+
+# How the steps share the time that their launches leave. What one saves goes to the later ones.
+_SHARES = {Step.SEARCH: 0.48, Step.CONFIRM: 0.14, Step.CONFORM: 0.19, Step.VERIFY: 0.19}
+_MOST_FOR_LAUNCHES = 0.75  # of the time left; the rest is kept for the calls that they make
+_OVERRUN = 0.15  # a command ends within this share beyond its budget, plus one launch
+_WRAP_UP_S = 2.0  # for the export and the report
+_JOB_MARGIN_S = 15.0  # before the scheduler ends the job
+_FIRST_LAUNCH_S = 10.0  # allowed for the first launches, however short the budget
+_START_AND_END = 1.25  # a whole launch, over its start alone
+_FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
+_PREDICTING_SHARE, _LEAST_PREDICTING_S = 0.15, 1.0  # of a step, for the cost model
+# The default budget: for one collective on one layout, and for each further one of either.
+_FIRST_BUDGET_S, _FURTHER_BUDGET_S = 40.0, 26.0
+
+
+def usual_budget_s(searches: float) -> float:
+    """Return the budget for this many searches, each of one collective on one layout."""
+    return _FIRST_BUDGET_S + _FURTHER_BUDGET_S * (searches - 1)
+
+
+def predicting_s(step_s: float) -> float:
+    """Return how long the cost model may think in a step of this length."""
+    return max(_LEAST_PREDICTING_S, _PREDICTING_SHARE * step_s)
+
+
+class Clock:
+    """Times are seconds of the budget. A test passes its own `now` to simulate them."""
+
+    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self.now = now
+        self.budget_s = math.inf
+        self.is_cut_short = False  # by the job's time limit
+        self.label = "surveying"
+        self.on_step: Callable[[], None] = lambda: None
+        self.start_s = 0.0  # what starting the largest layout takes, once that is known
+        self._most_ranks = 1
+        self._began = now()
+        self._step_end_s = math.inf
+        self._launches: Mapping[Step, Iterable[Shape]] = {}
+
+    @property
+    def spent_s(self) -> float:
+        return self.now() - self._began
+
+    @property
+    def last_s(self) -> float:
+        """The latest time at which measuring may end. Only a proof may use this overrun."""
+        return (1 + _OVERRUN) * self.budget_s + self.start_s - _WRAP_UP_S
+
+    @contextmanager
+    def running(self, budget_s: float) -> Iterator[None]:
+        """Set the budget, and cut off any launch that hangs beyond its step's overrun."""
+
+        def left_s() -> float:
+            cut_s = self._step_end_s + _OVERRUN * budget_s + self.start_s
+            least_s = 0 if self.start_s else _FIRST_LAUNCH_S
+            return max(least_s, min(cut_s, self.last_s)) - self.spent_s
+
+        self.budget_s = budget_s
+        with deadline.set_by(left_s):
+            yield
+
+    def reserve(self, start_s: float, launches: Mapping[Step, Iterable[Shape]]) -> None:
+        """Set aside the launches that each step needs. The largest takes `start_s` to start."""
+        self.start_s, self._launches = start_s, launches
+        self._most_ranks = max(shape.ranks for each in launches.values() for shape in each)
+
+    def launches_s(self, shapes: Iterable[Shape]) -> float:
+        """Return the time that one launch of each of these layouts takes, without any calls."""
+        return _START_AND_END * self.start_s * sum(map(self.weight_of, shapes))
+
+    def weight_of(self, shape: Shape) -> float:
+        """Return what a launch or a call costs on this layout, as a share of the largest's."""
+        return _FIXED_PART + (1 - _FIXED_PART) * min(1.0, shape.ranks / self._most_ranks)
+
+    def check_fits(self, fewest: Iterable[Shape]) -> None:
+        """Refuse a budget that has no room for these launches, and name one that has."""
+        least_s = self.spent_s + (launches_s := self.launches_s(fewest))
+        if launches_s and least_s > self.last_s:
+            useful_s = 5 * math.ceil((self.spent_s + 2 * launches_s + _WRAP_UP_S) / 5)
+            raise TunerError(
+                f"--budget {self.budget_s:g}s is too short: the fewest launches that can verify a "
+                f"result take {least_s + _WRAP_UP_S:.0f} s here",
+                f"give --budget {useful_s}s or more",
+            )
+
+    def resume(self, spent_s: float) -> None:
+        """Count what an interrupted command had spent, but leave the time to prove a result."""
+        proof_s = sum(self.launches_s(self._launches[s]) for s in (Step.CONFORM, Step.VERIFY))
+        most_s = self.budget_s - _WRAP_UP_S - proof_s / _MOST_FOR_LAUNCHES
+        self._began = self.now() - max(self.spent_s, min(spent_s, most_s))
+
+    def end_with_job(self, job_left_s: float) -> None:
+        """Shorten the budget so that even its overrun ends before the job does."""
+        if job_left_s <= _JOB_MARGIN_S:
+            raise TunerError("the job is about to end", "run the same command in a longer one")
+        budget_s = (self.spent_s + job_left_s - _JOB_MARGIN_S) / (1 + _OVERRUN)
+        self.is_cut_short |= budget_s < self.budget_s
+        self.budget_s = min(self.budget_s, budget_s)
+
+    def begin(self, step: Step, subject: str, part: float = 1.0) -> float:
+        """Start a step, or this part of what is left of it, and return when it must end."""
+        ahead = list(Step)[list(Step).index(step) :]
+        left_s = max(0.0, self.budget_s - _WRAP_UP_S - self.spent_s)
+        needed_s = [self.launches_s(self._launches.get(each, ())) for each in ahead]
+        launches_s = min(sum(needed_s), _MOST_FOR_LAUNCHES * left_s)
+        own_s = launches_s * needed_s[0] / (sum(needed_s) or 1)
+        own_s += (left_s - launches_s) * _SHARES[step] / sum(_SHARES[each] for each in ahead)
+        self._step_end_s, self.label = self.spent_s + part * own_s, f"{subject}: {step}"
+        self.on_step()
+        return self._step_end_s

@@ -1,1 +1,0 @@
-"""Any MPI library whose files we cannot write: the selector alone tunes it."""

@@ -1,0 +1,155 @@
+"""The last steps: checking a plan's results, and verifying its gains in fresh launches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, compress
+from operator import not_
+
+from algorithms.candidate import Delivery
+from benchmarks.evaluators.interface import Sample
+from topology.errors import TunerError
+from topology.placement import Shape
+from topology.units import counted
+from tuner.clock import Step
+from tuner.library import layouts_of
+from tuner.pipeline.work import Work
+from tuner.plan import Note, Plan
+from tuner.storage.records import PREDICTION, Result, Row, Setup
+from tuner.validation import verify as verification
+from tuner.validation.points import ends_of_rules, points_to_verify
+from tuner.validation.verify import FEWEST_PAIRS, without_unverified
+
+
+def launches_to_prove(layouts: Sequence[Shape], has_fallbacks: bool) -> dict[Step, list[Shape]]:
+    """Return the fewest launches that prove a plan. Fallbacks in files need some of their own."""
+    exports = 1 + has_fallbacks
+    return {
+        Step.CONFORM: [*layouts] * exports,
+        Step.VERIFY: [*layouts] * (1 + exports) * FEWEST_PAIRS,
+    }
+
+
+def conforming(work: Work, plan: Plan) -> Plan:
+    """Drop what there is no time to prove, and what is unsafe, has no effect or goes wrong."""
+    plan, withdrawn = work.rig.library.without_known_faults(_affordable(work, plan))
+    until_s = work.bench.clock.begin(Step.CONFORM, "export")
+    tuned = [*work.kept, *work.collectives]
+    plan, dropped = work.rig.conforming(
+        plan, tuned, work.bench.clock, until_s, _still_proven(work, plan)
+    )
+    work.notes += [*withdrawn, *as_dropped(dropped)]
+    return plan
+
+
+def verify(work: Work, plan: Plan) -> Result:
+    """Time the plan's very files against the default, and keep the rules that gain."""
+    rig, bench, clock, setup = work.rig, work.bench, work.bench.clock, work.setup
+    is_real, proven = rig.site.source.launches, _still_proven(work, plan)
+    unproven = [name for name in (*work.kept, *work.collectives) if name not in proven]
+    layouts = set(_layouts_in_time(work, False, Step.VERIFY))
+    points = points_to_verify(setup, plan, unproven, elsewhere=is_real and bool(rig.library.mpi))
+    points = [point for point in points if {point.shape, point.job_shape} <= layouts]
+    # Predictions cost little, so they can also be asked at the ends of each rule.
+    extra = set() if is_real else set(ends_of_rules(plan, points)) - set(points)
+    plan, timed, dropped = verification.verify(
+        plan,
+        [*points, *sorted(extra, key=repr)],
+        bench,
+        rig.under,
+        rig.library.reaches,
+        f"verify {work.attempt.number}",
+        clock.begin(Step.VERIFY, "export"),
+    )
+    timed += [row for rows in proven.values() for row in rows]
+    plan, unverified = without_unverified(plan, timed)
+    timed = [row for row in timed if row.point not in extra]
+    rows, others = split_rows(setup, plan, timed, [*work.kept, *work.collectives])
+    if not rows:
+        raise TunerError(
+            "the time ran out before anything was verified",
+            "run the command again with a longer --budget, or in a longer job",
+        )
+    _store_predictions(work)
+    kept_notes = (
+        [note for note in work.earlier.notes if note[0] in work.kept] if work.earlier else []
+    )
+    notes = (*kept_notes, *work.notes, *as_dropped(dropped + unverified))
+    spent_s = bench.at_s - work.attempt.began_s
+    outcome = Result(work.attempt, plan, rows, notes, is_real, spent_s, clock.is_cut_short, others)
+    return replace(outcome, has_regions=True, failed=tuple(work.failed))
+
+
+def split_rows(
+    setup: Setup, plan: Plan, rows: Sequence[Row], order: Sequence[str]
+) -> tuple[tuple[Row, ...], ...]:
+    """Return the result's own rows, of the searched layouts and range of sizes, and the others."""
+    in_order = sorted(
+        rows, key=lambda r: (order.index(r.collective), r.shape.ppn, r.shape, r.size_bytes)
+    )
+    is_own = [
+        not row.job
+        and row.shape in setup.shapes
+        and row.size_bytes >= setup.sizes_of(row.collective)[0]
+        and row.route is plan.choice_at(row.point)[0]
+        for row in in_order
+    ]
+    return tuple(compress(in_order, is_own)), tuple(compress(in_order, map(not_, is_own)))
+
+
+def as_dropped(findings: Sequence[Note]) -> list[Note]:
+    return [(collective, f"dropped, since {text}") for collective, text in findings]
+
+
+def _affordable(work: Work, plan: Plan) -> Plan:
+    """Where time is short, give up the fallbacks in files first, and then the smaller layouts."""
+    own, layouts = plan.only(*work.collectives), layouts_of(work.rig.library)
+    lean = own.without_fallbacks()
+    if set(lean.rules) != set(own.rules) and len(_layouts_in_time(work, True)) < len(layouts):
+        own = lean
+        text = "there was no time to verify the files' rules beneath a pin or the selector."
+        work.notes += as_dropped([("export", text)])
+    in_time = _layouts_in_time(work, False)
+    lost = [rule for rule in own.rules if not any(map(rule.covers_shape, in_time))]
+    if names := dict.fromkeys(rule.layouts for rule in lost):
+        text = f"there was no time to verify {counted(len(names), 'layout')}: {', '.join(names)}."
+        work.notes += as_dropped([("export", text)])
+    return plan.only(*work.kept) + own.without(lost)
+
+
+def _layouts_in_time(work: Work, has_fallbacks: bool, step: Step = Step.CONFORM) -> list[Shape]:
+    """Return as many as can be proved from this step on: the searched ones first, largest first."""
+    clock, shapes = work.bench.clock, work.setup.shapes
+    layouts = sorted(layouts_of(work.rig.library), key=lambda s: (s not in shapes, -s.ranks))
+    left_s = clock.budget_s - clock.spent_s
+
+    def needed_s(shape: Shape) -> float:
+        launches = launches_to_prove([shape], has_fallbacks)
+        steps = [step] if step is Step.VERIFY else launches
+        return clock.launches_s(each for name in steps for each in launches[name])
+
+    fitting = sum(total_s <= max(0.0, left_s) for total_s in accumulate(map(needed_s, layouts)))
+    return layouts[: fitting or not has_fallbacks]
+
+
+def _still_proven(work: Work, plan: Plan) -> Mapping[str, list[Row]]:
+    """Return the earlier rows of the kept collectives for which they still prove every rule."""
+    if not (work.earlier and work.rig.library.collectives_are_independent):
+        return {}
+    proven, files = {}, plan.by(Delivery.FILE)
+    for name in work.kept:
+        rows = [row for row in work.earlier.all_rows if row.collective == name]
+        hold = (
+            (r.route, r.choice) in (plan.choice_at(r.point), files.choice_at(r.point)) for r in rows
+        )
+        if all(hold) and not without_unverified(plan.only(name), rows)[1]:
+            proven[name] = rows
+    return proven
+
+
+def _store_predictions(work: Work) -> None:
+    """Keep the model's times of what was measured, for the report's plot."""
+    store, predict_us = work.bench.store, work.rig.predict_us
+    known = {sample.point for sample in store.all(PREDICTION)}
+    for point in work.bench.samples() if work.rig.site.source.launches else ():
+        if predict_us and point not in known:
+            store.add(PREDICTION, Sample(point, predict_us(point), "model"))

@@ -1,0 +1,103 @@
+"""A library at a site: timing its calls and checking their results, under any plan."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+
+from algorithms.hierarchical.space import HierarchicalSpace
+from benchmarks.conformance.cases import Case
+from benchmarks.conformance.driver import FailedCase
+from benchmarks.evaluators.interface import Evaluator, Point
+from benchmarks.evaluators.model import ModelEvaluator
+from topology.placement import Shape
+from tuner.clock import Clock
+from tuner.cluster.site import Site
+from tuner.export.publish import exported
+from tuner.library import ENV_SCRIPT, AnySite, Library
+from tuner.plan import Note, Plan
+from tuner.search.problem import Predict
+from tuner.validation.conformance import conforming
+from tuner.validation.prune import note_on
+from tuning_json.table import Rule
+
+
+@dataclass(frozen=True)
+class Rig:
+    library: Library
+    site: AnySite
+    folder: Path  # which all nodes see
+
+    @cached_property
+    def predict_us(self) -> Predict | None:
+        return self.library.predictor(self.library.setup)
+
+    @cached_property
+    def own_space(self) -> Callable[[str, Shape], HierarchicalSpace]:
+        """Our own algorithms for a collective on a layout."""
+        setup, mpi = self.library.setup, self.library.mpi
+        assert mpi
+        return cache(
+            lambda name, shape: HierarchicalSpace(name, setup.placement(shape), mpi.fitted_network)
+        )
+
+    def baseline(self) -> AbstractContextManager[Evaluator]:
+        """Return what times the default, and any candidate by forcing it."""
+        if self.site.source.launches and not self.library.setup.has_base_files:
+            return closing(self.site.evaluator(self.folder))
+        return self.under(Plan(), is_baseline=True)  # which exports just the site's own files
+
+    @contextmanager
+    def under(self, plan: Plan, is_baseline: bool = False) -> Iterator[Evaluator]:
+        """Yield what times calls under the very files that an export of this plan consists of."""
+
+        def predict_us(point: Point) -> float:
+            assert self.predict_us
+            chosen = point.candidate if is_baseline else plan.choice_at(point)[1]
+            return self.predict_us(replace(point, candidate=chosen))
+
+        if not self.site.source.launches:
+            yield ModelEvaluator(predict_us)
+            return
+        with (
+            exported(self.library, plan, self.folder) as scratch,
+            self.under_files(None if is_baseline else plan, scratch) as evaluator,
+        ):
+            yield evaluator
+
+    def under_files(self, plan: Plan | None, folder: Path) -> closing[Evaluator]:
+        """Return what times calls under the plan's export as it lies in this folder."""
+        route_of = (lambda point: plan.choice_at(point)[0]) if plan else None
+        return closing(self.site.evaluator(self.folder, folder / ENV_SCRIPT, route_of))
+
+    def conforming(
+        self,
+        plan: Plan,
+        tuned: Collection[str],
+        clock: Clock,
+        until_s: float,
+        proven: Collection[str] = (),
+    ) -> tuple[Plan, list[Note]]:
+        """Drop the rules that the library does not follow, or under which it goes wrong."""
+        followed = self.library.followed(plan, tuned, self.site, self.folder)
+        idle = (
+            r for r in plan.rules if not any(_is_same_reach(r, kept) for kept in followed.rules)
+        )
+        notes = [note_on(rule, "does not take effect") for rule in idle]
+        if not (isinstance(self.site, Site) and self.site.source.launches):
+            return followed, notes  # nccl-tests checks the data of every call that it times
+        setup, source = self.library.setup, self.site.source
+        plan, wrong = conforming(setup, followed, source, self._first_fault, clock, until_s, proven)
+        return plan, notes + wrong
+
+    def _first_fault(self, shape: Shape, plan: Plan, cases: Iterable[Case]) -> FailedCase | None:
+        assert isinstance(self.site, Site)
+        must_serve = self.library.export(plan, self.folder).must_serve
+        with exported(self.library, plan, self.folder) as scratch:
+            promised = filter(must_serve, cases)
+            return self.site.first_fault(shape, self.folder, scratch / ENV_SCRIPT, promised)
+
+
+def _is_same_reach(rule: Rule, other: Rule) -> bool:
+    return rule.collective == other.collective and replace(rule, candidate=other.candidate) == other
