@@ -120,6 +120,7 @@ def test_a_file_of_an_earlier_release_is_rebuilt_unless_it_was_edited_since(is_e
     search("bcast", tmp_path)
     current = (file := tmp_path / "tuning.json").read_text()
     shutil.rmtree(tmp_path / "exports")
+    (tmp_path / "env.sh").unlink()
     file.write_text(old := current + "// as it was written then\n")
     os.utime(file, (0, (tmp_path / "summary.json").stat().st_mtime + (3600 if is_edited else -1)))
     assert restore(open_run(tmp_path)) == ["tuning.json"] * is_edited
