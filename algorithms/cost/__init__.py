@@ -6,9 +6,10 @@ from functools import lru_cache
 from algorithms.candidate import Candidate
 from algorithms.cost.estimate import Estimate
 from algorithms.cost.fabric import Fabric
-from algorithms.cost.levels import LevelsModel
+from algorithms.cost.levels import Chunking, Load
 from algorithms.cost.replay import Replay
-from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.hierarchical.entries import Scheme, is_hierarchical, scheme_of
+from algorithms.hierarchical.steps import stages_of
 from algorithms.schedules import Scheduler, TreeBuilder
 from algorithms.schedules.steps import Schedule
 from algorithms.trees import build_tree
@@ -18,6 +19,7 @@ from topology.placement import Placement
 # A replay takes some microseconds for each message; beyond these, the estimate takes over.
 _MOST_REPLAYED_RANKS = 64
 _MOST_REPLAYED_MESSAGES = 2000
+_KEPT_RANKS = 200_000  # summed over the kept loads of our own algorithms
 
 
 class CostModel:
@@ -34,14 +36,24 @@ class CostModel:
         self._replay = Replay(fabric) if placement.ranks <= _MOST_REPLAYED_RANKS else None
         self._estimate = Estimate(fabric)
         self._time_us = lru_cache(maxsize=16_384)(self._compute_us)
-        self._levels = LevelsModel(fabric, placement, self._time_us)
+        self._fabric, self._placement = fabric, placement
+        self._load = lru_cache(maxsize=max(8, _KEPT_RANKS // placement.ranks))(self._find_load)
         self._call_us = float(fabric.overhead_us.min())
 
     def predict_us(self, candidate: Candidate, size_bytes: int, root: int = 0) -> float:
         """From a common start until the last rank has finished. Even an idle call takes time."""
         if is_hierarchical(candidate):
-            return self._levels.predict_us(candidate, size_bytes, root) or self._call_us
+            return self._own_us(candidate, size_bytes, root) or self._call_us
         return self._time_us(self._schedule(candidate, size_bytes, root)) or self._call_us
+
+    def _own_us(self, candidate: Candidate, size_bytes: int, root: int) -> float:
+        name, ranks = candidate.collective, self._placement.ranks
+        load = self._load(name, scheme_of(candidate), root)
+        chunking = Chunking.of(name, ranks, size_bytes, candidate.number("chunk_size"))
+        return self._time_us(load.first_chunk(chunking)) + load.rest_us(chunking)
+
+    def _find_load(self, name: str, scheme: Scheme, root: int) -> Load:
+        return Load(self._fabric, stages_of(name, scheme, self._placement, root))
 
     def _compute_us(self, schedule: Schedule) -> float:
         if self._replay and sum(s.message_count for s in schedule) <= _MOST_REPLAYED_MESSAGES:

@@ -1,42 +1,75 @@
-"""The time of a level-by-level algorithm: one chunk's journey, and a period for each other."""
+"""The time of an algorithm of our own: one chunk's journey, and a period for each other chunk."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from algorithms.candidate import Candidate
+from algorithms.collectives import collective
 from algorithms.cost.fabric import Fabric
-from algorithms.hierarchical.entries import Modes, modes_of
-from algorithms.hierarchical.schedule import Chunking, Stage, rounds, stages_of
-from algorithms.hierarchical.units import Members
-from algorithms.schedules.steps import Schedule
-from topology.placement import Placement
+from algorithms.hierarchical.steps import Stage
+from algorithms.mpich.terms import element_bytes
+from algorithms.schedules.steps import Ints, Manner, Pattern, RankGroup, Round, Split, Wait
 
-_KEPT_RANKS = 200_000  # summed over the kept schedules
+# More than a float's error in a count of elements, and less than the distance between two cuts.
+_NUDGE = 1e-6
+
+
+class Chunking(NamedTuple):
+    chunk_bytes: int  # in a collective of blocks, a slice of each
+    total_bytes: int
+    element_bytes: int
+
+    @classmethod
+    def of(cls, name: str, ranks: int, size_bytes: int, chunk_size: int) -> "Chunking":
+        called = collective(name)
+        element = element_bytes(size_bytes) if called.reduces else 1
+        size = max(1, size_bytes // element) * element
+        chunk = max(1, min(chunk_size or size, size) // element) * element
+        return cls(called.buffer_bytes(chunk, ranks), called.buffer_bytes(size, ranks), element)
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.total_bytes // self.chunk_bytes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Spans(Split):
+    """Block 2i is the span of a stage's message i, cut at whole elements as the C does."""
+
+    stage: Stage
+    element_bytes: int
+
+    def bounds(self) -> Ints:
+        elements = self.stage.spans.ravel() * (self.total_bytes // self.element_bytes) + _NUDGE
+        return elements.astype(np.int64) * self.element_bytes
 
 
 class Load:
     """What some stages ask of the links and the ranks, for each chunk and byte."""
 
     def __init__(self, fabric: Fabric, stages: Sequence[Stage]) -> None:
-        self.stages, self._fabric = stages, fabric
-        self.messages = sum(len(stage.pattern.sources) for stage in stages)
+        self._fabric = fabric
+        self._patterns = {
+            s: Pattern(s.sources, s.targets, 2 * np.arange(len(s.sources))) for s in stages
+        }
+        self.messages = sum(len(stage.sources) for stage in stages)
         self._rounds: list[tuple[float, float, float, float]] = []
         links_us, ranks_us = np.zeros_like(fabric.us_per_byte), np.zeros(fabric.ranks)
         work_us, received = np.zeros(fabric.ranks), np.zeros(fabric.ranks)
         for stage in stages:
-            sources, targets = stage.pattern.sources, stage.pattern.targets
+            sources, targets, shares = stage.sources, stage.targets, np.diff(stage.spans).ravel()
             levels = fabric.levels(sources, targets)
             link_us = fabric.us_per_byte * sum(
-                np.bincount(links, stage.shares[crossing], len(links_us))
+                np.bincount(links, shares[crossing], len(links_us))
                 for crossing, links in fabric.hops(sources, targets)
             )
             sending_us, receiving_us = (
                 np.bincount(ends, fabric.overhead_us[levels], fabric.ranks)
                 for ends in (sources, targets)
             )
-            arriving = np.bincount(targets, stage.shares, fabric.ranks)
+            arriving = np.bincount(targets, shares, fabric.ranks)
             received += arriving
             reducing_us = stage.reduces * arriving / fabric.network.reduce_bytes_per_us
             self._rounds.append(
@@ -44,7 +77,7 @@ class Load:
                     float(fabric.latency_us[levels].max()),
                     float(max(sending_us.max(), receiving_us.max())),
                     float(link_us.max() + reducing_us.max()),
-                    float((stage.shares * (levels > 0)).max()),
+                    float((shares * (levels > 0)).max()),
                 )
             )
             links_us += link_us
@@ -52,6 +85,20 @@ class Load:
             work_us += reducing_us
         self.scratch_chunks = float(received.max())  # a rank has room for all that it will receive
         self._busiest = float(links_us.max()), float(ranks_us.max()), float(work_us.max())
+
+    def first_chunk(self, chunking: Chunking) -> tuple[Round, ...]:
+        """Return the schedule of one whole chunk."""
+        everyone, (size_bytes, _, unit_bytes) = RankGroup(self._fabric.ranks), chunking
+        return tuple(
+            Round(
+                everyone,
+                pattern,
+                _Spans(size_bytes, stage.spans.size, stage=stage, element_bytes=unit_bytes),
+                Manner(Wait.DETACHED, Wait.DETACHED, stage.reduces),
+                skips_empty=True,
+            )
+            for stage, pattern in self._patterns.items()
+        )
 
     def rest_us(self, chunking: Chunking) -> float:
         """After the first chunk, the busiest link or rank sets the pace."""
@@ -69,25 +116,3 @@ class Load:
             )
             end_us = max(end_us, now_us + has_receipt * latency_us)
         return end_us + self.rest_us(chunking)
-
-
-class LevelsModel:
-    def __init__(
-        self, fabric: Fabric, placement: Placement, time_us: Callable[[Schedule], float]
-    ) -> None:
-        self._fabric, self._placement, self._time_us = fabric, placement, time_us
-        self.load = lru_cache(maxsize=max(8, _KEPT_RANKS // placement.ranks))(self._find_load)
-
-    @cached_property
-    def members(self) -> Members:
-        return Members(self._placement)
-
-    def predict_us(self, candidate: Candidate, size_bytes: int, root: int) -> float:
-        name, ranks = candidate.collective, self._placement.ranks
-        load = self.load(name, modes_of(candidate), candidate.number("k"), root)
-        chunking = Chunking.of(name, ranks, size_bytes, candidate.number("chunk_size"))
-        first = rounds(load.stages, ranks, chunking.chunk_bytes, chunking.element_bytes)
-        return self._time_us(first) + load.rest_us(chunking)
-
-    def _find_load(self, name: str, modes: Modes, radix: int, root: int) -> Load:
-        return Load(self._fabric, stages_of(name, self.members, modes, radix, root))

@@ -1,1 +1,7 @@
-"""The selector's own level-by-level algorithms, whose C is in benchmarks/preload/algorithms/."""
+"""The selector's own algorithms. Each is written once, in benchmarks/preload/algorithms/steps/."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+# Compiles that folder into a library. This package starts no process, so `benchmarks` sets it.
+build_steps: Callable[[], Path]

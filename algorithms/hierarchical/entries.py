@@ -1,12 +1,13 @@
-"""The catalogue of our own algorithms: a mode for each level, a radix `k` and a chunk size."""
+"""The catalogue of our own algorithms, and their parameters."""
 
 from collections.abc import Iterator
 from enum import StrEnum
+from typing import NamedTuple
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Value
 from algorithms.mpich.terms import INT_MAX
 
-LEVELS = "levels"  # the algorithm's name
+LEVELS = "levels"  # the algorithm that goes level by level
 # By `Level`, the parameter that says how its children combine. A merged level has none.
 LEVEL_NAMES = ("node", "switch", "group", "top")
 
@@ -21,7 +22,7 @@ class Mode(StrEnum):
 
 
 Modes = tuple[Mode, ...]  # by level
-MODES_OF = {
+MODES_OF = {  # in the order of the C's patterns
     "allreduce": (Mode.MERGE, Mode.TREE, Mode.SPLIT, Mode.EXCHANGE),
     "reduce": (Mode.MERGE, Mode.TREE, Mode.SPLIT),
     "bcast": (Mode.MERGE, Mode.TREE, Mode.SPLIT),
@@ -30,14 +31,50 @@ MODES_OF = {
 }
 
 
+class Entry(NamedTuple):
+    """What one algorithm serves, and which parameters it has beside `chunk_size`."""
+
+    collectives: tuple[str, ...]
+    has_modes: bool = False
+    has_radix: bool = False
+    most_ranks: int = INT_MAX  # for which a search offers it
+
+
+# By the name that the C gives it, which no library may use for an algorithm of its own.
+OWN_ALGORITHMS = {
+    LEVELS: Entry(tuple(MODES_OF), has_modes=True, has_radix=True),
+}
+
+
+class Scheme(NamedTuple):
+    """What decides the steps, as the C takes it. A parameter that the algorithm lacks is empty."""
+
+    algorithm: str
+    modes: str = ""  # a letter for each level
+    radix: int = 0
+
+    def candidate(self, collective: str, chunk_size: int = 0) -> Candidate:
+        """Return the candidate. `chunk_size` is of the message or each block; 0 sends it whole."""
+        modes = zip(LEVEL_NAMES, modes_spelt(self.modes), strict=False)
+        params: dict[str, Value] = {n: mode.value for n, mode in modes if mode is not Mode.MERGE}
+        if self.radix:
+            params["k"] = self.radix
+        return Candidate.of(collective, self.algorithm, chunk_size=chunk_size, **params)
+
+
+def scheme_of(candidate: Candidate) -> Scheme:
+    modes = modes_of(candidate) if OWN_ALGORITHMS[candidate.algorithm].has_modes else ()
+    return Scheme(candidate.algorithm, spell(modes), int(candidate.get("k") or 0))
+
+
 def is_hierarchical(candidate: Candidate) -> bool:
-    return candidate.algorithm == LEVELS
+    """Say whether this is an algorithm of our own."""
+    return candidate.algorithm in OWN_ALGORITHMS
 
 
 def hierarchical(collective: str, modes: Modes, k: int, chunk_size: int = 0) -> Candidate:
-    """`chunk_size` is of the message or of each block, and 0 for no pipeline."""
-    named = {n: m.value for n, m in zip(LEVEL_NAMES, modes, strict=True) if m is not Mode.MERGE}
-    return Candidate.of(collective, LEVELS, k=k, chunk_size=chunk_size, **named)
+    """Return a candidate of `levels`."""
+    return Scheme(LEVELS, spell(modes), k).candidate(collective, chunk_size)
 
 
 def modes_of(candidate: Candidate) -> Modes:
@@ -65,16 +102,18 @@ def are_sound(modes: Modes) -> bool:
 
 
 def flaws_in(candidate: Candidate) -> Iterator[str]:
-    """What shows that no search made this candidate. For use with `next`."""
-    if candidate.collective not in MODES_OF:
-        yield f"'{LEVELS}' is no algorithm of {candidate.collective}"
-    params = dict(candidate.params)
-    for name, least in (("k", 2), ("chunk_size", 0)):
+    """Yield what shows that no search made this candidate. Only the first is sure to be found."""
+    entry, params = OWN_ALGORITHMS[candidate.algorithm], dict(candidate.params)
+    if candidate.collective not in entry.collectives:
+        yield f"'{candidate.algorithm}' is no algorithm of {candidate.collective}"
+    lowest = {"k": 2, "chunk_size": 0} if entry.has_radix else {"chunk_size": 0}
+    for name, least in lowest.items():
         value = params.pop(name, None)
         if not isinstance(value, int) or not least <= value <= INT_MAX:
             yield f"{name} cannot be {value!r}"
     for name, value in params.items():
-        if name not in LEVEL_NAMES or value not in MODES_OF[candidate.collective]:
+        is_a_mode = name in LEVEL_NAMES and value in MODES_OF[candidate.collective]
+        if not (entry.has_modes and is_a_mode):
             yield f"{name} cannot be {value!r}"
-    if not are_sound(modes_of(candidate)):
+    if entry.has_modes and not are_sound(modes_of(candidate)):
         yield f"the modes of '{candidate}' do not fit together"

@@ -1,11 +1,10 @@
 """A level-by-level algorithm as a tree to draw: the way of the message's first bytes."""
 
-from collections.abc import Iterator
 from itertools import product
 
 from algorithms.candidate import Candidate
-from algorithms.hierarchical.entries import LEVELS, Mode, Modes, are_sound, modes_of, spell
-from algorithms.hierarchical.units import Members, Unit
+from algorithms.hierarchical.entries import LEVELS, Mode, Modes, Scheme, are_sound, modes_of, spell
+from algorithms.hierarchical.steps import stages_of
 from topology.placement import Placement
 
 
@@ -34,23 +33,7 @@ def tree_type_of(candidate: Candidate) -> str:
 
 
 def outline(tree_type: str, radix: int, root: int, placement: Placement) -> list[tuple[int, int]]:
-    """Parents and children. After a split, each other share takes a like way beside this one."""
-    members = Members(placement)
-    ranks = members.ranks.tolist()
-    edges = _edges(members.nest(MODES_BY_TREE_TYPE[tree_type], radix, root), 0)
-    return [(ranks[parent], ranks[child]) for parent, child in edges]
-
-
-def _leader(unit: Unit, first: int) -> int:
-    while unit.children:
-        at, unit = list(unit.placed_children)[unit.rooted_child or 0]
-        first += at
-    return first
-
-
-def _edges(unit: Unit, first: int) -> Iterator[tuple[int, int]]:
-    own = _leader(unit, first)
-    led = (_leader(child, first + at) for at, child in unit.placed_children)
-    yield from ((own, member) for member in led if member != own)
-    for at, child in unit.placed_children:
-        yield from _edges(child, first + at)
+    """Return parents and children: those of a broadcast with a tree at every level in use."""
+    trees = tuple(m if m is Mode.MERGE else Mode.TREE for m in MODES_BY_TREE_TYPE[tree_type])
+    stages = stages_of("bcast", Scheme(LEVELS, spell(trees), radix), placement, root)
+    return [e for s in stages for e in zip(s.sources.tolist(), s.targets.tolist(), strict=True)]

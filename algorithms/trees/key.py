@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from algorithms.candidate import Candidate
-from algorithms.hierarchical.entries import describe, is_hierarchical
+from algorithms.hierarchical.entries import LEVELS, describe
 from algorithms.hierarchical.outline import MODES_BY_TREE_TYPE, tree_type_of
 from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE, WAVE_DEFAULTS
 
@@ -54,7 +54,7 @@ class TreeKey:
 
 def tree_key(candidate: Candidate, root: int = 0) -> TreeKey | None:
     """The key of the candidate's tree, or None if it has no tree type."""
-    if is_hierarchical(candidate):
+    if candidate.algorithm == LEVELS:
         return TreeKey(tree_type_of(candidate), root, candidate.number("k"))
     params = {"k": DEFAULT_K, "reorder": 1, **WAVE_DEFAULTS, **dict(candidate.params)}
     if "tree_type" not in params:

@@ -1,3 +1,3 @@
 """The program that every rank runs. It starts often, so it imports little."""
 
-OWN_ALGORITHM = "own algorithm"  # among a request's CVARs: its modes, radix and chunk size
+OWN_ALGORITHM = "own algorithm"  # among a request's CVARs: its name, modes, radix and chunk size

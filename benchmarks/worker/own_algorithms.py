@@ -16,8 +16,8 @@ class OwnAlgorithms:
     def switch_to(self, settings: Mapping[str, Any]) -> dict[str, int]:
         """Gives the rest of the settings, which are CVARs."""
         cvars = dict(settings)
-        modes, radix, chunk_bytes = cvars.pop(OWN_ALGORITHM, ("", 0, 0))
-        is_on = self._try and self._try(modes.encode() or None, radix, chunk_bytes)
-        if modes and not is_on:
+        name, modes, radix, chunk_bytes = cvars.pop(OWN_ALGORITHM, ("", "", 0, 0))
+        is_on = self._try and self._try(name.encode(), modes.encode(), radix, chunk_bytes)
+        if name and not is_on:
             raise RuntimeError("the selector is not preloaded into this rank, or is off")
         return cvars

@@ -27,9 +27,7 @@ class Coordinates(ctypes.Structure):
 class Readers:
     def __init__(self, path):
         sources = [Path(selector.__file__).with_name(f"files.{suffix}") for suffix in "ch"]
-        sources += [
-            sources[0].parents[1] / "algorithms" / name for name in ("steps.c", "hierarchy.c")
-        ]
+        sources += (sources[0].parents[1] / "algorithms/steps").glob("*.[ch]")
         self._c = ctypes.CDLL(str(shared_library(sources)))
         self._c.read_coordinates.restype = Coordinates
         self._path = path

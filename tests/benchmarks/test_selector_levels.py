@@ -1,9 +1,8 @@
-"""The selector's own algorithms on real MPICH."""
+"""The selector's own algorithms on real MPICH and Open MPI."""
 
 import ctypes
 import os
 import random
-import struct
 import subprocess
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,33 +13,43 @@ import numpy as np
 import pytest
 
 from algorithms.collectives import collective
-from algorithms.hierarchical.entries import MODES_OF, hierarchical, modes_of, modes_spelt, spell
-from algorithms.hierarchical.schedule import Chunking, rounds, stages_of
-from algorithms.hierarchical.space import HierarchicalSpace, all_modes
-from algorithms.hierarchical.units import Members
+from algorithms.cost.fabric import Fabric
+from algorithms.cost.levels import Chunking, Load
+from algorithms.hierarchical.entries import (
+    MODES_OF,
+    OWN_ALGORITHMS,
+    hierarchical,
+    modes_spelt,
+    scheme_of,
+)
+from algorithms.hierarchical.space import HierarchicalSpace, all_schemes
+from algorithms.hierarchical.steps import stages_of
 from algorithms.mpich.cvars import PREFIX
 from benchmarks.conformance.cases import cases_at_the_edges, cases_within
 from benchmarks.conformance.driver import first_fault
 from benchmarks.evaluators.mpi import Launch
-from benchmarks.launch.launchers import Mpiexec
+from benchmarks.launch.local_ranks import napping_ranks
+from benchmarks.libraries import load_mpi
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.selector import (
     AT_ONCE_VARIABLE,
     TABLE_VARIABLE,
     build_selector,
+    format_own_table,
     format_table,
     ready_for_trials,
     required_cvars,
 )
 from tests.programs import HERE, build_program, launch, run_awkward_calls, run_spawning
 from tests.safety.support import rule, tree
-from tests.support import undelayed_nodes
+from tests.support import loading_openmpi
 from topology.coordinates import format_coordinates
+from topology.example import EXAMPLE_NETWORK
 from topology.model import Level, Link, Network, Node
 from topology.placement import Placement, Shape
 
 NAMES = list(MODES_OF)  # in the order of the C's patterns
-SOURCES = HERE.parent.parent / "benchmarks/preload/algorithms"
+SOURCES = HERE.parent.parent / "benchmarks/preload/algorithms/steps"
 
 
 def scattered(shape, seed):
@@ -49,9 +58,22 @@ def scattered(shape, seed):
     return Placement(tuple(Node(f"n{i}", s // 3, s) for i, s in enumerate(switches)), shape.ppn)
 
 
-def drawn(name, draw):
-    modes = draw.choice(list(all_modes(name, list(Level))))
-    return hierarchical(name, modes, draw.choice([2, 3, 16]), draw.choice([0, 0, 50, 1000]))
+@pytest.fixture(scope="module", params=["MPICH", pytest.param("Open MPI", marks=pytest.mark.slow)])
+def any_mpi(request, library):
+    if request.param == "MPICH":
+        return library
+    return load_mpi(os.environ | loading_openmpi())
+
+
+def algorithms_of(name):
+    return [algorithm for algorithm, entry in OWN_ALGORITHMS.items() if name in entry.collectives]
+
+
+def drawn(name, draw, turn):
+    """Return a candidate. The collective's algorithms take turns."""
+    algorithms = algorithms_of(name)
+    schemes = all_schemes(algorithms[turn % len(algorithms)], name, list(Level), (2, 3, 16))
+    return draw.choice(schemes).candidate(name, draw.choice([0, 0, 50, 1000]))
 
 
 def placed(placement, folder):
@@ -62,7 +84,8 @@ def placed(placement, folder):
 
 def under_rules(library, rules, placement, folder):
     table = folder / "selector.txt"
-    table.write_text(format_table(rules, library))
+    formatter = format_table if library.name == "MPICH" else format_own_table
+    table.write_text(formatter(rules, library))
     cvars = {PREFIX + name: str(value) for name, value in required_cvars(rules).items()}
     selector = {"LD_PRELOAD": str(build_selector(library)), TABLE_VARIABLE: str(table)}
     return selector | {AT_ONCE_VARIABLE: "1"} | cvars | placed(placement, folder)
@@ -79,8 +102,9 @@ def run(library, shape, environment, *words):
 def make_calls(library, placement, calls, folder, preload=None):
     """By call and rank: the growth of the heap, and the bytes sent to each rank."""
     lines = (
-        (NAMES.index(c.collective), spell(modes_of(c)), c.get("k"), c.get("chunk_size"), *rest)
+        (NAMES.index(c.collective), name, modes or "-", radix, c.get("chunk_size"), *rest)
         for c, *rest in calls
+        for name, modes, radix in [scheme_of(c)]
     )
     (folder / "calls").write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
     environment = ready_for_trials(library, folder, placed(placement, folder)) | (preload or {})
@@ -95,7 +119,7 @@ def drawn_calls(ranks, seed, count):
     draw = random.Random(seed)
     return [
         (
-            drawn(NAMES[index % len(NAMES)], draw),
+            drawn(NAMES[index % len(NAMES)], draw, index // len(NAMES)),
             draw.choice([1, 3, ranks + 1, 300]),
             draw.randrange(ranks),
             draw.randrange(4),
@@ -108,12 +132,13 @@ def drawn_calls(ranks, seed, count):
 def scheduled_bytes(candidate, placement, size_bytes, root):
     name, ranks = candidate.collective, placement.ranks
     root *= collective(name).is_rooted
-    stages = stages_of(name, Members(placement), modes_of(candidate), candidate.get("k"), root)
-    with patch("algorithms.hierarchical.schedule.element_bytes", return_value=4):  # the program's
+    stages = stages_of(name, scheme_of(candidate), placement, root)
+    load = Load(Fabric(EXAMPLE_NETWORK, placement), stages)
+    with patch("algorithms.cost.levels.element_bytes", return_value=4):  # the program's
         chunk, total, element = Chunking.of(name, ranks, size_bytes, candidate.get("chunk_size"))
     sent = np.zeros((ranks, ranks), dtype=int)
     for start in range(0, total, chunk):
-        for step in rounds(stages, ranks, min(chunk, total - start), element):
+        for step in load.first_chunk(Chunking(min(chunk, total - start), total, element)):
             np.add.at(sent, (step.pattern.sources, step.pattern.targets), step.spans()[1])
     return sent
 
@@ -128,8 +153,18 @@ def check_drawn_calls(library, shape, seed, count, folder, preload=None):
             assert (pairs == expected).all(), (candidate.collective, str(candidate), elements, root)
 
 
-def test_results_are_right_and_each_pair_sends_its_schedules_bytes(library, tmp_path):
-    check_drawn_calls(library, Shape(7), 1, 100, tmp_path)
+def test_results_are_right_and_each_pair_sends_its_schedules_bytes(any_mpi, tmp_path):
+    check_drawn_calls(any_mpi, Shape(7), 1, 100, tmp_path)
+
+
+def first_schemes(name):
+    return [all_schemes(algorithm, name, list(Level))[0] for algorithm in algorithms_of(name)]
+
+
+def test_a_message_may_have_more_chunks_than_there_are_tags(any_mpi, tmp_path):
+    calls = [(s.candidate(n, 12), 2000, 1, 0, 0) for n in NAMES for s in first_schemes(n)]
+    _, sent = make_calls(any_mpi, scattered(Shape(2), 1), calls, tmp_path)
+    assert sent.any(axis=(1, 2)).all()
 
 
 def sanitized(library):
@@ -152,6 +187,7 @@ def test_scratch_memory_is_a_small_multiple_of_the_message(library, tmp_path):
     placement, message_bytes = scattered(Shape(7), 2), 1 << 20
     flat = hierarchical("allreduce", modes_spelt("mmme"), 16, 32768)
     split = [hierarchical(name, modes_spelt("ssss"), 2) for name in NAMES]
+    split += [scheme.candidate("allreduce") for scheme in first_schemes("allreduce")[1:]]
     calls = [
         (c, message_bytes // 4 // collective(c.collective).buffer_bytes(1, 7), 3, 3, 0)
         for c in (flat, flat, *split)  # MPICH allocates for itself in the first
@@ -169,26 +205,37 @@ def test_no_search_offers_one_that_would_need_more_scratch_memory():
     assert flat in space.candidates(1 << 16) and flat not in space.candidates(1 << 20)
 
 
-def job_rules(shape):
-    modes = {"allreduce": "mtee", "reduce": "mstt", "bcast": "mstt"}
+def job_rules(shape, allreduce):
+    trees = [hierarchical(name, modes_spelt("mstt"), 3) for name in ("reduce", "bcast")]
+    splits = [hierarchical(name, modes_spelt("msss"), 3) for name in NAMES[3:]]
     return [
-        replace(rule(c, shape, 1, 4000), min_nodes=2)
-        for c in (hierarchical(n, modes_spelt(modes.get(n, "msss")), 3, 256) for n in NAMES)
+        replace(rule(candidate.with_params(chunk_size=256), shape, 1, 4000), min_nodes=2)
+        for candidate in (allreduce, *trees, *splits)
     ]
 
 
-def test_real_jobs_keep_their_communicators_wildcards_bits_and_handlers(library, tmp_path):
+@pytest.fixture(params=algorithms_of("allreduce"))
+def allreduce(request):
+    return all_schemes(request.param, "allreduce", list(Level), [3])[0].candidate("allreduce")
+
+
+def test_real_jobs_keep_their_communicators_wildcards_bits_and_handlers(
+    any_mpi, allreduce, tmp_path
+):
     shape = Shape(5)
-    environment = under_rules(library, job_rules(shape), scattered(shape, 3), tmp_path)
-    assert run(library, shape, environment, "job").stderr == ""
+    environment = under_rules(any_mpi, job_rules(shape, allreduce), scattered(shape, 3), tmp_path)
+    assert run(any_mpi, shape, environment, "job").stderr == ""
 
 
-def test_threads_may_call_at_once_and_only_the_trees_are_off(library, tmp_path):
-    shape = Shape(3)
-    rules = [*job_rules(shape), rule(tree("bcast", "tree", "topology_aware"), shape, 5000)]
-    environment = under_rules(library, rules, scattered(shape, 4), tmp_path)
-    [warning] = run(library, shape, environment, "threads").stderr.splitlines()
-    assert warning.startswith("mpi-tuner selector has no trees")
+def test_threads_may_call_at_once_and_only_the_trees_are_off(any_mpi, allreduce, tmp_path):
+    shape, has_trees = Shape(3), any_mpi.name == "MPICH"
+    trees = [rule(tree("bcast", "tree", "topology_aware"), shape, 5000)] * has_trees
+    rules = job_rules(shape, allreduce) + trees
+    environment = under_rules(any_mpi, rules, scattered(shape, 4), tmp_path)
+    warnings = run(any_mpi, shape, environment, "threads").stderr.splitlines()
+    assert [w.partition(":")[0] for w in warnings] == [
+        "mpi-tuner selector has no trees"
+    ] * has_trees
 
 
 def banded_rules(shape, seed):
@@ -196,20 +243,21 @@ def banded_rules(shape, seed):
     return [
         replace(rule(candidate, shape, low, high - 1), min_nodes=1)
         for name in NAMES
-        for low, high in pairwise((1, 40, 400, 4000, 1 << 30))
-        for candidate in [drawn(name, draw).with_params(chunk_size=low // 4 * 9)]
+        for turn, (low, high) in enumerate(pairwise((1, 40, 400, 4000, 1 << 30)))
+        for candidate in [drawn(name, draw, turn).with_params(chunk_size=low // 4 * 9)]
     ]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("shape", "seed"), [(Shape(3, 2), 5), (Shape(5), 8)], ids=str)
-def test_the_conformance_pass_finds_no_fault_nor_the_sanitizer(library, shape, seed, tmp_path):
+def test_the_conformance_pass_finds_no_fault_nor_the_sanitizer(any_mpi, shape, seed, tmp_path):
     rules = banded_rules(shape, seed)
-    environment = under_rules(library, rules, scattered(shape, seed), tmp_path) | sanitized(library)
-    nodes = undelayed_nodes(shape)
-    environment["LD_PRELOAD"] += " " + nodes.get("LD_PRELOAD", "")
-    command = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
-    ready = Launch(command, {**os.environ, **nodes, **environment})
+    environment = under_rules(any_mpi, rules, scattered(shape, seed), tmp_path)
+    if any_mpi.name == "MPICH":
+        environment |= sanitized(any_mpi)
+    environment["LD_PRELOAD"] += " " + napping_ranks()["LD_PRELOAD"]
+    environment |= {**any_mpi.pretended_nodes(shape), "MPI4PY_LIBMPI": str(any_mpi.path)}
+    ready = Launch(any_mpi.emulating_launcher().command(shape, []), os.environ | environment)
     cases = [case for name in NAMES for case in cases_at_the_edges(name, shape.ranks)]
     for each in rules:
         cases += cases_within(each.collective, shape.ranks, each.min_bytes, each.max_bytes, 1 << 18)
@@ -226,10 +274,9 @@ def test_awkward_calls_and_spawned_worlds_pass(library, tmp_path):
 
 @pytest.mark.parametrize(("name", "letters"), [("allreduce", "stse"), ("allgather", "ssss")])
 def test_setting_up_for_100000_ranks_runs_a_bounded_number_of_blocks_for_each(name, letters):
-    sources = [HERE / "large_set_up.c", *SOURCES.glob("hierarchy.*"), *SOURCES.glob("steps.*")]
+    sources = [HERE / "large_set_up.c", *SOURCES.glob("*.[ch]")]
     built = ctypes.CDLL(str(shared_library(sources, flags=["-fsanitize-coverage=trace-pc"])))
     blocks, ranks = ctypes.c_long.in_dll(built, "blocks_run"), 100_000
     blocks.value = 0
-    scheme = struct.pack("4sii", letters.encode(), 16, 0)
-    assert 0 < built.set_up(ranks, scheme, NAMES.index(name)) < 1000
+    assert 0 < built.set_up(ranks, letters.encode(), NAMES.index(name)) < 1000
     assert ranks < blocks.value < 2000 * ranks

@@ -7,8 +7,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.launch.launchers import Mpiexec
-from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.selector import AT_ONCE_VARIABLE
 
@@ -45,13 +43,13 @@ def build_program(mpicc, source):
 
 
 def launch(library, shape, environment, command, cwd=None, spawns=False):
-    """Local ranks that MPICH sees as `shape`'s nodes, and that nap when idle."""
-    nodes = pretended_nodes(shape)
-    variables = os.environ | LOOPBACK | nodes | {n: str(v) for n, v in environment.items()}
+    """Local ranks that the library sees as `shape`'s nodes, and that nap when idle."""
+    nodes = library.pretended_nodes(shape)
+    variables = os.environ | nodes | {n: str(v) for n, v in environment.items()}
     idle = shared_library([HERE.parent.parent / "benchmarks/launch/idle.c"])
     variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {idle}"
     variables["MPIEXEC_TIMEOUT"] = str(_TIMEOUT_S)  # Hydra ends its ranks; a kill might not
-    launcher = Mpiexec(library.program("mpiexec"), binding="none").command(shape, [])
+    launcher = library.emulating_launcher().command(shape, [])
     if spawns:  # Hydra refuses to spawn once it is given a binding
         at = launcher.index("-bind-to")
         del launcher[at : at + 2]

@@ -12,6 +12,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if MPI_VERSION < 4
+#define MPI_Type_create_resized_c MPI_Type_create_resized
+#define MPI_Reduce_c MPI_Reduce
+#endif
+
 #define CHECK(condition)                                                   \
     if (!(condition)) {                                                    \
         fprintf(stderr, "line %d, %s: %s\n", __LINE__, doing, #condition); \
@@ -86,17 +91,17 @@ static MPI_Comm drawn_communicator(unsigned seed) {
 }
 
 static void make_calls(const char *path) {
-    bool (*try)(const char *, int, int) = dlsym(RTLD_DEFAULT, "mpi_tuner_try");
+    bool (*try)(const char *, const char *, int, int) = dlsym(RTLD_DEFAULT, "mpi_tuner_try");
     size_t *spied_heap = dlsym(RTLD_DEFAULT, "spied_heap");
     FILE *file = fopen(path, "r");
     MPI_Comm comms[4] = {MPI_COMM_WORLD};
     for (int i = 1; i < 4; i++) comms[i] = drawn_communicator(i);
     for (int line = 0; fgets(doing, sizeof doing, file); line++) {
-        char modes[5], report[1000];
+        char name[32], modes[5], report[1000];
         int collective, radix, chunk, count, root, flags, comm;
-        sscanf(doing, "%d %4s %d %d %d %d %d %d", &collective, modes, &radix, &chunk, &count, &root,
-               &flags, &comm);
-        CHECK(try(modes, radix, chunk));
+        sscanf(doing, "%d %31s %4s %d %d %d %d %d %d", &collective, name, modes, &radix, &chunk,
+               &count, &root, &flags, &comm);
+        CHECK(try(name, modes, radix, chunk));
         memset(spied_bytes, 0, world_size * sizeof(long));
         struct mallinfo2 heap = mallinfo2();
         size_t heap_before = *spied_heap = heap.uordblks + heap.hblkhd;
@@ -186,7 +191,9 @@ static void check_errors(void) {
     MPI_Comm_set_errhandler(comm, handler);
     float in = 1, out;
     CHECK(reached_handler(MPI_Allreduce(&in, &out, 1, MPI_FLOAT, MPI_BAND, comm), MPI_ERR_OP));
+#ifdef MPICH  // Open MPI lets the buffers of a single element be the same
     CHECK(reached_handler(MPI_Allreduce(&in, &in, 1, MPI_FLOAT, MPI_SUM, comm), MPI_ERR_BUFFER));
+#endif
     CHECK(reached_handler(MPI_Bcast(&in, 1, MPI_FLOAT, world_size, comm), MPI_ERR_ROOT));
     int *fails_with = dlsym(RTLD_DEFAULT, "spy_fails_with");
     *fails_with = MPI_ERR_INTERN;
@@ -218,7 +225,7 @@ static void check_many_communicators(void) {
 }
 
 static void *call_from_thread(void *comm) {
-    int salt = *(MPI_Comm *)comm % 97 + 100;
+    int salt = MPI_Comm_c2f(*(MPI_Comm *)comm) % 97 + 100;
     PMPI_Bcast(&salt, 1, MPI_INT, 0, *(MPI_Comm *)comm);
     for (int i = 0; i < 20; i++) call(i % COLLECTIVES, 50, i, i % 4, salt, *(MPI_Comm *)comm);
     return NULL;

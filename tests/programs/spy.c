@@ -8,7 +8,8 @@ long spied_bytes[64];  // by world rank
 size_t spied_heap;     // the most that was in use at a send
 int spy_fails_with;    // an error code for sends to return, or 0
 
-int PMPI_Isend(const void *buffer, int bytes, int type, int target, int tag, int comm, void *request) {
+// A pointer has room for any library's handle.
+int PMPI_Isend(void *buffer, int bytes, void *type, int target, int tag, void *comm, void *request) {
     typeof(&PMPI_Isend) next = dlsym(RTLD_NEXT, "PMPI_Isend");
     if (spy_fails_with) return spy_fails_with;
     __atomic_add_fetch(spied_bytes + target, bytes, __ATOMIC_RELAXED);

@@ -10,7 +10,7 @@ from typing import Any
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.hierarchical.entries import MODES_OF, describe, is_hierarchical, modes_of
+from algorithms.hierarchical.entries import LEVELS, MODES_OF, describe, is_hierarchical, modes_of
 from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
@@ -72,7 +72,7 @@ def sentence(verdict: Verdict, source: str) -> str:
 def label(candidate: Candidate) -> str:
     """Short enough for a table: switches show only where they are not as usual."""
     params = dict(candidate.params)
-    if is_hierarchical(candidate):
+    if candidate.algorithm == LEVELS:
         params = {name: params[name] for name in ("k", "chunk_size")}
         candidate = Candidate(candidate.collective, describe(modes_of(candidate)))
     layers = "/".join(str(params.pop(name)) for name in ("composition", "shm") if name in params)

@@ -27,7 +27,7 @@ static int forget(MPI_Comm comm, int keyval, void *attribute, void *extra) {
     for (struct route *route = own->routes, *next; route; route = next) {
         next = route->next;
         free_program(&route->program);
-        free(route->all);
+        free(route->team.prepared);
         free(route->rank_with);
         free(route);
     }
@@ -114,15 +114,20 @@ int agree_on_channels(MPI_Comm comm, struct communicator *own) {
     return MPI_SUCCESS;
 }
 
+// The chunk size changes no step.
+static bool serves(const struct team *team, enum pattern pattern, const struct scheme *scheme) {
+    return team->pattern == pattern && team->scheme.algorithm == scheme->algorithm &&
+           team->scheme.radix == scheme->radix && !memcmp(team->scheme.modes, scheme->modes, LEVELS);
+}
+
 int find_route(struct communicator *own, enum pattern pattern, const struct scheme *scheme,
                int root, struct route **found) {
     struct route *route = own->routes;
-    while (route && (route->pattern != pattern || route->scheme.radix != scheme->radix ||
-                     memcmp(route->scheme.modes, scheme->modes, LEVELS)))
-        route = route->next;
+    while (route && !serves(&route->team, pattern, scheme)) route = route->next;
     if (!route) {
         if (!(route = malloc(sizeof *route))) return MPI_ERR_NO_MEM;
-        *route = (struct route){own->routes, pattern, *scheme, .root = -1};
+        struct team team = {*scheme, pattern, own->members, own->size, NULL};
+        *route = (struct route){own->routes, team, .root = -1};
         own->routes = route;
     }
     *found = route;
@@ -130,17 +135,15 @@ int find_route(struct communicator *own, enum pattern pattern, const struct sche
 
     route->root = -1;
     free_program(&route->program);
-    if (!route->all && !(route->all = nest(own->members, own->size, scheme))) return MPI_ERR_NO_MEM;
-    if (has_blocks(pattern) && !route->rank_with) {
-        if (!(route->rank_with = malloc(own->size * sizeof(int)))) return MPI_ERR_NO_MEM;
-        for (int share = 0; share < own->size; share++)
-            route->rank_with[share] = own->members[holder_of(route->all, share)].rank;
-    }
-    int self = own->member_of[own->rank];
-    if (!write_program(&route->program, route->all, pattern, self, own->member_of[root]))
+    if (!write_program(&route->program, &route->team, own->member_of[own->rank], own->member_of[root]))
         return MPI_ERR_NO_MEM;
+    if (has_blocks(pattern)) {
+        if (!(route->rank_with = malloc(own->size * sizeof(int)))) return MPI_ERR_NO_MEM;
+        for (int member = 0; member < own->size; member++)
+            route->rank_with[block_of(&route->team, member)] = own->members[member].rank;
+    }
     route->root = root;
-    if (!is_rooted(pattern)) free(route->all), route->all = NULL;
+    if (!is_rooted(pattern)) free(route->team.prepared), route->team.prepared = NULL;
     return MPI_SUCCESS;
 }
 

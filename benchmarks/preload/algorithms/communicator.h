@@ -4,17 +4,17 @@
 // copy of the world, where no receive of the program can match them.
 #pragma once
 #include "standard_mpi.h"
-#include "steps.h"
+#include "steps/steps.h"
 
 extern MPI_Comm own_world, own_self;
+
+enum { TAGS = 256 };  // in a channel: one for each chunk in flight
 
 // One pattern under one scheme.
 struct route {
     struct route *next;
-    enum pattern pattern;
-    struct scheme scheme;
-    struct unit *all;  // kept only where another root may come
-    int *rank_with;    // by share, for the patterns of blocks
+    struct team team;  // what it has prepared is kept only where another root may come
+    int *rank_with;    // by the place of its block in a chunk, for the patterns of blocks
     int root;          // the rank that the program is written for, or -1
     struct program program;
 };
@@ -42,6 +42,6 @@ int find_route(struct communicator *own, enum pattern pattern, const struct sche
 // Whether the library defines the operation on this datatype. Asking raises no error.
 bool is_valid_reduction(struct communicator *own, MPI_Datatype type, MPI_Op op);
 
-static inline int tag_for(const struct communicator *own, int receiver, int step_tag) {
-    return (own->channel_of ? own->channel_of[receiver] : own->channel) * TAGS + step_tag;
+static inline int tag_for(const struct communicator *own, int receiver, int chunk_tag) {
+    return (own->channel_of ? own->channel_of[receiver] : own->channel) * TAGS + chunk_tag;
 }

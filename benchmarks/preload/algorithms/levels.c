@@ -48,7 +48,7 @@ static char *stage(struct job *job, size_t bytes) {
 // would cut it into cells, and refuse one that ends within an element.
 static void copy(struct job *job, const void *from, int count, MPI_Datatype type, void *to,
                  int to_count, MPI_Datatype to_type) {
-    int tag = tag_for(job->own, job->own->rank, COPY_TAG);
+    int tag = tag_for(job->own, job->own->rank, 0);
     if (!job->error)
         job->error = pmpi.Sendrecv(from, count, type, 0, tag, to, to_count, to_type, 0, tag,
                                    own_self, MPI_STATUS_IGNORE);
@@ -68,14 +68,14 @@ static void run(struct job *job, const void *in, void *out) {
     if (job->error) job->stagings = 0;  // MPI may still use them
 }
 
-// A chunk holds a slice of every block, in the order of the shares.
+// A chunk holds a slice of every block, in the order that the algorithm has for them.
 static void reorder(const struct job *job, char *by_rank, char *by_chunk, bool to_chunks) {
     int ranks = job->own->size;
     int64_t slice = job->stream.chunk_elements / ranks * job->stream.element_bytes;
     for (int64_t start = 0; start < job->bytes && !job->error; start += slice) {
         size_t bytes = job->bytes - start < slice ? job->bytes - start : slice;
-        for (int share = 0; share < ranks; share++, by_chunk += bytes) {
-            char *block = by_rank + (size_t)job->route->rank_with[share] * job->bytes + start;
+        for (int place = 0; place < ranks; place++, by_chunk += bytes) {
+            char *block = by_rank + (size_t)job->route->rank_with[place] * job->bytes + start;
             memcpy(to_chunks ? by_chunk : block, to_chunks ? block : by_chunk, bytes);
         }
     }

@@ -1,7 +1,7 @@
-// Collectives that follow the network level by level. No MPI type appears here.
+// Running a collective with an algorithm of our own. No MPI type appears here.
 #pragma once
 #include "../intercept/next.h"
-#include "steps.h"
+#include "steps/steps.h"
 
 // The arguments of a call. For an allgather, `count` and `type` are of the receiving side.
 struct call {

@@ -3,8 +3,8 @@
 #include "communicator.h"
 
 struct stream {
-    const char *in;  // of each chunk in turn, the span that the program starts with
-    char *out;       // and the span that it ends with; the two do not overlap
+    const char *in;  // of each chunk in turn, the span that INPUT holds
+    char *out;       // and the span that OUTPUT holds; the two do not overlap
     int64_t elements, chunk_elements;
     int element_bytes;
     MPI_Datatype type;  // these two count only in a reduction

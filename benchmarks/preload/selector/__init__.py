@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Delivery, Value
-from algorithms.hierarchical.entries import is_hierarchical, modes_of, spell
+from algorithms.hierarchical.entries import is_hierarchical, scheme_of
 from algorithms.mpich.catalog import needs_coordinates
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_nodes
@@ -74,7 +74,7 @@ def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
 
 def forcing_own(candidate: Candidate) -> Forcing:
     """For one of the selector's own algorithms, on any library."""
-    scheme = spell(modes_of(candidate)), candidate.number("k"), candidate.number("chunk_size")
+    scheme = *scheme_of(candidate), candidate.number("chunk_size")
     return Forcing({TABLE_VARIABLE: TRIALS}, {OWN_ALGORITHM: scheme}, warm_up_key=OWN_ALGORITHM)
 
 
@@ -106,11 +106,10 @@ def _format_range(rule: Rule, min_nodes: int) -> str:
 
 
 def _format_own_rule(rule: Rule) -> str:
-    candidate = rule.candidate
-    return (
-        f"levels {_format_range(rule, rule.min_nodes)} modes {spell(modes_of(candidate))} "
-        f"radix {candidate.number('k')} chunk {candidate.number('chunk_size')}"
-    )
+    name, modes, radix = scheme_of(rule.candidate)
+    given = (f"{key} {value}" for key, value in (("modes", modes), ("radix", radix)) if value)
+    chunk = f"chunk {rule.candidate.number('chunk_size')}"
+    return " ".join([name, _format_range(rule, rule.min_nodes), *given, chunk])
 
 
 def _format_rule(rule: Rule, library: InstalledMpich) -> str:

@@ -100,15 +100,19 @@ static void read_rule(struct reader *reader, int nodes, int ppn, struct table *t
                                         &table->rule_counts[collective], &rule, sizeof rule);
 }
 
+// Its keyword, which was the last word, names the algorithm. It lists only that one's parameters.
 static void read_own_rule(struct reader *reader, struct table *table) {
     struct own_rule rule = {0};
+    char name[WORD_BYTES], modes[WORD_BYTES] = "";
+    int radix = 0;
+    strcpy(name, reader->word);
     enum collective collective = read_range(reader, &rule);
-    expect_word(reader, "modes");
-    if (strlen(next_word(reader)) == LEVELS) memcpy(rule.scheme.modes, reader->word, LEVELS);
-    expect_word(reader, "radix");
-    rule.scheme.radix = next_number(reader, 0, INT_MAX);
-    expect_word(reader, "chunk");
-    rule.scheme.chunk_bytes = next_number(reader, 0, INT_MAX);
+    while (strcmp(next_word(reader), "chunk") && !reader->failed) {
+        if (!strcmp(reader->word, "modes")) strcpy(modes, next_word(reader));
+        else if (!strcmp(reader->word, "radix")) radix = next_number(reader, 0, INT_MAX);
+        else reader->failed = true;
+    }
+    rule.scheme = scheme_of(name, modes, radix, next_number(reader, 0, INT_MAX));
     reader->failed |= collective >= IREDUCE || !suits(&rule.scheme, (enum pattern)collective);
     if (reader->failed) return;
     table->own_rules[collective] = appended(reader, table->own_rules[collective],
@@ -130,10 +134,9 @@ static enum table_status read_words(struct reader *reader, int nodes, int ppn,
         const char *keyword = next_word(reader);
         if (!strcmp(keyword, "start-up")) read_expectation(reader, table);
         else if (!strcmp(keyword, "rule")) read_rule(reader, nodes, ppn, table);
-        else if (!strcmp(keyword, "levels")) read_own_rule(reader, table);
         else if (!strcmp(keyword, "trials")) table->allows_trials = true;
         else if (!strcmp(keyword, "checksum")) break;
-        else return TABLE_DAMAGED;
+        else read_own_rule(reader, table);
     }
     bool intact = next_number(reader, 0, UINT32_MAX) == table->checksum && !reader->failed;
     next_word(reader);

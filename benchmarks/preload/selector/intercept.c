@@ -48,7 +48,7 @@ BOTH_NAMES(INTERCEPT, Allgather, ALLGATHER, ALLGATHER, .in = in, .in_count = in_
 BOTH_NAMES(INTERCEPT_NONBLOCKING, Ireduce, REDUCE, IREDUCE, .op = op)
 
 // For the tuner's timings, under a table that allows trials: every rank names the scheme that all
-// later calls take, where it suits them. Null modes end that. False if the selector is off.
-EXPORT bool mpi_tuner_try(const char *modes, int radix, int chunk_bytes) {
-    return selector_try(modes, radix, chunk_bytes);
+// later calls take, where it suits them. An empty name ends that. Returns whether one is on.
+EXPORT bool mpi_tuner_try(const char *name, const char *modes, int radix, int chunk_bytes) {
+    return selector_try(name, modes, radix, chunk_bytes);
 }

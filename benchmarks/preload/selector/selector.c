@@ -52,7 +52,7 @@ static enum { UNPREPARED, PREPARED, OFF, ON } state;
 static bool on_tuned_library;
 static struct coordinates coordinates;
 static struct table table;
-static struct scheme trial;  // none while its radix is 0
+static struct scheme trial;  // none while it has no algorithm
 static int saved_values[MAX_SETTINGS];
 
 static void warn(enum reason reason) {
@@ -117,7 +117,7 @@ static bool has_rules(void) { return has_own_rules() || has_any(table.rule_count
 static void watch_collectives(void) {
     for (enum collective c = 0; c < COLLECTIVES; c++)
         selector_watches[c] = state == ON && (table.rule_counts[c] || table.own_rule_counts[c] ||
-                                              (trial.radix && c != IREDUCE));
+                                              (trial.algorithm && c != IREDUCE));
 }
 
 // The coordinates name no nodes, so each rank tells its own. It sends its whole place, since Open
@@ -215,7 +215,7 @@ static bool is_built_in(MPI_Op op) {
 }
 
 static const struct scheme *own_scheme(enum pattern pattern, int64_t bytes, int nodes, int ppn) {
-    if (trial.radix) return suits(&trial, pattern) ? &trial : NULL;
+    if (trial.algorithm) return suits(&trial, pattern) ? &trial : NULL;
     const struct own_rule *rule = table.own_rules[pattern];
     for (int left = table.own_rule_counts[pattern]; left; left--, rule++)
         if (rule->min_bytes <= bytes && bytes <= rule->max_bytes && covers_layout(rule, nodes, ppn))
@@ -228,7 +228,7 @@ static bool may_be_own(enum collective collective, int64_t bytes) {
     const struct own_rule *rule = table.own_rules[collective];
     for (int left = table.own_rule_counts[collective]; left; left--, rule++)
         if (rule->min_bytes <= bytes && bytes <= rule->max_bytes) return true;
-    return trial.radix;
+    return trial.algorithm;
 }
 
 static const struct rule *rule_for(enum collective collective, int64_t bytes) {
@@ -263,12 +263,11 @@ bool selector_run(enum collective collective, const struct call *call, const str
     return false;
 }
 
-bool selector_try(const char *modes, int radix, int chunk_bytes) {
+bool selector_try(const char *name, const char *modes, int radix, int chunk_bytes) {
     if (state != ON || !table.allows_trials) return false;
-    trial = (struct scheme){.radix = modes ? radix : 0, .chunk_bytes = chunk_bytes};
-    if (modes) memcpy(trial.modes, modes, strnlen(modes, LEVELS));
+    trial = scheme_of(name, modes, radix, chunk_bytes);
     watch_collectives();
-    return true;
+    return trial.algorithm;
 }
 
 // The old values are read at each call, since the program may set them through MPI_T as well.

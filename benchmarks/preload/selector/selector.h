@@ -27,4 +27,4 @@ bool selector_run(enum collective collective, const struct call *call, const str
 void selector_apply(const struct rule *rule);
 void selector_restore(const struct rule *rule);
 
-bool selector_try(const char *modes, int radix, int chunk_bytes);
+bool selector_try(const char *name, const char *modes, int radix, int chunk_bytes);

@@ -1,22 +1,6 @@
 #include "hierarchy.h"
 
-#include <stdint.h>
 #include <stdlib.h>
-
-static int compare_members(const void *left, const void *right) {
-    const struct member *a = left, *b = right;
-    int keys[][2] = {{a->place.group, b->place.group},
-                     {a->place.network_switch, b->place.network_switch},
-                     {a->place.node, b->place.node},
-                     {a->rank, b->rank}};
-    for (int i = 0; i < LEVELS; i++)
-        if (keys[i][0] != keys[i][1]) return keys[i][0] < keys[i][1] ? -1 : 1;
-    return 0;
-}
-
-void sort_members(struct member *members, int count) {
-    qsort(members, count, sizeof *members, compare_members);
-}
 
 // The lowest level that joins a member to the one before it.
 static int level_before(const struct member *member) {
@@ -38,7 +22,10 @@ static int fan_of(int parts, int radix) {
 
 static void count_holders(struct unit *unit) {
     int holders = 0, copies = 0;
+    unit->full_rounds = unit->size;
     for (int i = 0; i < unit->fan; i++) {
+        if (unit->children[i].holders < unit->full_rounds)
+            unit->full_rounds = unit->children[i].holders;
         holders += unit->children[i].holders;
         copies += unit->children[i].copies;
     }
@@ -106,6 +93,7 @@ int holder_of(const struct unit *unit, int share) {
     if (!unit->fan) return unit->first;
     if (unit->mode == TREE) return holder_of(unit->children + unit->lead, share);
     int round = share / unit->fan;
+    if (round < unit->full_rounds) return holder_of(unit->children + share % unit->fan, round);
     for (int beyond = share + 1; beyond - round > 1;) {
         int middle = (round + beyond) / 2;
         if (dealt_in(unit, middle) <= share) round = middle;
@@ -123,6 +111,7 @@ int share_of(const struct unit *unit, int member) {
     const struct unit *own = child_with(unit, member);
     int round = share_of(own, member);
     if (round < 0) return -1;
+    if (round < unit->full_rounds) return round * unit->fan + (own - unit->children);
     int share = dealt_in(unit, round);
     for (const struct unit *child = unit->children; child < own; child++)
         share += child->holders > round;

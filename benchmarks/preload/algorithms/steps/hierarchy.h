@@ -1,10 +1,8 @@
-// A communicator's ranks as nested units, and which of a unit's ranks hold its data. No MPI.
-// algorithms/hierarchical/units.py mirrors this for the cost model.
+// Members as nested units, and which of a unit's members hold its data.
 #pragma once
-#include <stdbool.h>
+#include "steps.h"
 
-// How a unit's children combine their data: in a node, a switch, a group, and across groups.
-enum { LEVELS = 4 };
+// How a unit's children combine their data. A unit with more children than the radix nests further.
 enum mode {
     MERGE = 'm',     // they do not: they count as children of the level above
     TREE = 't',      // the holders of one child, the lead, hold it for all
@@ -12,32 +10,15 @@ enum mode {
     EXCHANGE = 'e',  // each child keeps a copy; only for allreduce, and then at all levels above
 };
 
-struct scheme {
-    char modes[LEVELS];
-    int radix;        // a unit with more children is nested further
-    int chunk_bytes;  // of the message, or of each block; 0 for all at once
-};
-
-struct place {
-    int group, network_switch, node;
-};
-
-// Members are sorted by place, so that each unit is a run of them.
-struct member {
-    struct place place;
-    int rank;
-};
-
 struct unit {
     int first, size;  // its members
     int holders;      // so many of them hold an equal share of its data each
     int copies;       // of that data: 1, except under EXCHANGE
+    int full_rounds;  // of dealing shares: the fewest holders that any child has
     int fan, lead;
     enum mode mode;
     struct unit *children;
 };
-
-void sort_members(struct member *members, int count);
 
 // The unit of all members, to be freed with free(). NULL without memory.
 struct unit *nest(const struct member *members, int count, const struct scheme *scheme);

@@ -1,0 +1,150 @@
+"""The steps of our own algorithms: proved by the checker, and read by the cost model."""
+
+import random
+from itertools import product
+
+import pytest
+
+from algorithms.hierarchical.entries import (
+    LEVELS,
+    MODES_OF,
+    OWN_ALGORITHMS,
+    Scheme,
+    flaws_in,
+    scheme_of,
+)
+from algorithms.hierarchical.space import HierarchicalSpace, all_schemes
+from algorithms.hierarchical.steps import stages_of
+from algorithms.mpich.entries import ALGORITHMS
+from algorithms.openmpi.catalog import TUNED
+from tests.algorithms.checker import (
+    COMBINE,
+    INPUT,
+    OUTPUT,
+    RECEIVE,
+    SEND,
+    WHOLE,
+    Step,
+    Unsound,
+    programs_of,
+    prove,
+)
+from tests.support import tuner
+from topology.errors import TunerError
+from topology.example import EXAMPLE_NETWORK
+from topology.model import Level, Node
+from topology.placement import Placement
+
+EACH = [(a, name) for a, entry in OWN_ALGORITHMS.items() for name in entry.collectives]
+
+
+def scattered(nodes, ppn, seed=0):
+    draw = random.Random(seed)
+    switches = [draw.randrange(7) for _ in range(nodes)]
+    return Placement(tuple(Node(f"n{i}", s // 3, s) for i, s in enumerate(switches)), ppn)
+
+
+@pytest.mark.parametrize(("algorithm", "name"), EACH)
+def test_every_scheme_is_proved_on_seeded_placements(algorithm, name):
+    draw, schemes = random.Random(name), all_schemes(algorithm, name, list(Level), (2, 3, 16))
+    for seed in range(max(40, len(schemes))):
+        placement = scattered(seed % 13 + 1, draw.choice([1, 1, 2, 3]), seed)
+        root = draw.randrange(placement.ranks)
+        prove(name, programs_of(name, schemes[seed % len(schemes)], placement, root), root)
+
+
+@pytest.mark.parametrize(("algorithm", "name"), EACH)
+def test_so_is_one_on_a_large_ragged_placement(algorithm, name):
+    scheme = all_schemes(algorithm, name, list(Level), [4])[0]
+    prove(name, programs_of(name, scheme, scattered(45, 3), 77), 77)
+
+
+def flat_exchange():
+    """Each of three members sends to all, receives rows 2 to 4, combines them and copies row 4."""
+    programs = programs_of("allreduce", Scheme(LEVELS, "mmme", 3), scattered(3, 1))
+    actions = [step.action for step in programs[0].steps]
+    assert actions == [SEND] * 3 + [RECEIVE] * 3 + [COMBINE] * 2 + [SEND, RECEIVE]
+    return programs
+
+
+def swap(steps, a, b):
+    steps[a], steps[b] = steps[b], steps[a]
+
+
+def change(steps, index, **fields):
+    steps[index] = steps[index]._replace(**fields)
+
+
+FAULTS = {
+    r"contributions \[0, 2\]": lambda steps: steps.pop(6),
+    r"contributions \[0, 1, 1, 2\]": lambda steps: steps.insert(6, steps[6]),
+    "different orders": lambda steps: swap(steps, 6, 7),
+    "all wait": lambda steps: swap(steps, 2, 3),
+    "never received": lambda steps: steps.append(steps[-2]._replace(other=1)),
+    "lacks a result": lambda steps: (steps.pop(), steps.pop()),
+    "before it is there": lambda steps: swap(steps, 5, 6),
+    "changes what it is sending": lambda steps: steps.insert(6, steps[2]._replace(buffer=4)),
+    "over other data": lambda steps: change(steps, 4, buffer=2),
+    "ends differ": lambda steps: change(steps, 4, span=(0.0, 0.5)),
+    "oversteps": lambda steps: change(steps, 6, span=(0.0, 1.5)),
+    "caller's buffer": lambda steps: change(steps, 6, buffer=INPUT),
+    "rounds of 0 fall": lambda steps: change(steps, 6, round=0),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_checker_finds_a_planted_fault(fault):
+    programs = flat_exchange()
+    prove("allreduce", programs)
+    FAULTS[fault](programs[0].steps)
+    with pytest.raises(Unsound, match=fault):
+        prove("allreduce", programs)
+
+
+def test_the_checker_finds_a_broadcast_that_writes_at_its_root():
+    programs = programs_of("bcast", Scheme(LEVELS, "tttt", 2), scattered(3, 1))
+    programs[0].steps[:0] = [Step(SEND, INPUT, WHOLE, 0, 0), Step(RECEIVE, OUTPUT, WHOLE, 0, 0)]
+    with pytest.raises(Unsound, match="must not write"):
+        prove("bcast", programs)
+
+
+@pytest.mark.parametrize(("algorithm", "name"), list(product(OWN_ALGORITHMS, MODES_OF)))
+def test_the_catalogue_and_the_c_accept_the_same_schemes(algorithm, name):
+    placement, entry = scattered(2, 1), OWN_ALGORITHMS[algorithm]
+    letters = map("".join, product("mtse", repeat=4)) if entry.has_modes else [""]
+    for modes, radix in product(letters, [1, 2] if entry.has_radix else [0]):
+        scheme = Scheme(algorithm, modes, radix)
+        if next(flaws_in(scheme.candidate(name)), None):
+            with pytest.raises(TunerError):
+                stages_of(name, scheme, placement)
+        else:
+            assert stages_of(name, scheme, placement)
+            assert scheme_of(scheme.candidate(name)) == scheme
+
+
+@pytest.mark.parametrize(("algorithm", "name"), EACH)
+def test_a_single_rank_sends_nothing(algorithm, name):
+    scheme = all_schemes(algorithm, name, list(Level))[0]
+    assert stages_of(name, scheme, scattered(1, 1)) == []
+
+
+def test_no_library_has_an_algorithm_of_the_same_name():
+    theirs = [*ALGORITHMS, *(a for tuned in TUNED.values() for a in tuned.algorithms)]
+    assert OWN_ALGORITHMS.keys().isdisjoint(algorithm.name for algorithm in theirs)
+
+
+@pytest.mark.parametrize(("algorithm", "name"), EACH)
+def test_each_is_offered_at_some_size(algorithm, name):
+    space = HierarchicalSpace(name, scattered(7, 1), EXAMPLE_NETWORK)
+    offered = [c for size in (8, 1 << 16, 1 << 24) for c in space.candidates(size)]
+    assert algorithm in {candidate.algorithm for candidate in offered}
+    assert not [flaw for candidate in offered for flaw in flaws_in(candidate)]
+
+
+@pytest.mark.slow
+def test_with_no_compiler_a_search_leaves_ours_out(tmp_path):
+    words = ["search", "--backend", "model", "--coll", "allgather", "--nodes", 16, "--sizes", "1k"]
+    for compiler, has_ours in (("cc", True), ("no-such-compiler", False)):
+        result = tuner(*words, "--json", "--out", tmp_path / compiler, env={"CC": compiler})
+        assert result.returncode == 0, result.stderr
+        assert ("--selector would add" in result.stdout) == has_ours
