@@ -47,8 +47,12 @@ class _CProgram(ctypes.Structure):
     )
 
 
+class _CAlgorithm(ctypes.Structure):
+    _fields_ = (("name_and_functions", ctypes.c_void_p * 5), ("treats_all_alike", ctypes.c_bool))
+
+
 class _CScheme(ctypes.Structure):
-    _fields_ = (("algorithm", ctypes.c_void_p), ("parameters", ctypes.c_int * 3))
+    _fields_ = (("algorithm", ctypes.POINTER(_CAlgorithm)), ("parameters", ctypes.c_int * 3))
 
 
 class _CTeam(ctypes.Structure):
@@ -77,6 +81,9 @@ def programs_of(name, scheme, placement, root=0):
     team = _CTeam(named, list(MODES_OF).index(name), ctypes.addressof(members), len(members))
     programs = [_read(team, member, root) for member in range(len(members))]
     _library().free(ctypes.c_void_p(team.prepared))
+    if named.algorithm.contents.treats_all_alike:
+        needs = {(sum(s.action != COMBINE for s in p.steps), *p.buffers[2:]) for p in programs}
+        _require(len(needs) == 1, "members differ in their messages or their scratch")
     return programs
 
 

@@ -167,6 +167,13 @@ def test_a_message_may_have_more_chunks_than_there_are_tags(any_mpi, tmp_path):
     assert sent.any(axis=(1, 2)).all()
 
 
+def test_ranks_with_room_for_more_chunks_do_not_block_their_leader(library, tmp_path):
+    """The leader's rows leave it room for 32 of the 128 chunks. The others need no room."""
+    flat = hierarchical("allreduce", modes_spelt("mmmt"), 16, 8192)
+    _, sent = make_calls(library, scattered(Shape(8), 1), [(flat, 1 << 18, 0, 0, 0)] * 3, tmp_path)
+    assert (sent.sum(axis=(1, 2)) == 2 * 7 << 20).all()
+
+
 def sanitized(library):
     asked = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True)
     selector = build_selector(library, ["-fsanitize=address,undefined", "-g"])

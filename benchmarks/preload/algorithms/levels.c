@@ -64,7 +64,7 @@ static void run(struct job *job, const void *in, void *out) {
     job->stream.in = in;
     job->stream.out = out;
     if (job->error) return;
-    job->error = run_program(job->own, &job->route->program, &job->stream);
+    job->error = run_program(job->own, job->route, &job->stream);
     if (job->error) job->stagings = 0;  // MPI may still use them
 }
 

@@ -7,6 +7,9 @@
 
 // Chunks in flight are limited by these, but one always is. Ranks need not agree on their number.
 enum { MOST_REQUESTS = 1024, SCRATCH_PER_MESSAGE_BYTE = 2, ALIGNMENT = 64 };
+// Libfabric's TCP stops reading from a peer that has sent so many messages with no receive posted.
+// A rank with more chunks in flight than its peer could so block what the peer's oldest chunk needs.
+enum { MOST_UNEXPECTED = 64 };
 
 // A chunk in flight.
 struct flight {
@@ -19,6 +22,7 @@ struct flight {
 
 struct run {
     const struct communicator *own;
+    const struct route *route;
     const struct program *program;
     const struct stream *stream;
     size_t *offsets;  // by buffer, where it starts in a flight's scratch
@@ -107,6 +111,18 @@ static void abandon(const struct program *program, MPI_Request *requests, int co
     }
 }
 
+static int most_sends_to_one_peer(const struct program *program) {
+    const struct step *steps = program->steps;
+    int most = 1;
+    for (int i = 0; i < program->step_count; i++) {
+        int count = 1;
+        for (int earlier = 0; earlier < i && steps[i].action == SEND; earlier++)
+            count += steps[earlier].action == SEND && steps[earlier].peer == steps[i].peer;
+        if (count > most) most = count;
+    }
+    return most;
+}
+
 // Returns how many chunks may be in flight at once.
 static int count_slots(const struct run *run, int64_t chunks, int64_t slot_bytes) {
     int messages = 0, slots = chunks < TAGS ? chunks : TAGS;
@@ -116,12 +132,16 @@ static int count_slots(const struct run *run, int64_t chunks, int64_t slot_bytes
     if (slots > MOST_REQUESTS / messages) slots = MOST_REQUESTS / messages;
     int64_t room = SCRATCH_PER_MESSAGE_BYTE * run->stream->elements * run->stream->element_bytes;
     if (slot_bytes * slots > room) slots = room / slot_bytes;
+    if (slots > 1 && !run->route->team.scheme.algorithm->treats_all_alike) {
+        int most = MOST_UNEXPECTED / most_sends_to_one_peer(run->program);
+        if (slots > most) slots = most;
+    }
     return slots ?: 1;
 }
 
-int run_program(const struct communicator *own, const struct program *program,
-                const struct stream *stream) {
-    struct run run = {own, program, stream, NULL, MPI_SUCCESS};
+int run_program(const struct communicator *own, const struct route *route, const struct stream *stream) {
+    const struct program *program = &route->program;
+    struct run run = {own, route, program, stream, NULL, MPI_SUCCESS};
     int steps = program->step_count, buffers = program->buffer_count;
     if (!steps) return MPI_SUCCESS;
     size_t slot_bytes = 0;

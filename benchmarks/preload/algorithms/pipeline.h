@@ -12,5 +12,4 @@ struct stream {
 };
 
 // MPI's error code. After an error, MPI may still use the stream's buffers.
-int run_program(const struct communicator *own, const struct program *program,
-                const struct stream *stream);
+int run_program(const struct communicator *own, const struct route *route, const struct stream *stream);

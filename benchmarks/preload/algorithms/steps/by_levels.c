@@ -174,4 +174,5 @@ static int share_in_team(const struct team *team, int member) {
     return share_of(team->prepared, member);
 }
 
-const struct algorithm BY_LEVELS = {"levels", modes_suit, write_steps, nest_team, share_in_team};
+const struct algorithm BY_LEVELS = {"levels", modes_suit, write_steps, nest_team, share_in_team,
+                                    .treats_all_alike = false};

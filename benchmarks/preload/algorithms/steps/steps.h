@@ -126,6 +126,8 @@ struct algorithm {
     void *(*prepare)(const struct team *team);
     // Optional. Without it, blocks are in the order of the members.
     int (*block_of)(const struct team *team, int member);
+    // Whether all members have as many messages and as much scratch. More chunks may then fly at once.
+    bool treats_all_alike;
 };
 
 // Returns the number of a new scratch buffer.
