@@ -43,6 +43,8 @@ class Entry(NamedTuple):
 # By the name that the C gives it, which no library may use for an algorithm of its own.
 OWN_ALGORITHMS = {
     LEVELS: Entry(tuple(MODES_OF), has_modes=True, has_radix=True),
+    # Its rounds grow with the ranks, and so does the time that predicting it takes.
+    "placed_ring": Entry(("allreduce",), most_ranks=256),
 }
 
 

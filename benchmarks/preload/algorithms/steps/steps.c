@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const struct algorithm BY_LEVELS;
-static const struct algorithm *const ALGORITHMS[] = {&BY_LEVELS, NULL};
+extern const struct algorithm BY_LEVELS, PLACED_RING;
+static const struct algorithm *const ALGORITHMS[] = {&BY_LEVELS, &PLACED_RING, NULL};
 
 struct scheme scheme_of(const char *name, const char *modes, int radix, int chunk_bytes) {
     const struct algorithm *const *algorithm = ALGORITHMS;
