@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "levels.h"
+#include "collectives.h"
 
 enum { MOST_CHANNELS = 1 << 16, NO_CHANNEL = -1 };
 
@@ -42,7 +42,7 @@ static MPI_Comm quiet_copy(MPI_Comm comm) {
     return comm;
 }
 
-void start_levels(const struct place *places, bool has_threads) {
+void start_own(const struct place *places, bool has_threads) {
 #define BIND(name) pmpi.name = find_next_symbol("PMPI_" #name) ?: give_up("PMPI_" #name);
     STANDARD_FUNCTIONS(BIND)
     world_places = places;
@@ -56,7 +56,7 @@ void start_levels(const struct place *places, bool has_threads) {
     channels = *largest_tag / TAGS < MOST_CHANNELS ? *largest_tag / TAGS : MOST_CHANNELS;
 }
 
-void stop_levels(void) {
+void stop_own(void) {
     pmpi.Group_free(&world_group);
     pmpi.Comm_free(&own_self);
     pmpi.Comm_free(&own_world);

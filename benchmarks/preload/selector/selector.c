@@ -126,7 +126,7 @@ static void start_own_algorithms(int rank, int leader, bool has_threads) {
     struct place own = coordinates.places[rank];
     own.node = leader;
     mpi.Allgather(&own, sizeof own, MPI_BYTE, coordinates.places, sizeof own, MPI_BYTE, MPI_COMM_WORLD);
-    start_levels(coordinates.places, has_threads);
+    start_own(coordinates.places, has_threads);
 }
 
 static bool open_settings(struct rule *rule) {
@@ -199,7 +199,7 @@ void after_init(void) {
 }
 
 void before_finalize(void) {
-    if (state == ON && has_own_rules()) stop_levels();
+    if (state == ON && has_own_rules()) stop_own();
     state = OFF;
     watch_collectives();
 }
@@ -257,7 +257,7 @@ bool selector_run(enum collective collective, const struct call *call, const str
     if (!has_own_rule && !rule) return false;
     enum standing standing = count_call(comm, bytes);
     if (standing == UNPROVEN) return false;
-    if (has_own_rule && run_levels((enum pattern)collective, call, bytes, own_scheme, error))
+    if (has_own_rule && run_own((enum pattern)collective, call, bytes, own_scheme, error))
         return true;
     if (standing == LIKE_THE_WORLD) *found = rule;
     return false;

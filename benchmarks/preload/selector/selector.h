@@ -3,7 +3,7 @@
 #pragma once
 #include <stdint.h>
 
-#include "../algorithms/levels.h"
+#include "../algorithms/collectives.h"
 
 // Those with algorithms of our own are numbered as their patterns.
 enum collective {

@@ -2,7 +2,7 @@
 //
 // Whether a call is ours depends only on what MPI requires to be equal on all ranks, or on an
 // argument being wrong, which the library then reports.
-#include "levels.h"
+#include "collectives.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -137,8 +137,8 @@ static bool has_sound_arguments(enum pattern pattern, const struct job *job) {
     return pattern == FROM_ROOT || (call->in != call->out && call->in) || !reduces(pattern);
 }
 
-bool run_levels(enum pattern pattern, const struct call *call, int64_t bytes, chooser *choose,
-                int *error) {
+bool run_own(enum pattern pattern, const struct call *call, int64_t bytes, chooser *choose,
+             int *error) {
     static void (*const COLLECTIVES[])(struct job *) = {
         [TO_ALL] = reduce,           [TO_ROOT] = reduce,
         [FROM_ROOT] = bcast,         [GATHER_BLOCKS] = allgather,

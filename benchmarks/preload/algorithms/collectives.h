@@ -17,10 +17,10 @@ typedef const struct scheme *chooser(enum pattern pattern, int64_t bytes, int no
 
 // Collective over the world. `places` has one for each of its ranks, and must outlive the calls.
 // `has_threads` says whether any of them has MPI_THREAD_MULTIPLE.
-void start_levels(const struct place *places, bool has_threads);
-void stop_levels(void);
+void start_own(const struct place *places, bool has_threads);
+void stop_own(void);
 
 // False, on every rank alike, if the call is left to the library. `bytes` is count times the
 // datatype's size, and not 0. A reduction's operation must be built in.
-bool run_levels(enum pattern pattern, const struct call *call, int64_t bytes, chooser *choose,
-                int *error);
+bool run_own(enum pattern pattern, const struct call *call, int64_t bytes, chooser *choose,
+             int *error);
