@@ -145,6 +145,6 @@ def test_each_is_offered_at_some_size(algorithm, name):
 def test_with_no_compiler_a_search_leaves_ours_out(tmp_path):
     words = ["search", "--backend", "model", "--coll", "allgather", "--nodes", 16, "--sizes", "1k"]
     for compiler, has_ours in (("cc", True), ("no-such-compiler", False)):
-        result = tuner(*words, "--json", "--out", tmp_path / compiler, env={"CC": compiler})
+        result = tuner(*words, "--selector", "--out", tmp_path / compiler, env={"CC": compiler})
         assert result.returncode == 0, result.stderr
-        assert ("--selector would add" in result.stdout) == has_ours
+        assert ("levels" in (tmp_path / compiler / "store.jsonl").read_text()) == has_ours
