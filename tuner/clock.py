@@ -94,6 +94,10 @@ class Clock:
         """Return what a launch or a call costs on this layout, as a share of the largest's."""
         return _FIXED_PART + (1 - _FIXED_PART) * min(1.0, shape.ranks / self._most_ranks)
 
+    def has_room_for(self, launches: Iterable[Shape]) -> bool:
+        """Tell whether these launches fit in what is left of the budget."""
+        return self.launches_s(launches) <= max(0.0, self.budget_s - self.spent_s)
+
     def check_fits(self, fewest: Iterable[Shape]) -> None:
         """Refuse a budget that has no room for these launches, and name one that has."""
         least_s = self.spent_s + (launches_s := self.launches_s(fewest))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, compress
+from itertools import chain, compress
 from operator import not_
 
 from algorithms.candidate import Delivery
@@ -46,7 +46,7 @@ def verify(work: Work, plan: Plan) -> Result:
     rig, bench, clock, setup = work.rig, work.bench, work.bench.clock, work.setup
     is_real, proven = rig.site.source.launches, _still_proven(work, plan)
     unproven = [name for name in (*work.kept, *work.collectives) if name not in proven]
-    layouts = set(_layouts_in_time(work, False, Step.VERIFY))
+    layouts = set(_layouts_in_time(work, Step.VERIFY))
     points = points_to_verify(setup, plan, unproven, elsewhere=is_real and bool(rig.library.mpi))
     points = [point for point in points if {point.shape, point.job_shape} <= layouts]
     # Predictions cost little, so they can also be asked at the ends of each rule.
@@ -102,13 +102,18 @@ def as_dropped(findings: Sequence[Note]) -> list[Note]:
 
 def _affordable(work: Work, plan: Plan) -> Plan:
     """Where time is short, give up the fallbacks in files first, and then the smaller layouts."""
-    own, layouts = plan.only(*work.collectives), layouts_of(work.rig.library)
-    lean = own.without_fallbacks()
-    if set(lean.rules) != set(own.rules) and len(_layouts_in_time(work, True)) < len(layouts):
+    own, clock = plan.only(*work.collectives), work.bench.clock
+    lean, with_fallbacks = (
+        own.without_fallbacks(),
+        launches_to_prove(layouts_of(work.rig.library), True),
+    )
+    if set(lean.rules) != set(own.rules) and not clock.has_room_for(
+        chain(*with_fallbacks.values())
+    ):
         own = lean
         text = "there was no time to verify the files' rules beneath a pin or the selector."
         work.notes += as_dropped([("export", text)])
-    in_time = _layouts_in_time(work, False)
+    in_time = _layouts_in_time(work, Step.CONFORM, Step.VERIFY)
     lost = [rule for rule in own.rules if not any(map(rule.covers_shape, in_time))]
     if names := dict.fromkeys(rule.layouts for rule in lost):
         text = f"there was no time to verify {counted(len(names), 'layout')}: {', '.join(names)}."
@@ -116,19 +121,16 @@ def _affordable(work: Work, plan: Plan) -> Plan:
     return plan.only(*work.kept) + own.without(lost)
 
 
-def _layouts_in_time(work: Work, has_fallbacks: bool, step: Step = Step.CONFORM) -> list[Shape]:
-    """Return as many as can be proved from this step on: the searched ones first, largest first."""
-    clock, shapes = work.bench.clock, work.setup.shapes
+def _layouts_in_time(work: Work, *steps: Step) -> list[Shape]:
+    """Return as many as these steps have time for: the searched ones first, from the largest."""
+    shapes = work.setup.shapes
     layouts = sorted(layouts_of(work.rig.library), key=lambda s: (s not in shapes, -s.ranks))
-    left_s = clock.budget_s - clock.spent_s
-
-    def needed_s(shape: Shape) -> float:
-        launches = launches_to_prove([shape], has_fallbacks)
-        steps = [step] if step is Step.VERIFY else launches
-        return clock.launches_s(each for name in steps for each in launches[name])
-
-    fitting = sum(total_s <= max(0.0, left_s) for total_s in accumulate(map(needed_s, layouts)))
-    return layouts[: fitting or not has_fallbacks]
+    while len(layouts) > 1:
+        launches = launches_to_prove(layouts, has_fallbacks=False)
+        if work.bench.clock.has_room_for(chain(*(launches[step] for step in steps))):
+            break
+        layouts.pop()
+    return layouts
 
 
 def _still_proven(work: Work, plan: Plan) -> Mapping[str, list[Row]]:

@@ -70,7 +70,7 @@ def _gains(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> tuple[Floats, In
 
 
 def _outlier_gains(margin: Floats, observed: Observations) -> Floats:
-    """What a further sample may gain because the few so far were untypical."""
+    """Return what a further sample may gain because the few so far were untypical."""
     taken = observed.counts.clip(1)
     reach = _OUTLIER_REACH / taken + 2 * np.sqrt(observed.noise)
     closeness = 1 / (1 + (margin / reach) ** 2) ** 2
@@ -78,7 +78,7 @@ def _outlier_gains(margin: Floats, observed: Observations) -> Floats:
 
 
 def _overtaking_chances(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> Floats:
-    """For those untimed here, the chance that the line through two smaller sizes beats the leader.
+    """Return each untimed candidate's chance that the trend of two smaller sizes beats the leader.
 
     An algorithm built for bandwidth is far behind at every size until, all at once, it wins.
     """
@@ -106,7 +106,7 @@ def _overtaking_chances(cell: Cell, posteriors: Mapping[Cell, Posterior]) -> Flo
 
 
 def _expected_improvement(margin: Floats, shift: Floats) -> Floats:
-    """The expected gain when an estimate `margin` behind moves by a deviation of `shift`."""
+    """Return the expected gain if an estimate `margin` behind moves with a deviation of `shift`."""
 
     def gaussian(deviation: Floats) -> Floats:
         z = margin / deviation

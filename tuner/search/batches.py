@@ -35,7 +35,7 @@ def best_batch(
     length_s: float,
     left_s: float,
 ) -> list[Request]:
-    """About `length_s` of the best requests that one launch can serve, if any fit in `left_s`."""
+    """Return about `length_s` of the best requests that one launch can serve within `left_s`."""
     by_launch: dict[JobKey, list[Request]] = defaultdict(list)
     for request in requests:
         by_launch[request.cell.shape, request.launch_key].append(request)
@@ -72,7 +72,7 @@ def best_batch(
 def _overdue(
     queues: Mapping[JobKey, _Queue], running: JobKey, launch_s: float, left_s: float
 ) -> JobKey | None:
-    """Another launch of the running shape that should start now, though staying gains sooner.
+    """Return another launch of the running layout, if one should start now.
 
     Staying always looks cheaper until no time is left to launch. But what needs no key can be
     timed in either, so moving costs only the running key's requests and the last ones to fit.
@@ -95,14 +95,14 @@ def _overdue(
 
 
 def _best_rate(queue: _Queue, start_s: float) -> float:
-    """The most gain per second that some of the first requests give, after waiting `start_s`."""
+    """Return the most gain per second that the first few requests give, after `start_s`."""
     gains = accumulate(gain for gain, _ in queue)
     costs = accumulate(request.cost_s for _, request in queue)
     return max((g / (c + start_s) for g, c in zip(gains, costs, strict=True)), default=0.0)
 
 
 def _queue(requests: Sequence[Request], room_s: float) -> _Queue:
-    """Those that fit, by gain per second. One candidate wins a cell, so later ones count less."""
+    """Sort those that fit by gain per second. Only one wins a cell, so later ones count less."""
     taken: dict[Cell, int] = defaultdict(int)
     discounted = []
     for request in sorted(requests, key=lambda request: -request.gain / request.cost_s):

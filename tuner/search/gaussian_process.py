@@ -46,7 +46,7 @@ class Kernel:
     cells: Floats  # a stack of correlation matrices
 
     def terms(self, rows: Inputs, columns: Inputs) -> list[Floats]:
-        """The candidate kernels: constant, linear in the handicap, by similarity, by identity."""
+        """Return the candidate kernels: constant, linear in the handicap, similarity, identity."""
         return [
             np.ones((1, 1)),
             np.outer(rows.handicap, columns.handicap),
@@ -76,7 +76,7 @@ class GaussianProcess:
         self._whitener: Floats = solve_triangular(lower, np.eye(len(noise)), lower=True)
 
     def predict(self, at: Inputs) -> tuple[Floats, Floats, Callable[[int], Floats]]:
-        """The posterior mean and variance of inputs in the first cell.
+        """Return the posterior mean and variance of inputs in the first cell.
 
         The function returned gives the variance of their differences from the one at an index.
         """
@@ -94,7 +94,7 @@ class GaussianProcess:
         return whitened.T @ (self._whitener @ self._values), variance, gap_variance
 
     def updated_variances(self, prior_variances: Floats) -> Floats:
-        """One step of MacKay's update: each term's fitted size over its degrees of freedom."""
+        """Take one step of MacKay's update: each term's fitted size over its degrees of freedom."""
         precision = self._whitener.T @ self._whitener
         weights = precision @ self._values
         terms = self._kernel.terms(self._inputs, self._inputs)
@@ -110,7 +110,7 @@ class GaussianProcess:
 
 
 def candidate_correlations(candidates: Sequence[Candidate]) -> Floats:
-    """An exponential kernel over the algorithm and its parameters."""
+    """Return an exponential kernel over the algorithm and its parameters."""
     columns = _one_hot([candidate.algorithm for candidate in candidates], _OTHER_ALGORITHM)
     params = [dict(candidate.params) for candidate in candidates]
     for name in sorted({name for given in params for name in given}):
@@ -120,13 +120,13 @@ def candidate_correlations(candidates: Sequence[Candidate]) -> Floats:
 
 
 def cell_coordinates(cells: Sequence[Cell]) -> Floats:
-    """Coordinates in which a distance of 1 is about as far as a result carries."""
+    """Return coordinates in which a distance of 1 is about as far as a result carries."""
     rows = [(max(cell.size_bytes, 1), cell.shape.nodes, cell.shape.ppn) for cell in cells]
     return np.asarray(np.log2(rows) / _DOUBLINGS)
 
 
 def cell_correlations(coordinates: Floats) -> Floats:
-    """The cell kernels: everywhere, nearby, along a shape, along a size, one cell."""
+    """Return the cell kernels: everywhere, nearby, along a shape, along a size, one cell."""
     sizes, shapes = (
         cdist(coordinates[:, :1], coordinates[:, :1]),
         cdist(coordinates[:, 1:], coordinates[:, 1:]),
@@ -143,7 +143,7 @@ def cell_correlations(coordinates: Floats) -> Floats:
 
 
 def _matern(distances: Floats) -> Floats:
-    """Matern 3/2, which carries a trend a little way past the last measurement."""
+    """Apply Matern 3/2, which carries a trend a little way past the last measurement."""
     scaled = math.sqrt(3) * distances
     return (1 + scaled) * np.exp(-scaled)
 

@@ -57,7 +57,7 @@ class Interpolation:
         return chosen
 
     def _best(self, region: Region, cell: Cell, previous: Candidate) -> Candidate:
-        """`previous` is kept where it is nearly the best, which saves a rule."""
+        """Choose for one size. `previous` stays where it is nearly the best, which saves a rule."""
         around = [Cell(shape, cell.size_bytes) for shape in region.neighbours]
         valid = {c.algorithm for c in self._problem.candidates(cell)}
         leaders = (c for near in around for c in list(self._times_us[near])[:_LEADERS])
@@ -82,7 +82,7 @@ class Interpolation:
         return next(sound, self._problem.baseline)
 
     def _correction(self, candidate: Candidate, around: list[Cell], shape: Shape) -> float | None:
-        """The found speed-up over the predicted one, with nearer neighbours counting more."""
+        """Return the found speed-up over the predicted one. Nearer neighbours count more."""
         logs, weights = [], []
         for cell in around:
             times_us = self._times_us[cell]

@@ -46,7 +46,7 @@ def write_journal(store: Store, source: Source, path: Path) -> list[str]:
 
 
 def _outcomes_by_cell(store: Store) -> dict[str, _Outcomes]:
-    """By study name: the points that the search tried, in its order.
+    """Return the points that the search tried, in its order, by the name of their study.
 
     A candidate that failed anywhere on a layout has failed at all of that layout's sizes.
     """

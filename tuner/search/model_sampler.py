@@ -177,7 +177,7 @@ class ModelSampler(BaseSampler):
         return list(by_point.values())
 
     def _favourites(self, cell: Cell, posterior: Posterior) -> list[int]:
-        """The best candidate of each of the leading algorithms that needs no new launch."""
+        """Return the best candidate of each leading algorithm that needs no new launch."""
         running, keys = self._state.running, self._state.launch_keys[cell]
         best: dict[str, int] = {}
         for index in posterior.alive.tolist():
@@ -191,7 +191,7 @@ class ModelSampler(BaseSampler):
     def _requests(
         self, cell: Cell, posteriors: Mapping[Cell, Posterior], costs_s: Floats, min_rate: float
     ) -> list[Request]:
-        """The cell's measurements that promise more than `min_rate` of gain per second."""
+        """Return the cell's measurements that promise more than `min_rate` of gain per second."""
         state, posterior = self._state, posteriors[cell]
         gains, repeats = expected_gains(cell, posteriors)
         cheap_baseline = costs_s[0] < _BASELINE_SHARE * state.left_s

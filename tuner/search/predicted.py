@@ -52,12 +52,12 @@ class _Ranker:
         self._known_us: dict[tuple[Shape, Candidate], dict[int, float]] = defaultdict(dict)
 
     def is_affordable(self, cell: Cell) -> bool:
-        """There is time left, or an earlier search on this bench has done the work."""
+        """Tell whether there is time left, or an earlier search has done the work."""
         was_ranked = cell.point(self._problem.baseline) in self._bench.samples()
         return was_ranked or self._bench.clock.spent_s < self._until_s
 
     def rank(self, cell: Cell) -> list[Estimate]:
-        """Predicts the likeliest first, and skips those that other sizes show cannot win."""
+        """Predict the likeliest first, and skip those that other sizes show cannot win."""
         bench, baseline, size_bytes = self._bench, self._problem.baseline, cell.size_bytes
         # The first cells build the trees and routes that the others reuse, so each may take half.
         thorough_until_s = (bench.clock.spent_s + self._thorough_until_s) / 2
@@ -97,7 +97,7 @@ class _Ranker:
 
 
 def _turns(candidates: Sequence[Candidate]) -> list[int]:
-    """Each one's place among its algorithm's, so that every algorithm is tried early."""
+    """Return each one's place among its algorithm's, so that every algorithm is tried early."""
     seen: Counter[str] = Counter()
     turns = []
     for candidate in candidates:
@@ -107,7 +107,7 @@ def _turns(candidates: Sequence[Candidate]) -> list[int]:
 
 
 def _lower_bound_us(known_us: dict[int, float], size_bytes: int) -> float:
-    """The least time possible: a smaller message's, or a far larger one's per byte."""
+    """Return the least time possible: a smaller message's, or a far larger one's per byte."""
     bounds = [0.0]
     for size, time_us in known_us.items():
         if size <= size_bytes:
@@ -118,7 +118,7 @@ def _lower_bound_us(known_us: dict[int, float], size_bytes: int) -> float:
 
 
 def _ends_first(cells: Iterable[Cell]) -> list[Cell]:
-    """Sorts cells: the smallest size, the largest, and then the middle of each gap that is left."""
+    """Sort cells: the smallest size, the largest, and then the middle of each gap that is left."""
     in_order = sorted(set(cells))
     sizes = sorted({cell.size_bytes for cell in in_order})
     turns = sizes[:1] + sizes[-1:]
@@ -132,7 +132,7 @@ def _ends_first(cells: Iterable[Cell]) -> list[Cell]:
 
 
 def _interpolate_us(known_us: Mapping[int, float], size_bytes: int) -> float:
-    """Interpolates linearly between known sizes, and in proportion to size past the last."""
+    """Interpolate linearly between known sizes, and in proportion to size past the last."""
     sizes = sorted(known_us)
     inside = float(np.interp(size_bytes, sizes, [known_us[size] for size in sizes]))
     return inside * max(1.0, size_bytes / max(sizes[-1], 1))
@@ -156,7 +156,7 @@ class Priors:
                     self._known_us[cell.shape, candidate][cell.size_bytes] = time_us
 
     def times_us(self, cell: Cell, candidates: Sequence[Candidate]) -> Floats:
-        """Each candidate's prior time: the lower quartile of the rest, if it has no prediction."""
+        """Return each prior time. One with no prediction gets the others' lower quartile."""
         size = cell.size_bytes
         known = [self._known_us.get((cell.shape, candidate)) for candidate in candidates]
         times = np.array(

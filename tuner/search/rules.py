@@ -49,7 +49,7 @@ def pinned(choices: Mapping[Cell, Candidate], assumes_no_spawn: bool = False) ->
 
 
 def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, ...]:
-    """Adds, for the node counts between two tuned ones, what both of those share.
+    """Add, for the node counts between two tuned ones, what both of those share.
 
     Where both run algorithms of the selector's own, which suit any count, the larger one's serves.
     """
@@ -79,7 +79,7 @@ def _are_alike(below: Rule, above: Rule) -> bool:
 
 
 def down_to_one_byte(plan: Plan, smallest_bytes: int) -> Plan:
-    """Rules that start at the smallest size searched take all the smaller calls too."""
+    """Let the rules that start at the smallest searched size take all smaller calls too."""
 
     return Plan(
         tuple(

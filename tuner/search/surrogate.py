@@ -183,7 +183,7 @@ class Surrogate:
         state.failed = np.array([self._bench.has_failed(point) for point in state.points])
 
     def _floors(self, cell: Cell) -> Floats:
-        """The least log time of each untimed candidate that bandwidth limits at smaller sizes.
+        """Return the least log time of untimed candidates that are bound by bandwidth already.
 
         The process draws it back towards the rest, and one such call can take much of a budget.
         """
@@ -207,7 +207,7 @@ class Surrogate:
     def _fit(
         self, states: list[_CellState], observed: list[Observations], where: Floats, floors: Floats
     ) -> Posterior:
-        """The first cell's posterior, given the samples of all these cells."""
+        """Return the first cell's posterior, given the samples of all these cells."""
         own, timed = states[0], _window(states)
 
         def gather(by_cell: Iterable[NDArray[Any]]) -> NDArray[Any]:
@@ -244,7 +244,7 @@ class Surrogate:
 
 
 def _window(states: Sequence[_CellState]) -> list[Indices]:
-    """The points to fit: all timed in the first cell, then the others' fastest that have room."""
+    """Choose the points to fit: all that the first cell has timed, then the others' fastest."""
     chosen = [np.flatnonzero(states[0].counts)]
     for state in states[1:]:
         room = max(0, _WINDOW_POINTS - sum(map(len, chosen)))
@@ -260,7 +260,7 @@ def _pooled_noise(states: Sequence[_CellState], prior: float) -> float:
 
 
 def _observations(state: _CellState, overall_noise: float) -> Observations:
-    """Shrinks each point's noise towards its cell's, and the cell's towards `overall_noise`."""
+    """Shrink each point's noise towards its cell's, and the cell's towards `overall_noise`."""
     pooled = _pooled_noise([state], overall_noise)
     repeats = (state.counts - 1).clip(0)
     noise = (state.scatter + _NOISE_PRIOR_SAMPLES * pooled) / (repeats + _NOISE_PRIOR_SAMPLES)

@@ -27,7 +27,7 @@ _FORCING_SAVES_US = 0.1
 def finalists(
     ranking: Ranking, launch_key: Callable[[Point], Hashable] = lambda point: None
 ) -> dict[Cell, list[Candidate]]:
-    """Each cell's leader, then those near it: first any that lead elsewhere and so save a rule."""
+    """Return each cell's leader and those near it. One that leads elsewhere saves a rule."""
     ranking = _in_few_launches(ranking, launch_key)
     leaders = {estimates[0].candidate for estimates in ranking.values() if estimates}
     chosen = {}
@@ -102,7 +102,7 @@ def speedups_over_default(
 def _still_open(
     points: Sequence[Point], found: Mapping[Point, Speedup], for_ties_too: bool
 ) -> list[Point]:
-    """Those that may or may not be a gain and could lead their cell, and rivals in a close race."""
+    """Return those that could lead their cell, and whose gain or place is still in doubt."""
     by_cell = defaultdict(list)
     for point, speedup in found.items():
         by_cell[point.under_default].append(speedup)
@@ -121,7 +121,7 @@ def undecided_leaders(
     ranking: Ranking,
     has_failed: Callable[[Point], bool],
 ) -> dict[Cell, Candidate]:
-    """Where time ran out before a verdict: the best contender, if all so far shows a clear gain."""
+    """Return the best contender where time ran out, if all that was seen shows a clear gain."""
     leaders = {}
     for cell, rivals in contenders.items():
         points = [cell.point(candidate) for candidate in rivals]
@@ -145,7 +145,7 @@ def winners(
     default: Candidate,
     ranking: Ranking | None = None,
 ) -> dict[Cell, Candidate]:
-    """The best confirmed gain in each cell. Among ties, the one that makes the fewest rules.
+    """Return each cell's best confirmed gain. Among ties, take the one that makes fewest rules.
 
     Confirmation alone says what is a gain. Which is the best, the search's `ranking` helps to say.
     """

@@ -16,7 +16,7 @@ from tuner.storage.records import Setup
 def points_to_verify(
     setup: Setup, plan: Plan, collectives: Iterable[str], elsewhere: bool = False
 ) -> list[Point]:
-    """On each searched layout, the searched sizes and then one between each two.
+    """List the searched sizes of each searched layout, and then one between each two.
 
     Each region gets a few sizes. `elsewhere` adds some on other nodes than the search had.
     """
@@ -50,7 +50,7 @@ def ends_of_rules(plan: Plan, points: Sequence[Point]) -> Iterator[Point]:
 def _halfway(
     plan: Plan, collective: str, shape: Shape, searched: Sequence[int]
 ) -> Iterator[tuple[int, int]]:
-    """With its rank. Where a rule ends, it is as urgent as a searched size; untuned, it is last."""
+    """Yield each size with its turn. It is urgent where a rule ends, and last where none is."""
     for below, above in pairwise(searched):
         size_bytes = _rounded(between(below, above))
         own, following = (plan.choice(collective, shape, size) for size in (size_bytes, above))
@@ -60,7 +60,7 @@ def _halfway(
 def _sizes_for_each_rule(
     plan: Plan, shape: Shape, searched: Sequence[int], taken: Sequence[int]
 ) -> Iterator[int]:
-    """One in each rule that the others miss, and two where tuning reaches far below the search."""
+    """Yield a size in each rule that has none yet, and two where rules reach far below all."""
     rules = [rule for rule in plan.parts if rule.covers_shape(shape)]
     for rule in rules:
         if not rule.is_pin and not any(rule.min_bytes <= size <= rule.max_bytes for size in taken):
@@ -74,7 +74,7 @@ def _sizes_for_each_rule(
 def _elsewhere(
     setup: Setup, plan: Plan, default: Candidate, searched: Sequence[int]
 ) -> Iterator[Point]:
-    """File rules on shuffled nodes of the largest job, as many communicators at once as fit."""
+    """Yield calls under file rules on shuffled nodes, in as many communicators as fit the job."""
     for shape in setup.shapes:
         job = max(each for each in setup.shapes if each.ppn == shape.ppn)
         for size_bytes in _every_other(searched) if job.nodes > 2 else ():
@@ -91,6 +91,6 @@ def _every_other(sizes: Sequence[int]) -> Sequence[int]:
 
 
 def _rounded(size_bytes: int) -> int:
-    """To four binary digits, which read well."""
+    """Round to four binary digits, which read well."""
     dropped = max(0, size_bytes.bit_length() - 4)
     return whole_elements(size_bytes >> dropped << dropped)

@@ -19,7 +19,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 def is_slower(speedup: Speedup) -> bool:
-    """Beyond noise, or by so much that noise is no excuse."""
+    """Tell whether it is slower beyond noise, or by so much that noise is no excuse."""
     return speedup.ratio < (0.99 if speedup.high < 1 else 0.95)
 
 
@@ -34,7 +34,7 @@ def geometric_mean(values: Iterable[float], weights: Iterable[float] | None = No
 def speedups(
     ratios: Mapping[Key, Sequence[float]], confidence: float = 0.95, exact: bool = False
 ) -> dict[Key, Speedup]:
-    """From each key's ratios, one for each pair of launches. `exact` ratios have no noise."""
+    """Estimate each key's speed-up from its pairs of launches. `exact` ratios have no noise."""
     from scipy.special import stdtrit
 
     logs = {key: [math.log(r) for r in values] for key, values in ratios.items() if values}

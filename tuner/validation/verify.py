@@ -1,5 +1,6 @@
 """Exported files against the untouched default, in fresh launches that take turns."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -45,7 +46,8 @@ def verify(
     notes: list[Note] = []
     pending, numbers = points, count(1)
     while pending:
-        name = f"{series}.{next(numbers)}"
+        # A resumed command may try another plan, whose calls must not pass for this one's.
+        name = f"{series}.{next(numbers)} {zlib.crc32(repr(plan).encode()):08x}"
         trial = put_on_trial(plan, pending, bench, under, reaches, name, until_s)
         rows |= {(row.point, row.route): row for row in trial.ratios}
         pruned, reasons = prune(plan, trial)

@@ -311,7 +311,9 @@ def test_a_short_confirmation_goes_on_in_the_searchs_launch(left_s, launches):
 
 
 @pytest.mark.parametrize("slow_launch", [None, 0, 1, 2, 3])
-def test_one_slow_start_costs_no_size_while_the_overrun_can_pay_for_it(slow_launch, monkeypatch):
+def test_one_slow_start_costs_no_rule_a_size_while_the_overrun_can_pay_for_it(
+    slow_launch, monkeypatch
+):
     cluster, starts, measure = Cluster(0, twice_as_fast, noise=0.01), [], Simulated.measure
     cluster.call_s = lambda size_bytes: 0.5
 
@@ -323,7 +325,7 @@ def test_one_slow_start_costs_no_size_while_the_overrun_can_pay_for_it(slow_laun
 
     monkeypatch.setattr(Simulated, "measure", slow_once)
     trial = cluster.put_on_trial(WHOLE, left_s=18, overrun_s=16)
-    assert (trial.unreached, len(starts), cluster.now_s < 34) == ([], 4, True)
+    assert (prune(WHOLE, trial)[0], len(starts), cluster.now_s < 34) == (WHOLE, 4, True)
 
 
 def test_the_selector_keeps_no_size_at_which_the_files_alone_are_faster():
