@@ -1,6 +1,8 @@
 """What launching and timing ask of an installed MPI library. `benchmarks.libraries` finds it."""
 
+import hashlib
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from shutil import which
@@ -8,6 +10,7 @@ from typing import ClassVar, Self
 
 from algorithms.candidate import Candidate
 from benchmarks.launch.launchers import Launcher, Mpiexec
+from benchmarks.preload.compiler import cache_folder
 from topology.errors import TunerError
 from topology.model import Network
 from topology.placement import Shape
@@ -123,3 +126,27 @@ class InstalledMpi:
     ) -> bool | None:
         """By a tiny job, which must be able to read `folder`. None if we write it no files."""
         return None
+
+
+def link_as(library: Path, soname: str) -> None:
+    """Only `loadable` environments see the link, so users' programs are not affected."""
+    link = _links_to(library) / soname
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            link.symlink_to(library)
+    except OSError as error:
+        next_step = "set XDG_CACHE_HOME to a writable folder"
+        raise TunerError(f"cannot write {link}: {error.strerror}", next_step) from error
+
+
+def loadable(library: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment in which mpi4py finds this library, by any link that it needs."""
+    if not (folder := _links_to(library)).exists():
+        return dict(environment)
+    search_path = ":".join(filter(None, [str(folder), environment.get("LD_LIBRARY_PATH")]))
+    return {**environment, "LD_LIBRARY_PATH": search_path}
+
+
+def _links_to(library: Path) -> Path:
+    return cache_folder() / f"links-{hashlib.sha256(bytes(library)).hexdigest()[:16]}"

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks.installation import InstalledMpi, Loaded
+from benchmarks.installation import InstalledMpi, Loaded, link_as, loadable
 from benchmarks.launch.commands import WORKER_COMMAND
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from benchmarks.openmpi.installation import AnyOpenMpi, InstalledOpenMpi
-from benchmarks.sonames import link_as, loadable
 from benchmarks.worker.answers import Answers
-from benchmarks.worker.banner import name_and_release
+from benchmarks.worker.tool_interface import name_and_release
 from topology.errors import TunerError
 
 KINDS = (InstalledMpich, InstalledOpenMpi, AnyOpenMpi, InstalledMpi)  # the last takes any

@@ -17,7 +17,7 @@ from benchmarks.evaluators.interface import Point, Sample, Source
 from benchmarks.evaluators.mpi import Launch, MpiEvaluator
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.libraries import load_mpich
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Level, Node
 from topology.placement import Placement, Shape

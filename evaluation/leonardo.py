@@ -20,7 +20,7 @@ from algorithms.cost import CostModel
 from algorithms.openmpi.catalog import SEGSIZE
 from algorithms.openmpi.components import schedule_of
 from benchmarks.evaluators.interface import Point
-from benchmarks.evaluators.timings_csv import read_timings
+from benchmarks.evaluators.replay import read_timings
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Placement, Shape
 

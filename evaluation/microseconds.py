@@ -17,7 +17,7 @@ from statistics import median, quantiles
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Point, Sample
-from benchmarks.launch.shell import source_script
+from benchmarks.launch.commands import source_script
 from benchmarks.libraries import load_mpich
 from topology.placement import Shape
 from topology.units import format_size

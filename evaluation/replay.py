@@ -14,8 +14,7 @@ import click
 import orjson
 
 from algorithms.candidate import Candidate, Delivery
-from benchmarks.evaluators.replay import ReplayEvaluator, Timings, medians_us
-from benchmarks.evaluators.timings_csv import read_timings
+from benchmarks.evaluators.replay import ReplayEvaluator, Timings, medians_us, read_timings
 from topology.errors import TunerError
 from tuner.clock import Clock
 from tuner.search.bench import Bench

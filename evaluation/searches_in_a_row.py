@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.evaluators.interface import Failure, Sample
 from benchmarks.launch.commands import module_command
-from benchmarks.launch.starting import RETRY_NOTE
+from benchmarks.launch.job import RETRY_NOTE
 from tuner.storage.records import MEASUREMENT
 from tuner.storage.store import FILE_NAME, Store
 

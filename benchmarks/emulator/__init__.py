@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from benchmarks.evaluators.traffic import Pair
+from benchmarks.evaluators.interface import Pair
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.loader import preloading
 from topology.errors import TunerError

@@ -1,4 +1,4 @@
-"""The one question that real MPI, the emulator, the model and a replay all answer."""
+"""The interfaces for timing collectives and plain messages, whatever supplies the times."""
 
 from collections import defaultdict
 from collections.abc import Generator, Hashable, Sequence
@@ -10,6 +10,7 @@ from algorithms.candidate import Candidate
 from topology.placement import Communicator, Shape
 
 FailureKind = Literal["wrong result", "hang", "crash", "rejected"]
+Pair = tuple[int, int]  # sending rank, receiving rank
 
 
 class Source(StrEnum):
@@ -119,3 +120,13 @@ def by_launch(
     for point in points:
         batches[needs[point] or any_for.get(point.job_shape, (point.job_shape,))].append(point)
     return [batches[key] for key in sorted(batches, key=lambda key: key != running)]
+
+
+class Traffic(Protocol):
+    """Times plain messages in one running job, which is how a network is probed."""
+
+    def ping_us(self, pairs: Sequence[Pair], size_bytes: int) -> list[float]:
+        """Half the best round trip of each pair. Pairs that share no rank run at once."""
+
+    def burst_us(self, messages: Sequence[Pair], size_bytes: int) -> float:
+        """The best time from a common start until all these sends and receives have ended."""

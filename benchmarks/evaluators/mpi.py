@@ -19,11 +19,10 @@ from benchmarks.evaluators.interface import (
 )
 from benchmarks.evaluators.session import RankReport, Session
 from benchmarks.installation import Forcing, InstalledMpi
+from benchmarks.launch.census import is_another_host, short_names
 from benchmarks.launch.commands import WORKER_COMMAND
 from benchmarks.launch.deadline import TimeUp
-from benchmarks.launch.hostnames import is_another_host, short_names
-from benchmarks.launch.job import Job
-from benchmarks.launch.starting import StartFailed, started
+from benchmarks.launch.job import Job, StartFailed, started
 from benchmarks.preload.selector import forcing_own
 from topology.errors import TunerError
 from topology.placement import Communicator, Shape

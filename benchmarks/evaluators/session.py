@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from algorithms.collectives import collective
-from benchmarks.evaluators.interface import JobLost, Point
-from benchmarks.evaluators.traffic import Pair
+from benchmarks.evaluators.interface import JobLost, Pair, Point
 from benchmarks.installation import Forcing
 from benchmarks.launch.job import Job
 from benchmarks.preload.compiler import shared_library

@@ -1,18 +1,16 @@
-"""Finding out, with a tiny job, whether a launcher and a library belong together."""
+"""Checking that a launcher starts one world of the right library on the right hosts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 
-from benchmarks.installation import InstalledMpi
-from benchmarks.launch.commands import module_command
-from benchmarks.launch.hostnames import is_another_host, short_names
+from benchmarks.installation import InstalledMpi, loadable
+from benchmarks.launch.commands import WORKER_COMMAND
+from benchmarks.launch.job import run_launch
 from benchmarks.launch.launchers import Launcher
-from benchmarks.launch.starting import run_launch
-from benchmarks.sonames import loadable
 from benchmarks.worker.answers import DamagedAnswer
 from topology.hostlist import abridge
 from topology.placement import Shape
 
-CENSUS_COMMAND = module_command("benchmarks.worker.census")
+CENSUS_COMMAND = (*WORKER_COMMAND, "census")
 
 
 def trial_shape(hosts: Sequence[str]) -> Shape:
@@ -51,3 +49,16 @@ def launch_fault(
         if rank["ranks_on_node"] != shape.ppn:
             return f"MPI sees {rank['ranks_on_node']} ranks on a node that has {shape.ppn}"
     return None
+
+
+def short_names(hosts: Iterable[str]) -> set[str]:
+    return {host.partition(".")[0] for host in hosts}
+
+
+def is_another_host(expected: str, own_names: Iterable[str], listed: Set[str]) -> bool:
+    """Whether a node that calls itself `own_names` is a different one of the `listed` short names.
+
+    An address or an alias matches no name that a node gives itself, and proves nothing.
+    """
+    names = short_names(own_names)
+    return bool(names & listed) and not names & short_names([expected])

@@ -1,19 +1,23 @@
-"""Running a short command to its end."""
+"""Running a short command or a bash script to its end."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from benchmarks.launch.shared_memory import remove_segments, segments_under
 from benchmarks.worker.answers import Answers, without_answers
+from topology.errors import TunerError
 
 GRACE_S = 10
 _CAUSE_CHARS = 300
+_SOURCE_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
@@ -78,3 +82,24 @@ def end_process(process: subprocess.Popen[Any]) -> None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_S)
     remove_segments(segments)
+
+
+def source_script(script: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The environment after bash has sourced the script."""
+    sourcing = f"source {shlex.quote(str(script.absolute()))} >&2 && /usr/bin/env -0"
+    try:
+        shell = subprocess.run(
+            ["/bin/bash", "-c", sourcing],
+            env=inherited,
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=_SOURCE_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise TunerError(f"sourcing {script} hung", "try it in bash") from error
+    if shell.returncode or not shell.stdout:
+        said = shell.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = said or f"it ended with status {shell.returncode}"
+        raise TunerError(f"sourcing {script} failed ({cause})", "try it in bash")
+    entries = (entry.partition("=") for entry in os.fsdecode(shell.stdout).split("\0")[:-1])
+    return {name: value for name, _, value in entries}

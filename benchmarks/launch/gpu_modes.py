@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from benchmarks.launch.job import run_launch
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.profile import Profile
 from benchmarks.launch.slurm.container import UNPACK_TIMEOUT_S
-from benchmarks.launch.starting import run_launch
 from topology.errors import TunerError
 from topology.hostlist import abridge
 from topology.placement import Shape

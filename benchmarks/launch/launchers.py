@@ -1,15 +1,21 @@
 """A launcher only knows the words that go before a program to start it on some hosts."""
 
+import atexit
+import hashlib
 import re
 import shlex
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Protocol, Self
 
-from benchmarks.launch.hostfiles import MAX_ARGUMENT_BYTES, hostfile
 from topology.errors import TunerError, suggest
+from topology.files import write_whole
 from topology.placement import Shape
+
+MAX_ARGUMENT_BYTES = 128 << 10  # Linux's, with the final zero
 
 
 class Launcher(Protocol):
@@ -84,3 +90,22 @@ class CustomLauncher:
                 "use {hostfile} in place of {hosts}",
             )
         return words
+
+
+def hostfile(hosts: Sequence[str]) -> Path:
+    """Write a host on each line, since one argument holds only a few thousand names.
+
+    The same hosts get the same file, which lasts as long as we run.
+    """
+    text = "".join(f"{host}\n" for host in hosts)
+    path = Path(_folder().name, hashlib.sha256(text.encode()).hexdigest()[:16])
+    if not path.exists():
+        write_whole(path, text)
+    return path
+
+
+@cache
+def _folder() -> "tempfile.TemporaryDirectory[str]":
+    folder = tempfile.TemporaryDirectory(prefix="mpi-tuner-hosts-")
+    atexit.register(folder.cleanup)
+    return folder

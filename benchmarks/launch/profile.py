@@ -3,6 +3,7 @@
 import datetime
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -18,8 +19,9 @@ from pydantic import (
     model_validator,
 )
 
+from benchmarks.launch.commands import source_script
 from benchmarks.launch.gpu import GpuPartition, gpus_in
-from benchmarks.launch.slurm.time_limits import parse_slurm_time_s
+from benchmarks.launch.slurm.site import parse_slurm_time_s
 from topology.errors import TunerError, suggest
 from topology.files import read_text
 from topology.hostlist import expand
@@ -265,6 +267,12 @@ def _line_of(keys: list[str], text: str) -> int:
         if match := pattern.search(text, offset):
             offset = match.start()
     return text.count("\n", 0, offset) + 1
+
+
+def profile_environment(profile: Profile, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The environment after the profile's script has been sourced and its variables set."""
+    script = profile.shell.source
+    return {**(source_script(script, inherited) if script else inherited), **profile.environment}
 
 
 def default_ppn(profile: Profile) -> int:

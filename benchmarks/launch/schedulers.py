@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 from benchmarks.installation import InstalledMpi
 from benchmarks.launch.launchers import Launcher
-from benchmarks.launch.pbs.job import current_pbs_job
-from benchmarks.launch.pbs.launchers import choose_mpiexec
+from benchmarks.launch.pbs import choose_mpiexec, current_pbs_job
 from benchmarks.launch.profile import Profile
 from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.slurm.allocation import Allocation, current_allocation
-from benchmarks.launch.slurm.choose import choose_launcher
+from benchmarks.launch.slurm.launchers import choose_launcher
 
 
 def current_job(environment: Mapping[str, str]) -> ScheduledJob | None:

@@ -19,8 +19,8 @@ from algorithms.openmpi.variables import (
 )
 from benchmarks.installation import Forcing, InstalledMpi, Loaded
 from benchmarks.launch.launchers import Launcher
-from benchmarks.openmpi import pretence
-from benchmarks.openmpi.mpirun import Mpirun
+from benchmarks.openmpi.messages import honours_rules_file
+from benchmarks.openmpi.mpirun import IsolatedMpirun, Mpirun, pretended_nodes
 from topology.placement import Shape
 
 _TRANSPORT = re.compile(f"{PREFIX}(pml|btl|mtl|btl_tcp_if_include)")
@@ -104,14 +104,12 @@ class InstalledOpenMpi(AnyOpenMpi):
         )
 
     def pretended_nodes(self, shape: Shape) -> Mapping[str, str]:
-        return pretence.pretended_nodes(shape)
+        return pretended_nodes(shape)
 
     def emulating_launcher(self) -> Launcher:
-        return pretence.IsolatedMpirun(self.program("mpiexec"), "none")
+        return IsolatedMpirun(self.program("mpiexec"), "none")
 
     def honours_tuning_file(
         self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path
     ) -> bool:
-        from benchmarks.openmpi.tuning_check import honours_rules_file  # late: it launches
-
         return honours_rules_file(launcher, hosts, environment, folder)

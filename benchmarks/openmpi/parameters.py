@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from algorithms.openmpi.variables import FILE_SWITCHES, PREFIX, file_parameter
-from benchmarks.launch.commands import module_command, run_command
+from benchmarks.launch.commands import WORKER_COMMAND, run_command
 from topology.errors import TunerError
 
 _CHOOSING = "coll|coll_[a-z]+_(priority|enable)"
@@ -29,7 +29,7 @@ class Parameters:
     @classmethod
     def of(cls, library: Path, environment: Mapping[str, str]) -> Self:
         """Ask the library, which knows all its parameter files. No MPI job starts."""
-        words = [*module_command("benchmarks.worker.parameters"), str(library), _READ]
+        words = [*WORKER_COMMAND, "parameters", str(library), _READ]
         asked = run_command(words, environment)
         if asked.failure:
             raise TunerError(f"the MCA parameters of {library} cannot be read ({asked.failure})")

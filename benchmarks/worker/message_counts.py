@@ -28,8 +28,7 @@ def serve() -> None:
     from mpi4py import MPI
 
     from benchmarks.worker.operations import Buffers
-    from benchmarks.worker.orders import next_order
-    from benchmarks.worker.team import Team
+    from benchmarks.worker.team import Team, next_order
 
     world, path = MPI.COMM_WORLD, library_path(MPI.__file__)
     team, variables = Team(world), ControlVariables(path)

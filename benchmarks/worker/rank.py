@@ -1,5 +1,6 @@
 """The orders that every rank carries out together. Each returns that rank's report."""
 
+import ctypes
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,13 +12,12 @@ from mpi4py import MPI
 
 from algorithms.collectives import collective
 from benchmarks.launch.shared_memory import unname_own_segments
-from benchmarks.worker.banner import name_and_release
+from benchmarks.worker import OWN_ALGORITHM
 from benchmarks.worker.loop import CompiledLoop, Loop, TimedCall, python_loop
 from benchmarks.worker.operations import Buffers, Group
-from benchmarks.worker.own_algorithms import OwnAlgorithms
 from benchmarks.worker.team import Team
 from benchmarks.worker.timing import Batch, Timing, worst
-from benchmarks.worker.tool_interface import ControlVariables, library_path
+from benchmarks.worker.tool_interface import ControlVariables, library_path, name_and_release
 
 # A `Communicator`'s shape and its job's, as nodes and ranks on each. None for the world.
 Split = tuple[Sequence[int], Sequence[int], bool] | None
@@ -148,3 +148,21 @@ def _time_fixed_work() -> float:
     start = time.perf_counter()
     sum(range(10_000))
     return time.perf_counter() - start
+
+
+class OwnAlgorithms:
+    """Tells a preloaded selector which of its own algorithms the next calls take."""
+
+    def __init__(self) -> None:
+        self._try = getattr(ctypes.CDLL(None), "mpi_tuner_try", None)
+        if self._try:
+            self._try.restype = ctypes.c_bool
+
+    def switch_to(self, settings: Mapping[str, Any]) -> dict[str, int]:
+        """Gives the rest of the settings, which are CVARs."""
+        cvars = dict(settings)
+        name, modes, radix, chunk_bytes = cvars.pop(OWN_ALGORITHM, ("", "", 0, 0))
+        is_on = self._try and self._try(name.encode(), modes.encode(), radix, chunk_bytes)
+        if name and not is_on:
+            raise RuntimeError("the selector is not preloaded into this rank, or is off")
+        return cvars

@@ -1,5 +1,8 @@
 """How the ranks coordinate: by plain messages, since collectives obey the CVARs under test."""
 
+import json
+import signal
+import sys
 import time
 from array import array
 from collections.abc import Callable
@@ -7,6 +10,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from benchmarks.worker.answers import answer
 from benchmarks.worker.clock import Clock, Reading
 
 _FAN_OUT = 32
@@ -111,3 +115,17 @@ class Team:
             quickest_s = min(quickest_s, answered_s - asked_s)
         self.comm.Send(array("d", [0.0, 0.0]), teacher, _CLOCK)
         self._clock.learn(readings, teachers_offset_s=answer[1])
+
+
+def next_order(team: Team, report: object) -> dict[str, Any] | None:
+    """Answers with rank 0's report, and gives every rank the next order, or None at the end."""
+    given = None
+    signal.alarm(0)
+    if not team.rank:
+        answer(report)
+        given = json.loads(sys.stdin.readline() or "null")
+    order: dict[str, Any] | None = team.spread(given)
+    team.finish_sending()
+    if order:
+        signal.alarm(order.pop("limit_s"))  # ends a hung rank whose driver has died
+    return order

@@ -1,12 +1,14 @@
-"""A library's control and performance variables through MPI_T, which mpi4py does not bind."""
+"""Asking a library for its path, its release and, through MPI_T, its variables."""
 
 import ctypes
 import os
+import re
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_void_p
 from functools import cached_property
 
 _TEXT_BYTES = 8192
+_FIRST_RELEASE = re.compile(r"(.*?)v?(\d+\.\d[\w.]*)")
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -108,3 +110,13 @@ class PeerCounters:
         values = (ctypes.c_size_t * count)()
         self._mpi.MPI_T_pvar_read(self._session, handle, values)
         return list(values)
+
+
+def name_and_release(banner: str) -> tuple[str, str]:
+    """The first dotted number is the release, and the words before it on its line are the name."""
+    found = _FIRST_RELEASE.search(banner)
+    before, release = found.groups() if found else (banner.strip().partition("\n")[0], "")
+    words = re.sub(
+        r"^MPI VERSION|\b(version|library)\b|\(R\)|[:=]", " ", before, flags=re.IGNORECASE
+    ).split()
+    return " ".join(words) or "MPI", release

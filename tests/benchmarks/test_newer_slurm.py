@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.launch import gpu_modes, starting
+from benchmarks.launch import gpu_modes
 from benchmarks.launch.commands import Finished
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.launch.profile import Profile
-from benchmarks.launch.slurm import choose
+from benchmarks.launch.slurm import launchers
 from benchmarks.launch.slurm.allocation import Allocation, current_allocation, topology_text
 from benchmarks.launch.slurm.launchers import MpiexecInAllocation, Srun
 from tests.standins import path_with_standins
@@ -133,10 +133,10 @@ def test_whichever_launch_is_first_has_time_to_unpack(monkeypatch):
 
     srun = Srun(Allocation("7", LISTED))
     profile = Profile.model_validate({"container": {"image": "/images/a.sqsh"}})
-    monkeypatch.setattr(starting, "run_command", run_command)
-    monkeypatch.setattr(choose, "run_command", run_command)
-    monkeypatch.setattr(choose, "srun_launcher", lambda *_: srun)
+    monkeypatch.setattr("benchmarks.launch.job.run_command", run_command)
+    monkeypatch.setattr(launchers, "run_command", run_command)
+    monkeypatch.setattr(launchers, "srun_launcher", lambda *_: srun)
     gpu_modes.read_gpu_modes(srun, LISTED, profile, os.environ)
     with pytest.raises(TunerError, match=r"container does not start .no space left"):
-        choose.choose_launcher(None, srun.allocation, profile, os.environ)
+        launchers.choose_launcher(None, srun.allocation, profile, os.environ)
     assert launches == [(True, 900)] * 3  # reading the modes is tried twice

@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.launch.profile import Profile, default_ppn, load_profile
-from benchmarks.launch.shell import profile_environment
-from benchmarks.launch.slurm.time_limits import format_slurm_time, parse_slurm_time_s
+from benchmarks.launch.profile import Profile, default_ppn, load_profile, profile_environment
+from benchmarks.launch.slurm.site import format_slurm_time, parse_slurm_time_s
 from tests.support import ROOT
 from topology.errors import TunerError
 

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Failure, Point
-from benchmarks.evaluators.replay import Overheads, ReplayEvaluator
-from benchmarks.evaluators.timings_csv import read_timings
+from benchmarks.evaluators.replay import Overheads, ReplayEvaluator, read_timings
 from tests.support import ROOT
 from topology.errors import TunerError
 from topology.placement import Shape

@@ -10,8 +10,8 @@ import pytest
 
 from algorithms.hierarchical.entries import hierarchical, modes_spelt
 from benchmarks.installation import InstalledMpi
+from benchmarks.launch.commands import source_script
 from benchmarks.launch.local_ranks import LOOPBACK
-from benchmarks.launch.shell import source_script
 from benchmarks.libraries import load_mpi
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.recorder import build_recorder

@@ -13,13 +13,13 @@ import pytest
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Failure, Point, Sample
 from benchmarks.evaluators.mpi import Launch
-from benchmarks.launch import starting
+from benchmarks.launch import job
 from benchmarks.launch.census import launch_fault
 from benchmarks.launch.commands import end_process
+from benchmarks.launch.job import StartFailed, started
 from benchmarks.launch.launchers import CustomLauncher
 from benchmarks.launch.local_ranks import LOOPBACK
 from benchmarks.launch.shared_memory import remove_segments, segments_under
-from benchmarks.launch.starting import StartFailed, started
 from benchmarks.worker.answers import spelt
 from tests.safety.support import tree
 from tests.support import ROOT, ranks_under
@@ -55,7 +55,7 @@ def behind(words, site):
 @pytest.fixture
 def timeouts_of(monkeypatch):
     """Starts a program that only answers, and gives the timeout of each try."""
-    monkeypatch.setattr(starting, "_MARGIN_S", 0.2)
+    monkeypatch.setattr(job, "_MARGIN_S", 0.2)
 
     def start(words):
         timeouts_s = []

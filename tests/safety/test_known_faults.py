@@ -9,7 +9,7 @@ from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import PREFIX
 from algorithms.mpich.faults import faults_of
 from algorithms.mpich.terms import WAVE
-from benchmarks.mpich.overrides import overrides_in
+from benchmarks.mpich import InstalledMpich
 from tests.programs import HERE, build_program, launch
 from tests.safety.support import pin, pin_plan, rule, tree
 from tests.support import tuner
@@ -100,4 +100,7 @@ def test_a_stored_plan_loses_only_what_is_unsafe(library, library_43):
 
 def test_ucc_counts_as_an_override():
     names = [PREFIX + "CH4_UCC_ENABLE", PREFIX + "CH4_UCX_ENABLE_UCC"]
-    assert overrides_in(dict.fromkeys([*names, PREFIX + "CH4_UCC_ENABLE_DEBUG"], "1")) == names
+    assert (
+        InstalledMpich.overrides_in(dict.fromkeys([*names, PREFIX + "CH4_UCC_ENABLE_DEBUG"], "1"))
+        == names
+    )

@@ -4,10 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.launch.profile import load_profile
-from benchmarks.launch.shell import profile_environment
+from benchmarks.launch.profile import load_profile, profile_environment
 from benchmarks.launch.slurm.allocation import current_allocation
-from benchmarks.launch.slurm.choose import choose_launcher
+from benchmarks.launch.slurm.launchers import choose_launcher
 from benchmarks.libraries import load_mpi
 from topology.placement import Shape
 

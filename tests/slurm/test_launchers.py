@@ -139,7 +139,7 @@ print(round((job.ends_at - time.time()) / 3600), job.tasks_per_node, topology_te
 def test_srun_says_where_it_puts_the_ranks(testbed):
     program = """
 import os
-from benchmarks.launch.slurm.steps import hosts_in_block_order, hosts_under_plain_srun
+from benchmarks.launch.slurm.allocation import hosts_in_block_order, hosts_under_plain_srun
 first, second = hosts_in_block_order(2, os.environ)
 print([host == first for host in hosts_under_plain_srun(2, None, os.environ)])
 """

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from benchmarks.evaluators.interface import Source
-from benchmarks.launch.shell import source_script
+from benchmarks.launch.commands import source_script
 from tests.safety.support import placement_of
 from topology.example import EXAMPLE_NETWORK
 from tuner.export.publish import publish

@@ -14,19 +14,18 @@ from benchmarks.installation import InstalledMpi
 from benchmarks.launch.census import launch_fault, trial_shape
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.gpu_modes import read_gpu_modes
+from benchmarks.launch.job import run_launch
 from benchmarks.launch.launchers import CustomLauncher, Launcher
-from benchmarks.launch.pbs.launchers import Pals
-from benchmarks.launch.profile import Profile, default_ppn
+from benchmarks.launch.pbs import Pals
+from benchmarks.launch.profile import Profile, default_ppn, profile_environment
 from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job, launcher_in
-from benchmarks.launch.shell import profile_environment
 from benchmarks.launch.slurm import site
 from benchmarks.launch.slurm.allocation import Allocation
 from benchmarks.launch.slurm.batch import BatchJob
 from benchmarks.launch.slurm.launchers import Srun, srun_launcher
 from benchmarks.launch.slurm.preflight import preflight
-from benchmarks.launch.slurm.time_limits import format_slurm_time
-from benchmarks.launch.starting import run_launch
+from benchmarks.launch.slurm.site import format_slurm_time
 from benchmarks.libraries import load_mpi
 from topology.errors import TunerError
 from topology.hostlist import abridge

@@ -12,7 +12,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.evaluators.traffic import Pair, Traffic
+from benchmarks.evaluators.interface import Pair, Traffic
 from topology.example import EXAMPLE_NETWORK
 from topology.model import Level, Link, Network, ProtocolStep
 from topology.placement import Placement

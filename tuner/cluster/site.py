@@ -12,13 +12,13 @@ from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import FailedCase, first_fault
 from benchmarks.evaluators.interface import Point, Source
 from benchmarks.evaluators.mpi import Launch, MpiEvaluator
-from benchmarks.installation import InstalledMpi
+from benchmarks.installation import InstalledMpi, loadable
+from benchmarks.launch.commands import source_script
 from benchmarks.launch.launchers import CustomLauncher, Launcher
 from benchmarks.launch.local_ranks import napping_ranks
-from benchmarks.launch.profile import Profile, load_profile
+from benchmarks.launch.profile import Profile, load_profile, profile_environment
 from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job, launcher_in
-from benchmarks.launch.shell import profile_environment, source_script
 from benchmarks.libraries import load_mpi
 from benchmarks.preload.guard import HIDING_NOTHING
 from benchmarks.preload.selector import (
@@ -28,7 +28,6 @@ from benchmarks.preload.selector import (
     TRIALS,
     ready_for_trials,
 )
-from benchmarks.sonames import loadable
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK, example_dragonfly

@@ -3,8 +3,7 @@
 from benchmarks.launch.profile import load_profile
 from benchmarks.launch.slurm.batch import BatchJob
 from benchmarks.launch.slurm.preflight import preflight
-from benchmarks.launch.slurm.site import SlurmUnreachable
-from benchmarks.launch.slurm.time_limits import format_slurm_time
+from benchmarks.launch.slurm.site import SlurmUnreachable, format_slurm_time
 from topology.errors import TunerError
 from topology.files import read_text
 from topology.placement import Shape

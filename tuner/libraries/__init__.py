@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.installation import InstalledMpi
-from benchmarks.launch.profile import load_profile
-from benchmarks.launch.shell import profile_environment
+from benchmarks.launch.profile import load_profile, profile_environment
 from benchmarks.libraries import load_mpi
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
 from tuner.libraries.generic import GenericMpi
 from tuner.libraries.mpich.library import Mpich

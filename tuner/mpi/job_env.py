@@ -12,11 +12,10 @@ from pathlib import Path
 from shutil import which
 
 from benchmarks.installation import InstalledMpi
-from benchmarks.launch.pbs.job import PbsJob
+from benchmarks.launch.pbs import PbsJob
 from benchmarks.launch.scheduled_job import ScheduledJob
 from benchmarks.launch.schedulers import current_job
-from benchmarks.launch.slurm.allocation import Allocation
-from benchmarks.launch.slurm.steps import hosts_under_plain_srun
+from benchmarks.launch.slurm.allocation import Allocation, hosts_under_plain_srun
 from benchmarks.libraries import build_of, load_mpi
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.launch.shell import source_script
+from benchmarks.launch.commands import source_script
 from benchmarks.libraries import load_mpi
 from benchmarks.preload.recorder import build_recorder
 from topology.errors import TunerError

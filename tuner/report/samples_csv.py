@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from benchmarks.evaluators.timings_csv import COLUMNS
+from benchmarks.evaluators.replay import COLUMNS
 from tuner.report.evidence import samples_of
 from tuner.run import Run
 

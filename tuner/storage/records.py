@@ -12,7 +12,7 @@ from algorithms.nccl import Flavour
 from algorithms.trees import TreeKey
 from benchmarks.evaluators.interface import Failure, Point, Sample, Source
 from benchmarks.installation import InstalledMpi
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
 from topology.model import Link, Network, Node, ProtocolStep
 from topology.placement import Placement, Shape

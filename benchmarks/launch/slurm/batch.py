@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.launch.commands import Finished, run_command
 from benchmarks.launch.profile import Profile
-from benchmarks.launch.slurm.time_limits import format_slurm_time, parse_slurm_time_s
+from benchmarks.launch.slurm.site import format_slurm_time, parse_slurm_time_s
 from topology.errors import TunerError
 from topology.files import write_whole
 from topology.placement import Shape

@@ -8,7 +8,7 @@ from benchmarks.launch.profile import Slurm
 from benchmarks.launch.slurm import site
 from benchmarks.launch.slurm.batch import BatchJob, sbatch
 from benchmarks.launch.slurm.container import require_pyxis
-from benchmarks.launch.slurm.time_limits import format_slurm_time
+from benchmarks.launch.slurm.site import format_slurm_time
 from topology.errors import TunerError, suggest
 from topology.hostlist import expand
 

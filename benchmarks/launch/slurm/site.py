@@ -1,4 +1,4 @@
-"""What Slurm says of its partitions, nodes, accounts and QOS."""
+"""What Slurm says of its partitions, nodes, accounts and QOS, and how it spells time limits."""
 
 import os
 import pwd
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from benchmarks.launch.commands import run_command
 from benchmarks.launch.gpu import gpus_in
-from benchmarks.launch.slurm.time_limits import parse_slurm_time_s
 from topology.errors import TunerError
+
+_SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,7})(?::(\d{1,7}))?(?::(\d{1,7}))?", re.ASCII)
 
 
 class SlurmUnreachable(TunerError):
@@ -116,3 +117,19 @@ def qos_by_name() -> dict[str, Qos]:
         limits = Limits(f"QOS '{name}'", parse_slurm_time_s(wall), int(nodes[1]) if nodes else None)
         found[name] = Qos(limits, tuple(flags.split(",")))
     return found
+
+
+def parse_slurm_time_s(text: str) -> int | None:
+    """Seconds from M, M:S, H:M:S, D-H, D-H:M or D-H:M:S; None for anything else (UNLIMITED)."""
+    match = _SLURM_TIME.fullmatch(text)
+    if not match:
+        return None
+    days, *parts = match.groups()
+    units_s = (3600, 60, 1) if days or parts[2] else (60, 1, 0)
+    clock_s = sum(int(part or 0) * unit_s for part, unit_s in zip(parts, units_s, strict=True))
+    return int(days or 0) * 86400 + clock_s
+
+
+def format_slurm_time(time_s: int) -> str:
+    days, hours = divmod(time_s // 3600, 24)
+    return f"{f'{days}-' if days else ''}{hours:02}:{time_s // 60 % 60:02}:{time_s % 60:02}"

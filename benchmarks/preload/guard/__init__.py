@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from benchmarks.preload.compiler import shared_library
 from topology.placement import Shape
 

@@ -12,7 +12,7 @@ from algorithms.mpich.catalog import needs_coordinates
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_nodes
 from benchmarks.installation import Forcing, InstalledMpi
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from benchmarks.preload.intercept import intercepting_library
 from benchmarks.preload.loader import preload_entries, put_first
 from benchmarks.worker import OWN_ALGORITHM

@@ -12,7 +12,7 @@ enum { BANNER_BYTES = 1 << 16 };
 
 struct program_mpi mpi;
 
-// As benchmarks/worker/banner.py reads it: the first dotted number, and the words before it.
+// As benchmarks/worker/tool_interface.py reads it: the first dotted number, and the words before it.
 static bool names_tuned_library(const char *banner) {
     const char *release = banner;
     size_t digits;

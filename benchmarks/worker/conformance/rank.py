@@ -9,8 +9,7 @@ from mpi4py import MPI
 from algorithms import collectives
 from benchmarks.worker.conformance.call import CheckedCall
 from benchmarks.worker.conformance.data import DATA, Element, Operation
-from benchmarks.worker.orders import next_order
-from benchmarks.worker.team import Team
+from benchmarks.worker.team import Team, next_order
 
 _WORLD = MPI.COMM_WORLD
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.launch.shell import source_script
+from benchmarks.launch.commands import source_script
 from tests.support import missing, tuner
 from tests.tuner.libraries.mpich.test_export import SELECTED, SHAPE
 from tests.tuner.runs import exported_run

@@ -10,8 +10,8 @@ import pytest
 
 from algorithms.candidate import Candidate, Delivery
 from benchmarks.evaluators.interface import Sample
+from benchmarks.launch.commands import source_script
 from benchmarks.launch.local_ranks import LOOPBACK, napping_ranks
-from benchmarks.launch.shell import source_script
 from tests.support import loading_openmpi
 from tests.tuner.libraries.nccl.support import standin_allocation
 from topology.placement import Shape

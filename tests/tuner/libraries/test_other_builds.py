@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.installation import Loaded
 from benchmarks.libraries import load_mpi
-from benchmarks.worker.banner import name_and_release
+from benchmarks.worker.tool_interface import name_and_release
 from tests.programs import build_program
 from tests.support import ROOT, missing, tuner, undelayed_nodes
 from tests.testbed import running_testbed, why_unavailable

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from algorithms.mpich import faults
+from benchmarks.launch.commands import source_script
 from benchmarks.launch.local_ranks import LOOPBACK
-from benchmarks.launch.shell import source_script
 from tests.programs import run_awkward_calls, run_spawning
 from tests.support import ROOT, tuner
 from tests.tuner.runs import variables_after

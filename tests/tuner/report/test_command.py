@@ -4,7 +4,7 @@ import io
 import pytest
 
 from algorithms.candidate import Candidate
-from benchmarks.evaluators.timings_csv import read_timings
+from benchmarks.evaluators.replay import read_timings
 from tests.support import tuner
 from tests.tuner.report.stored import DEFAULT, TREE, sample, stored_run
 from tuner.report.samples_csv import format_samples

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from algorithms.mpich.terms import Version
-from benchmarks.mpich.overrides import LAYERS
+from benchmarks.mpich import LAYERS
 from topology.errors import TunerError
 from tuner.messages import log
 from tuning_json.findings import ABORTS_AT_START

@@ -10,7 +10,7 @@ from algorithms.mpich.catalog import algorithms_for
 from algorithms.mpich.cvars import switchable_cvars
 from algorithms.mpich.layers import composition_of
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, THROTTLE, TREE_TYPES, WAVE_DEFAULTS
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from topology.errors import TunerError
 from tuner.plan import Plan
 from tuner.storage.records import MpichSetup, Row, Setup

@@ -15,7 +15,7 @@ from algorithms.mpich.terms import format_version
 from algorithms.schedules import TreeBuilder
 from algorithms.trees import build_tree
 from benchmarks.libraries import as_kind
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from benchmarks.preload.selector import required_cvars
 from tuner.job_settings import JobSettings
 from tuner.libraries.mpich import damage, export

@@ -10,7 +10,7 @@ from shlex import quote
 from textwrap import indent
 
 from algorithms.mpich.cvars import PREFIX, cvars_beside_files, forcing_cvars
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from benchmarks.preload.guard import ANY_LAYOUT, BEFORE, GUARD_LIBRARY, build_guard, guard_variables
 from benchmarks.preload.loader import preload_entries
 from benchmarks.preload.selector import required_cvars

@@ -1,6 +1,6 @@
 """Trying a tuning file on a build of MPICH, since a vendor's collectives may come before it."""
 
-from benchmarks.mpich.installation import InstalledMpich
+from benchmarks.mpich import InstalledMpich
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.cluster.site import open_site

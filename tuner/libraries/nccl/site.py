@@ -9,8 +9,8 @@ from pathlib import Path
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import JobLost, Point, Source
+from benchmarks.launch.commands import source_script
 from benchmarks.launch.scheduled_job import ScheduledJob
-from benchmarks.launch.shell import source_script
 from benchmarks.nccl.evaluator import NcclEvaluator
 from benchmarks.nccl.plugin import build_plugin
 from benchmarks.nccl.programs import Programs, sweeps_over

@@ -7,8 +7,7 @@ from dataclasses import replace
 from algorithms.nccl import setting
 from benchmarks.evaluators.interface import JobLost, Source
 from benchmarks.launch.gpu_modes import read_gpu_modes
-from benchmarks.launch.profile import Profile, load_profile
-from benchmarks.launch.shell import profile_environment
+from benchmarks.launch.profile import Profile, load_profile, profile_environment
 from benchmarks.launch.slurm.allocation import current_allocation
 from benchmarks.launch.slurm.launchers import srun_launcher
 from benchmarks.nccl.programs import Programs, Sweep

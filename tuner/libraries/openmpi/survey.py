@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
-from benchmarks.launch.shell import profile_environment
+from benchmarks.launch.profile import profile_environment
 from benchmarks.libraries import as_kind
 from benchmarks.openmpi.installation import InstalledOpenMpi
 from benchmarks.openmpi.parameters import Parameters

@@ -1,27 +1,45 @@
 """An installed MPICH, or a vendor's build of it, whose tuning files we can write."""
 
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
+import orjson
+
 from algorithms.candidate import Candidate, Value
+from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import builds_by_allgather
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.entries import ALGORITHMS
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
-from benchmarks.installation import Forcing, InstalledMpi, Loaded
+from benchmarks.installation import Forcing, InstalledMpi, Loaded, loadable
+from benchmarks.launch.commands import WORKER_COMMAND
+from benchmarks.launch.job import run_launch
 from benchmarks.launch.launchers import Launcher
 from benchmarks.launch.local_ranks import LOOPBACK, pretended_nodes
-from benchmarks.mpich import overrides
-from benchmarks.mpich.tuning_check import honours_tuning_file
+from topology.errors import TunerError
 from topology.model import Network
 from topology.placement import Shape
-from tuning_json.mpich.builtin import Layer, read_leaf_names
+from tuning_json.mpich.builtin import Layer, read_builtin, read_leaf_names
 from tuning_json.mpich.leaves import kinds_of
 
 _TRANSPORT = (f"{PREFIX}CH4_NETMOD", f"{PREFIX}NOLOCAL")
+_PREFIXES = ("MPICH_", "MPIR_PARAM_", "MPIR_CVAR_")  # the last that is set wins
+LAYERS = {prefix + layer.cvar: layer for prefix in _PREFIXES for layer in Layer}
+
+# Inherited settings that would override a tuning file, or spoil the default as a baseline.
+_OVERRIDE = re.compile(
+    r"(?:MPIR_CVAR|MPIR_PARAM|MPICH)_(?:"
+    rf"I?(?:{'|'.join(COLLECTIVES).upper()})_"
+    r"(?:(?:POSIX_|OFI_)?INTRA_ALGORITHM|COMPOSITION|DEVICE_COLLECTIVE|TREE_\w+|TOPO_\w+)"
+    r"|ALLTOALL_THROTTLE|DEVICE_COLLECTIVES|(?:CH3_)?ENABLE_HCOLL|CH4_UCX_ENABLE_UCC|CH4_UCC_ENABLE"
+    r"|\w*COLL_SELECTION_TUNING_JSON_FILE|COORDINATES_FILE|COLL_TREE_DUMP"
+    r")"
+)
+_HOW_EACH_REDUCES = {"ring": "in pieces", "recursive_doubling": "whole"}
 
 
 @dataclass(frozen=True)
@@ -64,15 +82,17 @@ class InstalledMpich(InstalledMpi):
 
     @classmethod
     def overrides_in(cls, environment: Mapping[str, str]) -> list[str]:
-        return sorted([*overrides.overrides_in(environment), *super().overrides_in(environment)])
+        own = filter(_OVERRIDE.fullmatch, environment)
+        return sorted([*own, *super().overrides_in(environment)])
 
     @classmethod
     def tuning_files_in(cls, environment: Mapping[str, str]) -> dict[str, Path]:
-        return overrides.tuning_files_in(environment)
+        names = {layer: name for name, layer in LAYERS.items() if name in environment}
+        return {name: Path(environment[name]) for name in names.values() if environment[name]}
 
     @classmethod
     def forcing_in(cls, environment: Mapping[str, str]) -> list[str]:
-        return [name for name in cls.overrides_in(environment) if name not in overrides.LAYERS]
+        return [name for name in cls.overrides_in(environment) if name not in LAYERS]
 
     @property
     def version(self) -> Version:
@@ -108,7 +128,30 @@ class InstalledMpich(InstalledMpi):
     def honours_tuning_file(
         self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path
     ) -> bool:
-        return honours_tuning_file(self.path, launcher, hosts, environment, folder)
+        """Run two ranks under a file for each of two algorithms, and see which one reduces."""
+        builtin = read_builtin(self.path)
+        shape = Shape(2) if len(hosts) > 1 else Shape(1, 2)
+        words = [*launcher.command(shape, hosts[:2]), *WORKER_COMMAND, "pieces"]
+        for algorithm, expected in _HOW_EACH_REDUCES.items():
+            leaf: dict[str, object] = {f"algorithm=MPIR_Allreduce_intra_{algorithm}": {}}
+            tree = orjson.loads(builtin.mpir) | {"collective=allreduce": leaf}
+            with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as file:
+                file.write(
+                    builtin.with_layer(Layer.MPIR, orjson.dumps(tree).decode()).mpir.encode()
+                )
+                under_file = {
+                    **loadable(self.path, environment),
+                    PREFIX + Layer.MPIR.cvar: file.name,
+                }
+                job = run_launch(words, under_file, shape.ranks)
+            if job.failure:
+                raise TunerError(
+                    f"a job under a tuning file failed ({job.failure})",
+                    f"check that the ranks can read {folder}",
+                )
+            if not job.answers.is_ready or job.answers.take() != expected:
+                return False
+        return True
 
 
 def _enum_values(description: str) -> tuple[str, ...]:

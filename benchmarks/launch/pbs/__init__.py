@@ -1,1 +1,0 @@
-"""PBS: the job we run in, and the launchers that work there."""

@@ -1,1 +1,0 @@
-"""Finding out what an installed MPICH is and does."""
