@@ -41,7 +41,7 @@ class Forcing:
 
 @dataclass(frozen=True)
 class InstalledMpi:
-    """The defaults suit a library of which nothing is known but the standard."""
+    """An MPI library of which only the standard is known. Subclasses know more."""
 
     path: Path
     release: str  # such as "5.0.2"
@@ -56,22 +56,22 @@ class InstalledMpi:
 
     @classmethod
     def recognise(cls, loaded: Loaded) -> Self | None:
-        """None if it is another library."""
+        """Return the loaded library as this class, or None if it is of another kind."""
         return cls(loaded.path, loaded.release, loaded.build, loaded.name)
 
     @classmethod
     def overrides_in(cls, environment: Mapping[str, str]) -> list[str]:
-        """The variables that would override an export, or spoil the default as a baseline."""
+        """List the variables that would override an export, or spoil the default as a baseline."""
         return [name for name in environment if name == "MPI_TUNER_SELECTOR_TABLE"]
 
     @classmethod
     def tuning_files_in(cls, environment: Mapping[str, str]) -> dict[str, Path]:
-        """The files that it would load and a search builds on, by the override that names each."""
+        """Return the site's tuning files, on which a search builds, by the variable for each."""
         return {}
 
     @classmethod
     def forcing_in(cls, environment: Mapping[str, str]) -> list[str]:
-        """The overrides on which no search builds."""
+        """List the overrides that name no tuning file, so that a search cannot build on them."""
         files = cls.tuning_files_in(environment)
         return [name for name in cls.overrides_in(environment) if name not in files]
 
@@ -79,7 +79,7 @@ class InstalledMpi:
         return f"{self.name} {self.release}"
 
     def as_generic(self) -> "InstalledMpi":
-        """The same library, with nothing known of it but the standard."""
+        """Return the same library, with nothing known of it but the standard."""
         return InstalledMpi(self.path, self.release, self.build, self.name)
 
     @property
@@ -88,7 +88,7 @@ class InstalledMpi:
         return bool(self.wheel_name) and any(self.path.parent.glob(pattern))
 
     def program(self, name: str) -> Path:
-        """The `mpiexec` or `mpicc` installed with the library, or else the one on the path."""
+        """Find the `mpiexec` or `mpicc` installed with the library, or else the one on the path."""
         found = which(name, path=self.path.parent.parent / "bin") or which(name)
         if not found:
             raise TunerError(f"no {name} beside {self.path} or on PATH", "load its module")
@@ -98,38 +98,44 @@ class InstalledMpi:
         return self.mpiexec_type(self.program("mpiexec"), binding)
 
     def emulating_launcher(self) -> Launcher:
-        """What starts the ranks of `pretended_nodes`."""
+        """Return the launcher for ranks that run under `pretended_nodes`."""
         return self.mpiexec("none")
 
     def transport_in(self, environment: Mapping[str, str]) -> list[str]:
-        """The variables that choose the network. Runs that differ in them are never mixed."""
+        """List the variables that choose the network. Runs that differ in them are never mixed."""
         names = ("FI_PROVIDER", "FI_TCP_IFACE", "UCX_TLS", "UCX_NET_DEVICES")
         return [name for name in names if name in environment]
 
     def forcing(self, candidate: Candidate) -> Forcing:
-        """For the default or one of the library's own algorithms."""
+        """Say how to make a launch run the default, or one of the library's own algorithms."""
         return Forcing()
 
     def pretended_nodes(self, shape: Shape) -> Mapping[str, str]:
-        """The variables under which ranks on this machine are nodes that talk over loopback."""
+        """Return the variables that turn this machine into nodes that talk over loopback."""
         raise TunerError(
             f"the emulated network cannot run {self.name}",
             "measure real nodes, with --hosts or in an allocation, or use --backend model",
         )
 
     def emulated(self, described: Network) -> Network | None:
-        """The emulator's network under this library's transport. None if only a probe can tell."""
+        """Return the emulated network as this library sees it, or None if only a probe can tell."""
         return None
 
     def honours_tuning_file(
         self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path
     ) -> bool | None:
-        """By a tiny job, which must be able to read `folder`. None if we write it no files."""
+        """Test with a tiny job whether the library follows a tuning file in `folder`.
+
+        Return None for a library that we write no files for.
+        """
         return None
 
 
 def link_as(library: Path, soname: str) -> None:
-    """Only `loadable` environments see the link, so users' programs are not affected."""
+    """Link to a library by the soname that mpi4py was built against.
+
+    Only `loadable` environments see the link, so users' programs are not affected.
+    """
     link = _links_to(library) / soname
     try:
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -141,7 +147,7 @@ def link_as(library: Path, soname: str) -> None:
 
 
 def loadable(library: Path, environment: Mapping[str, str]) -> dict[str, str]:
-    """The environment in which mpi4py finds this library, by any link that it needs."""
+    """Return the environment in which mpi4py finds this library, by any link that it needs."""
     if not (folder := _links_to(library)).exists():
         return dict(environment)
     search_path = ":".join(filter(None, [str(folder), environment.get("LD_LIBRARY_PATH")]))

@@ -26,7 +26,7 @@ L = TypeVar("L", bound=InstalledMpi)
 
 
 def load_mpi(environment: Mapping[str, str] | None = None) -> InstalledMpi:
-    """Asks in a child process, which loads the library but starts no MPI job."""
+    """Identify the library in a child process, which loads it but starts no MPI job."""
     loaded = _describe(os.environ if environment is None else environment)
     return next(filter(None, (kind.recognise(loaded) for kind in KINDS)))
 

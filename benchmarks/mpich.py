@@ -71,7 +71,7 @@ class InstalledMpich(InstalledMpi):
         return replace(library, added_leaves=tuple(sorted(added)))
 
     def _series_within(self, banner: str) -> tuple[int, int] | None:
-        """As a vendor's banner states it, or else the latest whose algorithms are all there."""
+        """Find the MPICH release in a vendor's build, from its banner or else its algorithms."""
         if stated := re.search(r"\bMPICH Version:\s*(\d+)\.(\d+)", banner):
             return int(stated[1]), int(stated[2])
         for version in reversed(SUPPORTED_VERSIONS):
@@ -104,7 +104,7 @@ class InstalledMpich(InstalledMpi):
         return choices is not None and (not choices or value in choices)
 
     def encode(self, cvar: str, value: Value) -> int:
-        """A value as MPI_T takes it. Enums differ between versions, so the library is asked."""
+        """Turn a value into MPI_T's integer, by this library's own enums, since those vary."""
         return self.cvars[cvar].index(value) if isinstance(value, str) else value
 
     def transport_in(self, environment: Mapping[str, str]) -> list[str]:
@@ -122,7 +122,7 @@ class InstalledMpich(InstalledMpi):
         return LOOPBACK | pretended_nodes(shape)
 
     def emulated(self, described: Network) -> Network:
-        """Libfabric's TCP has no handshake up to 1 MiB, but all longer sends await a receipt."""
+        """Model libfabric's TCP: no handshake up to 1 MiB, and a receipt above 128 bytes."""
         return replace(described, protocol_steps=(), acknowledged_above_bytes=128)
 
     def honours_tuning_file(

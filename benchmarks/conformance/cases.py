@@ -83,7 +83,7 @@ def essence(case: Case, ranks: int) -> Case:
 def cases_within(
     collective: str, ranks: int, min_bytes: int, max_bytes: int, budget_bytes: int
 ) -> list[Case]:
-    """Every kind of call at a size in this range, or as many as `budget_bytes` a rank pay for."""
+    """List each kind of call at a size in this range, as far as `budget_bytes` a rank allow."""
     if not collectives.collective(collective).size_key:
         return [Case(collective, PLAIN, 0, name) for name in ("world", "reversed", "interleaved")]
     budget_bytes //= collectives.collective(collective).buffer_bytes(1, ranks)
@@ -107,7 +107,7 @@ def cases_within(
 
 
 def cases_at_the_edges(collective: str, ranks: int) -> list[Case]:
-    """Calls that no rule is meant for, but that any might reach by mistake."""
+    """List calls that no rule is meant for, but that any might reach by mistake."""
     if not collectives.collective(collective).size_key:
         return [Case(collective, PLAIN, 0, name) for name in ("split", "all but one")]
     cases = [Case(collective, data, count) for data in (PLAIN, PADDED) for count in (0, 1)]
@@ -120,7 +120,7 @@ def cases_at_the_edges(collective: str, ranks: int) -> list[Case]:
 
 
 def _kinds(collective: str) -> Iterator[Case]:
-    """The likeliest to fail first."""
+    """Yield each kind of call, with the likeliest to fail first."""
     called = collectives.collective(collective)
     last, second = (_LAST_RANK, 1) if called.is_rooted else (0, 0)
     in_place = called.has_in_place

@@ -96,12 +96,12 @@ def _wrong_result(job: Job, batch: list[Case], ranks: int, start_s: float) -> Fa
 
 
 def patience_s(buffer_bytes: int, ranks: int) -> float:
-    """After this long, a call has hung."""
+    """Return the time after which a call counts as hung."""
     return PATIENCE_S + buffer_bytes * min(ranks, 32) / _SLOWEST_BYTES_PER_S
 
 
 def _greet(ranks: int, job: Job, _: Launch, timeout_s: float) -> tuple[Job, float]:
-    """The job, and the time that it took to start."""
+    """Check the size of the world, and return the job with the time that it took to start."""
     began = time.monotonic()
     if (world := job.answer(timeout_s)[0]) != ranks:
         raise TunerError(

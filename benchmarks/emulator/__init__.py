@@ -50,9 +50,10 @@ class Emulation:
     _table: IO[bytes]
 
     def bytes_sent(self) -> dict[Pair, int]:
-        """What has gone between nodes so far, by pair of ranks, with the transport's own bytes.
+        """Count the bytes that have gone between nodes so far, by pair of ranks.
 
-        Those are a header of about 32 for each message, and 16 back for all but short ones.
+        The counts include the transport's own: a header of about 32 bytes for each message, and a
+        reply of 16 to all but short ones.
         """
         matrix = os.pread(self._table.fileno(), _BYTES_SENT.size, _SETTINGS.size)
         counts = enumerate(_BYTES_SENT.unpack(matrix))
@@ -70,7 +71,7 @@ def check_limit(shape: Shape) -> None:
 
 
 def slowdown_for(network: Network) -> float:
-    """The least factor that makes the links between nodes slow enough to emulate."""
+    """Find the least factor that makes the links between nodes slow enough to emulate."""
     for_latency = _SHORTEST_LATENCY_US / min(x.latency_us for x in network.links[Level.SWITCH :])
     for_bandwidth = network.links[Level.SWITCH].bandwidth_bytes_per_us / _HIGHEST_BYTES_PER_US
     return max(1.0, for_latency, for_bandwidth)
@@ -78,7 +79,7 @@ def slowdown_for(network: Network) -> float:
 
 @contextmanager
 def emulate(placement: Placement, network: Network) -> Iterator[Emulation]:
-    """The network of one launch, which must start and end inside the block."""
+    """Set up the network for one launch, which must start and end inside the block."""
     check_limit(placement.shape)
     folder = Path(__file__).parent
     library = shared_library([folder / "emulator.h", *sorted(folder.glob("*.c"))], flags=_FLAGS)

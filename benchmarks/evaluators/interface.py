@@ -49,7 +49,7 @@ class Point:
 
     @property
     def job_shape(self) -> Shape:
-        """What must be launched."""
+        """The layout of the job that must be launched."""
         return self.job or self.shape
 
     @property
@@ -100,7 +100,7 @@ class Evaluator(Protocol):
         """
 
     def launch_key(self, point: Point) -> Hashable:
-        """What a launch must have been started with to time this point; None if any will do."""
+        """Return what a launch must be started with to time this point, or None if any will do."""
 
     def close(self) -> None:
         """End the running launch, so that the next measurement starts a fresh one."""
@@ -109,7 +109,7 @@ class Evaluator(Protocol):
 def by_launch(
     evaluator: Evaluator, points: Sequence[Point], running: Hashable = None
 ) -> list[list[Point]]:
-    """Groups the points by the launch that times them, the running one first.
+    """Group the points by the launch that times them, with the running launch first.
 
     Those that need no particular launch join any of their job's shape.
     """
@@ -126,7 +126,7 @@ class Traffic(Protocol):
     """Times plain messages in one running job, which is how a network is probed."""
 
     def ping_us(self, pairs: Sequence[Pair], size_bytes: int) -> list[float]:
-        """Half the best round trip of each pair. Pairs that share no rank run at once."""
+        """Time half the best round trip of each pair. Pairs that share no rank run at once."""
 
     def burst_us(self, messages: Sequence[Pair], size_bytes: int) -> float:
-        """The best time from a common start until all these sends and receives have ended."""
+        """Return the best time from a common start until all these messages have arrived."""

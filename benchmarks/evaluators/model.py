@@ -22,4 +22,4 @@ class ModelEvaluator:
         return None
 
     def close(self) -> None:
-        """There is no launch to end."""
+        """Do nothing, since there is no launch to end."""

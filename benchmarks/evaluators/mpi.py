@@ -50,7 +50,7 @@ class MpiEvaluator:
         thread_level: str = "single",
         route_of: Callable[[Point], Hashable] | None = None,
     ) -> None:
-        """`route_of` is for launches under an export: what in it chooses each call's algorithm."""
+        """Take `route_of` only under an export. It says which part of that serves a call."""
         self._route_of = route_of
         self.source = source
         self._library = library
@@ -86,7 +86,7 @@ class MpiEvaluator:
                     yield outcome
 
     def traffic(self, shape: Shape) -> Session:
-        """A running job of this shape, valid until the evaluator is next used or closed."""
+        """Return a running job of this shape, valid until the evaluator is next used or closed."""
         return self._session_for(shape, {})
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class MpiEvaluator:
         self._cleanup.close()
 
     def _refusal_of(self, shape: Shape, startup: Mapping[str, str]) -> StartFailed | None:
-        """Why the ranks do not start with these variables, if they do start without them."""
+        """Start the ranks, and return the failure if these variables are what prevents it."""
         if startup:
             try:
                 self._start_unless_running(shape, startup)

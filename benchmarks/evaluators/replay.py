@@ -74,7 +74,7 @@ def medians_us(timings: Timings) -> dict[Point, float]:
 
 
 def read_timings(path: Path) -> dict[Point, list[float]]:
-    """The header names `COLUMNS` in any order."""
+    """Read a CSV with a row for each repetition. Its header names `COLUMNS` in any order."""
     lines = [
         (number, line)
         for number, line in enumerate(normalize("NFC", read_text(path)).split("\n"), start=1)

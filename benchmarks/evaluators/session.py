@@ -33,7 +33,7 @@ class RankReport:
 
 @cache
 def compiled_loop() -> str | None:
-    """The path of the worker's inner loop in C. None without a compiler."""
+    """Build the worker's inner loop in C and return its path, or None without a compiler."""
     try:
         return str(shared_library([Path(__file__).parent.parent / "worker/loop.c"]))
     except TunerError:

@@ -14,7 +14,7 @@ CENSUS_COMMAND = (*WORKER_COMMAND, "census")
 
 
 def trial_shape(hosts: Sequence[str]) -> Shape:
-    """The smallest job that talks both within and between nodes."""
+    """Return the smallest job that talks both within and between nodes."""
     return Shape(2 if len(hosts) > 1 else 1, 2)
 
 
@@ -25,7 +25,7 @@ def launch_fault(
     hosts: Sequence[str],
     environment: Mapping[str, str],
 ) -> str | None:
-    """What keeps this launcher from forming one world of this library's ranks on these hosts."""
+    """Run a tiny job, and say why it is not one world of this library on these hosts, if not."""
     words = [*launcher.command(shape, hosts), *CENSUS_COMMAND]
     job = run_launch(words, loadable(library.path, environment), shape.ranks)
     if job.failure:
@@ -56,7 +56,7 @@ def short_names(hosts: Iterable[str]) -> set[str]:
 
 
 def is_another_host(expected: str, own_names: Iterable[str], listed: Set[str]) -> bool:
-    """Whether a node that calls itself `own_names` is a different one of the `listed` short names.
+    """Tell whether a node that calls itself `own_names` is a `listed` host other than expected.
 
     An address or an alias matches no name that a node gives itself, and proves nothing.
     """

@@ -31,7 +31,7 @@ class Finished:
 
 
 def module_command(module: str) -> tuple[str, ...]:
-    """The words that run one of our modules in this Python, whatever the working folder holds."""
+    """Return the words that run one of our modules in this Python, whatever the folder holds."""
     return sys.executable, "-P", "-m", module
 
 
@@ -85,7 +85,7 @@ def end_process(process: subprocess.Popen[Any]) -> None:
 
 
 def source_script(script: Path, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The environment after bash has sourced the script."""
+    """Return the environment after bash has sourced the script."""
     sourcing = f"source {shlex.quote(str(script.absolute()))} >&2 && /usr/bin/env -0"
     try:
         shell = subprocess.run(

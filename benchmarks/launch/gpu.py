@@ -68,7 +68,7 @@ class GpuPartition:
 
     @property
     def gpus_per_node(self) -> int:
-        """Logical GPUs, as programs see them."""
+        """The number of logical GPUs, as programs see them."""
         return _MODELS[self.model].devices_per_node * self.gpus_per_device
 
     @property
@@ -79,7 +79,7 @@ class GpuPartition:
         return TunerError(cause, self._valid_pairs())
 
     def ranks_by_device(self, ppn: int) -> list[range]:
-        """Which of a node's ranks share each device, when local rank i takes logical GPU i."""
+        """Group a node's ranks by the device that they share, if local rank i takes GPU i."""
         if ppn > self.gpus_per_node:
             raise TunerError(
                 f"a node of {self.model}s in {self.compute_mode} has {self.gpus_per_node} logical "
@@ -96,7 +96,7 @@ class GpuPartition:
 
 
 def gpus_in(gres: str) -> dict[str, int]:
-    """GPUs by type, from a request or an offer such as `gpu:mi300x:8(S:0-1),nic:4`."""
+    """Count the GPUs by type in a request or an offer such as `gpu:mi300x:8(S:0-1),nic:4`."""
     gpus: dict[str, int] = {}
     for item in re.sub(r"\([^()]*\)", "", gres).split(","):
         if match := _GPUS.fullmatch(item):

@@ -27,7 +27,7 @@ echo "gpu-modes ${SLURMD_NODENAME:-$(uname -n)} $found"
 def read_gpu_modes(
     launcher: Launcher, hosts: Sequence[str], profile: Profile, environment: Mapping[str, str]
 ) -> str | None:
-    """The one mode of all nodes, such as `CPX/NPS4`; None if they have no AMD GPU that says."""
+    """Read the mode that all nodes share, such as `CPX/NPS4`. Return None if no GPU reports one."""
     shape = Shape(len(hosts) or 1)
     words = [*launcher.command(shape, hosts), "/bin/sh", "-c", _READ_MODES]
     job = run_launch(words, environment, shape.ranks, UNPACK_TIMEOUT_S if profile.container else 0)

@@ -102,7 +102,7 @@ class Job:
             self._process.wait(GRACE_S)
 
     def _first_output(self) -> str:
-        """The first things that the job printed, which name the cause; the rest is fallout."""
+        """Return the first things that the job printed, since those name the cause."""
         self._log.seek(0)
         lines = self._log.read(1 << 16).decode(errors="replace").splitlines()
         words = " ".join(dict.fromkeys(line.strip("= ") for line in lines)).split()
@@ -123,7 +123,7 @@ T = TypeVar("T")
 
 
 class StartFailed(JobLost):
-    """Every try failed, so this is no bad luck."""
+    """The ranks did not start on any try, so the cause is not bad luck."""
 
 
 class _Retries:
@@ -132,7 +132,7 @@ class _Retries:
         self._failures: list[str] = []
 
     def begin(self, words: Sequence[str]) -> float:
-        """This try's timeout. It doubles with each failure, in case the machine has got slower."""
+        """Begin a try and return its timeout, which doubles after each failure."""
         self._launcher, self._earlier_s, self._began = words[0], _starts_s[*words], time.monotonic()
         if not self._earlier_s:
             return self._first_timeout_s
@@ -186,7 +186,7 @@ def started(
 def run_launch(
     words: Sequence[str], environment: Mapping[str, str], ranks: int, unpack_s: float = 0
 ) -> Finished:
-    """Runs to its end a job that does little more than start. A first one gets `unpack_s`."""
+    """Run a short job to its end, with retries. Its first start may take `unpack_s` or longer."""
     tries = _Retries(ranks, unpack_s)
     while True:
         timeout_s = tries.begin(words)

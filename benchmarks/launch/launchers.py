@@ -24,9 +24,9 @@ class Launcher(Protocol):
         """How ranks are pinned. Runs that differ in this are never mixed."""
 
     def command(self, shape: Shape, hosts: Sequence[str]) -> list[str]:
-        """Ranks fill the hosts in order and inherit the environment; rank 0 gets standard input.
+        """Return the words that start ranks on these hosts or, given none, on this machine.
 
-        With no hosts, all ranks start on this machine.
+        The ranks fill the hosts in order and inherit the environment. Rank 0 gets standard input.
         """
 
 

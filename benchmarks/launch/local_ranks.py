@@ -10,7 +10,7 @@ LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE":
 
 
 def pretended_nodes(shape: Shape) -> dict[str, str]:
-    """Makes MPICH see this many nodes on one machine."""
+    """Return the variables that make MPICH see this many nodes on one machine."""
     return {
         "MPIR_CVAR_NOLOCAL": str(int(shape.ppn == 1)),
         "MPIR_CVAR_NUM_CLIQUES": str(1 if shape.ppn == 1 else shape.nodes),
@@ -19,5 +19,5 @@ def pretended_nodes(shape: Shape) -> dict[str, str]:
 
 
 def napping_ranks() -> dict[str, str]:
-    """Makes ranks nap when idle."""
+    """Return the variables that make ranks nap when idle."""
     return preloading(shared_library([Path(__file__).with_name("idle.c")]))

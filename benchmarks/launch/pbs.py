@@ -91,7 +91,7 @@ class Pals:
 def choose_mpiexec(
     library: InstalledMpi, hosts: Sequence[str], environment: Mapping[str, str]
 ) -> Launcher:
-    """The library's own, or else the one on the path, if it forms one world."""
+    """Choose the library's mpiexec or the one on the path, whichever forms one world."""
     on_path = which("mpiexec", path=environment.get("PATH"))
     paths = dict.fromkeys([library.program("mpiexec"), *([Path(on_path)] if on_path else [])])
     launchers = [_launcher_at(path, library, environment) for path in paths]

@@ -32,7 +32,7 @@ MAX_PROFILE_BYTES = 1 << 20
 
 
 def _text(value: object) -> str:
-    """A value as text. TOML's numbers and times are taken as they were typed."""
+    """Turn a value into text. TOML's numbers and times are taken as they were typed."""
     if isinstance(value, bool) or not isinstance(value, str | int | float | datetime.time):
         raise ValueError("must be text in quotes")
     if "\0" in str(value):
@@ -217,7 +217,7 @@ class Profile(_Table):
 
 
 def load_profile(path: Path | None) -> Profile:
-    """Reads and checks a profile. With no file, gives the defaults."""
+    """Read and check a profile. With no file, return the defaults."""
     if not path:
         return Profile()
     text = read_text(path, MAX_PROFILE_BYTES)
@@ -259,7 +259,7 @@ def _describe_first_error(error: ValidationError, path: Path, text: str) -> str:
 
 
 def _line_of(keys: list[str], text: str) -> int:
-    """A nested key's line. tomllib keeps none, so each key is sought below its parent."""
+    """Find a nested key's line by seeking each key below its parent, as tomllib keeps no lines."""
     offset = 0
     for key in keys:
         name = re.escape(key).replace("_", "[-_]")
@@ -270,13 +270,13 @@ def _line_of(keys: list[str], text: str) -> int:
 
 
 def profile_environment(profile: Profile, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The environment after the profile's script has been sourced and its variables set."""
+    """Return the environment after sourcing the profile's script and setting its variables."""
     script = profile.shell.source
     return {**(source_script(script, inherited) if script else inherited), **profile.environment}
 
 
 def default_ppn(profile: Profile) -> int:
-    """One rank for each logical GPU, or each GPU asked of Slurm, or else one for the node."""
+    """Count one rank for each logical GPU, or each GPU asked of Slurm, or else one for the node."""
     if profile.gpu:
         return profile.gpu.partition.gpus_per_node
     return sum(profile.slurm.gpus.values()) or 1

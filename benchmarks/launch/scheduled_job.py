@@ -16,12 +16,12 @@ class ScheduledJob(ABC):
     @property
     @abstractmethod
     def ends_at(self) -> float | None:
-        """In epoch seconds; None if there is no limit, or the scheduler does not say."""
+        """The job's end in epoch seconds, or None if it has no limit that the scheduler tells."""
 
     def topology_text(self) -> str | None:
-        """The scheduler's description of the network, if it has one."""
+        """Return the scheduler's description of the network, if it has one."""
         return None
 
     def crowding_warning(self, ppn: int) -> TunerError | None:
-        """If the job is known to have too few CPUs for this many ranks on a node."""
+        """Return a warning if the job is known to have too few CPUs for this many ranks a node."""
         return None

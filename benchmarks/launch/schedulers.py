@@ -12,14 +12,14 @@ from benchmarks.launch.slurm.launchers import choose_launcher
 
 
 def current_job(environment: Mapping[str, str]) -> ScheduledJob | None:
-    """Slurm comes first, since it can set PBS's variables too."""
+    """Find the job that we run in. Slurm is asked first, since it can set PBS's variables too."""
     return current_allocation(environment) or current_pbs_job(environment)
 
 
 def launcher_in(
     job: ScheduledJob, library: InstalledMpi, profile: Profile, environment: Mapping[str, str]
 ) -> Launcher:
-    """The first of the scheduler's usual launchers that forms one world of this library."""
+    """Choose the first of the scheduler's usual launchers that forms one world of this library."""
     if isinstance(job, Allocation):
         return choose_launcher(library, job, profile, environment)
     return choose_mpiexec(library, job.hosts, environment)

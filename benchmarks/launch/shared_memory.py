@@ -23,7 +23,7 @@ def descendants(pid: int) -> list[int]:
 
 
 def segments_under(pid: int) -> set[Segment]:
-    """The named segments that a process and its descendants map."""
+    """Find the named segments that a process and its descendants map."""
     listings = (_read_while_alive(Path(f"/proc/{each}/maps")) for each in (pid, *descendants(pid)))
     return {(Path(name), int(inode)) for maps in listings for inode, name in _MAPPING.findall(maps)}
 

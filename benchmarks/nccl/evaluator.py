@@ -115,7 +115,7 @@ class NcclEvaluator:
         return self._least_timeout_s + _TIMEOUT_PER_DEFAULT * default_s * repeats
 
     def _check_obeyed(self, point: Point, sweep: Sweep) -> None:
-        """Checks that the setting ran, since the library may silently run another."""
+        """Check that the setting ran, since the library may silently run another."""
         pair = without_channels(point.candidate)
         if (point.shape, pair) not in self._refusals:
             self._refusals[point.shape, pair] = self._refusal(replace(point, candidate=pair), sweep)

@@ -41,7 +41,7 @@ class _Result(BaseModel):
 
 
 class _Process(BaseModel):
-    """Only its first GPU is listed."""
+    """One process of the job. The report lists only its first GPU."""
 
     rank: int
     hostname: str

@@ -146,7 +146,7 @@ def _parse_launch(lines: Sequence[_Line], warnings: dict[str, str], most_rows: i
 
 
 def complaint_in(text: str) -> str | None:
-    """What the benchmark said as it failed, after the library's last warning, which says why."""
+    """Find what the benchmark said as it failed, and the library's last warning before that."""
     warning = None
     for match in _COMPLAINT.finditer(text):
         said = " ".join(match[0][:_REASON_CHARS].split())
@@ -157,7 +157,7 @@ def complaint_in(text: str) -> str | None:
 
 
 def _whole_lines(raw_lines: Sequence[str]) -> Iterator[_Line]:
-    """Single-spaced, and without the library's messages, which it prints even inside a row."""
+    """Yield single-spaced lines without the library's messages, which can even split a row."""
     hosts: set[str] = set()
     begun: dict[str, str] = {}  # by launcher prefix
     number = 0
@@ -185,7 +185,7 @@ def _whole_lines(raw_lines: Sequence[str]) -> Iterator[_Line]:
 
 
 def _before_host(word: str, hosts: set[str]) -> str:
-    """The cell that a host's name is glued to, as in `-1node7`."""
+    """Return the cell that a host's name is glued to, as in `-1node7`."""
     for start in range(min(len(word), 20)):
         if word[start:] in hosts:
             return word[:start]

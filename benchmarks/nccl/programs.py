@@ -36,7 +36,7 @@ class Sweep:
 
 
 def sweeps_over(sizes: Iterable[int]) -> dict[int, Sweep]:
-    """Each size's sweep. Sizes a power of two apart share one."""
+    """Give each size a sweep. Sizes a power of two apart share one."""
     families = defaultdict(list)
     for size_bytes in sorted(sizes):
         families[size_bytes // (size_bytes & -size_bytes)].append(size_bytes)
@@ -64,7 +64,7 @@ class Programs:
         iterations: int,
         timeout_s: float,
     ) -> Log:
-        """Times a sweep and checks its data. Each time is the slowest rank's mean."""
+        """Time a sweep and check its data. Each time is the slowest rank's mean."""
         words = [*self._words(collective, sweep), "-w", "5", "-n", str(iterations), "-c", "1"]
         return self._run([*words, "-a", "3"], shape, variables, timeout_s)[0]
 
@@ -77,7 +77,7 @@ class Programs:
         timeout_s: float = FIRST_TIMEOUT_S,
         on_every_node: bool = False,
     ) -> tuple[Log, Trace]:
-        """Logs the library's choices in a launch of its own, since logging spoils the times."""
+        """Log the library's choices in a launch of its own, since logging spoils the times."""
         speaker = "SLURM_LOCALID" if on_every_node else "SLURM_PROCID"
         words = ["/bin/sh", "-c", _SPEAK_IF, speaker, *self._words(collective, sweep)]
         words += ["-w", "1", "-n", "1", "-c", "1"]

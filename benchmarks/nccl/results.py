@@ -60,7 +60,7 @@ class Launch:
 
     @property
     def collective(self) -> str | None:
-        """Our name for it, or the program's if no tuner serves it."""
+        """Our name for the collective, or the program's name if no tuner serves it."""
         return next((c for c in PROGRAMS if PROGRAMS[c] == self.program), self.program)
 
     @property

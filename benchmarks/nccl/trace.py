@@ -47,7 +47,7 @@ def parse_trace(text: str, collective: str, ranks: int) -> Trace:
 
 
 def counted_nodes(text: str) -> int | None:
-    """The node count that a tuner is told. Hosts that NVLink joins are one node to the library."""
+    """Read the node count that a tuner is told. Hosts that NVLink joins count as one node."""
     counts = set(_NODES.findall(text))
     return int(counts.pop()) if len(counts) == 1 else None
 

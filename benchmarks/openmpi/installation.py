@@ -32,7 +32,7 @@ _OWN_LAUNCH = {"MPI_TUNER_UNDER_SITE_RULES": "1"}
 
 @dataclass(frozen=True)
 class AnyOpenMpi(InstalledMpi):
-    """How any release is launched. One whose rules we do not know is tuned like any other MPI."""
+    """Any release of Open MPI. One whose rules we do not know is tuned like any other MPI."""
 
     mpiexec_type = Mpirun
     srun_types = ("pmix",)

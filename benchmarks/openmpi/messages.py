@@ -41,7 +41,7 @@ class CountedCall:
 def messages_of(
     launches: Launches, ranks: int, thread_level: str, calls: Sequence[CountedCall]
 ) -> list[Messages] | None:
-    """Of each call on the world, in one launch. None if this build cannot count them."""
+    """Count each call's messages on the world, in one launch. Return None if the build cannot."""
 
     @contextmanager
     def monitored() -> Iterator[Launch]:
@@ -62,7 +62,7 @@ def _counted(job: Job, call: CountedCall, ranks: int) -> Messages:
 
 
 def _monitoring(environment: Mapping[str, str]) -> dict[str, str]:
-    """A list of allowed PMLs hides the monitoring one unless it names it too."""
+    """Switch monitoring on, and add it to any list of allowed PMLs, which would else hide it."""
     allowed = environment.get(f"{PREFIX}pml", "")
     named = {f"{PREFIX}pml": f"{allowed},monitoring"} if allowed[:1] not in ("", "^") else {}
     return {**environment, **named, f"{PREFIX}pml_monitoring_enable": "1"}
@@ -71,7 +71,7 @@ def _monitoring(environment: Mapping[str, str]) -> dict[str, str]:
 def honours_rules_file(
     launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path
 ) -> bool:
-    """Two ranks count the segments of a bcast. They must be able to read `folder`."""
+    """Test a rules file in `folder` by counting the segments of a bcast between two ranks."""
     shape, size_bytes = Shape(2) if len(hosts) > 1 else Shape(1, 2), _SEGMENTS * _SEGMENT_BYTES
     pipeline = Candidate.of("bcast", "pipeline", **{SEGSIZE: _SEGMENT_BYTES})
     rules = fenced(

@@ -57,7 +57,7 @@ class IsolatedMpirun(Mpirun):
 
 
 def pretended_nodes(shape: Shape) -> dict[str, str]:
-    """For ranks that `IsolatedMpirun` starts."""
+    """Return the variables that make nodes of the ranks that `IsolatedMpirun` starts."""
     _isolating()
     variables = {PREFIX + name: value for name, value in _OVER_TCP.items()}
     variables |= dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), "1")

@@ -17,7 +17,7 @@ _COMPONENTS = ("hcoll", "ucc", "acoll", "xhc", "portals4", "adapt", "sm", "han",
 
 
 def choosing_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """Return those that choose among the collective components."""
+    """Return the variables that choose among the collective components."""
     names = (name for name in sorted(environment) if re.fullmatch(f"{PREFIX}({_CHOOSING})", name))
     return {name: environment[name] for name in names}
 
@@ -47,7 +47,7 @@ class Parameters:
 
     @property
     def above_tuned(self) -> list[str]:
-        """Return the components that are offered a call before tuned is, the first first."""
+        """The components that are offered a call before tuned is, in that order."""
         above = (each for each in _COMPONENTS if self._priority(each) > self._priority("tuned"))
         return sorted(above, key=self._priority, reverse=True)
 
@@ -55,7 +55,7 @@ class Parameters:
         return bool(self.values.get(f"coll_tuned_{collective}_algorithm"))
 
     def _priority(self, component: str) -> int:
-        """Return -1 for one that is absent or off."""
+        """Return a component's priority, or -1 if it is absent or off."""
         listed = self.values.get("coll", "")
         is_named = component in listed.lstrip("^").split(",")
         is_excluded = listed and is_named == listed.startswith("^")

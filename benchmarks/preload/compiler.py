@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 def shared_library(
     sources: Sequence[Path], compiler: str | Path | None = None, flags: Sequence[str] = ()
 ) -> Path:
-    """The library built from these files, named after the first. List headers too: they key it.
+    """Build a library from these files, named after the first. List headers too, to key the cache.
 
     A compiler given as text is a command line, as CC is, which is the default. The result is in a
     folder that may hold spaces: see `benchmarks.preload.loader`.

@@ -8,7 +8,7 @@ from topology.errors import TunerError
 
 
 def preload_entries(library: Path, next_step: str) -> dict[str, str]:
-    """What to put first in each variable. `next_step` ends the refusal of a path with a colon."""
+    """Return what to put first in each variable. Refuse a path with a colon, with `next_step`."""
     if ":" in str(library):
         raise TunerError(f"the loader cannot preload {library}; {next_step}")
     if " " in str(library):  # LD_PRELOAD is split at spaces, but the search path is not
@@ -33,6 +33,6 @@ def put_first(entries: Mapping[str, str], inherited: Mapping[str, str]) -> dict[
 
 
 def preloading(library: Path, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """The variables that preload a library of the user's cache before any inherited ones."""
+    """Return the variables that preload a library of the user's cache before inherited ones."""
     entries = preload_entries(library, "set XDG_CACHE_HOME to a folder without a colon")
     return put_first(entries, inherited)

@@ -52,7 +52,7 @@ class Answers:
 
     @property
     def begun(self) -> int:
-        """How many unread ones have started, even if they are mixed up with each other."""
+        """The number of unread answers that have started, even if they are mixed together."""
         return self._unread.count(_START)
 
     @property
@@ -60,7 +60,7 @@ class Answers:
         return _END in self._unread and bool(_ANSWER.search(self._unread))
 
     def take(self) -> Any:
-        """The next one. Raises `DamagedAnswer` unless it has arrived whole."""
+        """Return the next answer, or raise `DamagedAnswer` unless it has arrived whole."""
         if not (found := _ANSWER.search(self._unread)):
             raise DamagedAnswer
         digits, self._unread = bytes(found[1]), self._unread[found.end() :]

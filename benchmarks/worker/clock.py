@@ -29,7 +29,7 @@ class Clock:
         self._error_s, self._learnt_s = math.inf, 0.0
 
     def learn(self, readings: Sequence[Reading], teachers_offset_s: float) -> None:
-        """Sets the offset from the quickest round trip, which is the most symmetric one."""
+        """Set the offset from the quickest round trip, which is the most symmetric one."""
         best = min(readings, key=lambda reading: reading.round_trip_s)
         self.round_trip_s = min(self.round_trip_s, best.round_trip_s)
         error_s = best.round_trip_s / 2
@@ -42,6 +42,6 @@ class Clock:
 
 
 def sync_interval_s(sync_took_s: float, round_trip_s: float) -> float:
-    """How long until the next synchronisation: rare, but before clocks drift by a latency."""
+    """Space synchronisations so that they are rare, but come before clocks drift by a latency."""
     drifted_s = max(_SOONEST_SYNC_S, round_trip_s / 2 / _DRIFT)
     return min(sync_took_s / _SYNC_SHARE, drifted_s, _LATEST_SYNC_S)

@@ -62,7 +62,7 @@ class Conductor:
     def collective(
         self, split: Split, first_use: bool, on_copy: bool, loop: str | None, **request: Any
     ) -> list[float] | None:
-        """Samples of one call's time, or None if a result was wrong."""
+        """Return samples of one call's time, or None if a result was wrong."""
         if split != self._split:
             self._order("use_communicator", split=split)
             self._split, self._copy_for = split, None
@@ -83,7 +83,7 @@ class Conductor:
             return None
 
     def _offer_loop(self, path: str | None) -> None:
-        """All ranks use the compiled loop, or none."""
+        """Make all ranks use the compiled loop, or none if any cannot load it."""
         if path != self._offered_loop and not self._order("use_loop", path=path):
             self._order("use_loop", path=None)
         self._offered_loop = path
@@ -109,7 +109,7 @@ class Conductor:
         return times_s
 
     def _start_together(self, operation: str, request: dict[str, Any], batch: Batch) -> Timing:
-        """The worst of each rank's timing."""
+        """Run a batch from an agreed instant, and return the worst of the ranks' timings."""
         if self._team.now() > self._next_sync:
             self._synchronise()
         # The median, so that one descheduled rank does not lengthen the later waits.
@@ -132,7 +132,7 @@ class Conductor:
 
 
 def _listen(requests: "SimpleQueue[Any]") -> None:
-    """Input that ends with no `null` means that the tuner died: end the job, even mid-call."""
+    """Queue the requests. If they end with no `null`, the tuner has died, so end the job."""
     for line in sys.stdin:
         requests.put(request := json.loads(line))
         if request is None:

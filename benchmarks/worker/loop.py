@@ -24,7 +24,7 @@ class TimedCall(NamedTuple):
 
 
 def python_loop(call: TimedCall, first_s: float, period_s: float, calls: int) -> Times:
-    """Makes the call at each instant, spinning in between."""
+    """Make the call at each instant, and spin in between."""
     action, clock = call.action, time.perf_counter
     started_s, finished_s = [], []
     for index in range(calls):
@@ -60,6 +60,6 @@ class CompiledLoop:
         return list(started_s), list(finished_s)
 
     def _public(self, name: str) -> object:
-        """As the dynamic linker finds it for a program: in a preloaded library first."""
+        """Find a function as the dynamic linker would, looking in preloaded libraries first."""
         preloaded, library = self._scopes
         return getattr(preloaded, name, None) or getattr(library, name)

@@ -18,13 +18,13 @@ _MOST_SENDERS = 64  # which keeps an answer short
 
 
 def _register_counters_again() -> None:
-    """Open MPI 4.1 withdraws them in MPI_Init, though it goes on counting."""
+    """Restore the counters, which Open MPI 4.1 withdraws in MPI_Init while it goes on counting."""
     with suppress(OSError):
         ctypes.CDLL(_MONITORING_OF_4_1, os.RTLD_NOLOAD).mca_common_monitoring_register(None)
 
 
 def serve() -> None:
-    """Rank 0 says whether the library counts, then lists source, target, messages and bytes."""
+    """Say whether the library counts, then list each call's source, target, messages and bytes."""
     from mpi4py import MPI
 
     from benchmarks.worker.operations import Buffers

@@ -36,7 +36,7 @@ def _weight(rank: int) -> int:
 
 @lru_cache(maxsize=64)
 def _pattern(weight: int, width: int) -> bytes:
-    """Return a piece and a period more, of whole numbers, which add up exactly in any order.
+    """Make a pattern, one period longer than a piece, of numbers that add up exactly.
 
     The sum of two patterns is that of their weights' sum.
     """
@@ -46,7 +46,7 @@ def _pattern(weight: int, width: int) -> bytes:
 
 
 def _filled(weight: int, size_bytes: int, width: int = DOUBLE_BYTES) -> MPI.buffer:
-    """A pattern on pages of its own, since the heap's varying alignment sways a copy's time."""
+    """Fill fresh pages with a pattern, since the heap's varying alignment sways a copy's time."""
     piece = _pattern(weight, width)
     pages = mmap.mmap(-1, len(piece) * (size_bytes // len(piece) + 1), mmap.MAP_PRIVATE)
     while pages.tell() < len(pages):
@@ -120,7 +120,7 @@ class Buffers:
         return TimedCall(exchange)
 
     def ping_s(self, peer: int, size_bytes: int) -> float:
-        """Half the best round trip. The peer must call `echo`."""
+        """Time half the best round trip. The peer must call `echo`."""
         data, inbox = self._own[:size_bytes], self._result[:size_bytes]
         trips: list[float] = []
         while len(trips) < _MIN_PINGS or (

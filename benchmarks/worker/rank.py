@@ -48,7 +48,7 @@ class Rank:
         self._loop: Loop = python_loop
 
     def obey(self, order: tuple[str, dict[str, Any]]) -> Any:
-        """Runs the named method. Rank 0 gets all ranks' reports as one."""
+        """Run the named method, and give rank 0 all ranks' reports as one."""
         name, arguments = order
         return self.team.collect(getattr(self, name)(**arguments), _MERGES.get(name, all))
 
@@ -65,7 +65,7 @@ class Rank:
         return [report]
 
     def use_loop(self, path: str | None) -> bool:
-        """Whether it loaded: a node may not see the file, or be another kind of machine."""
+        """Load a loop and say whether that worked: a node may lack the file, or differ in kind."""
         try:
             self._loop = CompiledLoop(path) if path else python_loop
         except OSError:
@@ -78,7 +78,7 @@ class Rank:
         self._group = self._block
 
     def use_copy(self, cvars: Mapping[str, int] | None) -> None:
-        """Time on a duplicate that was made under these CVARs, or with none on the original."""
+        """Use a duplicate communicator made under these CVARs or, given none, the original."""
         block = self._group = self._block
         if cvars is None or not block.members:
             return
@@ -114,7 +114,7 @@ class Rank:
         return self._time(python_loop, self._buffers.burst(messages, size_bytes), **when)
 
     def ping(self, pairs: Sequence[Sequence[int]], size_bytes: int) -> list[tuple[int, float]]:
-        """Times the pairs that this rank starts. Those that share a rank take turns."""
+        """Time the pairs that this rank starts. Pairs that share a rank take turns."""
         times_s = []
         for index, (first, second) in enumerate(pairs):
             if self.team.rank == first:
@@ -159,7 +159,7 @@ class OwnAlgorithms:
             self._try.restype = ctypes.c_bool
 
     def switch_to(self, settings: Mapping[str, Any]) -> dict[str, int]:
-        """Gives the rest of the settings, which are CVARs."""
+        """Switch to the algorithm that the settings name, and return the rest, which are CVARs."""
         cvars = dict(settings)
         name, modes, radix, chunk_bytes = cvars.pop(OWN_ALGORITHM, ("", "", 0, 0))
         is_on = self._try and self._try(name.encode(), modes.encode(), radix, chunk_bytes)

@@ -40,15 +40,15 @@ class Team:
         return self._shares_cores or self.round_trip_s > _SLOW_ROUND_TRIP_S
 
     def now(self) -> float:
-        """Rank 0's clock."""
+        """Read rank 0's clock."""
         return time.perf_counter() + self._clock.offset_s
 
     def local(self, instant: float) -> float:
-        """On this rank's `perf_counter`."""
+        """Convert an instant on rank 0's clock to this rank's `perf_counter`."""
         return instant - self._clock.offset_s
 
     def doze_until(self, instant: float) -> None:
-        """Sleeps until then on a slow network or shared cores, and else returns at once."""
+        """Sleep until then on a slow network or shared cores, and otherwise return at once."""
         if self.is_slow:
             time.sleep(max(0.0, instant - self.now()))
 
@@ -58,7 +58,7 @@ class Team:
             pass
 
     def spread(self, order: Any = None) -> Any:
-        """Rank 0's value, on every rank."""
+        """Give rank 0's value to every rank."""
         if self.rank:
             order = self.comm.recv(source=self._parent, tag=_ORDER)
         # Over TCP a send waits for its receipt, so blocking ones would go out one at a time.
@@ -70,7 +70,7 @@ class Team:
         self._sending.clear()
 
     def collect(self, report: Any, merge: Callable[[list[Any]], Any]) -> Any:
-        """All ranks' values as one, on rank 0. Each rank merges its children's on the way up."""
+        """Merge all ranks' values on rank 0. Each rank merges its children's on the way up."""
         self.finish_sending()
         below = [self.comm.recv(source=child, tag=_REPORT) for child in self._children]
         merged = merge([report, *below]) if below else report
@@ -79,7 +79,7 @@ class Team:
         return merged
 
     def synchronise(self) -> None:
-        """In each round, the ranks that know rank 0's clock teach as many again.
+        """Spread rank 0's clock. In each round, the ranks that know it teach as many again.
 
         Neighbours come last, so that most ranks learn from one that shares their node's clock.
         """
@@ -118,7 +118,7 @@ class Team:
 
 
 def next_order(team: Team, report: object) -> dict[str, Any] | None:
-    """Answers with rank 0's report, and gives every rank the next order, or None at the end."""
+    """Answer with rank 0's report, and give every rank the next order, or None at the end."""
     given = None
     signal.alarm(0)
     if not team.rank:

@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """Each call's times are relative to its agreed start."""
+    """The times of a batch's calls, each counted from its agreed start."""
 
     ready_s: float
     started_s: list[float]
@@ -33,7 +33,7 @@ class Timing(NamedTuple):
     is_right: bool
 
     def undisturbed_s(self, period_s: float) -> list[float]:
-        """The calls that all ranks began on time, and after all had left the one before."""
+        """Return the times of calls that all ranks began on time, after the previous had ended."""
         before_s = [0.0, *self.finished_s[:-1]]
         return [
             finished
@@ -51,7 +51,7 @@ def worst(timings: Sequence[Timing]) -> Timing:
 
 
 def time_in_batches(run: Callable[[Batch], Timing]) -> list[float]:
-    """One sample from each batch. Those that find the right period are the warm-up."""
+    """Take one sample from each batch. The batches that find the right period are the warm-up."""
     expected_s = run(Batch()).finished_s[0]
     times_s: list[float] = []
     timed_s, calibrations = 0.0, 0
@@ -74,7 +74,7 @@ def time_in_batches(run: Callable[[Batch], Timing]) -> list[float]:
 
 
 def _typical(times_s: Sequence[float]) -> float:
-    """The mean of the middle half, which is finer than the clock's tick, as a median is not."""
+    """Average the middle half. Unlike a median, that is finer than the clock's tick."""
     quarter = (len(times_s) + 1) // 4
     middle = sorted(times_s)[quarter : len(times_s) - quarter]
     return sum(middle) / len(middle)

@@ -16,7 +16,7 @@ class _SymbolInfo(ctypes.Structure):
 
 
 def library_path(extension_path: str) -> str:
-    """The libmpi behind mpi4py's extension module."""
+    """Find the libmpi behind mpi4py's extension module."""
     info = _SymbolInfo()
     function = ctypes.CDLL(extension_path).PMPI_T_init_thread
     ctypes.CDLL(None).dladdr(function, byref(info))
@@ -31,7 +31,7 @@ class ControlVariables:
 
     @cached_property
     def _mpi(self) -> ctypes.CDLL:
-        """Started on first use, since that makes some libraries load all their plug-ins."""
+        """The library. MPI_T starts only on first use, since it can load all the plug-ins."""
         mpi = ctypes.CDLL(self._path)
         mpi.MPI_T_init_thread(0, byref(c_int()))
         return mpi
@@ -50,7 +50,7 @@ class ControlVariables:
         return found
 
     def switch_to(self, settings: Mapping[str, int]) -> None:
-        """Apply these, and put back whatever an earlier call changed."""
+        """Apply these settings, and put back whatever an earlier call changed."""
         for name in settings.keys() - self._handles.keys():
             self._open(name)
         for name, value in (self._originals | dict(settings)).items():
@@ -86,7 +86,7 @@ class PeerCounters:
     _SIZE_CLASS = 2
 
     def __init__(self, path: str, world: int, names: Sequence[str]) -> None:
-        """Raises LookupError if the library lacks one. `world` is the communicator's handle."""
+        """Start counters on the handle `world`, or raise LookupError if the library lacks one."""
         self._mpi, self._session = ctypes.CDLL(path), c_void_p()
         self._mpi.MPI_T_init_thread(0, byref(c_int()))
         self._mpi.MPI_T_pvar_session_create(byref(self._session))
@@ -113,7 +113,7 @@ class PeerCounters:
 
 
 def name_and_release(banner: str) -> tuple[str, str]:
-    """The first dotted number is the release, and the words before it on its line are the name."""
+    """Split MPI_Get_library_version's banner at its first dotted number, which is the release."""
     found = _FIRST_RELEASE.search(banner)
     before, release = found.groups() if found else (banner.strip().partition("\n")[0], "")
     words = re.sub(

@@ -52,7 +52,7 @@ class Allocation(ScheduledJob):
 
     @cached_property
     def ends_at(self) -> float | None:
-        """When the job ends, in epoch seconds: from the time left, which no clock skew distorts."""
+        """The job's end in epoch seconds, found from the time left so that no clock skew counts."""
         answer = run_command(["squeue", "--noheader", f"--jobs={self.job_id}", "--format=%L"])
         left_s = parse_slurm_time_s(answer.output.strip().partition("\n")[0])
         return None if left_s is None else time.time() + left_s
@@ -61,7 +61,7 @@ class Allocation(ScheduledJob):
         return topology_text()
 
     def is_crowded(self, ppn: int) -> bool:
-        """Whether some node has fewer CPUs than ranks."""
+        """Tell whether some node has fewer CPUs than ranks."""
         return ppn > min(self.cpus_per_node or [ppn])
 
     def crowding_warning(self, ppn: int) -> TunerError | None:
@@ -99,7 +99,7 @@ def current_allocation(environment: Mapping[str, str]) -> Allocation | None:
 
 
 def _follows_node_list(configuration: str) -> bool:
-    """Whether srun fills nodes in the list's order. Newer ones follow the topology's."""
+    """Tell whether srun fills nodes in the list's order. Newer ones follow the topology's."""
     version = re.search(r"^SLURM_VERSION\s*= (\d+)\.(\d+)", configuration, re.MULTILINE)
     is_older = version and (int(version[1]), int(version[2])) < _FIRST_IN_TOPOLOGY_ORDER
     return bool(is_older) or "NO_DIST_TOPO_BLOCK" in configuration.upper()
@@ -124,7 +124,7 @@ def _in_rank_order(allocation: Allocation, environment: Mapping[str, str]) -> Al
 
 
 def _counts(environment: Mapping[str, str], name: str, nodes: int) -> tuple[int, ...] | None:
-    """Each node's count, from `4(x2),1`. None inside a smaller step, whose own list it is."""
+    """Read each node's count from `4(x2),1`. Return None if the list is of a smaller step."""
     if not environment.get(name):
         return None
     runs = []
@@ -138,7 +138,7 @@ def _counts(environment: Mapping[str, str], name: str, nodes: int) -> tuple[int,
 
 
 def topology_text() -> str | None:
-    """What `scontrol show topology` prints for this job's partition; None if it names no nodes."""
+    """Ask `scontrol show topology` about this job's partition. Return None if it names no nodes."""
     own = []
     if partition := os.environ.get("SLURM_JOB_PARTITION"):
         answer = run_command(["scontrol", "--all", "--oneliner", "show", "partition", partition])
@@ -159,7 +159,7 @@ CLEAN_START = _env_without(*_TASK_OPTIONS, *_STREAM_OPTIONS)
 
 
 def hosts_in_block_order(nodes: int, environment: Mapping[str, str]) -> tuple[str, ...]:
-    """The hosts in the order that our own steps fill them. Empty if srun does not say."""
+    """List the hosts in the order that our own steps fill them, or none if srun does not say."""
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
     return _hosts_by_rank([*CLEAN_START, "srun", *layout, "--distribution=block"], environment)
 
@@ -167,7 +167,7 @@ def hosts_in_block_order(nodes: int, environment: Mapping[str, str]) -> tuple[st
 def hosts_under_plain_srun(
     nodes: int, ppn: int | None, environment: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """Each rank's host under the user's srun, with the job's own tasks unless `ppn` is given."""
+    """List each rank's host under the user's srun, with the job's tasks unless `ppn` is given."""
     layout = (
         [f"--nodes={nodes}", f"--ntasks={nodes * ppn}", f"--ntasks-per-node={ppn}"] if ppn else []
     )

@@ -46,7 +46,7 @@ class BatchJob:
         return self.folder / f"slurm-{job_id}.log"
 
     def options(self) -> dict[str, str | None]:
-        """sbatch's options; None for one that takes no value."""
+        """Return sbatch's options, with None for one that takes no value."""
         if "\\" in str(self.folder) or not str(self.folder).isprintable():
             raise TunerError(
                 f"Slurm cannot write a log to {str(self.folder)!r}",
@@ -96,20 +96,20 @@ class BatchJob:
 
 
 def _directive_quote(value: str) -> str:
-    """Quotes for an #SBATCH line, where a backslash always escapes and # starts a comment."""
+    """Quote a value for an #SBATCH line, where a backslash escapes and # starts a comment."""
     if re.fullmatch(r"[\w%+,./:=@\[\]-]+", value):
         return value
     return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
 
 def sbatch(job: BatchJob, flag: str) -> Finished:
-    """Runs sbatch, with the options as arguments too: SBATCH_* variables beat a script's."""
+    """Run sbatch with the options as arguments too, since SBATCH_* variables beat a script's."""
     options = (f"--{n}" if v is None else f"--{n}={v}" for n, v in job.options().items())
     return run_command(["sbatch", flag, *options], stdin=job.script())
 
 
 def submit(job: BatchJob) -> str:
-    """Queues the job, keeps its script beside its log, and returns its id."""
+    """Queue the job, keep its script beside its log, and return its id."""
     write_whole(job.folder / "job.sbatch", job.script())
     answer = sbatch(job, "--parsable")
     job_id = re.search(r"^\d+", answer.output, re.MULTILINE)

@@ -25,7 +25,7 @@ def require_pyxis(environment: Mapping[str, str]) -> None:
 def container_flags(
     profile: Profile, allocation: Allocation, environment: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """srun's flags for the container. Imports the image first, unless it is there."""
+    """Return srun's flags for the container, after importing its image if that is needed."""
     container = profile.container
     if not container:
         return ()

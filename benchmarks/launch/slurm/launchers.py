@@ -93,7 +93,7 @@ class MpiexecInAllocation:
 
 
 def srun_launcher(allocation: Allocation, profile: Profile, environment: Mapping[str, str]) -> Srun:
-    """srun as the profile describes it, untried. It runs any program, in the container if any."""
+    """Set up srun as the profile describes it, with any container, but do not try it."""
     slurm = profile.slurm
     flags = container_flags(profile, allocation, environment)
     mpi = None if slurm.mpi == "mpiexec" else slurm.mpi
@@ -143,7 +143,7 @@ def choose_launcher(
     profile: Profile,
     environment: Mapping[str, str],
 ) -> Launcher:
-    """The profile's launcher, or else the first that forms one world."""
+    """Choose the profile's launcher, or else the first that forms one world."""
     if profile.container:
         _unpack(srun_launcher(allocation, profile, environment), environment)
     faults = []
@@ -163,7 +163,7 @@ def choose_launcher(
 
 
 def _unpack(srun: Srun, environment: Mapping[str, str]) -> None:
-    """Unpack the container on every node, unhurried: pyxis would reuse one cut short."""
+    """Unpack the container on every node with a long timeout, since pyxis reuses a partial one."""
     words = [*replace(srun, mpi="none").command(Shape(len(srun.order)), ()), "true"]
     if failure := run_command(words, environment, UNPACK_TIMEOUT_S).failure:
         raise TunerError(f"the container does not start ({failure})", "check [container]")

@@ -14,7 +14,7 @@ from topology.hostlist import expand
 
 
 def preflight(job: BatchJob) -> list[str]:
-    """Raises what would keep the job from running; returns notes on what could not be checked."""
+    """Raise what would keep the job from running, and return notes on what was not checked."""
     slurm = job.profile.slurm
     configuration = site.configuration()
     partitions = _named_partitions(slurm)
@@ -65,7 +65,7 @@ def _named_partitions(slurm: Slurm) -> list[site.Partition]:
 
 
 def _check_accounting(job: BatchJob, configuration: Mapping[str, str]) -> site.Qos | None:
-    """Checks the account and QOS, in any case of letters, and returns the QOS."""
+    """Check the account and QOS, in any case of letters, and return the QOS."""
     account, name = (
         (text or "").lower() for text in (job.profile.slurm.account, job.profile.slurm.qos)
     )

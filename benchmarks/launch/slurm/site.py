@@ -50,7 +50,7 @@ class NodeResources:
     gpus: dict[str, int]  # by type; "" where they have none
 
     def gpu_count(self, kind: str) -> int:
-        """The node's GPUs of one type, or of all if none is named."""
+        """Count the node's GPUs of one type, or of all types if none is named."""
         return self.gpus.get(kind, 0) if kind else sum(self.gpus.values())
 
 
@@ -93,7 +93,7 @@ def nodes_of(partition: Partition) -> list[NodeResources]:
 
 
 def mpi_types() -> list[str]:
-    """What srun takes for --mpi. Empty before Slurm 22.05, which lists it on standard error."""
+    """List what srun takes for --mpi. The list is empty before Slurm 22.05, which uses stderr."""
     listing = run_command(["srun", "--mpi=list"]).output
     return re.findall(r"^\t(\w+)$", listing, re.MULTILINE) + re.findall(r"pmix_v\d+", listing)
 
@@ -120,7 +120,7 @@ def qos_by_name() -> dict[str, Qos]:
 
 
 def parse_slurm_time_s(text: str) -> int | None:
-    """Seconds from M, M:S, H:M:S, D-H, D-H:M or D-H:M:S; None for anything else (UNLIMITED)."""
+    """Read M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. Return None for all else, such as UNLIMITED."""
     match = _SLURM_TIME.fullmatch(text)
     if not match:
         return None

@@ -16,7 +16,7 @@ HIDING_NOTHING = {ANY_LAYOUT: "1", "MPI_TUNER_MAKER": ""}
 
 
 def build_guard() -> Path:
-    """Return the library. It names no version of libc, so it also loads in older containers."""
+    """Build the guard. It names no version of libc, so it also loads in older containers."""
     sources = sorted(Path(__file__).parent.glob("*.[ch]"))
     return shared_library(sources, flags=["-nostdlib", "-fvisibility=hidden", "-Wl,-z,lazy"])
 
@@ -27,7 +27,7 @@ def guard_variables(
     pinned: Mapping[str, str],
     layouts: Iterable[Shape],
 ) -> dict[str, str]:
-    """Return what tells the guard which settings are ours, and where the pinned ones apply."""
+    """Return the variables that tell the guard which settings are ours, and where pins apply."""
     is_vendors = library.series or library.added_leaves
     release = library.release if is_vendors else "{}.{}".format(*library.version)
     return {

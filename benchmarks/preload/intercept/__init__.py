@@ -9,7 +9,7 @@ from benchmarks.preload.compiler import shared_library
 def intercepting_library(
     main: Path, mpicc: Path, flags: Sequence[str] = (), folders: Sequence[Path] = ()
 ) -> Path:
-    """From the C beside `main` and in `folders`. It links to no MPI, so it can be copied."""
+    """Build the C beside `main` and in `folders`. It links to no MPI, so it can be copied."""
     folders = (main.parent, Path(__file__).parent, *folders)
     others = [file for f in folders for file in sorted(f.rglob("*.[ch]")) if file != main]
     shared_flags = [

@@ -28,7 +28,7 @@ _HERE = Path(__file__).parent
 
 
 def build_selector(library: InstalledMpi, more_flags: Sequence[str] = ()) -> Path:
-    """The library to preload. It links to no MPI, so it can be copied anywhere."""
+    """Build the library to preload. It links to no MPI, so it can be copied anywhere."""
     texts = {
         "TUNED_MAKER": re.findall(r"\w+", library.name)[0],
         "TUNED_RELEASE": library.release,
@@ -41,7 +41,7 @@ def build_selector(library: InstalledMpi, more_flags: Sequence[str] = ()) -> Pat
 
 
 def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:
-    """What the environment must set for these rules, by name without the prefix."""
+    """Return the CVARs that the environment must set for these rules, without their prefix."""
     required: dict[str, Value] = {}
     for rule in rules:
         for name, value in startup_cvars(rule.candidate).items():
@@ -54,12 +54,12 @@ def required_cvars(rules: Sequence[Rule]) -> dict[str, Value]:
 
 
 def format_own_table(rules: Sequence[Rule], library: InstalledMpi) -> str:
-    """The text for the file that TABLE_VARIABLE names, on any library. files.c reads it."""
+    """Format a table of our own algorithms, for any library. files.c reads it."""
     return _sealed([*_heading(library), *map(_format_own_rule, rules)])
 
 
 def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
-    """The same with MPICH's own algorithms. With only those, it is of the first version."""
+    """Format a table for MPICH. One with only MPICH's algorithms has the first version's form."""
     heading = _heading(library)
     if not any(is_hierarchical(rule.candidate) for rule in rules):
         has_trees = any(needs_coordinates(rule.candidate) for rule in rules)
@@ -73,7 +73,7 @@ def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
 
 
 def forcing_own(candidate: Candidate) -> Forcing:
-    """For one of the selector's own algorithms, on any library."""
+    """Say how to make a launch run one of the selector's own algorithms, on any library."""
     scheme = *scheme_of(candidate), candidate.number("chunk_size")
     return Forcing({TABLE_VARIABLE: TRIALS}, {OWN_ALGORITHM: scheme}, warm_up_key=OWN_ALGORITHM)
 
@@ -81,7 +81,7 @@ def forcing_own(candidate: Candidate) -> Forcing:
 def ready_for_trials(
     library: InstalledMpi, folder: Path, environment: Mapping[str, str]
 ) -> dict[str, str]:
-    """The environment with a selector, written to `folder`, that lets the worker choose."""
+    """Write a selector that lets the worker choose to `folder`, and return its environment."""
     table, built = folder / "trials.txt", build_selector(library)
     write_whole(table, _sealed([*_heading(library), "trials"]))
     entries = preload_entries(Path(shutil.copy(built, folder)), "use a folder without a colon")

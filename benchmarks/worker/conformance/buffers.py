@@ -16,7 +16,7 @@ def _encoded(element: Element, values: tuple[Value, ...], gap: int) -> bytes:
 
 class Buffer:
     def __init__(self, element: Element, count: int, *blocks: Sequence[Value], gap: int) -> None:
-        """Each block repeats its values for `count` elements. `gap` fills the bytes between."""
+        """Repeat each block's values for `count` elements, with `gap` in the bytes between."""
         self._element, self._gap = element, gap
         self._block_bytes = count * element.extent_bytes
         self._lead = _FENCE[: element.lower_bound_bytes]
@@ -26,7 +26,7 @@ class Buffer:
         self.memory += _FENCE
 
     def holds(self, *blocks: Sequence[Value]) -> bool:
-        """Whether it starts with these, and nothing was written outside it."""
+        """Tell whether the buffer starts with these blocks, and nothing was written outside it."""
         for start, piece in self._pieces(blocks):
             found = self.memory[start : start + len(piece)]
             if found != piece and self._differ(found, piece):
@@ -34,7 +34,7 @@ class Buffer:
         return self.memory.startswith(self._lead) and self.memory.endswith(_FENCE)
 
     def _pieces(self, blocks: Sequence[Sequence[Value]]) -> Iterator[tuple[int, bytes]]:
-        """The blocks' bytes, each piece with its offset."""
+        """Yield the blocks' bytes in pieces, each with its offset."""
         for index, values in enumerate(blocks):
             period = _encoded(self._element, tuple(values), self._gap)
             piece, first = period * _PERIODS_PER_PIECE, len(self._lead) + index * self._block_bytes

@@ -53,7 +53,7 @@ class CheckedCall:
         return period[phase:] + period[:phase]
 
     def _buffer(self, called: Collective, before: Blocks, after: Blocks) -> list[object]:
-        """An argument that starts with these values, and must end with those."""
+        """Make a buffer argument that holds `before`, and note that it must end with `after`."""
         # Gaps differ between buffers and ranks, so that a copied one shows.
         gap = (2 * self.comm.rank + len(self._expected)) % 255 + 1
         buffer = Buffer(self.data.element_on(self.comm.rank), self.count, *before, gap=gap)

@@ -36,7 +36,7 @@ class Element:
 
     @property
     def mask(self) -> bytes:
-        """Zero where a byte is padding, which a library may copy or not. Gaps must stay whole."""
+        """Bytes that are zero over padding, which a library may copy. It must leave gaps alone."""
         return _spans(self)[1]
 
     def encode(self, value: Value, gap: int) -> bytes:
@@ -49,7 +49,7 @@ class Element:
 
 @cache
 def _spans(element: Element) -> tuple[list[tuple[int, int]], bytes]:
-    """Each field's offset and significant bytes, and the mask."""
+    """Return each field's offset and significant bytes, and the element's mask."""
     if element.word is not None:
         return [(4 * element.word, 4)], b"\xff" * 8
     named = [(f"f{index}", field) for index, field in enumerate(element.fields)]
@@ -93,7 +93,7 @@ def _users(name: str, function: Callable[[int, int], int], commutes: bool) -> Op
 
 
 def _twist(left: int, right: int) -> int:
-    """The product of a square's symmetries, twice in each byte. It shows any reordering."""
+    """Multiply symmetries of a square, two in each byte. The product shows any reordering."""
     lowest = int.from_bytes(b"\x11" * (left.bit_length() // 8 + 1))
     return left ^ right ^ (left & right >> 1 & lowest) << 2
 
@@ -126,7 +126,7 @@ class Data:
 
     @property
     def is_reducible(self) -> bool:
-        """A reduction has one datatype on all ranks, and a derived one needs a user's operation."""
+        """Whether all ranks share the datatype and, if it is derived, use a user's operation."""
         is_derived = self.element.word is not None or self.element.lower_bound_bytes
         return not self.on_odd_ranks and (self.is_users or not is_derived)
 
@@ -138,7 +138,7 @@ class Data:
         return (rank % 2 and self.on_odd_ranks) or self.element
 
     def contribution(self, rank: int) -> list[Value]:
-        """A period of this rank's elements."""
+        """Return one period of this rank's elements."""
         rank, fields = rank % _RANK_PERIOD, len(self.element.fields)
         return [self.operation.draw(bits, rank)[:fields] for bits in _random_bits(rank)]
 
@@ -151,7 +151,7 @@ def _random_bits(rank: int) -> list[int]:
 
 @cache
 def reduction(data: Data, ranks: int) -> list[Value]:
-    """A period of the result over the first so many ranks, in their order."""
+    """Compute one period of the result over the first `ranks` ranks, in their order."""
 
     def combine(left: list[Value], right: list[Value]) -> list[Value]:
         return list(map(data.operation.combine, left, right))

@@ -15,7 +15,7 @@ _WORLD = MPI.COMM_WORLD
 
 
 def serve() -> None:
-    """Rank 0 answers with the world's size, then with how many ranks got each case wrong."""
+    """Answer with the world's size, and then with how many ranks got each case wrong."""
     team, counts = Team(_WORLD), [1]
     while order := next_order(team, team.collect(counts, _sums)):
         counts = [int(not _is_right(**case)) for case in order["cases"]]
