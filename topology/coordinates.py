@@ -1,9 +1,21 @@
-"""MPICH's coordinates file, for MPIR_CVAR_COORDINATES_FILE."""
+"""MPICH's coordinates file, read and written: a header line, then `RANK: GROUP SWITCH PORT`."""
 
+import re
+from dataclasses import replace
+
+from topology.errors import TunerError
+from topology.files import content_lines
+from topology.layout import check_node_count, layout_of, nodes_of, unnamed
+from topology.model import Node, Topology
 from topology.placement import MAX_PPN, Placement
 
 NOWHERE = "-1 -1 -1"  # MPICH builds a plain tree on a communicator with such a rank
 _MOST_LINES = 500_000  # about 8 MiB
+
+_RANK = re.compile(r"\s*+\d++\s*+:")
+_PLACE = re.compile(
+    r"\s*(\d{1,9})\s*:\s*(\d{1,10})[\s,;]+(\d{1,10})[\s,;]+-?\d{1,10}[\s,;]*", re.ASCII
+)
 
 
 def format_coordinates(placement: Placement, spare: bool = True) -> str:
@@ -17,3 +29,37 @@ def format_coordinates(placement: Placement, spare: bool = True) -> str:
         most_ranks = min(len(set(placement.nodes)) * MAX_PPN, _MOST_LINES)
         lines += (f"{rank}: {NOWHERE}\n" for rank in range(placement.ranks, most_ranks))
     return "# rank: group switch port\n" + "".join(lines)
+
+
+def parse_coordinates(text: str) -> Topology:
+    """The file's topology, with groups and switches numbered anew, as in any other."""
+    written = coordinates_as_written(text)
+    order = [node.name for node in written.nodes]
+    return replace(written, nodes=nodes_of(layout_of(written.nodes), order))
+
+
+def coordinates_as_written(text: str) -> Topology:
+    """The topology under the file's own numbers. It names no nodes, so each rank becomes one."""
+    nodes: dict[int, Node] = {}
+    notes = []
+    for number, line in content_lines(text):
+        if not nodes and not _RANK.match(line):
+            continue
+        if nodes and line.endswith(f": {NOWHERE}"):
+            continue
+        match = _PLACE.fullmatch(line)
+        if not match:
+            raise TunerError(
+                f"line {number}: write each line as 'RANK: GROUP SWITCH -1', counting from 0"
+            )
+        if number == 1:
+            notes.append("This file has no header line; MPICH itself would skip its first rank.")
+        rank, group, switch = map(int, match.groups())
+        if rank in nodes:
+            raise TunerError(f"line {number}: rank {rank} is listed twice; keep one line")
+        nodes[rank] = Node(unnamed(rank), group, switch)
+        check_node_count(len(nodes))
+    for rank in range(len(nodes)):
+        if rank not in nodes:
+            raise TunerError(f"rank {rank} has no line; list every rank from 0 up")
+    return Topology(tuple(nodes[rank] for rank in range(len(nodes))), notes=tuple(notes))

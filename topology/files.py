@@ -1,6 +1,7 @@
-"""Reading users' files and replacing our own."""
+"""Reading users' files within limits, and replacing our own."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +15,11 @@ from topology.errors import TunerError
 MAX_FILE_BYTES = 256 << 20
 _PIECE_CHARS = 1 << 16  # one read of the whole limit would reserve all of it
 _SCRATCH_PREFIX = ".scratch-"
+
+MAX_LINES = 1_000_000
+MAX_TEXT_MIB = 16
+
+_LINE = re.compile(r"^([^#\n]*).*", re.MULTILINE)
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -72,3 +78,26 @@ def clear_scratch_folders(parent: Path) -> None:
     """Remove the scratch folders that a killed process left."""
     for leftover in parent.glob(f"{_SCRATCH_PREFIX}*"):
         shutil.rmtree(leftover, ignore_errors=True)
+
+
+def check_text_size(text: str) -> None:
+    if len(text) > MAX_TEXT_MIB << 20:
+        raise TunerError(f"larger than the limit of {MAX_TEXT_MIB} MiB")
+    if text.count("\n") > MAX_LINES:
+        raise TunerError(f"more lines than the limit of {MAX_LINES:,}")
+
+
+def content_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines without `#` comments or blank ones. A leading tab stays: it ends a cell."""
+    for number, match in enumerate(_LINE.finditer(text), start=1):
+        if match[1].strip():
+            yield number, match[1].rstrip()
+
+
+@contextmanager
+def errors_at(where: str) -> Iterator[None]:
+    """Starts the message of a TunerError raised inside with a file, a line or a key."""
+    try:
+        yield
+    except TunerError as error:
+        raise TunerError(f"{where}: {error}") from error

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from topology.errors import TunerError, suggest
-from topology.lines import content_lines, errors_at
+from topology.files import content_lines, errors_at
 from topology.model import Topology
 from topology.switch_tree import Switch, check_switch_count, fold_blocks, fold_tree
 

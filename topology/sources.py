@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
-from topology.coordinates_reader import parse_coordinates
+from topology.coordinates import parse_coordinates
 from topology.errors import TunerError
-from topology.files import read_text
+from topology.files import check_text_size, errors_at, read_text
 from topology.infiniband import parse_ibnetdiscover
 from topology.kubernetes import parse_kubernetes
-from topology.lines import check_text_size, errors_at
 from topology.model import Topology
 from topology.slurm_conf import parse_slurm_conf
 from topology.slurm_yaml import parse_slurm_yaml

@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from topology import hostlist
 from topology.errors import TunerError
+from topology.files import errors_at
 from topology.layout import check_node_count, nest, nodes_of
-from topology.lines import errors_at
 from topology.model import Topology
 
 MAX_LEVELS = 16

@@ -1,13 +1,31 @@
-"""A TOML table whose keys ignore case, and whose errors name the key and its line."""
+"""TOML within limits, and tables whose keys ignore case and whose errors name their line."""
 
 import re
+import tomllib
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from topology.errors import TunerError, suggest
-from topology.toml_text import toml_values
+
+_MAX_MARKUP_BYTES = 1 << 20
+_STRING_OR_COMMENT = re.compile(
+    r'#.*|"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?"
+)
+_DEEP_KEY = re.compile(r"^(?:[^.\n]*+\.){100}", re.MULTILINE)
 
 T = TypeVar("T")
+
+
+def toml_values(text: str) -> dict[str, Any]:
+    """Parses TOML. Raises RecursionError if nested too deeply, and ValueError if not TOML."""
+    # tomllib is slow on markup, and quadratic in the parts of a dotted key.
+    markup = _STRING_OR_COMMENT.sub("_", text)
+    if len(markup) > _MAX_MARKUP_BYTES:
+        raise TunerError("more than the limit of 1 MiB of TOML outside strings")
+    if _DEEP_KEY.search(markup):
+        raise RecursionError
+    return tomllib.loads(text)
 
 
 class Table:

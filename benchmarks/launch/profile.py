@@ -25,7 +25,7 @@ from benchmarks.launch.slurm.site import parse_slurm_time_s
 from topology.errors import TunerError, suggest
 from topology.files import read_text
 from topology.hostlist import expand
-from topology.toml_text import toml_values
+from topology.toml_table import toml_values
 
 VERSION = 1
 MAX_PROFILE_BYTES = 1 << 20

@@ -24,8 +24,7 @@ from benchmarks.nccl.results import (
 )
 from benchmarks.nccl.trace import counted_nodes
 from topology.errors import TunerError
-from topology.files import read_text
-from topology.lines import errors_at
+from topology.files import errors_at, read_text
 
 MAX_LOG_BYTES = 64 << 20
 MAX_LINES = 1_000_000

@@ -8,8 +8,7 @@ from algorithms.mpich.terms import TOPOLOGY_TREE_TYPES, WAVE
 from tests.benchmarks.test_selector import OFF, rules_of_every_kind, selecting
 from tests.programs import ProgramFailed, run_spawning
 from tests.safety.support import coordinates, pin, placement_of, tree
-from topology.coordinates import format_coordinates
-from topology.coordinates_reader import coordinates_as_written
+from topology.coordinates import coordinates_as_written, format_coordinates
 from topology.placement import Shape
 
 SHAPE = Shape(4)

@@ -10,9 +10,9 @@ from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.layout import has_names, layout_of, nodes_of, unnamed
 from topology.model import Link, Network, Node, ProtocolStep, Topology
-from topology.quantities import parse_rate_bytes_per_us, parse_time_us
 from topology.sources import load_topology, parse_topology
 from topology.toml_file import format_topology
+from topology.units import parse_rate_bytes_per_us, parse_time_us
 
 REGULAR = """\
 version = 1

@@ -9,8 +9,7 @@ from topology import hostlist
 from topology.files import write_whole
 from topology.layout import has_names, layout_of
 from topology.model import Network, Topology
-from topology.toml_file import format_topology
-from topology.toml_network import LEVEL_KEYS
+from topology.toml_file import LEVEL_KEYS, format_topology
 from topology.units import counted, format_size, format_time
 from tuner.cli.output import note, print_json, print_table
 

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from topology.coordinates_reader import coordinates_as_written
+from topology.coordinates import coordinates_as_written
 from topology.errors import TunerError
 from topology.example import example_dragonfly
-from topology.files import read_text
+from topology.files import check_text_size, errors_at, read_text
 from topology.layout import check_node_count
-from topology.lines import check_text_size, errors_at
 from topology.model import Topology
 from topology.placement import MAX_RANKS, Placement
 

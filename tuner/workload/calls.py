@@ -10,8 +10,7 @@ from urllib.parse import quote, unquote
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.terms import THREAD_LEVELS
 from topology.errors import TunerError, suggest
-from topology.files import read_text
-from topology.lines import check_text_size, errors_at
+from topology.files import check_text_size, errors_at, read_text
 from topology.placement import Shape
 from topology.units import parse_size
 from tuner.workload.names import mpi_call, unknown_call

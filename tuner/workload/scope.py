@@ -13,7 +13,7 @@ from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.terms import whole_elements
 from benchmarks.launch.schedulers import current_job
 from topology.errors import TunerError
-from topology.lines import errors_at
+from topology.files import errors_at
 from topology.placement import MAX_PPN, Shape
 from topology.units import format_size
 from tuner.messages import log

@@ -1,26 +1,222 @@
-"""Grafts a decision table onto MPICH's selection trees."""
+"""Grafting a decision table onto MPICH's selection trees.
 
-from collections.abc import Mapping, Sequence
+Each rule becomes claims: what it asks of each layer, in the terms that a tree can test. Each
+layer's tree is then rebuilt around its claims.
+"""
 
-from algorithms.mpich.catalog import algorithms_for
-from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithm_of, algorithms_for
+from algorithms.mpich.layers import composition_of
+from algorithms.mpich.leaf_kinds import Needs
+from algorithms.mpich.terms import DOUBLE_BYTES, INT_MAX, SUPPORTED_VERSIONS, Version
 from tuning_json.mpich.builtin import Layer, Trees
-from tuning_json.mpich.calls import ALL_COLLECTIVES, Fact
-from tuning_json.mpich.claims import Claim, claims_of
-from tuning_json.mpich.conditions import COMMUNICATOR_FACTS, Condition, condition
-from tuning_json.mpich.leaves import Leaf, kinds_of, leaf_prefix
+from tuning_json.mpich.calls import ALL_COLLECTIVES, INNER_COMMS_ALIKE_SINCE, CommKind, Fact
+from tuning_json.mpich.conditions import COMMUNICATOR_FACTS, DEFINED_FOR, Condition, condition
+from tuning_json.mpich.leaves import (
+    COMPOSITION_NAMED,
+    Leaf,
+    forced_leaves,
+    guard,
+    kinds_of,
+    leaf_prefix,
+)
 from tuning_json.mpich.loading import load_tree
-from tuning_json.mpich.regions import Region
-from tuning_json.mpich.selection_tree import NO_MATCH, Branch, Node, fork, prune
+from tuning_json.mpich.regions import Region, Test
+from tuning_json.mpich.selection_tree import NO_MATCH, Branch, Node, fork, outcomes, prune
 from tuning_json.mpich.syntax import Document, dump, parse, to_document
 from tuning_json.table import Rule
+
+_Keys = list[tuple[str, bool]]
+_TINY_BYTES = 16  # blocks below this all take the same time
+# With fewer elements than ranks, these leave the whole buffer to one rank.
+_CUT_BY_RANKS = ("k_reduce_scatter_allgather", "tsp_recexch_reduce_scatter_recexch_allgatherv")
 
 _FIRST_SUBJECTS = ("comm_type", "is_commutative")
 
 
+@dataclass(frozen=True)
+class Claim:
+    """A rule's choice at one layer, for the calls that pass the tests."""
+
+    layer: Layer
+    collective: str
+    tests: tuple[Test, ...]
+    choice: Node | None  # None keeps the base tree's, which is what the rule was timed with
+    precedence: tuple[object, ...]  # the lowest wins where a tree cannot tell two claims apart
+
+
+def _claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[Claim]:
+    """The rules' claims in order of precedence, whatever the order of the rules."""
+    bands = (band for rule in rules for each in rule.for_each_ppn() for band in _bands(each))
+    claims = [
+        replace(claim, tests=(*claim.tests, *((condition(key, version), False) for key in short)))
+        for band in bands
+        for part, short in _by_count(band)
+        for claim in _claims(part, base_ch4, version)
+    ]
+    return sorted(claims, key=lambda claim: claim.precedence)
+
+
+def _bands(rule: Rule) -> Iterator[Rule]:
+    """Where a file tests the whole buffer, the rule in parts whose node counts are within 1.5x.
+
+    All rules are cut at the same counts, the powers of two and halfway between.
+    """
+    first = rule.min_nodes
+    while COLLECTIVES[rule.collective].size_key == "total_msg_size":
+        power = 1 << (first - 1).bit_length()
+        last = power * 3 // 4 if first <= power * 3 // 4 else power
+        if last >= rule.max_nodes:
+            break
+        yield replace(rule, min_nodes=first, max_nodes=last)
+        first = last + 1
+    yield replace(rule, min_nodes=first)
+
+
+def _by_count(rule: Rule) -> Iterator[tuple[Rule, list[str]]]:
+    """Yield the rule in parts, each with the keys of the calls that have too few elements for it.
+
+    Where the timed doubles were enough for the algorithm, a wider type must be too. A leaf's own
+    guard would still leave such a call in the rule's flat composition.
+    """
+    algorithm, composition = algorithm_of(rule.candidate), composition_of(rule.candidate)
+    is_flat = composition and not composition.within_node
+    ranks = rule.max_nodes * (rule.ppn if is_flat or not composition else 1)
+    short, timed_from = Needs.COUNT_AT_LEAST_POW2.key, DOUBLE_BYTES << ranks.bit_length() - 1
+    if algorithm and algorithm.name in _CUT_BY_RANKS:
+        short, timed_from = f"count<={ranks - 1}", DOUBLE_BYTES * ranks
+    elif not (is_flat and COLLECTIVES[rule.collective].reduces):
+        timed_from = rule.max_bytes + 1
+    elif algorithm and Needs.COUNT_AT_LEAST_POW2 in algorithm.needs:
+        timed_from = 0
+    elif algorithm and algorithm.name != "nb":  # MPICH's own choices go by the count
+        timed_from = rule.max_bytes + 1
+    if rule.min_bytes < timed_from:
+        yield replace(rule, max_bytes=min(rule.max_bytes, timed_from - 1)), []
+    if rule.max_bytes >= timed_from:
+        yield replace(rule, min_bytes=max(rule.min_bytes, timed_from)), [short]
+
+
+def _claims(rule: Rule, base_ch4: Node, version: Version) -> Iterator[Claim]:
+    forced = forced_leaves(rule.candidate)
+    own = rule.collective
+    yield from _claim(rule, Layer.CH4, own, None, version)
+    whole = Region.of(own, version).passing(_tests(rule, own, None, version))
+    if not whole:
+        return
+    for leaf, region in outcomes(forced.get((Layer.CH4, own)) or base_ch4, whole):
+        part = _within(rule, region)
+        composition = COMPOSITION_NAMED.get(leaf.name) if leaf else None
+        if not composition or not composition.within_node:
+            yield from _algorithm_claims(part, None, version)
+            continue
+        by_node = Needs.ONE_NODE not in composition.needs
+        inside = CommKind.NODE if by_node else None
+        if by_node:
+            yield from _algorithm_claims(part, CommKind.LEADERS, version)
+        for inner in composition.within_node:
+            yield from _claim(part, Layer.POSIX, inner, inside, version)
+        if own in composition.within_node and not forced.get((Layer.POSIX, own)):
+            # Left to itself, the shared-memory layer passes on only multi-threaded calls.
+            threads = [] if (Layer.POSIX, own) in forced else [("is_multi_threaded=no", False)]
+            yield from _algorithm_claims(part, inside, version, threads if by_node else [])
+
+
+def _algorithm_claims(
+    rule: Rule, inner: CommKind | None, version: Version, also: Iterable[tuple[str, bool]] = ()
+) -> Iterator[Claim]:
+    for collective in (rule.collective, f"i{rule.collective}"):
+        yield from _claim(rule, Layer.MPIR, collective, inner, version, also)
+
+
+def _claim(
+    rule: Rule,
+    layer: Layer,
+    collective: str,
+    inner: CommKind | None,
+    version: Version,
+    also: Iterable[tuple[str, bool]] = (),
+) -> Iterator[Claim]:
+    """The claim at one layer, for an `inner` communicator of MPICH's or else the program's own."""
+    forced = forced_leaves(rule.candidate)
+    borrowed = collective != rule.collective
+    tests = _tests(rule, collective, inner, version)
+    tests += [(condition(key, version), holds) for key, holds in also]
+    choice: Node | None = None
+    if (layer, collective) in forced:
+        leaf = forced[layer, collective]
+        choice = leaf or NO_MATCH
+        if leaf:
+            tests += [guard(need, version) for need in kinds_of(layer, version)[leaf.name].needs]
+    elif borrowed:
+        return
+    larger_first = (-rule.ppn, -rule.max_nodes, rule.min_bytes, rule.collective)
+    precedence = (borrowed, inner is CommKind.NODE, *larger_first)
+    yield Claim(layer, collective, tuple(tests), choice, precedence)
+
+
+def _tests(rule: Rule, collective: str, inner: CommKind | None, version: Version) -> list[Test]:
+    keys: _Keys = [("comm_type=intra", True)]
+    if collective in DEFINED_FOR["is_op_built_in"]:
+        keys.append((Needs.BUILT_IN_OP.key, True))
+    elif collective in DEFINED_FOR["is_commutative"]:
+        keys.append((Needs.COMMUTATIVE.key, True))
+    if collective in DEFINED_FOR["is_sendbuf_inplace"]:  # in place, the send count means nothing
+        keys.append((Needs.NOT_IN_PLACE.key, True))
+    keys += _communicator_keys(rule, inner, version)
+    own = COLLECTIVES[rule.collective]
+    if own.size_key:
+        # Only totals that mean one of the rule's sizes on every one of its rank counts.
+        fewest, most = rule.min_nodes * rule.ppn, rule.max_nodes * rule.ppn
+        low = own.key_bytes(rule.min_bytes, fewest if rule.min_bytes < _TINY_BYTES else most)
+        high = own.key_bytes(rule.max_bytes, fewest)
+        keys += _between(own.size_key, low, high)
+    return [(condition(key, version), holds) for key, holds in keys]
+
+
+def _communicator_keys(rule: Rule, inner: CommKind | None, version: Version) -> _Keys:
+    if inner is None:
+        low, high = rule.min_nodes * rule.ppn, rule.max_nodes * rule.ppn
+        keys = [
+            (f"comm_hierarchy={'flat' if rule.ppn == 1 else 'parent'}", True),
+            (f"comm_avg_ppn<{rule.ppn}", False),
+            (f"comm_avg_ppn<={rule.ppn}", True),
+        ]
+    else:
+        leaders = inner is CommKind.LEADERS
+        low, high = (rule.min_nodes, rule.max_nodes) if leaders else (rule.ppn, rule.ppn)
+        if version >= INNER_COMMS_ALIKE_SINCE:
+            keys = [("comm_hierarchy=flat", True), ("comm_avg_ppn<=1", False)]
+        else:
+            keys = [(f"comm_hierarchy={'node_roots' if leaders else 'node'}", True)]
+    # A lone leader has nothing to send, and ireduce's trees abort there.
+    return keys + _between("comm_size", max(low, 2), high)
+
+
+def _between(subject: str, low: int, high: int) -> _Keys:
+    return [
+        (f"{subject}<={min(low - 1, INT_MAX)}", False),
+        (f"{subject}<={min(high, INT_MAX)}", True),
+    ]
+
+
+def _within(rule: Rule, region: Region) -> Rule:
+    ranks, sizes = region.span(Fact.RANKS), region.span(Fact.BYTES)
+    return replace(
+        rule,
+        min_nodes=-(-ranks[0] // rule.ppn),
+        max_nodes=ranks[-1] // rule.ppn,
+        min_bytes=max(rule.min_bytes, sizes[0]),
+        max_bytes=min(rule.max_bytes, sizes[-1]),
+    )
+
+
 def graft(base: Trees, rules: Sequence[Rule], version: Version) -> Trees:
     """The base trees with the rules added. A layer that no rule changes keeps its text."""
-    claims = claims_of(rules, load_tree(base.ch4, Layer.CH4, version), version)
+    claims = _claims_of(rules, load_tree(base.ch4, Layer.CH4, version), version)
     grafted = base
     for layer in Layer:
         tree = load_tree(base.text(layer), layer, version)

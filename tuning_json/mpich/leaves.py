@@ -1,17 +1,25 @@
-"""A leaf of a selection tree, and the catalogue's entries for each layer's leaves."""
+"""The leaves of a selection tree: their entries in the catalogue, and those of a candidate."""
 
 from dataclasses import dataclass, field
 from functools import cache
 
 from algorithms.candidate import Candidate, Delivery, Value
+from algorithms.collectives import COLLECTIVES
+from algorithms.mpich.catalog import algorithm_of, algorithms_for
 from algorithms.mpich.entries import ALGORITHMS, COMPOSITIONS, SHARED_MEMORY
-from algorithms.mpich.faults import Fault, faults_of
-from algorithms.mpich.leaf_kinds import Algorithm, LeafKind, Needs
-from algorithms.mpich.terms import WAVE_DEFAULTS, Version
+from algorithms.mpich.faults import CHAIN_PARAMS, CHAIN_TREE, IREDUCE_RING, Fault, faults_of
+from algorithms.mpich.layers import composition_of
+from algorithms.mpich.leaf_kinds import Algorithm, Composition, LeafKind, Needs, SharedMemory
+from algorithms.mpich.terms import SUPPORTED_VERSIONS, WAVE_DEFAULTS, Version
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import Fact
 from tuning_json.mpich.conditions import condition
 from tuning_json.mpich.regions import Test
+
+ALGORITHM_NAMED = {  # the searchable ones
+    a.json_name: a for name in COLLECTIVES for a in algorithms_for(name, SUPPORTED_VERSIONS[-1])
+}
+COMPOSITION_NAMED = {composition.json_name: composition for composition in COMPOSITIONS}
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,10 @@ class Leaf:
     def keys(self) -> tuple[str, ...]:
         """Return the keys to write inside the leaf. A site's own stay as the site spelt them."""
         return self.written or tuple(f"{name}={value}" for name, value in self.params)
+
+
+# A value of None passes the call on to the next layer.
+Forced = dict[tuple[Layer, str], Leaf | None]
 
 
 @cache
@@ -78,3 +90,35 @@ def known_faults(kind: LeafKind, leaf: Leaf, version: Version) -> list[Fault]:
     if not isinstance(kind, Algorithm) or kind.scope == "inter":
         return []
     return faults_of(Candidate(kind.collective, kind.name, leaf.params), version, Delivery.FILE)
+
+
+def forced_leaves(candidate: Candidate) -> Forced:
+    """A candidate's leaves, by layer and collective. Where there is no entry, the tree decides."""
+    forced: Forced = {}
+    collective = candidate.collective
+    if algorithm := algorithm_of(candidate):
+        forced[Layer.MPIR, collective] = Leaf(handover(collective))
+        forced[Layer.MPIR, algorithm.collective] = _algorithm_leaf(algorithm, candidate)
+    if composition := composition_of(candidate):
+        forced[Layer.CH4, collective] = Leaf(composition.json_name)
+        if shm := candidate.get("shm"):
+            for inner in composition.within_node:
+                leaf = Leaf(SharedMemory(inner, "release_gather").json_name)
+                forced[Layer.POSIX, inner] = None if shm == "mpir" else leaf
+    return forced
+
+
+def flat_composition(collective: str) -> Composition:
+    flat = (c for c in COMPOSITIONS if c.is_followed and not c.within_node)
+    return next(c for c in flat if c.collective == collective)
+
+
+def _algorithm_leaf(algorithm: Algorithm, candidate: Candidate) -> Leaf:
+    if algorithm.json_name == IREDUCE_RING:
+        chain = candidate.with_params(**CHAIN_PARAMS)
+        return _algorithm_leaf(ALGORITHM_NAMED[CHAIN_TREE], chain)
+    given = dict(candidate.params)
+    params = [(parameter.name, given[parameter.name]) for parameter in algorithm.parameters]
+    if algorithm.wave_in_leaf:
+        params += [(name, given.get(name, default)) for name, default in WAVE_DEFAULTS.items()]
+    return Leaf(algorithm.json_name, tuple(params))

@@ -19,8 +19,8 @@ from tuning_json.mpich.builtin import PAGE_BYTES, Layer, layer_of
 from tuning_json.mpich.calls import ALL_COLLECTIVES, WITHOUT_INTER, CommKind, Fact, Operation
 from tuning_json.mpich.conditions import DEFINED_FOR, THRESHOLD_KEY, atoi, condition
 from tuning_json.mpich.leaves import Leaf, guard, handover, kinds_of, known_faults, leaf_prefix
-from tuning_json.mpich.lint_form import form_findings
-from tuning_json.mpich.regions import Region
+from tuning_json.mpich.loading import form_findings
+from tuning_json.mpich.regions import EVERY_VALUE, Region
 from tuning_json.mpich.selection_tree import (
     LEAF_PREFIXES,
     Branch,
@@ -32,8 +32,6 @@ from tuning_json.mpich.selection_tree import (
 )
 from tuning_json.mpich.syntax import MAX_FILE_BYTES, Entry, NotJsonError, parse
 from tuning_json.mpich.wording import describe
-
-__all__ = ["Finding", "lint", "lint_file", "new_errors"]
 
 MAX_ABORTS = 100
 _ABORTS = "MPICH aborts in the call"
@@ -109,7 +107,7 @@ class _Walk:
         self._intra = condition("comm_type=intra", version)
 
     def findings(self) -> Iterator[Finding]:
-        return self._node(self._tree, Region.everything(self._version), ())
+        return self._node(self._tree, Region(self._version, EVERY_VALUE), ())
 
     def _node(self, node: Node, region: Region, path: _Path) -> Iterator[Finding]:
         if isinstance(node, Leaf):

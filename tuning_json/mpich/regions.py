@@ -49,10 +49,6 @@ class Region:
     values: Mapping[Fact, Values]
 
     @classmethod
-    def everything(cls, version: Version) -> "Region":
-        return cls(version, EVERY_VALUE)
-
-    @classmethod
     def of(cls, collective: str, version: Version) -> "Region":
         return cls(version, {**EVERY_VALUE, Fact.COLLECTIVE: frozenset({collective})})
 

@@ -13,14 +13,17 @@ from topology.errors import TunerError
 from topology.placement import Shape
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.calls import SPLIT_BY_NODE, Call, CommKind, world_of
-from tuning_json.mpich.forcing import (
+from tuning_json.mpich.leaves import (
     ALGORITHM_NAMED,
     COMPOSITION_NAMED,
     Forced,
+    Leaf,
     flat_composition,
     forced_leaves,
+    handover,
+    kinds_of,
+    unmet_needs,
 )
-from tuning_json.mpich.leaves import Leaf, handover, kinds_of, unmet_needs
 from tuning_json.mpich.loading import load_tree
 from tuning_json.mpich.selection_tree import Branch, choose
 

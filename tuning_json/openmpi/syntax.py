@@ -18,7 +18,17 @@ from tuning_json.openmpi.rules import (
     Section,
     TunedChoice,
 )
-from tuning_json.openmpi.scanner import Scanner, Unreadable
+
+IGNORED = "Open MPI silently ignores the whole file"
+_BYTE_ORDER_MARK = "\ufeff"
+
+# scanf's %li. A sign that no digit follows is lost, together with the character after it.
+_NUMBER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[0-7]*|[0-9]+)")
+_SKIPPED = re.compile(r"[-+][^0-9]|[^-+#0-9\s]+|[-+]\Z")
+_BLANK = re.compile(r"(?:\s+|#[^\n]*)*+")
+_WORD = re.compile(r"\S{1,32}")
+_GLUED = re.compile(r"[A-Za-z]\w*|[._][0-9]\w*|[0-9]+|,[0-9]{3}(?=\s)")
+_MOST_DIGITS = 19  # of a C long
 
 _VERSION_LINE = "rule-file-version-"
 _NAMES = {tuned.number: name for name, tuned in TUNED.items()} | {
@@ -31,12 +41,91 @@ _NAMES = {tuned.number: name for name, tuned in TUNED.items()} | {
     20: "neighbor_alltoallv",
     21: "neighbor_alltoallw",
 }
+_COLLECTIVES = [_NAMES[number] for number in range(len(_NAMES))]
 _COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "adapt", "han")
 _HAN_ALGORITHMS = {
     "barrier": ("default", "simple"),
     **dict.fromkeys(("allgather", "bcast", "gather", "scatter"), ("default", "intra", "simple")),
     **dict.fromkeys(("allreduce", "reduce"), ("default", "intra", "simple", "reproducible")),
 }
+
+
+class Unreadable(Exception):
+    """What makes Open MPI drop the file."""
+
+    def __init__(self, line: int, problem: str, fix: str) -> None:
+        self.finding = Finding(Severity.ERROR, (), line, problem, IGNORED, fix)
+
+
+class Scanner:
+    """Numbers and words as Open MPI takes them from a file: it skips whatever else it meets."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._at = text, 0
+        self.line = 1
+        self.findings: list[Finding] = []
+        self._has_skipped = False
+
+    def take(self, pattern: str | re.Pattern[str]) -> str:
+        """What matches right here, if anything does."""
+        found = re.compile(pattern).match(self._text, self._at)
+        taken = found[0] if found else ""
+        self._at += len(taken)
+        self.line += taken.count("\n")
+        return taken
+
+    def sees(self, pattern: str) -> bool:
+        return bool(re.compile(pattern).match(self._text, self._at))
+
+    def has_number(self) -> bool:
+        """Skips up to the next one."""
+        self.take(_BLANK)
+        while skipped := self.take(_SKIPPED):
+            if not self._has_skipped and skipped.strip(f",;{_BYTE_ORDER_MARK}"):
+                self._has_skipped = True
+                effect = "Open MPI skips it, but would take any digit in such text for a field"
+                problem = f"'{shown(skipped)}' is not a number"
+                self.note(Severity.WARNING, problem, effect, "start comments with #")
+            self.take(_BLANK)
+        return self._at < len(self._text)
+
+    def number(self, what: str) -> int:
+        if not self.has_number():
+            raise self._cut_short(what)
+        digits = self.take(_NUMBER)
+        bare = digits.lstrip("+-").lower()
+        base = 16 if bare.startswith("0x") else 8 if bare.startswith("0") else 10
+        if len(bare) > _MOST_DIGITS or (value := int(digits, base)) < 0:
+            problem = f"{what} is {shown(digits)}"
+            raise Unreadable(self.line, problem, "give a whole number from 0 to 18 digits")
+        if glued := _GLUED.match(self._text, self._at):
+            problem = f"{what} is spelt '{shown(digits + glued[0])}'"
+        elif base == 8 and value != int(digits):
+            problem = f"{what}, {digits}, has a leading zero, which means octal"
+        else:
+            return value
+        self.note(Severity.ERROR, problem, f"Open MPI reads {value}", "write plain digits")
+        return value
+
+    def word(self, what: str) -> str:
+        self.take(_BLANK)
+        if not (word := self.take(_WORD)):
+            raise self._cut_short(what)
+        return word
+
+    def takes_sign(self, sign: str) -> bool:
+        self.take(_BLANK)
+        return bool(self.take(re.escape(sign)))
+
+    def note(self, severity: Severity, problem: str, consequence: str, fix: str) -> None:
+        self.findings.append(Finding(severity, (), self.line, problem, consequence, fix))
+
+    def _cut_short(self, what: str) -> Unreadable:
+        line = self._text.rstrip().count("\n") + 1
+        fix = "make each count match what follows it"
+        if re.search("#.*\r[^\n]", self._text):
+            fix = "a comment does not end at a lone CR, so save the file with LF"
+        return Unreadable(line, f"the file ends before {what}", fix)
 
 
 def component_of(text: str) -> Component | None:
@@ -76,7 +165,7 @@ def _tuned_sections(scanner: Scanner) -> Iterator[Section]:
     if (count := scanner.number("the number of collectives")) > len(_NAMES):
         raise Unreadable(scanner.line, f"it promises {count} collectives", "there are only 22")
     for _ in range(count):
-        name = _collective(scanner, str(scanner.number("a collective's id")))
+        name = _named(scanner, str(scanner.number("a collective's id")), "collective", _COLLECTIVES)
         line, read = scanner.line, partial(_tuned_choice, scanner, int(version or 1) > 1)
         yield Section(name, tuple(_blocks(scanner, read, Component.TUNED)), line=line)
 
@@ -97,7 +186,7 @@ def _tuned_choice(scanner: Scanner, has_requests: bool) -> TunedChoice:
 
 def _han_sections(scanner: Scanner) -> Iterator[Section]:
     for _ in range(scanner.number("the number of collectives")):
-        name = _collective(scanner, scanner.word("a collective"))
+        name = _named(scanner, scanner.word("a collective"), "collective", _COLLECTIVES)
         for _ in range(scanner.number("the number of levels")):
             level = _named(scanner, scanner.word("a level"), "level", LEVELS)
             line, read = scanner.line, partial(_han_choice, scanner, name)
@@ -115,10 +204,6 @@ def _han_choice(scanner: Scanner, collective: str) -> HanChoice:
     if scanner.takes_sign("["):  # segment sizes, which HAN reads and forgets
         scanner.take(r"[^]]*]")
     return HanChoice(component, None if algorithm == "default" else algorithm)
-
-
-def _collective(scanner: Scanner, word: str) -> str:
-    return _named(scanner, word, "collective", [_NAMES[number] for number in sorted(_NAMES)])
 
 
 def _named(scanner: Scanner, word: str, what: str, names: Sequence[str]) -> str:
@@ -148,14 +233,14 @@ def _blocks(scanner: Scanner, read: Callable[[], Choice], component: Component) 
 
 def format_rules(rules: RulesFile, comments: Sequence[str] = ()) -> str:
     """Write the form that every release reads, unless a rule has the fifth field of a later one."""
-    is_tuned, numbers = rules.component is Component.TUNED, {v: k for k, v in _NAMES.items()}
+    is_tuned = rules.component is Component.TUNED
     names = dict.fromkeys(section.collective for section in rules.sections)
     has_requests = any(candidate.get("requests") for candidate in rules.candidates)
     lines = [f"{_VERSION_LINE}2"] if has_requests else []
     lines += [*(f"# {comment}" for comment in comments), f"{len(names)}  # collectives"]
     for name in names:
         levels = [section for section in rules.sections if section.collective == name]
-        opening = f"{numbers[name]}" if is_tuned else f"{name} {len(levels)}"
+        opening = f"{_COLLECTIVES.index(name)}" if is_tuned else f"{name} {len(levels)}"
         for section in levels:
             level = "" if is_tuned else f" {section.level}"
             lines.append(f"{opening}{level} {len(section.blocks)}  # {name}, communicator sizes")

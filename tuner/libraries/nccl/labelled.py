@@ -12,7 +12,7 @@ from benchmarks.evaluators.interface import Point
 from benchmarks.nccl.log import read_log
 from benchmarks.nccl.results import Launch, Log, LogRow
 from topology.errors import TunerError
-from topology.lines import errors_at
+from topology.files import errors_at
 from topology.placement import Shape
 from tuner.libraries.nccl.request import spelt
 from tuner.messages import log
