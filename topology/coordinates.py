@@ -19,9 +19,9 @@ _PLACE = re.compile(
 
 
 def format_coordinates(placement: Placement, spare: bool = True) -> str:
-    """Return a line for each rank, then spare lines for all that its nodes could hold.
+    """Return a line for each rank, then spare lines for all ranks that its nodes could hold.
 
-    A world aborts unless each rank has a line. Only one that no guard protects reaches a spare one.
+    A job aborts unless each rank has a line. Only jobs that run without the guard use spare ones.
     """
     nodes = map(placement.node_of, range(placement.ranks))
     lines = [f"{rank}: {node.group} {node.switch} -1\n" for rank, node in enumerate(nodes)]
@@ -32,14 +32,14 @@ def format_coordinates(placement: Placement, spare: bool = True) -> str:
 
 
 def parse_coordinates(text: str) -> Topology:
-    """The file's topology, with groups and switches numbered anew, as in any other."""
+    """Return the file's topology, with groups and switches renumbered as for other formats."""
     written = coordinates_as_written(text)
     order = [node.name for node in written.nodes]
     return replace(written, nodes=nodes_of(layout_of(written.nodes), order))
 
 
 def coordinates_as_written(text: str) -> Topology:
-    """The topology under the file's own numbers. It names no nodes, so each rank becomes one."""
+    """Return the topology with the file's own numbers. Each rank becomes an unnamed node."""
     nodes: dict[int, Node] = {}
     notes = []
     for number, line in content_lines(text):

@@ -13,7 +13,7 @@ class TunerError(Exception):
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """The end of a message about a misspelt name: the nearest valid one, or else all of them."""
+    """Return advice on a misspelt name: the nearest valid one, or else all of them."""
     names = sorted(valid)
     nearest = get_close_matches(word.lower(), names, n=1)
     return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(names)}"

@@ -12,7 +12,7 @@ EXAMPLE_NETWORK = Network(
 
 
 def example_dragonfly(node_count: int) -> Topology:
-    """Sixteen nodes give two groups of two switches of four; larger ones grow in every level."""
+    """Build a dragonfly of this size. Sixteen nodes give two groups of two switches of four."""
     per_switch = max(2, min(32, math.isqrt(node_count)))
     per_group = per_switch * max(2, math.isqrt(node_count // per_switch))
     # A scheduler hands out whichever nodes are free, so rank order does not follow the switches.

@@ -88,7 +88,7 @@ def check_text_size(text: str) -> None:
 
 
 def content_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Numbered lines without `#` comments or blank ones. A leading tab stays: it ends a cell."""
+    """Yield numbered lines without comments or blanks. A leading tab stays: it ends a cell."""
     for number, match in enumerate(_LINE.finditer(text), start=1):
         if match[1].strip():
             yield number, match[1].rstrip()
@@ -96,7 +96,7 @@ def content_lines(text: str) -> Iterator[tuple[int, str]]:
 
 @contextmanager
 def errors_at(where: str) -> Iterator[None]:
-    """Starts the message of a TunerError raised inside with a file, a line or a key."""
+    """Start the message of a TunerError raised inside with a file, a line or a key."""
     try:
         yield
     except TunerError as error:

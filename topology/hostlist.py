@@ -19,7 +19,7 @@ _SHOWN_LENGTH = 60
 
 
 def expand(text: str) -> list[str]:
-    """The names in the order that `scontrol show hostnames` gives, repeats included."""
+    """Return the names in the order that `scontrol show hostnames` gives, repeats included."""
     names: list[str] = []
     for item in _ITEM.finditer(text):
         try:
@@ -30,7 +30,7 @@ def expand(text: str) -> list[str]:
 
 
 def compress(names: Iterable[str]) -> str:
-    """A short host list that expands to the same names in the same order."""
+    """Return a short host list that expands to the same names in the same order."""
     items = []
     for (prefix, suffix), run in groupby(map(_split, names), key=lambda parts: parts[::2]):
         numbers = [number for _, number, _ in run]
@@ -42,7 +42,7 @@ def compress(names: Iterable[str]) -> str:
 
 
 def abridge(names: Iterable[str], width: int = _SHOWN_LENGTH) -> str:
-    """A host list cut to fit in a message."""
+    """Return a host list, cut to fit in a message."""
     return _cut(compress(names), width)
 
 
@@ -97,7 +97,7 @@ def _too_many() -> TunerError:
 
 
 def _split(name: str) -> tuple[str, str, str]:
-    """The name around its last number."""
+    """Split a name into its last number and the text on either side."""
     match = _NUMBERED.fullmatch(name)
     return (match[1], match[2], match[3]) if match else (name, "", "")
 

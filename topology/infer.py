@@ -21,7 +21,7 @@ from topology.units import format_time
 Pair = tuple[int, int]
 Ping = Callable[[Sequence[Pair]], list[float]]
 
-# Each on the quietest network, and on the noisiest.
+# Each pair holds the ratio for the quietest network, then that for the noisiest.
 _LEVEL_RATIOS = (1.07, 1.25)  # between the typical latencies of two levels
 _GAP_RATIOS = (1.02, 1.12)  # between the slowest pair of one level and the fastest of the next
 _AGREEMENT_RATIO = 1.08
@@ -30,7 +30,7 @@ _DOUBTED_PAIRS = 4
 _STRAY_SHARE = 0.0005
 
 _LANDMARKS = 8
-_MOST_LONERS = 8  # more than this stand alone because they are alone
+_MOST_LONERS = 8  # more lone nodes than this have their own switches, and are not slow
 _MOST_SUSPECTS = 3
 _HIDES_A_LEVEL = 0.07  # a spread this wide may be two levels that are 10% apart
 _STANDS_OUT_RATIO = 1.01
@@ -38,7 +38,7 @@ _DELAY_PENALTY = 0.01  # of two places that fit alike, prefers the one that need
 
 
 class Survey:
-    """Times each pair when it is first asked for, and remembers it."""
+    """The latencies between nodes. Each pair is timed when it is first asked for."""
 
     def __init__(self, ping_us: Ping) -> None:
         self._ping_us = ping_us
@@ -47,7 +47,7 @@ class Survey:
 
     @property
     def level_ratio(self) -> float:
-        """How far apart two levels have to be, to stand out of this survey's noise."""
+        """The ratio by which two levels must differ to stand out from this survey's noise."""
         return self._beyond_noise(5, *_LEVEL_RATIOS)
 
     @property
@@ -73,7 +73,7 @@ class Survey:
         return [self.latencies_us[min(node, other), max(node, other)] for other in others]
 
     def worst(self, left_out: Sequence[int]) -> tuple[float, Pair]:
-        """The farthest pair. The farthest few are timed twice more: noise ends up among them."""
+        """Return the slowest time and its pair. Time the slowest few again, in case of noise."""
         times_us = self.without(left_out)
         doubted = nlargest(_DOUBTED_PAIRS, times_us, key=times_us.__getitem__) * 2
         for pair, time_us in zip(doubted, self._ping_us(doubted), strict=True):
@@ -86,9 +86,10 @@ class Survey:
 
 
 def _level_cuts_us(survey: Survey, left_out: Sequence[int], fewest_far: int) -> list[float]:
-    """The latencies, at most two and in rising order, that lie in the clearest gaps.
+    """Return the latencies that separate the levels: at most two, in rising order.
 
-    A gap counts only with `fewest_far` pairs above it, and a few strays inside do not close it.
+    They lie in the clearest gaps between the times. A gap counts only with `fewest_far` pairs
+    above it, and a few strays inside do not close it.
     """
     ordered = sorted(survey.without(left_out).values())
     gap_ratio, level_ratio = survey.gap_ratio, survey.level_ratio
@@ -113,7 +114,7 @@ def _is_settled(times_us: Sequence[float]) -> bool:
 
 
 def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
-    """The topology that latencies show. `ping_us` times pairs of indices into `names`."""
+    """Infer a topology from latencies. `ping_us` times pairs of indices into `names`."""
     if len(names) < 3:
         return Topology(nodes_of([[names]]), notes=("Too few nodes to tell switches apart.",))
     survey = Survey(ping_us)
@@ -150,7 +151,10 @@ def infer_topology(names: Sequence[str], ping_us: Ping) -> Topology:
 
 
 def _slow_nodes(survey: Survey, most: int) -> list[int]:
-    """Nodes with several latencies above all others' worst: in a tree, all have the same worst."""
+    """Find the nodes with several latencies above the worst among all other nodes.
+
+    In a healthy tree every node has the same worst latency.
+    """
     slow: list[int] = []
     while len(slow) < most:
         _, ends = survey.worst(slow)
@@ -163,7 +167,7 @@ def _slow_nodes(survey: Survey, most: int) -> list[int]:
 
 
 def _cluster(survey: Survey, nodes: list[int], cut_us: float) -> list[list[int]]:
-    """The sets whose members are nearer to each other than the cut."""
+    """Split the nodes into sets whose members are nearer to each other than the cut."""
     parts = []
     while nodes:
         first, *rest = nodes
@@ -181,7 +185,7 @@ def _cluster(survey: Survey, nodes: list[int], cut_us: float) -> list[list[int]]
 def _best_place(
     survey: Survey, placed: Mapping[int, Node], node: int, name: str, suspects: list[int]
 ) -> tuple[Node, float]:
-    """The place that best explains a node's latencies, and the node's own delay if it is clear."""
+    """Return the place that best explains a node's latencies, and the node's own delay or 0."""
     others = {index: other for index, other in placed.items() if index not in (node, *suspects)}
     by_level = defaultdict(list)
     for (a, b), time_us in survey.without([node, *suspects]).items():
@@ -215,7 +219,7 @@ def _best_place(
 
 
 def _fit_delay(rows: Sequence[tuple[float, float, int]]) -> tuple[float, float]:
-    """The relative misfit and the delay that make `seen = expected + delay` for each switch."""
+    """Fit `seen = expected + delay` over the switches. Return the relative misfit and the delay."""
     weighted = [(seen - expected, count / seen**2) for expected, seen, count in rows]
     delay_us = max(0.0, sum(late * w for late, w in weighted) / sum(w for _, w in weighted))
     misfit = sum((late - delay_us) ** 2 * w for late, w in weighted)
@@ -239,7 +243,7 @@ def _describe(topology: Topology, survey: Survey, suspects: Sequence[int]) -> st
 
 
 def _widest_spread(topology: Topology, latencies_us: Mapping[Pair, float]) -> float:
-    """The largest relative spread of latencies within one level, outliers aside."""
+    """Return the largest relative spread of latencies within one level, without outliers."""
     by_level = defaultdict(list)
     for (a, b), time_us in latencies_us.items():
         by_level[topology.nodes[a].level_to(topology.nodes[b])].append(time_us)

@@ -79,7 +79,10 @@ def _read(text: str) -> dict[str, _Cables]:
 
 
 def _hosts(fabric: dict[str, _Cables]) -> tuple[dict[str, list[str]], list[str]]:
-    """Return each switch's hosts, and notes. Going by first adapters keeps all to one rail."""
+    """Return each switch's hosts, and notes.
+
+    A host counts at its first adapter, so that all hosts are placed on the same rail.
+    """
     switches_of = defaultdict(list)
     nameless = 0
     adapters = [(adapter, guid) for guid in fabric for adapter in fabric[guid].adapters]

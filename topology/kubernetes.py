@@ -12,7 +12,7 @@ from topology.model import Topology
 
 MAX_VALUES = 10_000_000
 
-# Each from the top of the network down. Nodes on one GKE host are still separate machines to MPI.
+# Each list runs from the top of the network down. To MPI, nodes on one GKE host are still apart.
 _LABELS = (
     [f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock")],
     [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3, 4)],
@@ -27,7 +27,7 @@ _NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
 
 
 def parse_kubernetes(text: str) -> Topology:
-    """The nodes' topology: the lowest label is the switch, and the one above it the group."""
+    """Return the nodes' topology: the lowest label is the switch, and the one above the group."""
     labels_of = _labels_by_node(text)
     places = []
     unlabelled = []

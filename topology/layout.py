@@ -14,7 +14,7 @@ _UNNAMED = "unnamed-"
 
 
 def unnamed(index: int) -> str:
-    """What a node is called where its source gives no name."""
+    """Return the name for a node whose source gives none."""
     return f"{_UNNAMED}{index}"
 
 
@@ -28,7 +28,7 @@ def check_node_count(count: int) -> None:
 
 
 def nodes_of(layout: Layout, order: Sequence[str] | None = None) -> tuple[Node, ...]:
-    """A layout's nodes, in `order` if given. Groups and switches are numbered as they come."""
+    """Return a layout's nodes, in `order` if given. Groups and switches are numbered in turn."""
     switches = ((group, names) for group, members in enumerate(layout) for names in members)
     nodes = [
         Node(name, group, switch)
@@ -42,13 +42,13 @@ def nodes_of(layout: Layout, order: Sequence[str] | None = None) -> tuple[Node, 
 
 
 def layout_of(nodes: Iterable[Node]) -> list[list[list[str]]]:
-    """The nodes' layout, in the order of the group and switch numbers."""
+    """Return the nodes' layout, in the order of the group and switch numbers."""
     in_order = sorted(nodes, key=lambda node: (node.group, node.switch))
     return nest((node.group, node.switch, node.name) for node in in_order)
 
 
 def nest(places: Iterable[tuple[_Key, _Key, str]]) -> list[list[list[str]]]:
-    """A layout from (group, switch, node name) triples, in order of first appearance."""
+    """Build a layout from (group, switch, node name) triples, in order of first appearance."""
     groups: dict[_Key, dict[_Key, list[str]]] = defaultdict(lambda: defaultdict(list))
     for group, switch, name in places:
         groups[group][switch].append(name)

@@ -14,7 +14,7 @@ _ADDRESS = re.compile(r"[0-9.]+")
 
 
 def place(topology: Topology, hosts: Sequence[str]) -> tuple[Node, ...]:
-    """The node of each host, in the hosts' order and under the host's own spelling."""
+    """Return the node of each host, in the hosts' order and under the host's own spelling."""
     find = _by_name if has_names(topology.nodes) else _in_order
     nodes = find(topology, hosts)
     return tuple(replace(nodes[host], name=host) for host in hosts)
@@ -57,7 +57,7 @@ def _by_name(topology: Topology, hosts: Sequence[str]) -> dict[str, Node]:
 
 
 def _same_host(name: str, other: str) -> bool:
-    """Whether one is the other with more of its domain."""
+    """Tell whether two names differ only in how much of the domain they give."""
     return all(a == b for a, b in zip(_labels(name), _labels(other), strict=False))
 
 

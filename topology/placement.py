@@ -7,7 +7,7 @@ from topology.model import Level, Node
 
 MAX_PPN = 1024
 MAX_RANKS = 2_500_000
-_GOLDEN_RATIO = 1.618033988749895  # whose multiples part neighbours the most
+_GOLDEN_RATIO = 1.618033988749895  # sorting by its multiples moves neighbours far apart
 
 
 @dataclass(frozen=True, order=True)
@@ -49,7 +49,7 @@ class Communicator:
         return self.shape == self.job and not self.is_shuffled
 
     def members(self, rank: int) -> list[int]:
-        """The job's ranks in the block of this one, in order. Empty if it is left over."""
+        """Return the job's ranks in this rank's block, in order, or none if it is left over."""
         order = list(range(self.job.nodes))
         if self.is_shuffled:
             order.sort(key=lambda node: node * _GOLDEN_RATIO % 1)

@@ -18,7 +18,7 @@ class Region:
 
     @property
     def check(self) -> Shape:
-        """The one at which its rules are verified."""
+        """The layout at which the region's rules are verified."""
         return Shape(_middle(self.nodes), _middle(self.ppns))
 
     @property
@@ -27,18 +27,21 @@ class Region:
 
 
 def node_counts_to_search(least: int, most: int) -> list[int]:
-    """The ends, and the middle of each octave between. Most counts are no power of two."""
+    """Return both ends, and a count midway between each two powers of two in the range.
+
+    The powers themselves are passed over, because most jobs have another node count.
+    """
     middles = (round(2 ** (octave + 0.5)) for octave in range(1, most.bit_length()))
     return sorted({least, most, *(n for n in middles if 1.2 * least < n < most / 1.2)})
 
 
 def ppns_to_search(least: int, most: int) -> list[int]:
-    """The ends, and the powers of two between, which is how nodes are usually filled."""
+    """Return both ends and the powers of two between, which is how nodes are usually filled."""
     return sorted({least, most, *(1 << b for b in range(most.bit_length()) if 1 << b > least)})
 
 
 def regions_between(searched: Collection[Shape]) -> list[Region]:
-    """Return all that lies between searched layouts. Searching more never uncovers a layout."""
+    """Return the regions between searched layouts. Searching more layouts never covers fewer."""
     node_counts, ppn_counts = {s.nodes for s in searched}, {s.ppn for s in searched}
     known = {Shape(1, 1), *searched}  # one rank has nothing to search
     regions = []
@@ -71,7 +74,7 @@ def _ends(span: range, counts: Collection[int]) -> list[tuple[int, int]]:
 
 
 def _cut_at_powers_of_two(start: int, stop: int) -> Iterator[range]:
-    """A power of two stands alone, since libraries run other algorithms there."""
+    """Yield a range in parts. A power of two stands alone: libraries run other algorithms there."""
     while start < stop:
         end = start + 1 if start.bit_count() == 1 else min(stop, 1 << start.bit_length())
         yield range(start, end)

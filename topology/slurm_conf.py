@@ -49,7 +49,7 @@ def parse_slurm_conf(text: str) -> Topology:
 
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Numbered lines, where one that ends in a backslash is joined to the next."""
+    """Yield numbered lines, joining one that ends in a backslash to the next."""
     start, parts = 0, []
     for number, line in content_lines(text):
         start = start or number

@@ -22,7 +22,7 @@ _Fields = dict[str, yaml.Node]
 
 
 def parse_slurm_yaml(text: str) -> Topology:
-    """The cluster's default topology or, where that is flat and so names no node, the next."""
+    """Return the cluster's default topology, or else the first one that names nodes."""
     entries = [_entry(node) for node in _items(_compose(text))]
     entries.sort(key=lambda fields: not _is_true(fields.get("cluster_default")))
     chosen = next((fields for fields in entries if "flat" not in fields), None)
@@ -116,7 +116,7 @@ def _fields(node: yaml.Node, keys: Collection[str], required: str) -> _Fields:
 
 
 def _items(node: yaml.Node | None) -> list[yaml.Node]:
-    """A list's items. A lone value counts as a list of one."""
+    """Return a list's items. A lone value counts as a list of one."""
     if node is None or (isinstance(node, yaml.ScalarNode) and node.value in ("", "null", "~")):
         return []
     return list(node.value) if isinstance(node, yaml.SequenceNode) else [node]

@@ -1,4 +1,4 @@
-"""A topology from a file of any format that we read, told by its content."""
+"""Reading a topology in any of our formats, which is recognised by its content."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ from topology.toml_file import parse_toml
 # How some line of each format starts, with misspelt keys too. The first that matches decides.
 _SIGNS = (
     (r"(?:switch|ca)[ \t]++\d++[ \t]++\"[SH]-|(?:switch|ca)guid=0x", parse_ibnetdiscover),
-    # Its lists of nodes and of ports, and iblinkinfo's output, which it answers with advice.
+    # Its lists of nodes or ports, and iblinkinfo's output, go there only to get advice.
     (r"(?:switch|ca)[ \t]*+:[ \t]*+0x|(?:sw|ca)(?:[ \t]++\d++){2}[ \t]++0x", parse_ibnetdiscover),
     (r"(?:(?:switch|block|ring|torus)name|blocksizes)[ \t]*+=", parse_slurm_conf),
     (r"\w++=[\w.-]++[ \t]++(?:nodes|switches)=", parse_slurm_conf),
@@ -32,7 +32,7 @@ def load_topology(path: Path) -> Topology:
 
 
 def parse_topology(text: str, name: str) -> Topology:
-    """Reads text in any of the formats. `name` says in messages where it came from."""
+    """Read text in any of the formats. `name` says in messages where it came from."""
     with errors_at(name):
         if re.match(r"\s*+\{", text):
             return parse_kubernetes(text)

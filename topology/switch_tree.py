@@ -27,7 +27,7 @@ class Switch:
 
 
 def fold_tree(switches: Sequence[Switch]) -> Topology:
-    """A tree's topology: a leaf is a switch, and the leaves under one lowest parent a group."""
+    """Return a tree's topology: a leaf is a switch, and leaves with one parent form a group."""
     nodes, children = _expand(switches)
     for switch in switches:
         for child in children[switch.name]:
@@ -57,7 +57,7 @@ def fold_tree(switches: Sequence[Switch]) -> Topology:
 def fold_blocks(
     blocks: Sequence[Switch], sizes: Sequence[int] = (), kind: str = "block"
 ) -> Topology:
-    """Blocks' topology: each is a switch, and the next larger block size groups adjacent ones."""
+    """Return the blocks' topology: each is a switch, and the next block size sets the groups."""
     nodes, _ = _expand(blocks)
     leaves, notes = _attach(nodes, dict.fromkeys(nodes, 0))
     ordered = sorted(set(sizes))
@@ -80,7 +80,7 @@ def check_switch_count(count: int) -> None:
 
 
 def _expand(switches: Sequence[Switch]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """The nodes and the children of each switch."""
+    """Return the nodes and the children of each switch."""
     check_switch_count(len(switches))
     nodes: dict[str, list[str]] = {}
     children: dict[str, list[str]] = {}
@@ -117,7 +117,10 @@ def _heights(children: Mapping[str, Sequence[str]]) -> dict[str, int]:
 def _attach(
     nodes: Mapping[str, Sequence[str]], heights: Mapping[str, int]
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """Each switch's nodes, and notes. A node goes to the lowest, smallest, first that lists it."""
+    """Return each switch's nodes, and notes.
+
+    Of the switches that list a node, the lowest gets it, then the smallest, then the first.
+    """
     home: dict[str, str] = {}
     on_several: dict[str, None] = {}
     for switch in sorted(nodes, key=lambda name: (heights[name], len(nodes[name]))):
@@ -140,7 +143,7 @@ def _attach(
 def _groups(
     leaves: Collection[str], children: Mapping[str, Sequence[str]], heights: Mapping[str, int]
 ) -> dict[str, str]:
-    """A name for each leaf's group. Levels that join no two leaves are passed over."""
+    """Return a name for each leaf's group. Levels that join no two leaves are passed over."""
     parents: dict[str, list[str]] = defaultdict(list)
     for parent in sorted(children, key=heights.__getitem__):
         for child in children[parent]:
@@ -164,7 +167,7 @@ def _groups(
 
 
 def _connected_components(overlapping: Iterable[Sequence[str]]) -> dict[str, str]:
-    """One name for all the spines that are linked through shared leaves."""
+    """Give one name to all the spines that are linked through shared leaves."""
     neighbours: dict[str, list[str]] = defaultdict(list)
     for first, *others in overlapping:
         neighbours[first] += others

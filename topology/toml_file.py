@@ -36,7 +36,7 @@ def parse_toml(text: str) -> Topology:
 
 
 def format_topology(topology: Topology) -> str:
-    """TOML that reads back as the same topology, with groups and switches numbered from 0."""
+    """Return TOML that reads back as the same topology, with its numbers starting from 0."""
     layout = layout_of(topology.nodes)
     names = [node.name for node in topology.nodes]
     in_order = names == [name for group in layout for switch in group for name in switch]
@@ -128,7 +128,7 @@ def _notes(value: object) -> tuple[str, ...]:
 
 
 def _quote(text: str) -> str:
-    """The text as a TOML string, which is a JSON string except that a bare DEL is forbidden."""
+    """Return the text as a TOML string, which is a JSON string that holds no bare DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
@@ -178,7 +178,7 @@ def _format_step(step: ProtocolStep) -> str:
 
 
 def _is_needed(level: Level, topology: Topology) -> bool:
-    """Whether the file must give this level, because messages between nodes use its link."""
+    """Tell whether the file must give this level, because messages between nodes use its link."""
     return {
         Level.NODE: False,
         Level.SWITCH: len(topology.nodes) > 1,  # it also holds every node's uplink

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def toml_values(text: str) -> dict[str, Any]:
-    """Parses TOML. Raises RecursionError if nested too deeply, and ValueError if not TOML."""
+    """Parse TOML. Raise RecursionError if it is nested too deeply, and ValueError if invalid."""
     # tomllib is slow on markup, and quadratic in the parts of a dotted key.
     markup = _STRING_OR_COMMENT.sub("_", text)
     if len(markup) > _MAX_MARKUP_BYTES:
@@ -89,7 +89,7 @@ class Table:
         return self._values[key]
 
     def _position(self, key: str) -> int:
-        """Where the key is first used after the table's name. tomllib keeps no positions."""
+        """Find the key's first use after the table's name, since tomllib keeps no positions."""
         use = re.compile(rf"#.*|\b({re.escape(key[:80])})[\"' \t]*+[=.\]]", re.IGNORECASE)
         starts = (match.start() for match in use.finditer(self._text, self._start) if match[1])
         return next(starts, self._start)

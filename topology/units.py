@@ -22,7 +22,7 @@ _RATE = re.compile(r"(?:([kmgt])(i)?)?(b|bits?|bytes?)(?:/s|/sec|ps)", re.IGNORE
 
 
 def parse_size(text: str) -> int:
-    """Bytes from `512`, `64k`, `64KiB` or `1M`. Every prefix is a power of 1,024."""
+    """Read bytes from `512`, `64k`, `64KiB` or `1M`. Every prefix is a power of 1,024."""
     match = _SIZE.fullmatch(text.strip())
     if not match:
         raise TunerError(f"'{text}' is not a size; write it like 512, 64k, 64KiB or 1M")
@@ -33,7 +33,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration_s(text: str) -> float:
-    """Seconds from `90`, `90s`, `2m` or `1h30m`."""
+    """Read seconds from `90`, `90s`, `2m` or `1h30m`."""
     spelt = text.strip().lower()
     if spelt[-1:].isdigit() and not re.search("[hm]", spelt):
         spelt += "s"
@@ -43,7 +43,7 @@ def parse_duration_s(text: str) -> float:
 
 
 def format_size(size_bytes: int) -> str:
-    """A size in exact words, which can be typed back: `8 B`, `1000 B`, `64 KiB`."""
+    """Write a size exactly, so that it can be typed back: `8 B`, `1000 B`, `64 KiB`."""
     for unit, factor in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size_bytes and size_bytes % factor == 0:
             return f"{size_bytes // factor} {unit}"
@@ -51,7 +51,7 @@ def format_size(size_bytes: int) -> str:
 
 
 def format_time(time_us: float) -> str:
-    """Three significant digits in the nearest unit."""
+    """Write a time in us or ms to three significant digits, or in seconds to two decimals."""
     for unit, factor in (("us", 1.0), ("ms", 1e3)):
         if time_us / factor < 999.5:
             return f"{time_us / factor:#.3g}".rstrip(".") + f" {unit}"
@@ -70,7 +70,7 @@ def parse_time_us(text: str) -> float:
 
 
 def parse_rate_bytes_per_us(text: str) -> float:
-    """Reads a rate as on a data sheet: G is 10^9, Gi is 2^30, `B` is a byte and `b` a bit."""
+    """Read a rate as on a data sheet: G is 10^9, Gi is 2^30, `B` is a byte and `b` a bit."""
     match = _QUANTITY.fullmatch(text.strip())
     unit = _RATE.fullmatch(match[2]) if match else None
     if not match or not unit or not Decimal(match[1]):
@@ -97,5 +97,5 @@ def exact_rate(bytes_per_us: float) -> str:
 
 
 def _digits(value: float, shift: int) -> str:
-    """The value's digits, shifted in decimal, so that they read back as the very same float."""
+    """Write the value times 10^shift. Shifting in decimal lets it read back as the same float."""
     return f"{Decimal(str(value)).scaleb(shift).normalize():f}"

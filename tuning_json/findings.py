@@ -41,7 +41,7 @@ def warning(path: tuple[Entry, ...], problem: str, consequence: str, fix: str) -
 
 
 def gravest(findings: list[Finding], most: int) -> list[Finding]:
-    """Return at most so many findings, by line. Repeats of an effect give way to other effects."""
+    """Return the `most` gravest findings, by line. A new effect goes before a repeated one."""
     seen: Counter[str] = Counter()
 
     def mildness(finding: Finding) -> tuple[bool, bool, int]:
@@ -52,7 +52,7 @@ def gravest(findings: list[Finding], most: int) -> list[Finding]:
 
 
 def shown(text: str) -> str:
-    """A user's key, short and without characters that would act on a terminal."""
+    """Shorten a user's text, and escape the characters that would act on a terminal."""
     return ascii(text[:100])[1:-1]
 
 

@@ -21,7 +21,7 @@ def format_csv(
 ) -> str:
     """Return the file's text, from rules of one shape each.
 
-    `node_counts` are the library's, where it does not count a node for each host.
+    `node_counts` give the nodes that the library sees, where those are not the layout's hosts.
     """
     counts = dict(node_counts)
     lines = [

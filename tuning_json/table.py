@@ -8,7 +8,7 @@ from topology.placement import Shape
 from topology.regions import Region
 from topology.units import format_size
 
-EVERY_SIZE = 1 << 62  # where the reach of a pin ends
+EVERY_SIZE = 1 << 62  # the `max_bytes` of a pin
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Rule:
     ppn: int
     min_bytes: int
     max_bytes: int
-    max_ppn: int | None = None  # where `ppn` is the first of a range
+    max_ppn: int | None = None  # set only if `ppn` is the first of a range
     delivery: Delivery = Delivery.FILE
     assumes_no_spawn: bool = False  # it is safe only by the user's promise
 
@@ -31,12 +31,12 @@ class Rule:
 
     @property
     def is_pin(self) -> bool:
-        """Whether it is forced through the environment, and so reaches every call."""
+        """Whether the rule is forced through the environment, and so reaches every call."""
         return self.delivery is Delivery.ENVIRONMENT and self.max_bytes == EVERY_SIZE
 
     @property
     def sizes(self) -> str:
-        """Such as `8 B to 4 KiB`."""
+        """The range of sizes in words, such as `8 B to 4 KiB`."""
         return " to ".join(dict.fromkeys(map(format_size, (self.min_bytes, self.max_bytes))))
 
     @property
@@ -45,7 +45,7 @@ class Rule:
 
     @property
     def layouts(self) -> str:
-        """Such as `16x1`, or `12-15x1`."""
+        """The range of layouts in words, such as `16x1` or `12-15x1`."""
         spans = ((self.min_nodes, self.max_nodes), (self.ppn, self.ppns[-1]))
         return "x".join("-".join(map(str, dict.fromkeys(span))) for span in spans)
 

@@ -1,4 +1,4 @@
-"""A user's tuning file, read once so that a pipe will do, and told by its content."""
+"""A user's tuning file, recognised by its content. It is read once, so it may be a pipe."""
 
 import re
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ _REFUSED = {
 class UsersFile:
     path: Path
     saved: str  # a byte-order mark or a lone CR changes what a library reads
-    component: Component | None  # of Open MPI, or None in a file of MPICH
+    component: Component | None  # Open MPI's component, or None for a file of MPICH
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a file of MPICH or Open MPI, and refuse any other kind by its name."""
+        """Read a file of MPICH or Open MPI. Refuse any other kind, and say what it is."""
         saved = read_as_saved(path, MAX_FILE_BYTES)
         bare = re.sub("#.*", "", _plain(saved))
         if "{" in bare and re.search(_MPICH, bare):

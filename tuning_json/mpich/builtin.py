@@ -13,7 +13,7 @@ _LEAF_NAME = re.compile(rb"algorithm=(MPIR_[A-Z][a-z_]+_intra_\w+)\0")
 
 
 class Layer(StrEnum):
-    """In the order that a call passes them. Each value is a field of `Trees`."""
+    """MPICH's layers, in the order that a call passes them. Each value is a field of `Trees`."""
 
     CH4 = "ch4"
     POSIX = "posix"
@@ -42,12 +42,12 @@ class Trees:
         return replace(self, **{layer.value: _ending_within_a_page(text)})
 
     def with_file(self, text: str) -> "Trees":
-        """These trees with a user's file in place of the layer that it belongs to."""
+        """Return these trees with a user's file in place of the layer that it belongs to."""
         return self.with_layer(layer_of(text), text)
 
 
 def layer_of(text: str) -> Layer:
-    """The layer that most of a file's leaves belong to."""
+    """Return the layer that most of a file's leaves belong to."""
     leaves = {
         Layer.MPIR: r"algorithm=MPIR_\w{1,40}_(?:intra|inter|allcomm)_",
         Layer.CH4: r"composition=",
@@ -58,7 +58,7 @@ def layer_of(text: str) -> Layer:
 
 
 def read_builtin(library_path: Path) -> Trees:
-    """The trees compiled into a libmpi. We ship no copy, so they always match the user's build."""
+    """Read the trees compiled into a libmpi, so that they always match the user's build."""
     image = _image(library_path)
     texts = [found.decode(errors="replace") for found in _EMBEDDED_TREE.findall(image)]
     by_layer = {layer_of(text).value: _ending_within_a_page(text) for text in texts}
@@ -71,7 +71,7 @@ def read_builtin(library_path: Path) -> Trees:
 
 
 def read_leaf_names(library_path: Path) -> set[str]:
-    """Of the algorithms within a group that the library's parser of tuning files knows."""
+    """Return the intra-communicator algorithms that this library accepts in a tuning file."""
     return {name.decode() for name in _LEAF_NAME.findall(_image(library_path))}
 
 
@@ -83,5 +83,8 @@ def _image(library_path: Path) -> bytes:
 
 
 def _ending_within_a_page(text: str) -> str:
-    """MPICH maps a file and reads it as a C string, which only the rest of a page terminates."""
+    """Add a newline to a text that would end exactly at a page's end.
+
+    MPICH maps a file and reads it as a C string, which only the rest of a page terminates.
+    """
     return text if len(text.encode()) % PAGE_BYTES else text + "\n"

@@ -33,7 +33,7 @@ _COUNT_OVER_ALL_RANKS = with_nonblocking("allgatherv reduce_scatter")
 
 
 class Fact(StrEnum):
-    """In the order that a graft tests them, once it has tested the communicator."""
+    """What a tree can test. A graft tests the communicator first, then the rest in this order."""
 
     COLLECTIVE = "collective"
     OPERATION = "operation"
@@ -73,7 +73,7 @@ SPLIT_BY_NODE = frozenset({CommKind.BLOCKS, CommKind.SCATTERED, CommKind.ONE_NOD
 
 
 def half_ppn_span(comm: CommKind, ranks: range, version: Version) -> range:
-    """The values of HALF_PPN that such a communicator can show."""
+    """Return the values of HALF_PPN that such a communicator can show."""
     if comm is CommKind.INTER:
         return range(2, UNKNOWN_PPN)
     if comm in (CommKind.LEADERS, CommKind.NODE) and version >= INNER_COMMS_ALIKE_SINCE:

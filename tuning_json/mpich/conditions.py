@@ -54,7 +54,7 @@ DEFINED_FOR = {
 
 @dataclass(frozen=True)
 class Condition:
-    """True where `fact` is among `values`. A catch-all has no fact."""
+    """A key's test, which holds where `fact` is among `values`. A catch-all has no fact."""
 
     key: str
     fact: Fact | None = None
@@ -67,20 +67,20 @@ class Condition:
 
     @property
     def may_end_a_level(self) -> bool:
-        """After any other condition, MPICH refuses to start unless a further key follows."""
+        """Whether this key may be last. After a threshold, MPICH needs another key to start."""
         return self.fact is None or self.subject not in THRESHOLDS
 
     def holds(self, facts: dict[Fact, object]) -> bool:
         return self.fact is None or facts[self.fact] in self.values
 
     def otherwise(self) -> "Condition":
-        """The catch-all to follow this key, spelt as its opposite where there is one."""
+        """Return the catch-all to follow this key, spelt as its opposite where there is one."""
         answer = _OPPOSITES.get(self.key.partition("=")[2], "any")
         return Condition(f"{self.subject}={answer}")
 
 
 def parse_condition(key: str, version: Version, per_call: bool = False) -> Condition | None:
-    """A key's meaning, or None if it has none. `per_call`: a message condition came before."""
+    """Return a key's meaning, if any. Set `per_call` if a test of the message came before it."""
     if known := named_conditions(version).get(key):
         return known
     if match := THRESHOLD_KEY.fullmatch(key):
@@ -98,14 +98,14 @@ def parse_condition(key: str, version: Version, per_call: bool = False) -> Condi
 
 
 def condition(key: str, version: Version) -> Condition:
-    """Parses a key that we write ourselves."""
+    """Parse a key that we write ourselves."""
     parsed = parse_condition(key, version)
     assert parsed, key
     return parsed
 
 
 def atoi(text: str) -> int:
-    """C's atoi: the leading digits, saturated to 64 bits and then cut to 32."""
+    """Read a number as C's atoi does: the leading digits, saturated to 64 bits and cut to 32."""
     match = re.match(r"\s*([+-]?)0*([0-9]{0,20})", text)
     assert match
     wide = max(-(1 << 63), min(int(match[1] + (match[2] or "0")), (1 << 63) - 1))
@@ -114,7 +114,7 @@ def atoi(text: str) -> int:
 
 @cache
 def named_conditions(version: Version) -> dict[str, Condition]:
-    """Every key that holds no number."""
+    """Return the condition of every key that holds no number."""
     comms, operations, both = frozenset(CommKind), frozenset(Operation), frozenset({True, False})
     alike = version >= INNER_COMMS_ALIKE_SINCE
     unsplit = comms - SPLIT_BY_NODE

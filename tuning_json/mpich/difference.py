@@ -26,7 +26,7 @@ class Difference:
 
 
 def differences(before: Node, after: Node, version: Version) -> list[Difference]:
-    """By collective, ranks and size. Neighbouring ranges with the same two choices are joined."""
+    """List the differences by collective, ranks and size, joining neighbours that are alike."""
     found = []
     comparisons = count()
     for collective in ALL_COLLECTIVES:
@@ -82,7 +82,7 @@ def _keys(node: Node) -> list[str]:
 
 
 def _choice(node: Node) -> Leaf | None:
-    """The order of a leaf's parameters means nothing."""
+    """Return a node's leaf, if it is one, with its parameters sorted: their order means nothing."""
     return Leaf(node.name, tuple(sorted(node.params))) if isinstance(node, Leaf) else None
 
 
@@ -103,7 +103,7 @@ def _joined(regions: list[Region]) -> list[Region]:
 
 
 def _widened(region: Region) -> Region:
-    """With the communicators that cannot have so many ranks, so that they keep no ranges apart."""
+    """Add the communicators that cannot have these ranks, so that they do not prevent a join."""
     impossible = frozenset(CommKind).difference(possible_comms(region.span(Fact.RANKS)))
     comms = impossible.union(region.values[Fact.COMM])
     return Region(region.version, {**region.values, Fact.COMM: comms})

@@ -49,7 +49,7 @@ class Claim:
 
 
 def _claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[Claim]:
-    """The rules' claims in order of precedence, whatever the order of the rules."""
+    """Return the rules' claims in order of precedence, whatever the order of the rules."""
     bands = (band for rule in rules for each in rule.for_each_ppn() for band in _bands(each))
     claims = [
         replace(claim, tests=(*claim.tests, *((condition(key, version), False) for key in short)))
@@ -61,9 +61,9 @@ def _claims_of(rules: Iterable[Rule], base_ch4: Node, version: Version) -> list[
 
 
 def _bands(rule: Rule) -> Iterator[Rule]:
-    """Where a file tests the whole buffer, the rule in parts whose node counts are within 1.5x.
+    """Split a rule into parts whose node counts are within 1.5x, if a file tests its total size.
 
-    All rules are cut at the same counts, the powers of two and halfway between.
+    All rules are cut at the same counts: the powers of two, and halfway between.
     """
     first = rule.min_nodes
     while COLLECTIVES[rule.collective].size_key == "total_msg_size":
@@ -140,7 +140,7 @@ def _claim(
     version: Version,
     also: Iterable[tuple[str, bool]] = (),
 ) -> Iterator[Claim]:
-    """The claim at one layer, for an `inner` communicator of MPICH's or else the program's own."""
+    """Yield the claim at one layer, for MPICH's `inner` communicator or else the program's own."""
     forced = forced_leaves(rule.candidate)
     borrowed = collective != rule.collective
     tests = _tests(rule, collective, inner, version)
@@ -215,7 +215,7 @@ def _within(rule: Rule, region: Region) -> Rule:
 
 
 def graft(base: Trees, rules: Sequence[Rule], version: Version) -> Trees:
-    """The base trees with the rules added. A layer that no rule changes keeps its text."""
+    """Return the base trees with the rules added. A layer that no rule changes keeps its text."""
     claims = _claims_of(rules, load_tree(base.ch4, Layer.CH4, version), version)
     grafted = base
     for layer in Layer:
@@ -235,7 +235,7 @@ def graft(base: Trees, rules: Sequence[Rule], version: Version) -> Trees:
 
 
 def set_wave_latencies(trees: Trees, collective: str, latencies: Mapping[str, int]) -> Trees:
-    """Sets the latencies in all tree leaves, since a pinned wave reads any that a call reaches."""
+    """Set the latencies in all tree leaves, since a pinned wave reads any that a call reaches."""
     offered = algorithms_for(collective, SUPPORTED_VERSIONS[-1])
     leaves = {f"algorithm={algorithm.json_name}" for algorithm in offered if algorithm.wave_in_leaf}
 
@@ -255,7 +255,7 @@ def set_wave_latencies(trees: Trees, collective: str, latencies: Mapping[str, in
 
 
 def _decide(claims: list[Claim], base: Node, region: Region) -> Node:
-    """A tree in which each call gets the first claim that it meets, or else the base's choice."""
+    """Build a tree that gives each call the first claim that it meets, or the base's choice."""
     live = _contenders(claims, base, region)
     if not live:
         return prune(base, region)
@@ -269,7 +269,7 @@ def _decide(claims: list[Claim], base: Node, region: Region) -> Node:
 
 
 def _contenders(claims: list[Claim], base: Node, region: Region) -> list[Claim]:
-    """The claims that can win in a region, up to the last one that differs from the base."""
+    """Return the claims that can win in a region, up to the last that differs from the base."""
     live: list[Claim] = []
     needed = 0
     for claim in claims:
@@ -287,9 +287,9 @@ def _open_tests(claim: Claim, region: Region) -> list[Condition]:
 
 
 def _asking_order(test: Condition) -> tuple[object, ...]:
-    """Coarse questions first, so that the base tree is repeated least.
+    """Return a sort key that puts coarse tests first, so that the base tree is repeated least.
 
-    Those about the communicator lead: MPICH answers them once, but only up to the first other one.
+    Tests of the communicator lead: MPICH answers them once, but only up to the first other test.
     """
     assert test.fact
     first = [test.subject != subject for subject in _FIRST_SUBJECTS]
@@ -299,7 +299,7 @@ def _asking_order(test: Condition) -> tuple[object, ...]:
 
 
 def _by_collective(text: str, layer: Layer, version: Version) -> Document:
-    """The file with one key per collective at its top, as nearly every file already is."""
+    """Return the file with one key per collective at its top, as nearly every file already has."""
     entries = parse(text)
     if all(entry.key.startswith("collective=") for entry in entries):
         return {key.replace(" ", ""): below for key, below in to_document(entries).items()}

@@ -16,7 +16,7 @@ from tuning_json.mpich.calls import Fact
 from tuning_json.mpich.conditions import condition
 from tuning_json.mpich.regions import Test
 
-ALGORITHM_NAMED = {  # the searchable ones
+ALGORITHM_NAMED = {  # only the algorithms that a search can try
     a.json_name: a for name in COLLECTIVES for a in algorithms_for(name, SUPPORTED_VERSIONS[-1])
 }
 COMPOSITION_NAMED = {composition.json_name: composition for composition in COMPOSITIONS}
@@ -30,7 +30,7 @@ class Leaf:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """Return the keys to write inside the leaf. A site's own stay as the site spelt them."""
+        """The keys to write inside the leaf. A site's own stay as the site spelt them."""
         return self.written or tuple(f"{name}={value}" for name, value in self.params)
 
 
@@ -40,7 +40,7 @@ Forced = dict[tuple[Layer, str], Leaf | None]
 
 @cache
 def kinds_of(layer: Layer, version: Version) -> dict[str, LeafKind]:
-    """By MPICH's full name."""
+    """Return the leaves that a layer offers, by MPICH's full name."""
     kinds: tuple[LeafKind, ...] = (
         ALGORITHMS if layer is Layer.MPIR else COMPOSITIONS if layer is Layer.CH4 else SHARED_MEMORY
     )
@@ -50,7 +50,7 @@ def kinds_of(layer: Layer, version: Version) -> dict[str, LeafKind]:
 
 
 def _added(json_name: str) -> Algorithm:
-    """A vendor's leaf, whose parameters and preconditions are unknown."""
+    """Describe a vendor's leaf, whose parameters and preconditions are unknown."""
     collective, _, name = json_name.removeprefix("MPIR_").partition("_intra_")
     return Algorithm(collective.lower(), name)
 
@@ -73,12 +73,12 @@ def leaf_prefix(layer: Layer) -> str:
 
 
 def handover(collective: str) -> str:
-    """The leaf that passes a blocking collective to its non-blocking form."""
+    """Name the leaf that passes a blocking collective to its non-blocking form."""
     return Algorithm(collective, "nb", scope="allcomm").json_name
 
 
 def guard(need: Needs, version: Version) -> Test:
-    """The test in a tree that ensures a precondition."""
+    """Return the test in a tree that ensures a precondition."""
     return condition(need.key, version), need.holds
 
 
@@ -93,7 +93,10 @@ def known_faults(kind: LeafKind, leaf: Leaf, version: Version) -> list[Fault]:
 
 
 def forced_leaves(candidate: Candidate) -> Forced:
-    """A candidate's leaves, by layer and collective. Where there is no entry, the tree decides."""
+    """Return the leaves that act like a candidate's CVARs, by layer and collective.
+
+    Where there is no entry, the tree decides.
+    """
     forced: Forced = {}
     collective = candidate.collective
     if algorithm := algorithm_of(candidate):

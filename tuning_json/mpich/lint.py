@@ -1,4 +1,4 @@
-"""Finds what makes MPICH abort, return wrong results, or silently ignore part of a tuning file."""
+"""Finding what makes MPICH abort, return wrong results or silently ignore part of a tuning file."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -97,7 +97,7 @@ def _storage(stored: bytes) -> Iterator[Finding]:
 
 
 class _Walk:
-    """Follows every call through a tree at once."""
+    """A walk that follows every call through a tree at once."""
 
     def __init__(self, tree: Node, layer: Layer, version: Version) -> None:
         self._tree = tree
@@ -153,7 +153,7 @@ class _Walk:
             yield warning(path, problem, "they skip this layer and may be slower", fix)
 
     def _possible(self, region: Region) -> Region | None:
-        """The calls that MPI allows: some collectives have no inter-communicator form."""
+        """Keep the calls that MPI allows: some collectives have no inter-communicator form."""
         if set(region.values[Fact.COLLECTIVE]) <= set(WITHOUT_INTER):
             return region.where(self._intra)
         return region
@@ -217,7 +217,7 @@ def _passes_on(level: tuple[Branch, ...]) -> bool:
 
 
 def _narrow_tree(leaf: Leaf, calls: Region, path: _Path) -> Iterator[Finding]:
-    """Finds k=1 in a tree that is knomial, or that becomes so for some operation."""
+    """Find k=1 in a tree that is knomial, or that becomes so for some operation."""
     params = dict(leaf.params)
     ordered = Operation.NON_COMMUTATIVE in calls.values[Fact.OPERATION]
     knomial = params.get("tree_type", "kary") != "kary"
@@ -227,14 +227,14 @@ def _narrow_tree(leaf: Leaf, calls: Region, path: _Path) -> Iterator[Finding]:
 
 
 def _is_safe(kind: LeafKind, need: Needs, failing: Region) -> bool:
-    """Whether the tests of size on the way ensure what the guard would."""
+    """Tell whether the tests of size above a leaf already ensure its precondition."""
     if need is Needs.COUNT_AT_LEAST_POW2:
         return _first_too_many_ranks(failing) not in failing.span(Fact.RANKS)
     return (kind.json_name, need) == HARMLESS_WHEN_EMPTY and failing.span(Fact.BYTES)[-1] == 0
 
 
 def _first_too_many_ranks(calls: Region) -> int:
-    """The fewest ranks whose power of two exceeds the smallest count among these calls."""
+    """Return the fewest ranks whose power of two exceeds the smallest count among these calls."""
     by_size = -(-calls.span(Fact.BYTES)[0] // _LARGEST_BUILT_IN_TYPE_BYTES)
     count = max(calls.span(Fact.COUNT)[0], by_size)
     return max(calls.span(Fact.RANKS)[0], 1 << count.bit_length())
@@ -280,7 +280,7 @@ def _misread(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
 
 
 def _parts_the_ranks(branch: Branch, region: Region, path: _Path) -> Iterator[Finding]:
-    """Finds a threshold on a size that the ranks of one call need not agree on."""
+    """Find a threshold on a size that the ranks of one call need not agree on."""
     test, collectives = branch.condition, region.values[Fact.COLLECTIVE]
     if test.fact not in (Fact.BYTES, Fact.TOTAL_BYTES) or len(collectives) > 1:
         return

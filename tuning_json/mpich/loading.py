@@ -53,7 +53,7 @@ def form_findings(entries: _Path, layer: Layer, version: Version) -> Iterator[Fi
 
 
 def _top(entries: _Path, path: _Path, version: Version) -> Iterator[Finding]:
-    """Only tests of the communicator may stand above the collectives, and nothing among them."""
+    """Find keys outside any collective. Only tests of the communicator may stand above those."""
     among_collectives = False
     for entry in kept(entries):
         condition = parse_condition(entry.key, version)

@@ -43,7 +43,7 @@ _RANKS_OF = dict.fromkeys(CommKind, range(2, NO_LIMIT)) | {
 
 @dataclass(frozen=True)
 class Region:
-    """Holds every call that passes its tests, and at times a few that cannot occur."""
+    """The calls that pass some tests. It may also hold a few calls that cannot occur."""
 
     version: Version
     values: Mapping[Fact, Values]
@@ -58,7 +58,7 @@ class Region:
         return values
 
     def where(self, condition: Condition, holds: bool = True) -> "Region | None":
-        """The part where a condition holds, or fails. None if there is no such call."""
+        """Return the part where a condition holds, or fails. Return None if that has no call."""
         if condition.fact is None:
             return self if holds else None
         before, tested = self.values[condition.fact], condition.values

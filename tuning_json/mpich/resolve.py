@@ -53,7 +53,7 @@ class Selection:
         return cls({layer: trees.text(layer) for layer in Layer}, version, forced)
 
     def follow(self, call: Call) -> list[Step]:
-        """Every choice on the way, once release_gather is past its first few calls."""
+        """Return each layer's choice for a call, once release_gather is past its first calls."""
         return list(self.steps_from(Layer.CH4, call))
 
     def steps_from(self, layer: Layer, call: Call) -> Iterator[Step]:
@@ -93,7 +93,7 @@ def resolve(
     size_bytes: int,
     multi_threaded: bool = False,
 ) -> Candidate:
-    """What runs for MPI_SUM on the world. The algorithm is `default` where none is reached."""
+    """Return what runs for MPI_SUM on the world, or `default` if it reaches no algorithm."""
     call = Call(collective, world_of(shape), shape, size_bytes, multi_threaded=multi_threaded)
     steps = Selection.of(trees, version).follow(call)
     params: dict[str, Value] = {}
@@ -129,7 +129,7 @@ def takes_effect(
     size_bytes: int,
     multi_threaded: bool = False,
 ) -> bool:
-    """Whether the trees alone run the candidate, on every communicator that its CVARs reach."""
+    """Tell whether the trees alone run the candidate on each communicator that its CVARs reach."""
     collective = candidate.collective
     call = Call(collective, world_of(shape), shape, size_bytes, multi_threaded=multi_threaded)
     plain = Selection.of(trees, version).follow(call)
@@ -153,7 +153,7 @@ def unlike_default(
     candidates: Iterable[Candidate],
     call: Call,
 ) -> list[Candidate]:
-    """The default, and the candidates that differ from what the trees run anyway."""
+    """Keep the default, and the candidates that differ from what the trees run anyway."""
     usual = Selection.of(trees, version).follow(call)
     reached = {step.leaf.name for step in usual if step.leaf}
 
@@ -168,7 +168,7 @@ def unlike_default(
 
 
 def _work(steps: list[Step], call: Call) -> list[object]:
-    """What runs, and on which ranks. On one node, compositions are only ways to get there."""
+    """List what runs, and on which ranks. On one node, the composition makes no difference."""
     work: list[object] = []
     for step in steps:
         if step.leaf and (step.layer is not Layer.CH4 or call.shape.nodes > 1):
@@ -180,13 +180,13 @@ def _work(steps: list[Step], call: Call) -> list[object]:
 
 
 def deciding_step(steps: list[Step], collective: str) -> Step | None:
-    """The collective's own step at the MPIR layer: between nodes, if there is one."""
+    """Return the collective's own step at the MPIR layer, preferring the one between nodes."""
     own = [s for s in steps if s.layer is Layer.MPIR and s.call.collective == collective]
     return min(own, key=lambda step: step.call.comm is CommKind.NODE, default=None)
 
 
 def _parts(step: Step) -> list[tuple[Layer, Call]]:
-    """The calls that a composition makes, in order."""
+    """Return the calls that a composition makes, in order."""
     call = step.call
     composition = COMPOSITION_NAMED.get(step.leaf.name) if step.leaf else None
     if composition and not composition.is_followed:
@@ -204,7 +204,7 @@ def _parts(step: Step) -> list[tuple[Layer, Call]]:
 
 
 def _with_latencies(forced: Leaf, in_tree: Leaf | None) -> Leaf:
-    """A forced wave takes its latencies from the tree's leaf, if that names the same algorithm."""
+    """Give a forced wave the latencies of the tree's leaf, if that names the same algorithm."""
     if ("tree_type", WAVE) not in forced.params or not in_tree or in_tree.name != forced.name:
         return forced
     latencies = {name: value for name, value in in_tree.params if name in WAVE_DEFAULTS}

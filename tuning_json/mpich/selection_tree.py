@@ -27,12 +27,12 @@ NO_MATCH: Node = ()
 
 
 def leaf_entry(entries: tuple[Entry, ...]) -> Entry | None:
-    """The key that makes this whole level a leaf, if any. Of several, the last one counts."""
+    """Return the key that makes this whole level a leaf, if any. Of several, the last counts."""
     return next((e for e in reversed(kept(entries)) if e.key.startswith(LEAF_PREFIXES)), None)
 
 
 def build(entries: tuple[Entry, ...], version: Version, per_call: bool = False) -> Node:
-    """The tree of parsed entries, without the keys that MPICH does not know."""
+    """Build the tree of parsed entries, without the keys that MPICH does not know."""
     if leaf := leaf_entry(entries):
         name, inside = leaf.key.partition("=")[2], kept(leaf.children or ())
         params = dict(_parameter(e.key) for e in inside if not is_ignored(e.key, name, version))
@@ -48,7 +48,7 @@ def build(entries: tuple[Entry, ...], version: Version, per_call: bool = False) 
 
 
 def choose(node: Node, facts: dict[Fact, object]) -> tuple[tuple[Branch, ...], Leaf | None]:
-    """The branches that a call takes, and the leaf that it reaches."""
+    """Return the branches that a call takes, and the leaf that it reaches."""
     path: list[Branch] = []
     while not isinstance(node, Leaf):
         branch = next((b for b in node if b.condition.holds(facts)), None)
@@ -62,7 +62,7 @@ def choose(node: Node, facts: dict[Fact, object]) -> tuple[tuple[Branch, ...], L
 def divide(
     level: tuple[Branch, ...], region: Region
 ) -> tuple[list[tuple[Branch, Region]], Region | None]:
-    """The branches that some call takes, each with its calls, and the calls that take none."""
+    """Return each branch that is taken with its calls, and then the calls that take none."""
     taken = []
     rest: Region | None = region
     for branch in level:
@@ -86,7 +86,7 @@ def outcomes(node: Node, region: Region) -> Iterator[tuple[Leaf | None, Region]]
 
 
 def prune(node: Node, region: Region) -> Node:
-    """The same choices within a region, without the tests whose answer is known there."""
+    """Drop the tests whose answer is known within a region."""
     if isinstance(node, Leaf):
         return node
     taken, rest = divide(node, region)
@@ -98,7 +98,7 @@ def prune(node: Node, region: Region) -> Node:
 
 
 def fork(condition: Condition, then: Node, otherwise: Node) -> Node:
-    """An if and its else, joined into one level where they test the same thing."""
+    """Build an if and its else, joined into one level where they test the same thing."""
     if then == otherwise:
         return then
     if isinstance(otherwise, Leaf) or not otherwise:

@@ -38,19 +38,19 @@ class Entry:
 
     @property
     def key(self) -> str:
-        """MPICH drops the spaces in a key, and nothing else."""
+        """The key as MPICH reads it, which is without its spaces."""
         return self.spelling.replace(" ", "")
 
 
 def parse(text: str) -> tuple[Entry, ...]:
-    """Parses JSON with comments, single quotes, trailing commas or text after the last brace."""
+    """Parse JSON with comments, single quotes, trailing commas or text after the last brace."""
     parser = _Parser(text)
     parser.expect("{")
     return parser.members(depth=1)
 
 
 def kept(entries: tuple[Entry, ...]) -> list[Entry]:
-    """Of equal keys, MPICH keeps the last one's value in the first one's place."""
+    """Drop duplicate keys as MPICH does: the last one's value takes the first one's place."""
     return list({entry.spelling: entry for entry in entries}.values())
 
 

@@ -20,7 +20,7 @@ _YES_AND_NO = {
 
 
 def describe(region: Region) -> str:
-    """All that sets a region apart within its collective."""
+    """Describe all that sets a region apart within its collective."""
     spans = [
         f"{label} {describe_span(fact, region.span(fact))}"
         for label, fact in (("ranks", Fact.RANKS), ("size", Fact.BYTES))
@@ -30,7 +30,7 @@ def describe(region: Region) -> str:
 
 
 def other_conditions(region: Region) -> list[str]:
-    """What sets a region apart, other than its collective, ranks and size."""
+    """List what sets a region apart, other than its collective, ranks and size."""
     words = _communicators(region)
     for fact, values in region.values.items():
         if values == EVERY_VALUE[fact]:

@@ -12,7 +12,7 @@ _Change = tuple[int, int | None, Candidate, Candidate]  # bytes from and to, bef
 
 @dataclass(frozen=True)
 class Difference:
-    """Bounds are included, and None where there is none. Bytes are those that rules match."""
+    """Calls whose choice differs. Bounds are included, and bytes are those that rules match."""
 
     collective: str
     level: str

@@ -24,13 +24,13 @@ from tuning_json.openmpi.rules import (
 )
 from tuning_json.table import Rule
 
-_Span = tuple[range, Choice]  # of matched bytes
+_Span = tuple[range, Choice]  # the range is of the bytes that rules match
 
 
 def choice_for(
     component: Component, candidate: Candidate, shape: Shape, han_outranks_tuned: bool
 ) -> Choice | None:
-    """What this component's file must say for the candidate to run on this layout, if anything."""
+    """Return what this component's file must say, if anything, for the candidate to run here."""
     is_hans = candidate.algorithm == HAN_SIMPLE
     if component is Component.HAN:
         if not is_under_han(candidate.collective, shape, han_outranks_tuned):
@@ -76,7 +76,7 @@ def _entries(
 
     def choice_at(size_bytes: int) -> Choice:
         own = next((choice for sizes, choice in spans if size_bytes in sizes), None)
-        if own and own != TunedChoice():  # which leaves tuned to choose as it did before
+        if own and own != TunedChoice():  # algorithm 0 leaves the choice to the base
             return own
         entry = base.entry_in(block, size_bytes)
         return entry.choice if entry else base.untouched()

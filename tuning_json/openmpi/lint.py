@@ -38,7 +38,7 @@ _SIZED_BY_DATATYPE = ("scan", "exscan")
 
 
 def promises_in(text: str) -> set[str]:
-    """The flags that a file's comments give as what its programs keep to."""
+    """Return the `--assume-` flags in a file's comments, which promise how programs behave."""
     return set(re.findall(r"(?m)^#.*?(--assume-[a-z-]+)", text))
 
 

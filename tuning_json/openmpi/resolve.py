@@ -37,7 +37,7 @@ def follow(
     call: tuple[str, Shape, int],
     is_commutative: bool = True,
 ) -> list[Step]:
-    """HAN's choice if it has one, then tuned's, then those for the calls that this one makes."""
+    """Return HAN's choice if it has one, then tuned's, then those for the calls made inside."""
     collective, shape, size_bytes = call
     steps = []
     if is_under_han(collective, shape, han_outranks_tuned):
@@ -55,7 +55,7 @@ def follow(
 
 
 def as_ruled(files: Files, han_outranks_tuned: bool, call: tuple[str, Shape, int]) -> Candidate:
-    """Return the candidate that does what these files make of the default."""
+    """Return the candidate that a call runs under these files when nothing is forced."""
     collective = call[0]
     steps = [
         s for s in follow(files, han_outranks_tuned, call) if s.candidate.collective == collective

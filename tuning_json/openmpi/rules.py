@@ -24,7 +24,7 @@ class TunedChoice:
     requests: int | None = None  # only in version 2
 
     def candidate(self, collective: str) -> Candidate:
-        """Without the fields that the algorithm ignores."""
+        """Return this choice as a candidate, without the fields that the algorithm ignores."""
         tuned = TUNED.get(collective)
         if not self.number:
             return Candidate(collective)
@@ -92,12 +92,15 @@ class RulesFile:
         }
 
     def section(self, collective: str, level: str = GLOBAL) -> Section | None:
-        """Of several, the last counts."""
+        """Return a collective's section. Of several, the last counts."""
         alike = (s for s in reversed(self.sections) if s.collective == collective)
         return next((section for section in alike if section.level == level), None)
 
     def block(self, collective: str, ranks: int, level: str = GLOBAL) -> Block | None:
-        """Tuned reads up to the first that is too large, and its first covers all smaller ones."""
+        """Return the block for this many ranks.
+
+        Tuned stops at the first that is too large, and its first block covers all smaller counts.
+        """
         section = self.section(collective, level)
         blocks = section.blocks if section else ()
         if self.component is Component.HAN:
@@ -112,7 +115,7 @@ class RulesFile:
         return next((e for e in reversed(entries) if e.from_bytes <= matched_bytes), None)
 
     def matched_bytes(self, collective: str, ranks: int, size_bytes: int) -> int:
-        """The size by which its rules are chosen, for blocks of this size."""
+        """Return the size that rules are matched against, for a call with blocks of this size."""
         if self.component is Component.HAN or collective not in TUNED:
             return size_bytes
         return TUNED[collective].matched_bytes(size_bytes, ranks)
@@ -122,7 +125,7 @@ class RulesFile:
         return self.entry_in(block, self.matched_bytes(collective, ranks, size_bytes))
 
     def untouched(self, level: str = GLOBAL) -> Choice:
-        """The choice that changes nothing."""
+        """Return the choice that changes nothing."""
         if self.component is Component.TUNED:
             return TunedChoice()
         return HanChoice(Component.HAN if level == GLOBAL else Component.TUNED)

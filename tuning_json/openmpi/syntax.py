@@ -51,14 +51,14 @@ _HAN_ALGORITHMS = {
 
 
 class Unreadable(Exception):
-    """What makes Open MPI drop the file."""
+    """A fault that makes Open MPI drop the whole file."""
 
     def __init__(self, line: int, problem: str, fix: str) -> None:
         self.finding = Finding(Severity.ERROR, (), line, problem, IGNORED, fix)
 
 
 class Scanner:
-    """Numbers and words as Open MPI takes them from a file: it skips whatever else it meets."""
+    """A reader of numbers and words that, like Open MPI's, skips whatever else it meets."""
 
     def __init__(self, text: str) -> None:
         self._text, self._at = text, 0
@@ -67,7 +67,7 @@ class Scanner:
         self._has_skipped = False
 
     def take(self, pattern: str | re.Pattern[str]) -> str:
-        """What matches right here, if anything does."""
+        """Consume and return the text that matches right here, which may be none."""
         found = re.compile(pattern).match(self._text, self._at)
         taken = found[0] if found else ""
         self._at += len(taken)
@@ -78,7 +78,7 @@ class Scanner:
         return bool(re.compile(pattern).match(self._text, self._at))
 
     def has_number(self) -> bool:
-        """Skips up to the next one."""
+        """Skip to the next number, and tell whether there is one."""
         self.take(_BLANK)
         while skipped := self.take(_SKIPPED):
             if not self._has_skipped and skipped.strip(f",;{_BYTE_ORDER_MARK}"):
@@ -129,7 +129,7 @@ class Scanner:
 
 
 def component_of(text: str) -> Component | None:
-    """Whose rules file this looks like. None for anything else, such as JSON."""
+    """Tell which component's rules this looks like, or None for other text such as JSON."""
     bare = re.sub("#.*", "", text)
     if "{" in bare or not re.search(
         rf"(?m)^\ufeff?[ \t]*([0-9]+[\s,;]|{_VERSION_LINE})", bare + " "
@@ -140,7 +140,7 @@ def component_of(text: str) -> Component | None:
 
 
 def parse(text: str, component: Component) -> tuple[RulesFile | None, list[Finding]]:
-    """None where Open MPI would drop the file; the findings then end with why."""
+    """Return the rules and findings. If Open MPI would drop the file, the rules are None."""
     scanner = Scanner(text)
     try:
         read = _han_sections if component is Component.HAN else _tuned_sections
@@ -207,7 +207,7 @@ def _han_choice(scanner: Scanner, collective: str) -> HanChoice:
 
 
 def _named(scanner: Scanner, word: str, what: str, names: Sequence[str]) -> str:
-    """From a name or an id."""
+    """Return the name that a word gives, either as itself or by its id."""
     known = {str(number): name for number, name in enumerate(names)} | {n: n for n in names}
     if word not in known:
         fix = f"ids end at {len(names) - 1}" if word.isdigit() else suggest(word, names)
