@@ -57,10 +57,10 @@ def run_search(
     clock = Clock()
     loaded = topology if isinstance(topology, Topology) else None
     search = search_request(
-        coll=None if coll is None else _listed(coll),
-        nodes=None if nodes is None else _listed(nodes),
-        ppn=None if ppn is None else _listed(ppn),
-        sizes=None if sizes is None else _listed(sizes),
+        coll=_listed(coll),
+        nodes=_listed(nodes),
+        ppn=_listed(ppn),
+        sizes=_listed(sizes),
         budget=None if budget is None else str(budget),
         seed=seed,
         sampler=sampler if isinstance(sampler, str) else "model",
@@ -74,7 +74,7 @@ def run_search(
         base=_path(base),
         calls=_paths(calls or ()),
         backend=backend,
-        hosts=None if hosts is None else _listed(hosts),
+        hosts=_listed(hosts),
         launcher=launcher,
         profile=_path(profile),
         topology=None if isinstance(topology, Topology) else _path(topology),
@@ -94,7 +94,9 @@ def export_tuning(folder: File, output: File | None = None) -> str:
     return text
 
 
-def _listed(items: Items) -> str:
+def _listed(items: Items | None) -> str | None:
+    if items is None:
+        return None
     return str(items) if isinstance(items, str | int) else ",".join(map(str, items))
 
 

@@ -214,9 +214,13 @@ def parse_request(
 
 
 def parse_sampler(name: str) -> str:
-    if name not in SAMPLERS:
-        raise TunerError(f"there is no sampler '{name}'; {suggest(name, SAMPLERS)}")
+    _check_choice("sampler", name, SAMPLERS)
     return name
+
+
+def _check_choice(what: str, word: str, valid: Sequence[str]) -> None:
+    if word not in valid:
+        raise TunerError(f"there is no {what} '{word}'; {suggest(word, valid)}")
 
 
 def default_budget_s(collectives: int, shapes: Sequence[Shape], selector: bool = False) -> float:
@@ -239,13 +243,8 @@ def parse_machine(
     topology: Path | None = None,
     thread_level: str = "single",
 ) -> Machine:
-    choices = (
-        ("backend", backend or "mpi", tuple(BACKENDS)),
-        ("thread level", thread_level, THREAD_LEVELS),
-    )
-    for what, word, valid in choices:
-        if word not in valid:
-            raise TunerError(f"there is no {what} '{word}'; {suggest(word, valid)}")
+    _check_choice("backend", backend or "mpi", tuple(BACKENDS))
+    _check_choice("thread level", thread_level, THREAD_LEVELS)
     if backend and not BACKENDS[backend].is_real and (hosts or launcher):
         raise TunerError(f"--backend {backend} runs on no hosts; drop --hosts and --launcher")
     profile, topology = (path and path.absolute() for path in (profile, topology))

@@ -84,7 +84,6 @@ def main() -> None:
 
 def _fail(message: str) -> None:
     """One line in a log, where it is searched for; wrapped on a terminal."""
-    lines = f"error: {message}".splitlines()
-    for line in lines:
+    for line in f"error: {message}".splitlines():
         click.echo(wrap(line, "  ") if sys.stderr.isatty() else line, err=True)
     sys.exit(2)

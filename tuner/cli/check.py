@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tuner.cli.options import mpich_option
-from tuner.cli.output import json_option, print_json, wrap
+from tuner.cli.output import json_option, print_json, say
 
 MAX_PRINTED = 100
 
@@ -46,13 +46,13 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
         print_json(heading | counts | {"findings": [asdict(finding) for finding in findings]})
     else:
         for finding in gravest(findings, MAX_PRINTED):
-            click.echo(wrap(f"{finding.severity}: line {finding.line}: {finding.problem}", "    "))
+            say(f"{finding.severity}: line {finding.line}: {finding.problem}", "    ")
             place = " > ".join(finding.path) or "the whole file"
             for part in (f"at: {place}", f"effect: {finding.consequence}", f"fix: {finding.fix}"):
-                click.echo(wrap(f"  {part}", "    "))
+                say(f"  {part}", "    ")
             click.echo()
         if len(findings) > MAX_PRINTED:
             click.echo(f"These are the {MAX_PRINTED} gravest findings; --json lists all.")
         tally = ", ".join(f"{n} {word[:-1] if n == 1 else word}" for word, n in counts.items())
-        click.echo(wrap(f"{file}: {tally} ({kind})", "  "))
+        say(f"{file}: {tally} ({kind})")
     sys.exit(1 if errors else 0)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from tuner.cli.options import DEFAULT_FOLDER, launcher_option
-from tuner.cli.output import json_option, print_json, wrap
+from tuner.cli.output import json_option, print_json, say
 
 _INDENT = " " * 9
 
@@ -40,9 +40,9 @@ def command(
         checks.append(check)
         if not as_json:
             first, *details = f"{check.name}: {check.finding}".splitlines()
-            click.echo(wrap(check.status.ljust(len(_INDENT)) + first, _INDENT))
+            say(check.status.ljust(len(_INDENT)) + first, _INDENT)
             for line in [*details, *([f"fix: {check.fix}"] if check.fix else [])]:
-                click.echo(wrap(_INDENT + line, _INDENT + "  "))
+                say(_INDENT + line, _INDENT + "  ")
     healthy = all(check.status != "problem" for check in checks)
     if as_json:
         print_json({"ok": healthy, "checks": checks})

@@ -1,7 +1,7 @@
 import sys
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import click
@@ -11,12 +11,12 @@ from topology.errors import TunerError, suggest
 from topology.placement import Shape
 from topology.units import counted, format_size, format_time, parse_size
 from tuner.cli.options import mpich_option
-from tuner.cli.output import json_option, note, print_json, print_table, wrap
+from tuner.cli.output import json_option, note, print_json, print_table, say, wrap
 
 if TYPE_CHECKING:
     from tuner.libraries.mpich.explanation import Explanation
+    from tuner.libraries.openmpi.explanation import Explanation as OfRules
     from tuner.mpi.evidence import Evidence
-    from tuning_json.mpich.resolve import Step
 
 _COUNT = click.IntRange(1, INT_MAX)
 _ROUTES = {
@@ -73,11 +73,10 @@ def command(
       tuner explain site.json --coll reduce --ranks 8 --bytes 4k --op commutative
       tuner explain tuner-out --coll allreduce --ranks 16 --bytes 64k
     """
-    from tuner.cli import openmpi
+    from tuner.cli import mpich_view, openmpi_view
     from tuner.libraries import open_run
     from tuner.libraries.mpich.explanation import explain_file, explain_run
     from tuner.libraries.mpich.tuning_files import BUILTIN, IntendedMpich
-    from tuner.libraries.openmpi.explanation import Explanation as OfRules
     from tuner.libraries.openmpi.explanation import explain
     from tuning_json.mpich.calls import ALL_COLLECTIVES, Call, Operation, world_of
     from tuning_json.users_file import UsersFile
@@ -101,59 +100,32 @@ def command(
     run = open_run(Path(source)) if Path(source).is_dir() else None
     file = None if run or source == BUILTIN else UsersFile.read(Path(source))
     where = (collective, shape, call.size_bytes)
-    explanation: Explanation | OfRules | None
-    if (given := run or file) and (explanation := explain(given, where, call.operation, threaded)):
-        as_dict, print_steps = (
-            openmpi.steps_as_json(explanation),
-            partial(openmpi.print_steps, explanation),
-        )
+    given = run or file
+    of_openmpi = explain(given, where, call.operation, threaded) if given else None
+    if of_openmpi:
+        _show(openmpi_view, of_openmpi, as_json)
+    elif run:
+        _show(mpich_view, explain_run(run, call), as_json)
     else:
-        if run:
-            explanation = explain_run(run, call)
-        else:
-            explanation = explain_file(file, IntendedMpich.find(mpich), call)
-            if mpich and ppn > 1:
-                note("Only this file's layer is followed. Without --mpich, all three are.")
-        as_dict, print_steps = _as_json(explanation), partial(_print, explanation)
+        explanation = explain_file(file, IntendedMpich.find(mpich), call)
+        if mpich and ppn > 1:
+            note("Only this file's layer is followed. Without --mpich, all three are.")
+        _show(mpich_view, explanation, as_json)
+
+
+def _show(view: ModuleType, explanation: "Explanation | OfRules", as_json: bool) -> None:
+    """Print the explanation through its library's view, and exit with 1 if it has faults."""
     faults, evidence = explanation.faults, explanation.evidence
     if as_json:
-        print_json(
-            as_dict | {"faults": faults, "evidence": evidence and _evidence_as_json(evidence)}
-        )
+        outcome = {"faults": faults, "evidence": evidence and _evidence_as_json(evidence)}
+        print_json(view.steps_as_json(explanation) | outcome)
     else:
-        print_steps()
+        view.print_steps(explanation)
         for fault in faults:
-            click.echo(wrap(f"error: {fault}", "  "))
+            say(f"error: {fault}")
         if evidence:
             _print_evidence(evidence)
     sys.exit(1 if faults else 0)
-
-
-def _keys(step: "Step") -> list[str]:
-    from tuning_json.findings import shown
-
-    return [shown(branch.source.spelling) for branch in step.path if branch.source]
-
-
-def _as_json(explanation: "Explanation") -> dict[str, object]:
-    from tuning_json.mpich.wording import leaf_as_json
-
-    steps = [
-        {
-            "layer": step.layer,
-            "collective": step.call.collective,
-            "communicator": step.call.comm.name.lower(),
-            "ranks": step.call.shape.ranks,
-            "path": _keys(step),
-            "forced": step.forced,
-            **leaf_as_json(step.leaf),
-        }
-        for step in explanation.steps
-    ]
-    return leaf_as_json(explanation.chosen.leaf) | {
-        "path": _keys(explanation.chosen),
-        "steps": steps,
-    }
 
 
 def _evidence_as_json(evidence: "Evidence") -> dict[str, object]:
@@ -162,25 +134,6 @@ def _evidence_as_json(evidence: "Evidence") -> dict[str, object]:
         "rule": rule and asdict(rule) | {"candidate": str(rule.candidate)},
         "rows": [asdict(row) | {"choice": str(row.choice)} for row in evidence.rows],
     }
-
-
-def _print(explanation: "Explanation") -> None:
-    from tuning_json.mpich.wording import describe_leaf
-
-    for step in explanation.steps:
-        call = step.call
-        click.echo(
-            wrap(
-                f"{step.layer} ({explanation.origins[step.layer]}): {call.collective} on "
-                f"{call.shape.ranks} ranks, {call.comm}",
-                "    ",
-            )
-        )
-        if step.path:
-            click.echo(wrap("  " + " > ".join(_keys(step)), "    "))
-        how = "forced by CVARs: " if step.forced else ""
-        click.echo(wrap(f"  => {how}{describe_leaf(step.leaf)}", "     "))
-    click.echo("\n" + wrap(f"Chosen: {describe_leaf(explanation.chosen.leaf)}", "  "))
 
 
 def _print_evidence(evidence: "Evidence") -> None:

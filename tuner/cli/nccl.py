@@ -8,7 +8,7 @@ import click
 
 from topology.model import MAX_NODES
 from topology.units import format_size, format_time
-from tuner.cli.options import FILE, PPN, out_option, sampler_option, seed_option, sizes_option
+from tuner.cli.options import FILE, PPN, out_option, sampler_option, seed_option
 from tuner.cli.output import json_option, note, print_json, print_table, warn
 from tuner.cli.queueing import dry_run_option, queue, repeat_options_for
 
@@ -121,7 +121,13 @@ def import_(logs: tuple[str, ...], out: Path, as_json: bool, **given: Any) -> No
 @click.option("--coll", required=True, metavar="LIST", help="Of allreduce, bcast and reduce.")
 @click.option("--nodes", required=True, metavar="LIST", help="Node counts, such as 2,4.")
 @click.option("--ppn", metavar="LIST", help="Ranks per node. [default: the profile's GPUs]")
-@sizes_option("8:512M")
+@click.option(
+    "--sizes",
+    default="8:512M",
+    show_default=True,
+    metavar="LIST",
+    help="Message sizes; a range steps by factors of 4.",
+)
 @click.option(
     "--budget", metavar="TIME", help="For the whole command. [default: 15m a collective and layout]"
 )

@@ -43,11 +43,6 @@ launcher_option = click.option(
 profile_option = click.option("--profile", type=FILE, help="The cluster's profile.")
 
 
-def sizes_option(default: str) -> Callable[[Command], Command]:
-    text = "Message sizes; a range steps by factors of 4."
-    return click.option("--sizes", default=default, show_default=True, metavar="LIST", help=text)
-
-
 def typed_options() -> list[click.Parameter]:
     """Those of the running command that the user typed."""
     context = click.get_current_context()

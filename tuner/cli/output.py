@@ -25,6 +25,11 @@ def wrap(text: str, indent: str = "") -> str:
     return textwrap.fill(text, _width(), subsequent_indent=indent, **_WHOLE_WORDS)
 
 
+def say(text: str, indent: str = "  ") -> None:
+    """Print a result, wrapped to the terminal, with its later lines indented."""
+    click.echo(wrap(text, indent))
+
+
 def _width() -> int:
     return min(120, shutil.get_terminal_size().columns)
 

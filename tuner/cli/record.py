@@ -1,10 +1,15 @@
+import os
+import shlex
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from topology.units import counted, format_size, format_time
 from tuner.cli.options import FILE
-from tuner.cli.output import note, warn
+from tuner.cli.output import note, print_table, warn
 
 if TYPE_CHECKING:
     from tuner.workload.calls import Recording
@@ -32,8 +37,6 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
       tuner record -o calls.csv -- srun ./app
       tuner record -- mpiexec -n 16 python solver.py
     """
-    import os
-
     from benchmarks.libraries import load_mpi
     from benchmarks.preload.recorder import build_recorder
     from tuner.workload.keeper import Keeper
@@ -63,12 +66,6 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
 
 def _print_summary(recording: "Recording", output: Path) -> None:
     """On standard error, since standard output is the program's."""
-    import shlex
-    import sys
-    from contextlib import redirect_stdout
-
-    from topology.units import counted, format_size, format_time
-    from tuner.cli.output import print_table
     from tuner.workload.weights import time_of
 
     total_s = sum(map(time_of, recording.calls))

@@ -8,7 +8,7 @@ import click
 
 from benchmarks.evaluators.interface import Source
 from topology.units import format_size, format_time
-from tuner.cli.output import note, print_json, print_table, wrap
+from tuner.cli.output import note, print_json, print_table, say, wrap
 from tuner.clock import Clock
 from tuner.report.application import prediction_for
 from tuner.report.coverage import LEGEND, coverage
@@ -36,7 +36,7 @@ def print_run(run: Run, as_json: bool) -> None:
     is_tuned = any(verdict.is_tuned for verdict in verdicts(run.result.rows))
     click.echo(f"Deploy: {deploy_line(run)}" if is_tuned else "There is nothing to deploy.")
     for text in advice(run):
-        click.echo(wrap(f"Note: {text}", "  "))
+        say(f"Note: {text}")
 
 
 def print_rows(rows: Sequence[Row], source: Source) -> None:

@@ -40,10 +40,7 @@ def show_command(file: Path, as_json: bool) -> None:
     from topology.sources import load_topology
     from tuner.cli.topology_view import show_topology
 
-    topology = load_topology(file)
-    for text in topology.notes:
-        note(text)
-    show_topology(topology, as_json)
+    show_topology(load_topology(file), as_json)
 
 
 @command.command("import")

@@ -18,6 +18,8 @@ _NAMES_WIDTH = 56
 
 
 def show_topology(topology: Topology, as_json: bool) -> None:
+    for text in topology.notes:
+        note(text)
     layout = layout_of(topology.nodes)
     if as_json:
         network = topology.network

@@ -12,16 +12,71 @@ from topology.example import EXAMPLE_NETWORK
 from topology.model import Network
 from topology.placement import Placement
 from topology.units import counted
-from tuner.cli.output import note, print_json, print_table, warn, wrap
-from tuner.cli.tree_list import open_cache
+from tuner.cli.output import note, print_json, print_table, say, warn, wrap
+from tuner.storage import store
+from tuner.storage.tree_cache import CachedTree, TreeCache
 from tuner.trees.dot import tree_dot
 from tuner.trees.dumps import differing_ranks
-from tuner.trees.facts import tree_facts
 from tuner.trees.layout import PlacedTree
 from tuner.trees.svg import tree_svg
-from tuner.trees.terminal import outline, summary
+from tuner.trees.terminal import (
+    describe_rule,
+    edge_counts,
+    outline,
+    rule_facts,
+    summary,
+    tree_facts,
+)
 
 _DIFFERENCES_SHOWN = 10
+
+
+def open_cache(run_folder: Path) -> TreeCache:
+    cache = TreeCache(run_folder)
+    if not cache.folder.is_dir() and not (run_folder / store.FILE_NAME).exists():
+        raise TunerError(f"{run_folder} is not a run's folder; give the --out folder of a search")
+    return cache
+
+
+def heading(cached: CachedTree) -> str:
+    leaders = ", node leaders" if cached.leaders_only else ""
+    return f"{cached.key} on {cached.placement.shape}{leaders}"
+
+
+def list_trees(run_folder: Path, as_json: bool) -> None:
+    """Those that rules use come first, and the rest take a line each."""
+    cache = open_cache(run_folder)
+    rules_by_tree = cache.rules_by_tree()
+    entries, tree_ids = [], cache.ids()
+    for cached in filter(None, map(cache.find, tree_ids)):
+        placed, rules = PlacedTree(cached.tree, cached.placement), rules_by_tree.get(cached.id, [])
+        facts = {"id": cached.id, **tree_facts(cached.key, placed)}
+        facts["rules"] = list(map(rule_facts, rules))
+        details = [
+            f"depth {facts['depth']}, widest fan-out {facts['widest_fan_out']}",
+            edge_counts(placed),
+            *(f"used by {describe_rule(rule)}" for rule in rules),
+        ]
+        first = f"{cached.id}  {heading(cached)}"
+        order = (not rules, cached.placement.shape, heading(cached))
+        entries.append((order, facts, [first, *details] if rules else [first]))
+    entries.sort(key=lambda entry: entry[0])
+    if damaged := len(tree_ids) - len(entries):
+        warn(f"left out {counted(damaged, 'damaged tree')}; a search builds such trees again")
+    if as_json:
+        print_json({"trees": [facts for _, facts, _ in entries]})
+        return
+    in_use = sum(bool(facts["rules"]) for _, facts, _ in entries)
+    for index, (_, _, (first, *details)) in enumerate(entries):
+        if index == in_use:
+            click.echo(f"{counted(len(entries) - in_use, 'tree')} that no rule uses:")
+        say(first, " " * 10)
+        for line in details:
+            say("    " + line, " " * 6)
+    if entries:
+        note("To draw one: tuner trees show ID --run DIR")
+    else:
+        note(f"{run_folder} has no cached trees: its search tried no tree algorithm.")
 
 
 @dataclass(frozen=True)
@@ -89,7 +144,7 @@ def show(subject: Subject, dumped: Tree | None, form: str, fold: bool | None) ->
     elif form == "dot":
         click.echo(tree_dot(placed.drawing(fold), subject.title))
     elif form == "svg":
-        click.echo(tree_svg(tree, placement, placed.network, subject.title, fold, remark))
+        click.echo(tree_svg(placed, subject.title, remark, fold))
     else:
         _print_text(placed, subject.title, fold, remark)
     if dumped and differing is not None:
@@ -109,7 +164,7 @@ def _check_ranks(dumped: Tree, ranks: int) -> None:
 def _print_text(placed: PlacedTree, title: str, fold: bool | None, remark: str) -> None:
     drawing = placed.drawing(fold)
     for line in filter(None, [title, remark, *summary(placed)]):
-        click.echo(wrap(line, "  "))
+        say(line)
     if drawing.folded:
         click.echo("folded: each switch is under the one that reaches it first (see --no-fold)")
     click.echo()

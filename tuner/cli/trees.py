@@ -38,7 +38,7 @@ def list_command(folder: Path, as_json: bool) -> None:
       tuner trees list
       tuner trees list my-run --json
     """
-    from tuner.cli.tree_list import list_trees
+    from tuner.cli.tree_view import list_trees
 
     list_trees(folder, as_json)
 

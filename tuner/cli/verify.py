@@ -5,7 +5,7 @@ import click
 
 from topology.errors import TunerError
 from tuner.cli.options import machine_options, run_argument, typed_options
-from tuner.cli.output import json_option, print_json, print_table, wrap
+from tuner.cli.output import json_option, print_json, print_table, say
 
 _RUNS = 5
 
@@ -67,7 +67,7 @@ def command(
     else:
         print_rows(outcome.rows, outcome.source)
         for finding in findings:
-            click.echo(wrap(finding, "  "))
+            say(finding)
         advice = "Those parts are now dropped." if drop else "Search again, or see --drop."
         click.echo(advice if findings else "Verified.")
     raise SystemExit(1 if findings else 0)
@@ -92,5 +92,5 @@ def _verify_application(
     else:
         if outcome.table:
             print_table(outcome.HEADER, outcome.table, "<>>>>")
-        click.echo(wrap(outcome.sentence, "  "))
+        say(outcome.sentence)
     return int(bool(outcome.findings))

@@ -1,9 +1,11 @@
 """Where a run's rules apply, and how much of that a launch has tried."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from algorithms.candidate import Candidate
 from topology.placement import Shape
 from tuner.run import Run
 from tuner.storage.records import Row
@@ -100,3 +102,25 @@ def remarks_on_coverage(run: Run) -> Sequence[str]:
             f"The rules cover {nodes} nodes only; --nodes 2:{nodes} tunes every count up to it."
         )
     return texts
+
+
+@dataclass(frozen=True)
+class WinnerMap:
+    collective: str
+    sizes: list[int]
+    rows: dict[Shape, dict[int, Row]]
+    numbers: dict[Candidate, int]  # from 1, the most frequent first; the default has none
+
+
+def winner_maps(rows: Sequence[Row]) -> list[WinnerMap]:
+    tables: dict[str, dict[Shape, dict[int, Row]]] = defaultdict(lambda: defaultdict(dict))
+    for row in rows:
+        tables[row.collective][row.shape][row.size_bytes] = row
+    return [_winner_map(collective, table) for collective, table in tables.items()]
+
+
+def _winner_map(collective: str, table: dict[Shape, dict[int, Row]]) -> WinnerMap:
+    rows = [row for by_size in table.values() for row in by_size.values()]
+    wins = Counter(row.choice for row in rows if not row.choice.is_default)
+    numbers = {choice: number for number, (choice, _) in enumerate(wins.most_common(), start=1)}
+    return WinnerMap(collective, sorted({row.size_bytes for row in rows}), table, numbers)

@@ -12,6 +12,7 @@ from topology.placement import Shape
 from tuner.run import Run
 from tuner.storage.records import Row
 from tuner.storage.tree_cache import TreeCache
+from tuner.trees.layout import PlacedTree
 from tuner.trees.svg import tree_svg
 from tuner.validation.statistics import geometric_mean
 
@@ -57,8 +58,8 @@ def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing
         for row in rows:
             sizes[row.collective].append(row.size_bytes)
         tree = cache.get(chosen.key, placement, chosen.leaders_only)
-        title, remark = str(chosen.key), legend(chosen.key.tree_type)
-        svg = tree_svg(tree, placement, run.network, title, legend=remark)
+        placed = PlacedTree(tree, placement, run.network)
+        svg = tree_svg(placed, str(chosen.key), legend(chosen.key.tree_type))
         drawings.append(TreeDrawing(chosen, sizes, Markup(svg)))
     return drawings
 

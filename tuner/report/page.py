@@ -1,6 +1,8 @@
 """Putting the page together."""
 
+import shlex
 from importlib.metadata import version
+from pathlib import PurePath
 from statistics import fmean, median
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,12 +14,9 @@ from topology.units import counted, format_size, format_time
 from tuner.library import ENV_SCRIPT
 from tuner.report import evidence, plots
 from tuner.report.application import latest_trial, prediction_for
-from tuner.report.axes import own_style
-from tuner.report.coverage import LEGEND, coverage
-from tuner.report.deployment import undo_lines
+from tuner.report.coverage import LEGEND, coverage, winner_maps
 from tuner.report.drawings import chosen_trees, draw_trees
 from tuner.report.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
-from tuner.report.winners import winner_maps
 from tuner.run import Run
 from tuner.storage.records import EXPLORE, Setup
 from tuner.trees.layout import EDGE_NAMES
@@ -27,7 +26,7 @@ _CLOSE_FACTOR = 1.25
 
 
 def render(run: Run) -> str:
-    with own_style():
+    with plots.own_style():
         return _templates().get_template("report.html.j2").render(_content(run))
 
 
@@ -110,3 +109,21 @@ def _levels_in_use(setup: Setup) -> dict[Level, str]:
         Level.GLOBAL: len(groups) > 1,
     }
     return {level: name for level, name in EDGE_NAMES.items() if in_use[level]}
+
+
+def undo_lines(script: str) -> list[str]:
+    """Return the lines. A variable that the script adds to keeps its other entries."""
+    lines = []
+    for line in script.splitlines():
+        if not line.lstrip().startswith("export "):
+            continue
+        name, _, value = shlex.split(line)[1].partition("=")
+        entry = value.removesuffix(f"${{{name}:+:${name}}}")
+        if entry == value:
+            lines.append(f"unset {name}")
+            continue
+        # Jobs are pointed at lasting copies, which lie below the folder that this script names.
+        ours = PurePath(entry).name if entry.endswith(".so") else entry
+        others = f"printenv {name} | tr : '\\n' | grep -vF {shlex.quote(ours)} | paste -sd: -"
+        lines.append(f'export {name}="$({others})"')
+    return list(dict.fromkeys(lines))

@@ -1,7 +1,6 @@
 """A tree in Graphviz's DOT language, with groups and switches as clusters."""
 
-from tuner.trees.figure import EDGE_STYLES, boxes, describe
-from tuner.trees.layout import Drawing
+from tuner.trees.layout import EDGE_STYLES, Drawing, boxes, describe
 
 
 def tree_dot(drawing: Drawing, title: str) -> str:
@@ -14,15 +13,11 @@ def tree_dot(drawing: Drawing, title: str) -> str:
                 f"    {i} [label={_quoted(describe(drawing.spots[i], drawing.folded))}];"
                 for i in indices
             ]
-            if switch is not None:
-                head = f'    subgraph "cluster_{group}_{switch}" {{'
-                spots = [
-                    head,
-                    f'      label="switch {switch}";',
-                    *(f"  {s}" for s in spots),
-                    "    }",
-                ]
-            lines += spots
+            if switch is None:
+                lines += spots
+                continue
+            lines.append(f'    subgraph "cluster_{group}_{switch}" {{')
+            lines += [f'      label="switch {switch}";', *(f"  {spot}" for spot in spots), "    }"]
         lines.append("  }")
     for sender, children in enumerate(drawing.tree.children):
         for order, child in enumerate(children, start=1):

@@ -4,13 +4,10 @@ import math
 import textwrap
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from algorithms.trees import Tree
 from topology.layout import has_names
-from topology.model import Level, Network
-from topology.placement import Placement
+from topology.model import Level
 from topology.units import counted, format_time
-from tuner.trees.figure import EDGE_STYLES, boxes, describe
-from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot
+from tuner.trees.layout import EDGE_NAMES, EDGE_STYLES, Drawing, PlacedTree, Spot, boxes, describe
 from tuner.trees.routing import Curve, Point, Router
 
 _WIDTH = 360  # a phone's, so that text is never drawn smaller than its stated size
@@ -25,22 +22,14 @@ _NAME_LETTERS = 9
 _INK = "#1a1a1a"
 
 
-def tree_svg(
-    tree: Tree,
-    placement: Placement,
-    network: Network | None = None,
-    title: str = "",
-    fold: bool | None = None,
-    legend: str = "",
-) -> str:
+def tree_svg(placed: PlacedTree, title: str, legend: str = "", fold: bool | None = None) -> str:
     """It has no ids, styles or scripts, so several can share a page.
 
     A network adds predicted arrival times. Large trees fold by switch unless `fold` says otherwise.
     """
-    placed = PlacedTree(tree, placement, network)
     drawing = placed.drawing(fold)
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
-    _add(svg, "title", text=title or f"A tree over {counted(tree.ranks, 'rank')}")
+    _add(svg, "title", title)
     _add(svg, "rect", width="100%", height="100%", fill="white")
     top = _draw_legend(svg, placed, drawing.folded, title, legend)
     centres, height = _draw_boxes(svg, drawing, top)

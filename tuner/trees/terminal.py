@@ -1,12 +1,16 @@
 """A tree as lines of plain text."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
-from algorithms.trees import Tree
+from algorithms.mpich.terms import INT_MAX
+from algorithms.trees import Tree, TreeKey
 from topology.layout import has_names
 from topology.model import Level
-from topology.units import counted, format_time
+from topology.units import counted, format_size, format_time
 from tuner.trees.layout import EDGE_NAMES, Drawing, PlacedTree, Spot
+from tuning_json.table import Rule
 
 _CROSSES: dict[Level | None, str] = {Level.GROUP: "switch", Level.GLOBAL: "GROUP"}
 _DEEPEST_INDENT = 7  # deeper ranks give their depth as a number, so that a chain fits the page
@@ -64,3 +68,32 @@ def _stems(tree: Tree) -> Iterator[tuple[int, str]]:
                 pending.append((child, depth + 1, f"{indent}{branch}", indent + below))
             else:
                 pending.append((child, depth + 1, f"{indent}({depth + 1}) ", indent))
+
+
+def tree_facts(key: TreeKey | None, placed: PlacedTree) -> dict[str, Any]:
+    tree, shape = placed.tree, placed.placement.shape
+    return {
+        "key": key and asdict(key) | {"latencies": key.latencies and key.latencies._asdict()},
+        "nodes": shape.nodes,
+        "ppn": shape.ppn,
+        "leaders_only": tree.ranks < shape.ranks,
+        "depth": tree.depth,
+        "widest_fan_out": tree.widest_fan_out,
+        "edges_per_level": {level.name.lower(): n for level, n in placed.edges_per_level.items()},
+    }
+
+
+def rule_facts(rule: Rule) -> dict[str, Any]:
+    candidate = rule.candidate
+    return {
+        "collective": rule.collective,
+        "algorithm": candidate.algorithm,
+        "params": dict(candidate.params),
+        "min_bytes": rule.min_bytes,
+        "max_bytes": rule.max_bytes,
+    }
+
+
+def describe_rule(rule: Rule) -> str:
+    end = "and up" if rule.max_bytes >= INT_MAX else f"to {format_size(rule.max_bytes)}"
+    return f"{rule.collective} {rule.candidate.algorithm}, {format_size(rule.min_bytes)} {end}"

@@ -195,7 +195,7 @@ def test_host_names_stay_text():
     name = '<b>&"\\'
     placement = Placement((Node(name, 0, 0), Node("b", 0, 0), Node("c", 1, 1)))
     tree = build_tree(TreeKey("kary"), placement)
-    svg = ElementTree.fromstring(tree_svg(tree, placement, EXAMPLE_NETWORK, "</svg>"))
+    svg = ElementTree.fromstring(tree_svg(PlacedTree(tree, placement, EXAMPLE_NETWORK), "</svg>"))
     assert {name, "</svg>", "5.20 us"} <= {text.text for text in svg.findall(".//{*}text")}
     assert (len(svg.findall(".//{*}circle")), len(svg.findall(".//{*}polygon"))) == (3, 2)
     assert not svg.findall(".//*[@id]")

@@ -21,7 +21,7 @@ from tests.tuner.report.stored import (
 from topology.placement import Shape
 from tuner.plan import Plan
 from tuner.report import write_report
-from tuner.report.deployment import undo_lines
+from tuner.report.page import undo_lines
 from tuner.storage.records import EXPLORE
 from tuning_json.table import Rule
 

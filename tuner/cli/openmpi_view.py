@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 import click
 
-from algorithms.candidate import Candidate
 from topology.errors import TunerError
 from topology.units import format_size
-from tuner.cli.output import print_json, wrap
+from tuner.cli.output import print_json, say, wrap
 from tuner.libraries.openmpi.explanation import Explanation
 from tuner.libraries.openmpi.rules_files import UsersRules
+from tuner.report.summary import candidate_json
 from tuning_json.openmpi.difference import Difference, differences
 from tuning_json.openmpi.rules import GLOBAL, RulesFile
 from tuning_json.users_file import UsersFile
@@ -18,13 +18,13 @@ from tuning_json.users_file import UsersFile
 def print_steps(explanation: Explanation) -> None:
     for step in explanation.steps:
         call = f"{step.candidate.collective}, matched as {format_size(step.matched_bytes)}"
-        click.echo(wrap(f"{step.component}: {call}", "    "))
+        say(f"{step.component}: {call}", "    ")
         if entry := step.entry:
             rule = f"from {step.from_ranks} ranks > from {entry.from_bytes} bytes > {entry.choice}"
-            click.echo(wrap(f"  {rule}", "    "))
-        click.echo(wrap(f"  => {'built in: ' * step.is_built_in}{step.candidate}", "     "))
+            say(f"  {rule}", "    ")
+        say(f"  => {'built in: ' * step.is_built_in}{step.candidate}", "     ")
         for fallback in step.fallbacks:
-            click.echo(wrap(f"  => for this call, it falls back on {fallback}", "     "))
+            say(f"  => for this call, it falls back on {fallback}", "     ")
     click.echo("\n" + wrap(f"Chosen: {explanation.chosen}", "  "))
 
 
@@ -37,12 +37,12 @@ def steps_as_json(explanation: Explanation) -> dict[str, object]:
             "from_ranks": step.from_ranks,
             "from_bytes": step.entry and step.entry.from_bytes,
             "built_in": step.is_built_in,
-            **_as_json(step.candidate),
-            "fallbacks": list(map(_as_json, step.fallbacks)),
+            **candidate_json(step.candidate),
+            "fallbacks": list(map(candidate_json, step.fallbacks)),
         }
         for step in explanation.steps
     ]
-    return _as_json(explanation.chosen) | {"steps": steps}
+    return candidate_json(explanation.chosen) | {"steps": steps}
 
 
 def print_differences(names: tuple[str, str], given: dict[str, UsersFile], as_json: bool) -> None:
@@ -75,8 +75,4 @@ def _difference_as_json(difference: Difference) -> dict[str, object]:
     bounds = {
         key: value for key, value in asdict(difference).items() if key not in ("before", "after")
     }
-    return bounds | {"a": _as_json(difference.before), "b": _as_json(difference.after)}
-
-
-def _as_json(candidate: Candidate) -> dict[str, object]:
-    return {"algorithm": candidate.algorithm, "params": dict(candidate.params)}
+    return bounds | {"a": candidate_json(difference.before), "b": candidate_json(difference.after)}
