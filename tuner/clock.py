@@ -56,7 +56,8 @@ class Clock:
         self.start_s = 0.0  # what starting the largest layout takes, once that is known
         self._most_ranks = 1
         self._began = now()
-        self._step_end_s = math.inf
+        self._ends_s: dict[Step, float] = {}
+        self._step_end_s = math.inf  # of the part that is running
         self._launches: Mapping[Step, Iterable[Shape]] = {}
 
     @property
@@ -119,18 +120,24 @@ class Clock:
         """Shorten the budget so that even its overrun ends before the job does."""
         if job_left_s <= _JOB_MARGIN_S:
             raise TunerError("the job is about to end", "run the same command in a longer one")
-        budget_s = (self.spent_s + job_left_s - _JOB_MARGIN_S) / (1 + _OVERRUN)
+        budget_s = (self.spent_s + job_left_s - _JOB_MARGIN_S - self.start_s) / (1 + _OVERRUN)
         self.is_cut_short |= budget_s < self.budget_s
         self.budget_s = min(self.budget_s, budget_s)
 
     def begin(self, step: Step, subject: str, part: float = 1.0) -> float:
-        """Start a step, or this part of what is left of it, and return when it must end."""
+        """Start a step, or this part of what is left of it, and return when that must end."""
+        if step not in self._ends_s:
+            self._ends_s[step] = self.spent_s + self._length_s(step)
+        self._step_end_s = self.spent_s + part * max(0.0, self._ends_s[step] - self.spent_s)
+        self.label = f"{subject}: {step}"
+        self.on_step()
+        return self._step_end_s
+
+    def _length_s(self, step: Step) -> float:
+        """Share what is left among this step and the later ones, their launches first."""
         ahead = list(Step)[list(Step).index(step) :]
         left_s = max(0.0, self.budget_s - _WRAP_UP_S - self.spent_s)
         needed_s = [self.launches_s(self._launches.get(each, ())) for each in ahead]
         launches_s = min(sum(needed_s), _MOST_FOR_LAUNCHES * left_s)
         own_s = launches_s * needed_s[0] / (sum(needed_s) or 1)
-        own_s += (left_s - launches_s) * _SHARES[step] / sum(_SHARES[each] for each in ahead)
-        self._step_end_s, self.label = self.spent_s + part * own_s, f"{subject}: {step}"
-        self.on_step()
-        return self._step_end_s
+        return own_s + (left_s - launches_s) * _SHARES[step] / sum(_SHARES[each] for each in ahead)

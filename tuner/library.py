@@ -88,6 +88,7 @@ class Library(ABC):
 
     tuning_file: ClassVar[str]  # the one that `tuner export` prints
     exported_names: ClassVar[tuple[str, ...]]  # of every file that an export may hold
+    launches_to_follow: ClassVar[int] = 0  # that `followed` takes on each layout
 
     @property
     def collectives_are_independent(self) -> bool:

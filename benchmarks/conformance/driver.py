@@ -20,7 +20,7 @@ from topology.units import counted
 _COMMAND = module_command("benchmarks.worker.conformance")
 PATIENCE_S = 15.0  # on top of what a call may be expected to take
 _SLOWEST_BYTES_PER_S = 5e6
-_BATCH_CASES, _BATCH_BYTES = 32, 1 << 20  # a batch that has begun is finished, whatever the time
+BATCH_CASES, _BATCH_BYTES = 32, 1 << 20  # a batch that has begun is finished, whatever the time
 VERBS = {"wrong result": "gave a wrong result", "hang": "hung", "crash": "crashed"}
 
 Launches = Callable[[], AbstractContextManager[Launch]]
@@ -77,7 +77,7 @@ def _batches(cases: Iterable[Case], ranks: int) -> Iterator[list[Case]]:
     batch: list[Case] = []
     for case in cases:
         batch.append(case)
-        if len(batch) == _BATCH_CASES or sum(c.buffer_bytes(ranks) for c in batch) >= _BATCH_BYTES:
+        if len(batch) == BATCH_CASES or sum(c.buffer_bytes(ranks) for c in batch) >= _BATCH_BYTES:
             yield batch
             batch = []
     if batch:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from algorithms.candidate import Candidate, Delivery
 from algorithms.mpich.faults import Promise
 from benchmarks.evaluators.interface import Point
+from topology.units import counted
 from tuner.clock import Step
 from tuner.library import Bundle
 from tuner.pipeline.search import Leaders
@@ -33,7 +34,7 @@ def confirm(work: Work, leaders: Mapping[str, Leaders]) -> Confirmed:
             points += bundle.points
     if not points:
         return {}
-    until_s = work.bench.clock.begin(Step.CONFIRM, ",".join(leaders))
+    until_s = work.bench.clock.begin(Step.CONFIRM, counted(len(points), "finalist"))
     series = f"confirm {work.attempt.number} {','.join(leaders)}"
     return speedups_over_default(work.bench, points, series, until_s)
 

@@ -11,7 +11,7 @@ from topology.errors import TunerError
 from topology.placement import Shape
 from topology.units import counted
 from tuner.clock import Step
-from tuner.library import layouts_of
+from tuner.library import Library, layouts_of
 from tuner.pipeline.work import Work
 from tuner.plan import Note, Plan
 from tuner.storage.records import PREDICTION, Result, Row, Setup
@@ -20,11 +20,14 @@ from tuner.validation.points import ends_of_rules, points_to_verify
 from tuner.validation.verify import FEWEST_PAIRS, without_unverified
 
 
-def launches_to_prove(layouts: Sequence[Shape], has_fallbacks: bool) -> dict[Step, list[Shape]]:
+def launches_to_prove(
+    library: Library, layouts: Sequence[Shape], has_fallbacks: bool = False
+) -> dict[Step, list[Shape]]:
     """Return the fewest launches that prove a plan. Fallbacks in files need some of their own."""
     exports = 1 + has_fallbacks
+    checks = library.launches_to_follow + (exports if library.mpi else 0)
     return {
-        Step.CONFORM: [*layouts] * exports,
+        Step.CONFORM: [*layouts] * checks,
         Step.VERIFY: [*layouts] * (1 + exports) * FEWEST_PAIRS,
     }
 
@@ -45,7 +48,9 @@ def verify(work: Work, plan: Plan) -> Result:
     """Time the plan's very files against the default, and keep the rules that gain."""
     rig, bench, clock, setup = work.rig, work.bench, work.bench.clock, work.setup
     is_real, proven = rig.site.source.launches, _still_proven(work, plan)
-    unproven = [name for name in (*work.kept, *work.collectives) if name not in proven]
+    # New rules can reach the calls of other collectives, which are then timed again if time lasts.
+    spared = proven if rig.library.collectives_are_independent else ()
+    unproven = [name for name in (*work.collectives, *work.kept) if name not in spared]
     layouts = set(_layouts_in_time(work, Step.VERIFY))
     points = points_to_verify(setup, plan, unproven, elsewhere=is_real and bool(rig.library.mpi))
     points = [point for point in points if {point.shape, point.job_shape} <= layouts]
@@ -59,8 +64,8 @@ def verify(work: Work, plan: Plan) -> Result:
         rig.library.reaches,
         f"verify {work.attempt.number}",
         clock.begin(Step.VERIFY, "export"),
+        earlier=[row for rows in proven.values() for row in rows],
     )
-    timed += [row for rows in proven.values() for row in rows]
     plan, unverified = without_unverified(plan, timed)
     timed = [row for row in timed if row.point not in extra]
     rows, others = split_rows(setup, plan, timed, [*work.kept, *work.collectives])
@@ -103,10 +108,8 @@ def as_dropped(findings: Sequence[Note]) -> list[Note]:
 def _affordable(work: Work, plan: Plan) -> Plan:
     """Where time is short, give up the fallbacks in files first, and then the smaller layouts."""
     own, clock = plan.only(*work.collectives), work.bench.clock
-    lean, with_fallbacks = (
-        own.without_fallbacks(),
-        launches_to_prove(layouts_of(work.rig.library), True),
-    )
+    lean, library = own.without_fallbacks(), work.rig.library
+    with_fallbacks = launches_to_prove(library, layouts_of(library), has_fallbacks=True)
     if set(lean.rules) != set(own.rules) and not clock.has_room_for(
         chain(*with_fallbacks.values())
     ):
@@ -126,7 +129,7 @@ def _layouts_in_time(work: Work, *steps: Step) -> list[Shape]:
     shapes = work.setup.shapes
     layouts = sorted(layouts_of(work.rig.library), key=lambda s: (s not in shapes, -s.ranks))
     while len(layouts) > 1:
-        launches = launches_to_prove(layouts, has_fallbacks=False)
+        launches = launches_to_prove(work.rig.library, layouts)
         if work.bench.clock.has_room_for(chain(*(launches[step] for step in steps))):
             break
         layouts.pop()
@@ -135,7 +138,7 @@ def _layouts_in_time(work: Work, *steps: Step) -> list[Shape]:
 
 def _still_proven(work: Work, plan: Plan) -> Mapping[str, list[Row]]:
     """Return the earlier rows of the kept collectives for which they still prove every rule."""
-    if not (work.earlier and work.rig.library.collectives_are_independent):
+    if not work.earlier:
         return {}
     proven, files = {}, plan.by(Delivery.FILE)
     for name in work.kept:

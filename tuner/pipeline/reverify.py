@@ -41,7 +41,9 @@ def reverify(run: Run, machine: Machine, drop: bool, clock: Clock) -> Verificati
     collectives = list(dict.fromkeys(row.collective for row in run.result.rows))
     points = points_to_verify(setup, plan, collectives, elsewhere=True)
     has_fallbacks = plan.in_files != plan.rules
-    clock.reserve(run.result.attempt.launch_s, launches_to_prove(setup.layouts, has_fallbacks))
+    clock.reserve(
+        run.result.attempt.launch_s, launches_to_prove(library, setup.layouts, has_fallbacks)
+    )
 
     def under(tried: Plan) -> AbstractContextManager[Evaluator]:
         return rig.under_files(plan, folder) if tried == plan and not drop else rig.under(tried)

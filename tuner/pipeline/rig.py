@@ -11,6 +11,7 @@ from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import FailedCase
 from benchmarks.evaluators.interface import Evaluator, Point
 from benchmarks.evaluators.model import ModelEvaluator
+from benchmarks.launch.deadline import TimeUp
 from topology.placement import Shape
 from tuner.clock import Clock
 from tuner.cluster.site import Site
@@ -80,11 +81,16 @@ class Rig:
         proven: Collection[str] = (),
     ) -> tuple[Plan, list[Note]]:
         """Drop the rules that the library does not follow, or under which it goes wrong."""
-        followed = self.library.followed(plan, tuned, self.site, self.folder)
+        try:
+            followed = self.library.followed(plan, tuned, self.site, self.folder)
+            verdict = "does not take effect"
+        except TimeUp:
+            followed = plan.without([r for r in plan.in_files if r.collective not in proven])
+            verdict = "could not be seen to take effect in time"
         idle = (
             r for r in plan.rules if not any(_is_same_reach(r, kept) for kept in followed.rules)
         )
-        notes = [note_on(rule, "does not take effect") for rule in idle]
+        notes = [note_on(rule, verdict) for rule in idle]
         if not (isinstance(self.site, Site) and self.site.source.launches):
             return followed, notes  # nccl-tests checks the data of every call that it times
         setup, source = self.library.setup, self.site.source

@@ -10,6 +10,7 @@ from itertools import chain
 from algorithms.candidate import Candidate, Delivery
 from benchmarks.evaluators.interface import Point
 from benchmarks.launch import deadline
+from topology.placement import Shape
 from tuner.clock import Step, predicting_s
 from tuner.library import Bundle, layouts_of
 from tuner.messages import log
@@ -40,19 +41,21 @@ def time_a_launch(work: Work) -> None:
     clock, store = work.bench.clock, work.bench.store
     if work.attempt != store.last(ATTEMPT):
         work.attempt = replace(work.attempt, launch_s=_start_s(work))
-    shapes, layouts = work.setup.shapes, layouts_of(work.rig.library)
+    library, shapes = work.rig.library, work.setup.shapes
+    layouts = layouts_of(library)
     largest = Cell(max(shapes), max(work.setup.sizes))
     offered = (_candidates(work, name, largest).values() for name in work.collectives)
     has_fallbacks = any(each is not Delivery.FILE for deliveries in offered for each in deliveries)
     # A search of one layout goes on in the launch that is running.
     searching = shapes * len(work.collectives) * (len(shapes) > 1)
-    launches = {Step.SEARCH: searching, Step.CONFIRM: shapes}
-    clock.reserve(work.attempt.launch_s, launches | launches_to_prove(layouts, has_fallbacks))
+    launches: dict[Step, Sequence[Shape]] = {Step.SEARCH: searching, Step.CONFIRM: shapes}
+    launches |= launches_to_prove(library, layouts, has_fallbacks)
+    clock.reserve(work.attempt.launch_s, launches)
     if work.resumed_s:
         log.info(f"Resuming after {work.resumed_s:.0f} s of measuring.")
         clock.resume(work.resumed_s)
     else:
-        clock.check_fits(chain(*launches_to_prove(layouts, has_fallbacks=False).values()))
+        clock.check_fits(chain(*launches_to_prove(library, layouts).values()))
     if (allocation := work.rig.site.allocation) and allocation.ends_at:
         clock.end_with_job(allocation.ends_at - time.time())
     if clock.is_cut_short:

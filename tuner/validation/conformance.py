@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from algorithms.candidate import Delivery
 from benchmarks.conformance.cases import Case, cases_at_the_edges, cases_within, cost, essence
-from benchmarks.conformance.driver import VERBS, FailedCase
+from benchmarks.conformance.driver import BATCH_CASES, VERBS, FailedCase
 from benchmarks.evaluators.interface import Source
 from benchmarks.launch.deadline import TimeUp
 from topology.errors import TunerError
@@ -69,21 +69,25 @@ class _Checker:
         self.notes: list[Note] = []
 
     def check(self, shape: Shape, in_files_alone: bool, agenda: _Agenda, calls_s: float) -> None:
-        """Make the calls. After a fault, start again with the same time."""
-        while agenda := [item for item in agenda if item[0] in self.plan.rules]:
+        """Make the calls. After a fault, go on with those that have not passed yet."""
+        passed: set[object] = set()
+        while agenda := [i for i in agenda if i[0] in self.plan.rules and i[2] not in passed]:
             plan = self.plan.by(Delivery.FILE) if in_files_alone else self.plan
             made: dict[object, Case] = {}
             try:
-                if fault := self._fault(shape, plan, self._in_time(agenda, made, calls_s)):
-                    suspect = next(rule for rule, case, _ in agenda if fault.case in (case, None))
-                    excused = self._blame(shape, plan, suspect, fault, [*made.values()])
-                    agenda = [item for item in agenda if item[1] != excused]
-                    continue
+                fault = self._fault(shape, plan, self._in_time(agenda, made, calls_s))
+                if not fault:
+                    passed.update(made)
+                    break
+                suspect = next(rule for rule, case, _ in agenda if fault.case in (case, None))
+                excused = self._blame(shape, plan, suspect, fault, [*made.values()])
             except TimeUp:
-                made.clear()
-            for rule in dict.fromkeys(rule for rule, _, proves in agenda if proves not in made):
-                self._drop(rule, f"was not checked in time on {shape}; raise --budget.")
-            return
+                break
+            finally:
+                passed.update([*made][:-BATCH_CASES])  # any fault was in the last batch
+            agenda = [item for item in agenda if item[1] != excused]
+        for rule in dict.fromkeys(rule for rule, _, proves in agenda if proves not in passed):
+            self._drop(rule, f"was not checked in time on {shape}; raise --budget.")
 
     def _in_time(self, agenda: _Agenda, made: dict[object, Case], calls_s: float) -> Iterator[Case]:
         """Yield each case that proves something new. The time starts once the ranks ask."""

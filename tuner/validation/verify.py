@@ -37,12 +37,15 @@ def verify(
     reaches: Reaches,
     series: str,
     until_s: float,
+    earlier: Sequence[Row] = (),
 ) -> Verdict:
     """Try the plan and prune it, until all that is left has been borne out.
 
-    A further trial takes only the calls that pruning has changed.
+    A further trial takes only the calls that pruning has changed. The `earlier` rows prove their
+    collectives' rules already, and stand where there is no time to take them again.
     """
-    rows: dict[tuple[Point, Delivery], Row] = {}
+    rows = {(row.point, row.route): row for row in earlier}
+    proven = {row.collective for row in earlier}
     notes: list[Note] = []
     pending, numbers = points, count(1)
     while pending:
@@ -50,7 +53,8 @@ def verify(
         name = f"{series}.{next(numbers)} {zlib.crc32(repr(plan).encode()):08x}"
         trial = put_on_trial(plan, pending, bench, under, reaches, name, until_s)
         rows |= {(row.point, row.route): row for row in trial.ratios}
-        pruned, reasons = prune(plan, trial)
+        unreached = [each for each in trial.unreached if each[0].candidate.collective not in proven]
+        pruned, reasons = prune(plan, replace(trial, unreached=unreached))
         failed = {failure.point.candidate.collective for failure in trial.failures}
         if failed and pruned == plan:
             raise TunerError(f"the library fails even with no rule: {trial.failures[0].reason}")
@@ -63,7 +67,7 @@ def verify(
                 again.add(point)
         rows = {key: row for key, row in rows.items() if row.point not in again}
         plan, notes, pending = pruned, notes + reasons, [p for p in points if p in again]
-    return plan, _rows_of(plan, points, rows), notes
+    return plan, _rows_of(plan, rows), notes
 
 
 def without_unverified(plan: Plan, rows: Sequence[Row]) -> tuple[Plan, list[Note]]:
@@ -182,13 +186,11 @@ def _controlled(ratios: dict[Row, Sequence[float]]) -> dict[Row, Sequence[float]
     return controlled
 
 
-def _rows_of(
-    plan: Plan, points: Sequence[Point], rows: dict[tuple[Point, Delivery], Row]
-) -> list[Row]:
+def _rows_of(plan: Plan, rows: dict[tuple[Point, Delivery], Row]) -> list[Row]:
     """Return the rows that describe the plan, and those of its files' fallbacks."""
     files, any_row = plan.by(Delivery.FILE), {row.point: row for row in rows.values()}
     found = []
-    for point in filter(any_row.__contains__, points):
+    for point in any_row:
         route = plan.choice_at(point)[0]
         if route is Delivery.DEFAULT:
             found.append(rows.get((point, route)) or _untuned(any_row[point]))

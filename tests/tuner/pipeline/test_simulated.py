@@ -145,6 +145,33 @@ def test_one_collectives_failure_leaves_the_others_their_result(folder):
     assert (run.result.failed, len(verdicts(run.result.rows))) == ((), 3)
 
 
+def test_many_collectives_leave_half_of_the_budget_for_the_proof(folder):
+    cluster, names = Cluster(), "allreduce,bcast,iallreduce,ibcast"
+    run = cluster.search(folder, names, "8", 40, no_pin=True)
+    searched_s = max(m.at_s for m in run.store.all(MEASUREMENT) if m.stage == EXPLORE)
+    assert searched_s < 0.45 * 40
+
+
+def test_a_short_search_keeps_the_rules_of_other_collectives(folder):
+    before = Cluster().search(folder, "allreduce", "3", 200, sizes="8,64k", ppn="2").result.plan
+    cluster = Cluster(case_s=0.1, factor=lambda point: 1000 if point.size_bytes > 8 else 1)
+    after = cluster.search(folder, "barrier", "3", 30, sizes="8,64k", ppn="2").result.plan
+    assert max(rule.max_bytes for rule in before.rules) > 1000
+    assert after.only("allreduce") == before
+
+
+def test_a_hang_late_in_the_conformance_pass_spares_the_rules_that_have_passed(folder):
+    def wrong_under(plan, case):
+        cases.append(case)
+        if len(cases) == 100:
+            cluster.wait(1e6)
+
+    cluster, cases = Cluster(wrong_under=wrong_under), []
+    run = cluster.search(folder, "allreduce,iallreduce", "8", 200, sizes="8:1M")
+    assert run.result.plan.rules and "not checked in time" in notes_of(run)
+    assert_within(cluster, 200)
+
+
 def test_a_rule_that_gives_a_wrong_result_is_not_exported(folder):
     def wrong_under(plan, case):
         return (

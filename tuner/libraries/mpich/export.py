@@ -106,8 +106,13 @@ def export_of(
 
 
 def _must_serve(plan: Plan, case: Case) -> bool:
-    """Excuse the calls that the user has promised not to make, or else we had no such rules."""
+    """Excuse the calls that the user has promised not to make, and those that MPICH gets wrong."""
     own = plan.only(case.collective)
+    # No rule reaches a user's operation, and MPICH's own choice for this one corrupts memory.
+    if case.collective.startswith("reduce_scatter") and not (
+        case.is_commutative or case.is_contiguous
+    ):
+        return False
     if own.pins and case.collective == "allreduce" and case.has_user_operation:
         return False
     return case.is_contiguous or not any(needs_contiguous(r.candidate) for r in own.in_files)

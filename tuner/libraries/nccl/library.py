@@ -39,6 +39,7 @@ class Nccl(Library):
 
     tuning_file = FILE_NAME
     exported_names = (FILE_NAME, PLUGIN_NAME, ENV_SCRIPT)
+    launches_to_follow = 1
 
     @classmethod
     def survey(cls, request: Request, open_store: Callable[[], Store]) -> tuple[Self, AnySite]:

@@ -48,6 +48,7 @@ class OpenMpi(Library):
 
     tuning_file = export.FILE_NAMES[Component.TUNED]
     exported_names = export.EXPORTED_NAMES
+    launches_to_follow = 1
 
     @classmethod
     def survey(cls, request: Request, open_store: Callable[[], Store]) -> tuple[Self, AnySite]:
