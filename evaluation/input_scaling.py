@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.libraries import load_mpich
 from topology.sources import load_topology
 from tuner.cli.output import print_table
-from tuner.workload.calls import read_calls
+from tuner.workload.calls import read_recording
 from tuning_json.mpich.lint import lint_file
 
 USUAL = 10_000  # nodes or rows
@@ -152,7 +152,7 @@ def measure_scaling(path: Path) -> bool:
     version = load_mpich().version
     readers: dict[Callable[[int], str], Callable[[Path], object]] = {
         **dict.fromkeys((toml, conf, yaml, kubectl, coordinates), load_topology),
-        calls: read_calls,
+        calls: read_recording,
         tuning: lambda path: lint_file(path, version),
     }
     rows = []

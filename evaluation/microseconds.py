@@ -56,7 +56,7 @@ class Rig:
         installed = load_mpich()
         self.site = site = open_site(Machine(), [SHAPE], library=installed)
         trees = read_builtin(site.library.path)
-        mpich = MpichSetup(installed, trees, trees, Machine(), site.network, site.network)
+        mpich = MpichSetup(installed, Machine(), site.network, site.network, trees, trees)
         self.setup = Setup(site.source, {}, (SHAPE,), SIZES, site.nodes)
         self.library = Mpich(self.setup, mpich)
         self._program = folder / "hot_loop"

@@ -22,8 +22,8 @@ class Run:
     folder: Path
     store: Store
     library: Library
-    result: Result  # less what has since been found unsafe
-    withdrawn: tuple[Note, ...] = ()  # on each such part
+    result: Result  # without the rules that have since been found unsafe
+    withdrawn: tuple[Note, ...] = ()  # a note on each of those rules
 
     @classmethod
     def read(cls, folder: Path, store: Store, libraries: Sequence[type[Library]]) -> "Run":
@@ -49,7 +49,7 @@ class Run:
 
     @property
     def network(self) -> Network | None:
-        """The cost model's, where the library has one."""
+        """The network of the cost model, if the library has one."""
         return self.library.mpi.fitted_network if self.library.mpi else None
 
     @property
@@ -67,12 +67,12 @@ class Run:
 
 
 def earlier_folder(folder: Path, number: int) -> Path:
-    """Where the export of a run's first, second, ... result is kept once it is replaced."""
+    """Return where the export of a run's first, second, ... result is kept once it is replaced."""
     return folder / f"earlier-{number}"
 
 
 def store_of(folder: Path) -> Store:
-    """For an `earlier-N` folder, its parent's store as it was when that export was made."""
+    """Read a folder's store. For `earlier-N`, that is its parent's store as it was back then."""
     named = re.fullmatch("earlier-([1-9][0-9]*)", folder.absolute().name)
     if named and not (folder / FILE_NAME).exists():
         for version in Store.read(folder.absolute().parent).versions(RESULT)[int(named[1]) - 1 :]:

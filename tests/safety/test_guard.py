@@ -30,7 +30,7 @@ from tests.tuner.libraries.mpich.test_export import (
 )
 from tests.tuner.runs import exported_run, mpich_on, variables_after
 from topology.placement import Shape
-from tuner.mpi.pin_layouts import pin_layouts
+from tuner.libraries.mpich.export import pin_layouts
 from tuner.plan import Plan
 from tuner.storage.records import Row, Setup, Speedup
 from tuning_json.mpich.builtin import Layer, read_builtin

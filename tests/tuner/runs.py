@@ -27,7 +27,7 @@ from tuning_json.mpich.builtin import read_builtin
 
 def mpich_on(library, shape, source="measured", nodes=None, sizes=(8, 1 << 20)):
     trees = read_builtin(library.path)
-    mpich = MpichSetup(library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK)
+    mpich = MpichSetup(library, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK, trees, trees)
     return Mpich(
         Setup(Source(source), {}, (shape,), sizes, nodes or placement_of(shape).nodes), mpich
     )

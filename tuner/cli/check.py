@@ -26,15 +26,15 @@ def command(file: Path, mpich: str | None, as_json: bool) -> None:
     """
     from algorithms.mpich.terms import format_version
     from tuner.libraries.mpich.tuning_files import IntendedMpich
-    from tuner.libraries.openmpi.rules_files import UsersRules
     from tuning_json.findings import gravest
+    from tuning_json.openmpi.lint import lint
     from tuning_json.users_file import UsersFile
 
     given = UsersFile.read(file)
     heading: dict[str, object]
-    if rules := UsersRules.of(given):
-        findings, heading = rules.findings(), {"layer": rules.component}
-        kind = f"Open MPI's {rules.component}"
+    if given.component:
+        findings, heading = lint(given.saved, given.component), {"layer": given.component}
+        kind = f"Open MPI's {given.component}"
     else:
         target = IntendedMpich.find(mpich)
         version, (layer, findings) = target.version, target.findings_in(given)

@@ -37,7 +37,7 @@ def command(
     """
     from benchmarks.launch.commands import module_command
     from tuner.export.modulefile import modulefile, settings_for_module
-    from tuner.export.restore import hand_out
+    from tuner.export.publish import hand_out
     from tuner.libraries import open_run
     from tuner.library import NextJob
     from tuner.request import parse_hosts

@@ -160,7 +160,7 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
     from tuner.cli.results import print_run, showing_progress
     from tuner.clock import Clock
     from tuner.libraries.nccl.library import Nccl
-    from tuner.libraries.nccl.survey import FileIgnored
+    from tuner.libraries.nccl.site import FileIgnored
     from tuner.pipeline.tune import tune_into_folder
 
     try:

@@ -7,8 +7,8 @@ import click
 from topology.errors import TunerError
 from topology.units import format_size
 from tuner.cli.output import print_json, say, wrap
+from tuner.libraries.openmpi import survey
 from tuner.libraries.openmpi.explanation import Explanation
-from tuner.libraries.openmpi.rules_files import UsersRules
 from tuner.report.summary import candidate_json
 from tuning_json.openmpi.difference import Difference, differences
 from tuning_json.openmpi.rules import GLOBAL, RulesFile
@@ -47,10 +47,9 @@ def steps_as_json(explanation: Explanation) -> dict[str, object]:
 
 def print_differences(names: tuple[str, str], given: dict[str, UsersFile], as_json: bool) -> None:
     """Of two rules files, or one and the name `builtin`."""
-    files = {name: UsersRules.of(file) for name, file in given.items()}
-    loaded = {name: file.loaded() for name, file in files.items() if file}
+    loaded = {name: survey.loaded(file) for name, file in given.items() if file.component}
     component, *others = {rules.component for rules in loaded.values()}
-    if others or len(loaded) < len(files):
+    if others or len(loaded) < len(given):
         raise TunerError(f"{' and '.join(names)} are not rules files of one Open MPI component")
     found = differences(*(loaded.get(name, RulesFile(component)) for name in names))
     if as_json:

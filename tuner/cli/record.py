@@ -39,9 +39,8 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
     """
     from benchmarks.libraries import load_mpi
     from benchmarks.preload.recorder import build_recorder
-    from tuner.workload.keeper import Keeper
     from tuner.workload.launch import run_attached
-    from tuner.workload.recording import tap
+    from tuner.workload.recording import Keeper, tap
 
     recorder = build_recorder(load_mpi().program("mpicc"))
     output.parent.mkdir(parents=True, exist_ok=True)

@@ -62,7 +62,7 @@ setenv(note, settings)
 
 
 def modulefile(language: str, command: Sequence[str]) -> str:
-    """In "tcl" or "lua". `command` prints `settings_for_module` for the job that it runs in."""
+    """Return a "tcl" or "lua" modulefile, whose `command` prints `settings_for_module`."""
     _refuse(word for word in command if not word.isprintable())
     line = shlex.join(command)
     note = f"MPI_TUNER_MODULE_{hashlib.sha256(line.encode()).hexdigest()[:8].upper()}"
@@ -72,7 +72,7 @@ def modulefile(language: str, command: Sequence[str]) -> str:
 
 
 def settings_for_module(settings: JobSettings) -> str:
-    """A line for each: `NAME=value` to set, and `NAME+=entry` to prepend."""
+    """Return a line for each setting: `NAME=value` to set, and `NAME+=entry` to prepend."""
     lines = [f"{name}={value}" for name, value in settings.variables.items()]
     for name, entries in settings.prepended.items():
         lines += [f"{name}+={entry}" for entry in reversed(entries.split(":"))]

@@ -1,23 +1,29 @@
-"""Writing an export's files."""
+"""Writing an export's files, and making a folder's files those of its stored result."""
 
 import filecmp
 import hashlib
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks.preload.compiler import cache_folder
 from topology.errors import TunerError
-from topology.files import scratch_folder, write_whole
+from topology.files import read_text, scratch_folder, write_whole
 from tuner.library import ENV_SCRIPT, Export, Library
+from tuner.messages import log
 from tuner.plan import Plan
+from tuner.run import Run
+from tuner.storage.records import RESULT
 
 EXPORTS = "exports"  # in a run's folder: a copy of each export, which is what jobs are pointed at
 _ID_DIGITS = 12
 LASTING_PATTERN = f"{EXPORTS}/{'?' * _ID_DIGITS}"  # a site may have a folder named exports too
+_COPYING_S = 60  # how far apart a copied folder's files may be in age
 
 
 def publish(library: Library, plan: Plan, folder: Path, export: Export | None = None) -> Path:
@@ -36,9 +42,10 @@ def publish(library: Library, plan: Plan, folder: Path, export: Export | None = 
     return lasting
 
 
-def publish_aside(library: Library, plan: Plan, export: Export) -> Path:
+def _publish_aside(library: Library, plan: Plan, export: Export) -> Path:
     """Return a lasting copy in the user's cache, for a run's folder that is read-only."""
-    _make_folder(cache_folder())
+    with writing(cache_folder()):
+        cache_folder().mkdir(parents=True, exist_ok=True)
     with scratch_folder(cache_folder()) as scratch:
         return _write_lasting(library, plan, export, scratch)
 
@@ -71,7 +78,8 @@ def _write_lasting(library: Library, plan: Plan, export: Export, scratch: Path) 
     lasting = lasting_folder(export, scratch.parent)
     script = library.export(plan, lasting).texts[ENV_SCRIPT]
     _write(replace(export, texts={**export.texts, ENV_SCRIPT: script}), scratch)
-    _make_folder(lasting)
+    with writing(lasting):
+        lasting.mkdir(parents=True, exist_ok=True)
     for file in sorted(scratch.iterdir(), key=lambda file: file.name == ENV_SCRIPT):
         kept, draft = lasting / file.name, scratch / ".draft"
         if not (kept.exists() and filecmp.cmp(file, kept, shallow=False)):
@@ -89,16 +97,112 @@ def _write(export: Export, folder: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    try:
+    with writing(target):
         shutil.copy(source, target)
         with target.open("rb") as stream:
             os.fsync(stream.fileno())
-    except OSError as error:
-        raise TunerError(f"cannot write {target}: {error.strerror}") from error
 
 
-def _make_folder(folder: Path) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an error of the file system into a message that this path cannot be written."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        yield
     except OSError as error:
-        raise TunerError(f"cannot write {folder}: {error.strerror}") from error
+        raise TunerError(f"cannot write {path}: {error.strerror}") from error
+
+
+def restore(run: Run) -> list[str]:
+    """Write what is missing or stale, and return the names of the files that the user has edited.
+
+    Those stay. A search that was killed leaves stale files, which are of an earlier result.
+    """
+    return _restore(run)[1]
+
+
+def hand_out(run: Run) -> Path:
+    """Restore the run's folder, and return the copy of its export that nothing will change."""
+    return _restore(run)[0]
+
+
+def was_handed_out(name: str, text: str, folder: Path) -> bool:
+    """Tell whether one of the folder's lasting copies has a file of this name and text."""
+    return any(read_text(kept) == text for kept in folder.glob(f"{EXPORTS}/*/{name}"))
+
+
+def _restore(run: Run) -> tuple[Path, list[str]]:
+    export, folder, plan = run.export, run.folder, run.result.plan
+    found = _texts_in(folder, export)
+    edited = _edited(run, {n: text for n, text in found.items() if text != export.texts[n]})
+    for collective, text in run.withdrawn:
+        log.warning(f"{collective}: {text}")
+    for name in edited:
+        log.warning(
+            f"{name} is not as the store would export it today; "
+            "taking it as it is (delete it to have it rebuilt)"
+        )
+    built = {
+        name: partial(folder.joinpath, name)
+        for name in export.binaries
+        if (folder / name).exists() and not _is_of_an_earlier_release(folder / name)
+    }
+    texts = {**export.texts, **edited, ENV_SCRIPT: export.texts[ENV_SCRIPT]}
+    whole = replace(export, texts=texts, binaries={**export.binaries, **built})
+    lasting = lasting_folder(whole, folder)
+    wanted = {**texts, ENV_SCRIPT: run.library.export(plan, lasting).texts[ENV_SCRIPT]}
+    binaries = [name for name, build in whole.binaries.items() if build()]
+    stale = [name for name, text in (wanted | edited).items() if found.get(name) != text]
+    stale += [name for name in binaries if name not in built]
+    is_kept = _texts_in(lasting, export) == wanted and all((lasting / n).exists() for n in binaries)
+    if not os.access(folder, os.W_OK):
+        return lasting if is_kept else _publish_aside(run.library, plan, whole), list(edited)
+    if stale or not is_kept:
+        for name in filter(found.get, stale):
+            if not was_handed_out(name, found[name], folder):
+                write_whole(folder / f"replaced-{name}", found[name])  # it may hold a user's edits
+        with run.store.unchanged():
+            publish(run.library, plan, folder, whole)
+            if ENV_SCRIPT in edited:
+                write_whole(folder / ENV_SCRIPT, edited[ENV_SCRIPT])
+    if stale and not run.is_replaced:
+        log.info(f"Wrote {', '.join(stale)} in {folder} again from the store.")
+    return lasting, list(edited)
+
+
+def _texts_in(folder: Path, export: Export) -> dict[str, str]:
+    return {name: read_text(folder / name) for name in export.texts if (folder / name).exists()}
+
+
+def _edited(run: Run, differing: dict[str, str]) -> dict[str, str]:
+    if ENV_SCRIPT in differing and not _is_edited_script(differing[ENV_SCRIPT], run):
+        del differing[ENV_SCRIPT]
+    if run.withdrawn or not differing:
+        return {}
+    earlier = run.store.versions(RESULT)[:-1]
+    replaced = [Run.read(run.folder, store, [type(run.library)]).export.texts for store in earlier]
+    texts = run.export.texts
+    return {
+        name: text
+        for name, text in differing.items()
+        if all(files.get(name) != text for files in replaced)
+        and (name == ENV_SCRIPT or not _is_of_an_earlier_release(run.folder / name))
+        # Cut short, or from a release that wrote fewer lines. An empty env.sh turns tuning off.
+        and not (name != ENV_SCRIPT and texts[name].startswith(text))
+    }
+
+
+def _is_of_an_earlier_release(file: Path) -> bool:
+    """Tell whether it is as a release left it that kept no copy to compare it with.
+
+    Such a file lacks today's guards. A search wrote it before the summary, and an edit comes later.
+    """
+    summary = file.with_name("summary.json")
+    has_no_copy = summary.exists() and not file.with_name(EXPORTS).exists()
+    return has_no_copy and file.stat().st_mtime <= summary.stat().st_mtime + _COPYING_S
+
+
+def _is_edited_script(script: str, run: Run) -> bool:
+    """Tell whether a user edited this env.sh. One that names another folder's files is stale."""
+    names_files = any(f"/{name}" in script for name in run.library.exported_names)
+    names_ours = shlex.quote(str(run.folder / EXPORTS)).strip("'") in script
+    return (names_ours or not names_files) and not was_handed_out(ENV_SCRIPT, script, run.folder)

@@ -11,7 +11,7 @@ from benchmarks.mpich import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
 from tuner.libraries.generic import GenericMpi
 from tuner.libraries.mpich.library import Mpich
-from tuner.libraries.mpich.trial import ignores_tuning_files
+from tuner.libraries.mpich.survey import ignores_tuning_files
 from tuner.libraries.nccl.library import Nccl
 from tuner.libraries.openmpi.library import OpenMpi
 from tuner.library import Library
@@ -30,7 +30,7 @@ def open_run(folder: Path) -> Run:
 
 
 def for_loaded_mpi(request: Request) -> tuple[type[Library], Request]:
-    """What tunes the MPI that mpi4py loads, and the request with that MPI."""
+    """Return the class that tunes the MPI that mpi4py loads, and the request with that MPI."""
     environment = profile_environment(load_profile(request.machine.profile), os.environ)
     installed = load_mpi(environment)
     request = replace(request, installed=installed)

@@ -20,7 +20,6 @@ from tuner.mpi.selector_export import (
     COORDINATES,
     SELECTOR_NAMES,
     SELECTOR_TABLE,
-    format_script,
     selector_export,
     with_selector,
 )
@@ -28,13 +27,13 @@ from tuner.mpi.survey import site_to_search_on, surveyed
 from tuner.plan import Plan
 from tuner.request import Policy, Request
 from tuner.search.problem import Candidates, Cell, Predict
-from tuner.storage.records import GENERIC_SETUP, GenericSetup, Result, Row, Setup
+from tuner.storage.records import GENERIC_SETUP, MpiSetup, Result, Row, Setup
 from tuner.storage.store import Store
 
 
 @dataclass(frozen=True)
 class GenericMpi(Library):
-    mpi: GenericSetup
+    mpi: MpiSetup
 
     tuning_file = SELECTOR_TABLE
     exported_names = (*SELECTOR_NAMES, ENV_SCRIPT)
@@ -48,7 +47,7 @@ class GenericMpi(Library):
         assert request.installed
         _check(request, request.installed)
         site = site_to_search_on(request)
-        record = partial(GenericSetup, site.library)
+        record = partial(MpiSetup, site.library)
         site, setup, mpi = surveyed(request, site, open_store(), GENERIC_SETUP, record)
         return cls(setup, mpi), site
 
@@ -67,7 +66,7 @@ class GenericMpi(Library):
 
         @cache
         def predict_us(point: Point) -> float:
-            """Take the unknown default for the best radix-2 algorithm that has no levels."""
+            """Predict a time. The unknown default counts as the best flat algorithm of radix 2."""
             name, call = point.candidate.collective, (point.size_bytes, point.root)
             flat = (hierarchical(name, (*[Mode.MERGE] * 3, top), 2) for top in MODES_OF[name][1:])
             stand_ins = flat if point.candidate.is_default else [point.candidate]
@@ -79,9 +78,8 @@ class GenericMpi(Library):
         installed = self.mpi.installed
         table = format_own_table(plan.in_selector, installed)
         settings = with_selector(JobSettings({}), plan, folder, folder / COORDINATES)
-        script = format_script(self.setup, installed, plan, settings)
-        export = selector_export(self.setup, installed, plan, table)
-        return replace(export, texts={**export.texts, SELECTOR_TABLE: table, ENV_SCRIPT: script})
+        export = selector_export(self.setup, installed, plan, table, settings.shell_lines())
+        return replace(export, texts={SELECTOR_TABLE: table, **export.texts})
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         settings_at = partial(with_selector, JobSettings({}), result.plan, folder)

@@ -1,1 +1,1 @@
-"""What the folders of all MPI libraries share: the survey, and launching at a site."""
+"""What all MPI libraries share: the survey, the selector's files and a job's settings."""

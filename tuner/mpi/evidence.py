@@ -27,6 +27,6 @@ def nearest_rows(run: Run, collective: str, shape: Shape, size_bytes: int) -> tu
 
 
 def _around(measured: set[int], value: int) -> set[int]:
-    """The value itself or its two neighbours. Beyond what was measured there is no evidence."""
+    """Return the value if it was measured, or else its two neighbours if it has both."""
     below, above = ([m for m in measured if m <= value], [m for m in measured if m >= value])
     return {max(below), min(above)} if below and above else set()

@@ -45,9 +45,10 @@ def job_settings(
     settings_at: Callable[..., JobSettings],
     pinned_on: Sequence[Shape] = (),
 ) -> JobSettings:
-    """Return `settings_at` the job's coordinates, if the plan needs them and they are known.
+    """Return the job's settings, from `settings_at` with its coordinates if those are needed.
 
-    Where the job has one of the layouts `pinned_on`, it is also given those that a launch may have.
+    A job with one of the layouts `pinned_on` may have pins. Then `settings_at` also gets those of
+    the layouts that fit within the job, since a launch may use only some of its nodes.
     """
     hosts, ppn = job.hosts, job.ppn
     if not setup.source.is_real:
@@ -115,7 +116,7 @@ def _other_library_on_path(tuned: InstalledMpi) -> str | None:
 
 
 def _warn_if_library_differs(tuned: InstalledMpi) -> None:
-    """The application's library is unknown, and need not be the one that the tuner loads."""
+    """Warn if the tuned library has changed, or if the application may load another one."""
     was_tuned = f"the run tuned {tuned} at {tuned.path}"
     try:
         if build_of(tuned.path) != tuned.build:
@@ -153,7 +154,7 @@ def _nodes(
     topology: Path | None,
     allocation: ScheduledJob | None,
 ) -> Sequence[Node]:
-    """By the given topology, or Slurm's, or what the run knew."""
+    """Locate the hosts by the given topology, or by Slurm's, or by what the run knew."""
     if not hosts:
         return ()
     if nodes := locate_hosts(hosts, load_topology(topology) if topology else None, allocation):
@@ -173,7 +174,7 @@ def _nodes(
 def _hosts_by_rank(
     hosts: Sequence[str], counts: Sequence[int], ppn: int | None, job: ScheduledJob | None
 ) -> Sequence[str]:
-    """Nothing, with a warning, where the order is unknown. `job` is None if hosts were given."""
+    """Return each rank's host, or warn and return nothing. `job` is None if hosts were given."""
     in_blocks = [host for host, count in zip(hosts, counts, strict=True) for _ in range(count)]
     if isinstance(job, PbsJob) and not job.is_in_blocks:
         return _unknown_order("launchers differ on a PBS_NODEFILE that returns to a host")
@@ -202,7 +203,7 @@ def _unknown_order(cause: str) -> tuple[()]:
 
 
 def _write_coordinates(folder: Path, by_rank: Sequence[Node], spare: bool) -> Path:
-    """Named after their content, so that jobs share a file only if they would write the same."""
+    """Write a file named after its content, so that only jobs with equal coordinates share one."""
     text = format_coordinates(Placement(tuple(by_rank)), spare)
     path = jobs_folder(folder) / f"coordinates-{hashlib.sha256(text.encode()).hexdigest()[:16]}.txt"
     if not path.exists():

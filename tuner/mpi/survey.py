@@ -33,7 +33,7 @@ R = TypeVar("R")
 
 
 def site_to_search_on(request: Request) -> Site:
-    """It refuses what can be refused before the run has a folder."""
+    """Open the request's site, and refuse what can be refused before the run has a folder."""
     site = open_site(request.machine, request.shapes, request.topology, library=request.installed)
     _check_memory(site, request)
     if request.policy.selector:
@@ -73,7 +73,7 @@ def surveyed(
 
 
 def site_to_verify_on(setup: Setup, mpi: MpiSetup, given: Machine, folder: Path) -> Site:
-    """As the run was made, except where the command or a new allocation says otherwise."""
+    """Open the site of a run, except where the command or a new allocation says otherwise."""
     stored = mpi.machine
     if given.source and not given.source.launches:
         raise TunerError("the model verifies nothing; choose --backend mpi or emulated")
@@ -113,7 +113,7 @@ def _fitted_network(site: Site, request: Request) -> Network:
 
 
 def _located(site: Site, earlier: Setup | None, folder: Path) -> Site:
-    """Where no topology places the hosts, an earlier run's does, or else their latencies."""
+    """Place hosts that no topology describes, by an earlier run's or else by their latencies."""
     if site.nodes:
         return site
     if earlier and tuple(node.name for node in earlier.nodes) == site.hosts:
@@ -129,7 +129,7 @@ def _located(site: Site, earlier: Setup | None, folder: Path) -> Site:
 
 
 def _check_memory(site: Site, request: Request) -> None:
-    """Takes this machine's memory for the nodes'."""
+    """Refuse sizes that do not fit in memory, taking the nodes to have as much as this machine."""
     if not site.source.launches:
         return
     ranks = max(shape.ppn if site.hosts else shape.ranks for shape in request.shapes)

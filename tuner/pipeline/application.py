@@ -12,7 +12,7 @@ from benchmarks.preload.recorder import build_recorder
 from topology.errors import TunerError
 from topology.files import scratch_folder, write_whole
 from tuner.cluster.site import without_overrides
-from tuner.export.restore import restore
+from tuner.export.publish import restore
 from tuner.library import ENV_SCRIPT, NextJob
 from tuner.messages import log
 from tuner.report import write_report
@@ -30,7 +30,10 @@ _QUOTED_BYTES = 600
 
 
 def try_application(run: Run, command: Sequence[str], job: NextJob, runs: int) -> ApplicationTrial:
-    """Stores the trial and renews the report, unless the folder keeps a replaced export."""
+    """Time the command with and without the export, and store the trial and a new report.
+
+    A folder that keeps a replaced export is left as it is.
+    """
     restore(run)
     if run.is_replaced:
         return _trial(run, command, job, runs)
@@ -82,7 +85,7 @@ class _Application:
     has_warned: bool = False
 
     def run(self, environment: Mapping[str, str], timeout_s: float | None) -> ApplicationRun | str:
-        """Or how it failed."""
+        """Run the command once, and return its times or else how it failed."""
         with tap(self.recorder, environment, self.folder) as tapped:
             output = tapped.folder / "output"
             status, wall_s = run_timed(self.command, tapped.environment, output, timeout_s)

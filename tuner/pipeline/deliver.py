@@ -10,8 +10,7 @@ import orjson
 
 from topology.errors import TunerError
 from topology.files import read_text, write_whole
-from tuner.export.publish import EXPORTS, publish
-from tuner.export.restore import restore, was_written_by_us
+from tuner.export.publish import EXPORTS, publish, restore, was_handed_out, writing
 from tuner.library import ENV_SCRIPT, Library
 from tuner.messages import log
 from tuner.report import write_report
@@ -27,7 +26,7 @@ _DESCRIPTIONS = ("summary.json", "report.html")
 
 @contextmanager
 def claim_folder(folder: Path, library: type[Library]) -> Iterator[Store]:
-    """The folder's store, for writing, unless an export would replace files that are not ours."""
+    """Open the folder's store for writing, unless an export would replace a user's files."""
     if not str(folder.absolute()).isprintable():
         raise TunerError(f"{folder.absolute()!a} is not printable text; choose another --out")
     if not (folder / FILE_NAME).exists():
@@ -57,24 +56,22 @@ def keep_earlier_export(run: Run) -> None:
     """Copy a finished run's files to `earlier-N`, ready to deploy, before they are replaced."""
     folder = run.folder
     backup = earlier_folder(folder, len(run.store.all(RESULT)))
-    try:
+    with writing(backup):
         backup.mkdir(exist_ok=True)
         for name in (*run.library.exported_names, *_DESCRIPTIONS):
             if not (folder / name).exists():
                 continue
             if name != ENV_SCRIPT:
                 shutil.copy(folder / name, backup)
-            elif not was_written_by_us(read_text(folder / name), folder):
+            elif not was_handed_out(name, read_text(folder / name), folder):
                 # The copy gets an env.sh that names its own files, so only edits need keeping.
                 shutil.copy(folder / name, backup / f"edited-{name}")
-    except OSError as error:
-        raise TunerError(f"cannot write {backup}: {error.strerror}") from error
     restore(replace(run, folder=backup))
     log.warning(f"replacing the export in {folder}; to roll back: tuner env {backup}")
 
 
 def _as_rules(run: Run) -> list[Rule]:
-    """The plan's rules, and one for each pin on each layout."""
+    """Return the plan's rules, with each pin as a rule on each searched layout."""
     plan, sizes = run.result.plan, run.setup.sizes
     pinned = (
         Rule(pin.candidate, shape.nodes, shape.nodes, shape.ppn, sizes[0], sizes[-1])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from benchmarks.evaluators.interface import Evaluator, Source
 from topology.errors import TunerError
 from tuner.clock import Clock, Step
-from tuner.export.restore import restore
+from tuner.export.publish import restore
 from tuner.mpi.survey import site_to_verify_on
 from tuner.pipeline.deliver import deliver, keep_earlier_export
 from tuner.pipeline.prove import as_dropped, launches_to_prove, split_rows

@@ -42,7 +42,7 @@ def _from_version_1(name: str, record: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _structure_stage(measurement: Any) -> None:
-    """A stage was one text, and a call under the export was marked among its parameters."""
+    """Split a stage's text into fields, and move the mark of a call under the export there."""
     parts = _STAGE.fullmatch(measurement["stage"])
     candidate = measurement["outcome"]["point"]["candidate"]
     if under_export := "export" in dict(candidate["params"]):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
 
 from pydantic import PositiveFloat
 
@@ -39,7 +38,7 @@ class Setup:
     most_buffer_bytes: int | None = None  # where the user left the sizes to us
 
     def sizes_of(self, collective: str) -> tuple[int, ...]:
-        """The sizes at which it is tuned. A barrier's only one is 0."""
+        """Return the sizes at which a collective is tuned. A barrier's only one is 0."""
         ranks = max(shape.ranks for shape in self.shapes)
         return sizes_for(collective, self.sizes, ranks, self.most_buffer_bytes)
 
@@ -50,7 +49,7 @@ class Setup:
 
     @property
     def scope(self) -> tuple[object, ...]:
-        """All that may grow."""
+        """The layouts and sizes, which a later command may add to."""
         return self.shapes, self.sizes, self.most_buffer_bytes
 
     def placement(self, shape: Shape) -> Placement:
@@ -62,7 +61,7 @@ class Setup:
 
     @property
     def layouts(self) -> tuple[Shape, ...]:
-        """The searched ones, and one of each region between them."""
+        """The searched layouts, and one from each region between them."""
         return (*self.shapes, *(region.check for region in self.regions))
 
     def covers(self, shape: Shape) -> bool:
@@ -75,30 +74,21 @@ class Setup:
         return [shape.nodes for shape in self.shapes]
 
 
-class MpiSetup(Protocol):
-    """What the record of every MPI library holds."""
-
-    @property
-    def installed(self) -> InstalledMpi: ...
-
-    @property
-    def machine(self) -> Machine: ...
-
-    @property
-    def described_network(self) -> Network: ...
-
-    @property
-    def fitted_network(self) -> Network: ...
-
-
 @dataclass(frozen=True)
-class MpichSetup:
-    installed: InstalledMpich
-    builtin: Trees
-    base: Trees  # the baseline: the built-in trees, or those with --base in place
+class MpiSetup:
+    """What a survey finds out about any MPI library and its machine."""
+
+    installed: InstalledMpi
     machine: Machine
     described_network: Network
     fitted_network: Network
+
+
+@dataclass(frozen=True)
+class MpichSetup(MpiSetup):
+    installed: InstalledMpich
+    builtin: Trees
+    base: Trees  # the baseline: the built-in trees, or those with --base in place
 
     @property
     def is_threaded(self) -> bool:
@@ -120,20 +110,9 @@ class OpenMpiBase:
 
 
 @dataclass(frozen=True)
-class OpenMpiSetup:
+class OpenMpiSetup(MpiSetup):
     installed: InstalledOpenMpi
-    machine: Machine
-    described_network: Network
-    fitted_network: Network
     base: OpenMpiBase = field(default_factory=OpenMpiBase)
-
-
-@dataclass(frozen=True)
-class GenericSetup:
-    installed: InstalledMpi
-    machine: Machine
-    described_network: Network
-    fitted_network: Network
 
 
 @dataclass(frozen=True)
@@ -311,7 +290,7 @@ KINDS = (
     MPICH_SETUP := Kind("mpich_setup", MpichSetup, _FROM_A_BACKUP),
     OPENMPI_SETUP := Kind("openmpi_setup", OpenMpiSetup, _FROM_A_BACKUP),
     NCCL_SETUP := Kind("nccl_target", NcclSetup),
-    GENERIC_SETUP := Kind("generic_setup", GenericSetup, _FROM_A_BACKUP),
+    GENERIC_SETUP := Kind("generic_setup", MpiSetup, _FROM_A_BACKUP),
     NCCL_DEFAULTS := Kind("nccl_watched", NcclDefaults),
     ATTEMPT := Kind("attempt", Attempt),
     PHASE_DONE := Kind("phase_done", PhaseDone),
@@ -351,7 +330,7 @@ declare(OpenMpiBase, "texts replaced variables")
 declare(OpenMpiSetup, "library=installed machine described_network fitted_network base")
 declare(NcclSetup, "library=flavour node_counts has_own_tuner")
 declare(InstalledMpi, "path release build name")
-declare(GenericSetup, "library=installed machine described_network fitted_network")
+declare(MpiSetup, "library=installed machine described_network fitted_network")
 declare(NcclDefaults, "shape channels nodes")
 declare(Goal, "collectives policy budget_s seed weights sampler growths")
 declare(Attempt, "number goal began_s launch_s")

@@ -9,7 +9,7 @@ from tuner.storage.records import Setup
 
 
 def continued(stored: Setup, wanted: Setup, folder: Path) -> Setup:
-    """The setup to go on with: `wanted` if the run has grown or moved to other nodes."""
+    """Refuse a different run. Return `wanted` if this one has grown or moved, else `stored`."""
     before, now = _facts(stored), _facts(wanted)
     differences = [
         f"{label} was {before.get(label, 'not set')}, now {now.get(label, 'not set')}"
@@ -33,7 +33,7 @@ def _facts(setup: Setup) -> dict[str, str]:
 
 
 def _pattern(nodes: tuple[Node, ...]) -> list[tuple[int, int]]:
-    """Other hosts that are spread over switches and groups in the same way count as the same."""
+    """Return how the nodes are spread over groups and switches, whatever their names."""
     groups = {group: i for i, group in enumerate(dict.fromkeys(node.group for node in nodes))}
     switches = {switch: i for i, switch in enumerate(dict.fromkeys(node.switch for node in nodes))}
     return [(groups[node.group], switches[node.switch]) for node in nodes]

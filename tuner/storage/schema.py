@@ -29,7 +29,7 @@ class Codec(Generic[T]):
         return self._serializer.to_python(value, mode="json", by_alias=True)
 
     def decode(self, stored: Any) -> T:
-        """Raises pydantic's `ValidationError`."""
+        """Return the value that was stored, or raise pydantic's `ValidationError`."""
         value: T = self._validator.validate_python(stored)
         return value
 

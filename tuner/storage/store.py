@@ -37,7 +37,7 @@ class Kind(Generic[T]):
 
 
 class Store:
-    """With no file behind it, a store lives in memory alone."""
+    """The records of one run. With no file behind it, a store lives in memory alone."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
@@ -115,7 +115,7 @@ class Store:
         return self._decode(kind, *records[-1]) if records else None
 
     def versions(self, kind: Kind[T]) -> list["Store"]:
-        """The store as it was just after each record of this kind."""
+        """Return the store as it was just after each record of this kind."""
         versions = []
         for last_line, _ in self._records[kind.name]:
             versions.append(version := Store(self.path))
@@ -151,7 +151,7 @@ class Store:
         )
 
     def _load(self, content: bytes) -> int:
-        """Returns the length of the whole lines: a writer that was killed may leave a torn one."""
+        """Load the whole lines and return their length. A killed writer may leave a torn one."""
         *lines, torn = content.split(b"\n")
         if not lines and not _HEADER_LINE.startswith(torn):
             self._check_header({})

@@ -51,7 +51,7 @@ class TreeCache:
         self._latest_nodes: tuple[tuple[Node, ...], str] = ((), "")
 
     def get(self, key: TreeKey, placement: Placement, leaders_only: bool = False) -> Tree:
-        """What `build_tree` gives. An entry that is missing or damaged is built and saved."""
+        """Return what `build_tree` would. A missing or damaged entry is built and saved."""
         address = self._address(key, placement, leaders_only)
         if address not in self._trees:
             self._trees[address] = self._load_or_build(address, placement)
@@ -76,9 +76,8 @@ class TreeCache:
             for shape in [*filter(rule.covers_shape, cached)] or [Shape(rule.min_nodes, rule.ppn)]:
                 placement = placement_of(shape)
                 self.get(key, placement, leaders_only)
-                users.setdefault(_id_of(self._address(key, placement, leaders_only)), []).append(
-                    rule
-                )
+                tree_id = _id_of(self._address(key, placement, leaders_only))
+                users.setdefault(tree_id, []).append(rule)
         self._write("rules", _RulesByTree, users)
 
     def note_network(self, network: Network) -> None:
@@ -91,11 +90,11 @@ class TreeCache:
         return self._read("network", Network)
 
     def ids(self) -> list[str]:
-        """Of every entry, damaged or not."""
+        """Return the id of every entry, damaged or not."""
         return sorted(path.stem.removeprefix("tree-") for path in self.folder.glob("tree-*.json"))
 
     def find(self, tree_id: str) -> CachedTree | None:
-        """None if the entry is missing or damaged."""
+        """Return the entry with this id, or None if it is missing or damaged."""
         entry = self._read(f"tree-{tree_id}", TreeEntry)
         if not entry or _id_of(entry.address) != tree_id:
             return None
@@ -148,7 +147,7 @@ class TreeCache:
         write_whole(self.folder / f"{name}.json", orjson.dumps(content).decode() + "\n", durable)
 
     def _read(self, name: str, kind: type[T]) -> T | None:
-        """None for a file that is missing, damaged or of another version."""
+        """Return a file's value, or None if it is missing, damaged or of another version."""
         with suppress(TunerError, ValueError, TypeError, KeyError):
             content = orjson.loads(read_text(self.folder / f"{name}.json"))
             if content["version"] == VERSION:

@@ -1,7 +1,7 @@
 """An application's collective calls, and the CSV file that holds them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -38,7 +38,7 @@ class CallCount:
 
     @property
     def shape(self) -> Shape | None:
-        """None where it is not given, or the ranks do not divide among the nodes."""
+        """The layout, or None if it is not given or the ranks do not divide among the nodes."""
         if not self.ranks or not self.nodes or self.ranks % self.nodes:
             return None
         return Shape(self.nodes, self.ranks // self.nodes)
@@ -51,7 +51,7 @@ class CallCount:
 
 @dataclass(frozen=True)
 class Recording:
-    """Of every collective, tuned by us or not. A hand-written file knows only the calls."""
+    """A job's calls of all collectives, tuned or not. A hand-written file has no other facts."""
 
     calls: tuple[CallCount, ...]
     thread_level: str | None = None
@@ -75,7 +75,7 @@ def added_up(calls: Iterable[CallCount]) -> tuple[CallCount, ...]:
 
 
 def format_recording(recording: Recording) -> str:
-    """Every row repeats the job's facts, so that sorting or filtering the rows loses none."""
+    """Return a calls file. Each row repeats the job's facts, so that filtering loses none."""
     library = quote(str(recording.library or ""), safe="/+@", errors="surrogateescape")
     job = (recording.job_ranks, recording.job_nodes, recording.thread_level, library, FORMAT)
     partial = recording.partial or ""
@@ -86,17 +86,8 @@ def format_recording(recording: Recording) -> str:
     return "".join(",".join(map(str, row)) + "\n" for row in rows)
 
 
-def read_calls(path: Path, note: Callable[[str], None] = lambda text: None) -> list[CallCount]:
-    """Those of the collectives that we tune."""
-    return [call for call in read_recording(path, note).calls if call.collective in COLLECTIVES]
-
-
-def read_recording(path: Path, note: Callable[[str], None] = lambda text: None) -> Recording:
-    return read_merged([path], note)
-
-
-def read_merged(paths: Sequence[Path], note: Callable[[str], None]) -> Recording:
-    """Read files as one, adding up repeated rows. `note` hears what is skipped or assumed."""
+def read_recording(*paths: Path, note: Callable[[str], None] = lambda text: None) -> Recording:
+    """Read files as one, adding up repeated rows. Tell `note` what is skipped or assumed."""
     calls: list[CallCount] = []
     facts = Recording(())
     for path in paths:
@@ -156,7 +147,7 @@ def _call(name: str, cells: Mapping[str, str]) -> CallCount:
 
 
 def _with_facts(facts: Recording, cells: Mapping[str, str]) -> Recording:
-    """Where rows of several jobs differ: the highest thread level, and the first of the rest."""
+    """Add a row's facts. Where jobs differ, keep the highest thread level and else the first."""
     if _count(cells.get("format") or "1", "format versions") > FORMAT:
         raise TunerError(f"the file has format version {cells['format']}; upgrade mpi-tuner")
     if (level := cells.get("thread_level", "").lower()) and level != facts.thread_level:
@@ -182,7 +173,7 @@ def _size(text: str) -> int:
 
 
 def _ungrouped(number: str) -> str:
-    """`1,048,576` is plain; `1.000` is one or a thousand, depending on the country."""
+    """Remove thousands separators. Refuse `1.000`, whose meaning depends on the country."""
     match = _GROUPED.fullmatch(number)
     if match and match[1] == "." and number.count(".") == 1:
         raise TunerError(f"'{number}' is ambiguous; write it without the point")

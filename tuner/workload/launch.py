@@ -13,12 +13,12 @@ from typing import Any
 from benchmarks.launch.commands import end_process
 from topology.errors import TunerError
 
-_SIGNALLED = 128  # added to a signal's number, as a shell does
+SIGNALLED = 128  # added to a signal's number, as a shell does
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def run_attached(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """As if it had been typed here, with our streams and signals. Returns its exit status."""
+    """Run a command with our streams and signals, as if typed here. Return its exit status."""
     process = _start(command, environment, close_fds=False)
     earlier = {n: signal.signal(n, lambda n, frame: process.send_signal(n)) for n in _PASSED_ON}
     if any(map(os.isatty, range(3))):
@@ -34,7 +34,7 @@ def run_attached(command: Sequence[str], environment: Mapping[str, str]) -> int:
 def run_timed(
     command: Sequence[str], environment: Mapping[str, str], log: Path, timeout_s: float | None
 ) -> tuple[int | None, float]:
-    """Its exit status, None if it had to be ended, and its seconds. Its output goes to `log`."""
+    """Run a command with its output in `log`. Return its status (None if it hung) and seconds."""
     stdin = subprocess.DEVNULL
     with suppress(OSError):  # a file can be given to every run, but a pipe or a terminal cannot
         os.lseek(0, 0, os.SEEK_SET)
@@ -68,4 +68,4 @@ def _start(
 
 
 def _status(returncode: int) -> int:
-    return _SIGNALLED - returncode if returncode < 0 else returncode
+    return SIGNALLED - returncode if returncode < 0 else returncode

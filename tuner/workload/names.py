@@ -26,7 +26,7 @@ _OTHER_CALL = re.compile(
 
 @lru_cache(maxsize=1024)
 def mpi_call(name: str) -> str | None:
-    """In lower case, without `MPI_`. None if MPI has no such function."""
+    """Return a function's name in lower case and without `MPI_`, or None if MPI lacks it."""
     plain = _plain(name)
     other = plain if _OTHER_CALL.fullmatch(plain) else None
     return _BY_LETTERS.get(re.sub(r"[-_ ]", "", plain), other)

@@ -1,19 +1,27 @@
-"""Running a user's launch line under the recorder."""
+"""Running a user's launch line under the recorder, and saving what that counts."""
 
+import signal
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
+from threading import Event, Thread
 
 from algorithms.mpich.terms import THREAD_LEVELS
 from benchmarks.preload import recorder
 from benchmarks.preload.loader import forwarding_entries, preloading, put_first
 from benchmarks.preload.recorder import RecordedRank
-from topology.files import scratch_folder
-from tuner.workload.calls import CallCount, Recording, added_up
+from topology.errors import TunerError
+from topology.files import scratch_folder, write_whole
+from tuner.workload.calls import CallCount, Recording, added_up, format_recording
+from tuner.workload.launch import SIGNALLED
 
 Job = Sequence[RecordedRank]  # those of its ranks that had the recorder
+_PERIOD_S = 1.0
+_REST_PER_WORK = 50  # the tuner may share a core with a rank
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Tap:
 
 @contextmanager
 def tap(library: Path, inherited: Mapping[str, str], shared_folder: Path) -> Iterator[Tap]:
-    """The recorder goes first, so that it also times what a selector does in MPI's place."""
+    """Set up a recording. It is loaded first, so that it also times a selector's algorithms."""
     with scratch_folder(shared_folder) as folder:
         settings = preloading(library, inherited) | {recorder.FOLDER_VARIABLE: str(folder)}
         settings |= put_first(forwarding_entries(settings), inherited)
@@ -117,3 +125,57 @@ def _nodes(seen: Counter[str], ranks: int, shares: Mapping[str, float]) -> int:
         return min(ranks, len(seen))
     on_seen_nodes = sum(members / shares[node] for node, members in seen.items())
     return max(len(seen), round(len(seen) * ranks / on_seen_nodes))
+
+
+class Keeper:
+    """A saver of the recording while its job runs, since the tuner may be killed with the job.
+
+    What may be incomplete is written beside an earlier file, never over it.
+    """
+
+    def __init__(self, tapped: Tap, output: Path) -> None:
+        self._tapped, self._output = tapped, output
+        self._aside = next(path for path in _names_beside(output) if not path.exists())
+        self._ended = Event()
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Save every second or so. From here on, a scheduler's signals do not end the tuner."""
+        for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(ending) != signal.SIG_IGN:
+                signal.signal(ending, lambda number, frame: None)
+        saver = Thread(target=self._keep_saving)
+        saver.start()
+        try:
+            yield
+        finally:
+            self._ended.set()
+            saver.join()
+
+    def _keep_saving(self) -> None:
+        work_s = 0.0
+        while not self._ended.wait(max(_PERIOD_S, _REST_PER_WORK * work_s)):
+            began = time.thread_time()
+            with suppress(OSError, TunerError):  # the last save reports a fault that lasts
+                if recording := self._tapped.recording():
+                    partial = recording.partial or "the command had not ended"
+                    write_whole(self._aside, format_recording(replace(recording, partial=partial)))
+            work_s = time.thread_time() - began
+
+    def save(self, status: int) -> tuple[Recording, Path] | None:
+        """Write the recording of a command that has ended. Return it and its file, if any."""
+        if not (recording := self._tapped.recording()):
+            return None
+        if status > SIGNALLED and not recording.partial:
+            recording = replace(recording, partial=f"the command ended with status {status}")
+        path = self._aside if recording.partial or status else self._output
+        write_whole(path, format_recording(recording))
+        if path != self._aside:
+            self._aside.unlink(missing_ok=True)
+        return recording, path
+
+
+def _names_beside(output: Path) -> Iterator[Path]:
+    yield output
+    yield output.with_stem(f"{output.stem}.partial")
+    yield from (output.with_stem(f"{output.stem}.partial-{number}") for number in count(2))

@@ -28,7 +28,7 @@ from tuner.request import (
     parse_request,
     parse_sizes,
 )
-from tuner.workload.calls import CallCount, Recording, read_merged
+from tuner.workload.calls import CallCount, Recording, read_recording
 from tuner.workload.weights import as_weight, condensed, size_distance, time_of
 
 LIBRARY_VARIABLE = "MPI4PY_LIBMPI"
@@ -44,14 +44,17 @@ Key = TypeVar("Key", bound=Hashable)
 
 @contextmanager
 def search_request(calls: Sequence[Path] = (), **options: Any) -> Iterator[Request]:
-    """From the options of `tuner search`, None where not given. The search belongs inside."""
+    """Yield the request for the options of `tuner search`, which are None where not given.
+
+    Search inside the `with` block, since only there does mpi4py load the recorded library.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     if not calls:
         if missing := [f"--{name}" for name in ("coll", "nodes") if name not in given]:
             raise TunerError(f"give {' and '.join(missing)}, or --calls from tuner record")
         yield parse_request(**options | _DEFAULTS | given)
         return
-    recording = read_merged(calls, log.info)
+    recording = read_recording(*calls, note=log.info)
     recording = replace(recording, calls=condensed(recording.calls))
     if recording.partial:
         log.warning(f"the recording is partial: {recording.partial}")
@@ -65,7 +68,7 @@ def search_request(calls: Sequence[Path] = (), **options: Any) -> Iterator[Reque
 
 @contextmanager
 def loading(library: Path | None) -> Iterator[None]:
-    """Has mpi4py load this library, unless the user has named one."""
+    """Make mpi4py load this library, unless the user has named one."""
     if not library or os.environ.get(LIBRARY_VARIABLE):
         yield
         return
@@ -137,7 +140,7 @@ def _request_for(recording: Recording, options: dict[str, Any], given: dict[str,
 
 
 def _heaviest(calls: Sequence[CallCount], key_of: Callable[[CallCount], Key]) -> list[Key]:
-    """By their calls' time, until what remains is negligible."""
+    """Return the keys whose calls take the most time, until what remains is negligible."""
     times: dict[Key, float] = defaultdict(float)
     for call in calls:
         times[key_of(call)] += time_of(call)
@@ -152,7 +155,7 @@ def _heaviest(calls: Sequence[CallCount], key_of: Callable[[CallCount], Key]) ->
 
 
 def _sizes_for(calls: Sequence[CallCount]) -> list[int]:
-    """The heaviest of each group of like sizes, and both ends, where rules stop."""
+    """Return the heaviest of each group of like sizes, and both ends, where rules stop."""
     sized = [call for call in calls if call.size_bytes]
     used = _heaviest(sized, lambda call: whole_elements(min(call.size_bytes, MAX_SIZE_BYTES)))
     # Counts alone say little about time, so such a file adds to the usual sizes.
@@ -165,7 +168,7 @@ def _sizes_for(calls: Sequence[CallCount]) -> list[int]:
 
 
 def _largest_buffer(calls: Sequence[CallCount], request: Request) -> int:
-    """So that a broadcast's large sizes are not also gathered from every rank."""
+    """Return the calls' largest buffer, so that a broadcast's sizes are not also gathered."""
     ranks = max(shape.ranks for shape in request.shapes)
     buffers = (
         COLLECTIVES[call.collective].buffer_bytes(

@@ -82,7 +82,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _without_comment(cells: list[str], table: _Table) -> list[str]:
-    """From the last cell that is read, a `#` starts a comment, unless that cell starts with it."""
+    """Cut off a comment in or after the last cell that is read. That cell may start with `#`."""
     last = max(table.columns.values())
     for index, cell in enumerate(cells[last:], start=last):
         if (at := cell.find("#", index == last)) >= 0:
@@ -91,7 +91,7 @@ def _without_comment(cells: list[str], table: _Table) -> list[str]:
 
 
 def _find_table(text: str) -> _Table:
-    """The table starts at a header or at the first call. What comes before is its title."""
+    """Find where the table starts, at a header or a first call. What comes before is a title."""
     lines = list(islice(_lines(text), _MAX_TITLE_ROWS))
     for (number, line), (_, below) in pairwise([*lines, *lines[-1:]]):
         splits = {separator: _cells(line, separator) for separator in _SEPARATORS}
@@ -111,7 +111,7 @@ def _find_table(text: str) -> _Table:
 
 
 def _is_call(cells: list[str], separator: str) -> bool:
-    """Also with one fault, so that a faulty first row is refused and not taken for a title."""
+    """Tell whether a row is a call. A faulty one counts, or it would be taken for a title."""
     numeric = [bool(re.match(r"-?\d", cell)) for cell in cells[1:]]
     if numeric[:2] == [True, True]:
         return True
@@ -153,7 +153,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _named_columns(cells: list[str]) -> dict[str, int]:
-    """Where two columns could be meant, the earlier alias wins: `count` may be of elements."""
+    """Return each known column's index. The earlier alias wins: `count` may be of elements."""
     titles = [re.sub(r"(?<=.)#.*|[^a-z]", "", cell.lower()) for cell in cells]
     return {
         column: titles.index(alias)

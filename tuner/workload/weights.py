@@ -29,7 +29,7 @@ def condensed(calls: Sequence[CallCount]) -> tuple[CallCount, ...]:
 
 
 def _as_one(calls: Sequence[CallCount]) -> CallCount:
-    """Take the largest size, since rules stop at the last size that is searched."""
+    """Add up calls at their largest size, since rules stop at the last size that is searched."""
     largest = max(calls, key=lambda call: call.size_bytes)
     seconds = None if largest.seconds is None else sum(map(time_of, calls))
     return replace(largest, count=sum(call.count for call in calls), seconds=seconds)
@@ -46,7 +46,7 @@ def calls_of(weights: Iterable[Weight]) -> list[CallCount]:
 
 
 def time_of(call: CallCount) -> float:
-    """Recorded seconds, or for a file that has none a rough number of latencies."""
+    """Return the recorded seconds or, for a file that has none, a rough number of latencies."""
     if call.seconds is not None:
         return call.seconds
     return call.count * (1 + call.size_bytes / _BYTES_WORTH_A_LATENCY)
@@ -61,7 +61,7 @@ def shape_distance(shape: Shape, other: Shape) -> tuple[float, float]:
 
 
 def collective_efforts(weights: Iterable[Weight], collectives: Sequence[str]) -> dict[str, float]:
-    """In proportion to the time of each one's tunable calls, around a mean of 1."""
+    """Weigh each collective by the time of its tunable calls, around a mean of 1."""
     times = dict.fromkeys(collectives, 0.0)
     for call in calls_of(weights):
         if call.is_tunable and call.collective in times:
@@ -71,33 +71,28 @@ def collective_efforts(weights: Iterable[Weight], collectives: Sequence[str]) ->
 
 
 def weigher(
-    weights: Iterable[Weight], collective: str, sizes: Sequence[int], shapes: Sequence[Shape] = ()
-) -> Callable[..., float]:
-    """A function of a size and, with `shapes`, of a layout. The mean over those given is 1.
+    weights: Iterable[Weight], collective: str, sizes: Sequence[int], shapes: Sequence[Shape]
+) -> Callable[[int, Shape], float]:
+    """Return a function that weighs a size on a layout, around a mean of 1.
 
     Each weighs as the time of the calls nearest to it. Calls of no known layout count for all.
     """
-    layouts: Sequence[Shape | None] = shapes or [None]
 
     def nearest(size_bytes: int) -> int:
         return min(sizes, key=lambda size: size_distance(size, size_bytes))
 
-    def around(shape: Shape | None) -> Sequence[Shape | None]:
-        return (
-            [min(shapes, key=lambda s: shape_distance(s, shape))] if shape and shapes else layouts
-        )
+    def nearest_layout(shape: Shape) -> Shape:
+        return min(shapes, key=lambda layout: shape_distance(layout, shape))
 
-    times = {(layout, size): 0.0 for layout in layouts for size in sizes}
+    times = {(layout, size): 0.0 for layout in shapes for size in sizes}
     for call in calls_of(weights):
         if call.collective == collective and call.is_tunable:
-            for layout in around(call.shape):
+            for layout in [nearest_layout(call.shape)] if call.shape else shapes:
                 times[layout, nearest(call.size_bytes)] += time_of(call)
     mean = sum(times.values()) / len(times)
 
-    def weight_of(size_bytes: int, shape: Shape | None = None) -> float:
-        if not mean:
-            return 1.0
-        time = max(times[layout, nearest(size_bytes)] for layout in around(shape))
-        return max(_LEAST_WEIGHT, time / mean)
+    def weight_of(size_bytes: int, shape: Shape) -> float:
+        time = times[nearest_layout(shape), nearest(size_bytes)]
+        return max(_LEAST_WEIGHT, time / mean) if mean else 1.0
 
     return weight_of

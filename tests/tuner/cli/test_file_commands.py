@@ -121,7 +121,7 @@ def test_explain_follows_a_runs_rules_and_pins_and_gives_the_evidence(library, t
         for size in (1024, 16384, 65536)
     )
     topology, trees = example_dragonfly(16), builtin(library)
-    mpich = MpichSetup(library, trees, trees, Machine(), topology.network, topology.network)
+    mpich = MpichSetup(library, Machine(), topology.network, topology.network, trees, trees)
     attempt = Attempt(1, Goal(("allreduce",), Policy(), 60.0, 0), 0.0)
     with Store.write(tmp_path) as store:
         store.add(MPICH_SETUP, mpich)

@@ -18,7 +18,7 @@ from tests.tuner.runs import exported_run, variables_after
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner import export_tuning, run_search
-from tuner.export.restore import hand_out, restore
+from tuner.export.publish import hand_out, restore
 from tuner.libraries import open_run
 from tuner.libraries.mpich.export import EXPORTED_NAMES
 from tuner.pipeline.deliver import deliver, keep_earlier_export

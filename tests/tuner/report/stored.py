@@ -85,7 +85,7 @@ def stored_run(
     store = store or Store()
     trees = library and read_builtin(library.path)
     mpich = library and MpichSetup(
-        library, trees, trees, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK
+        library, Machine(), EXAMPLE_NETWORK, EXAMPLE_NETWORK, trees, trees
     )
     store.add(*((MPICH_SETUP, mpich) if mpich else (NCCL_SETUP, NcclSetup("nccl"))))
     store.add(SETUP, Setup(Source(source), environment or {}, shapes, sizes, nodes))

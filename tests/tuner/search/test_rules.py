@@ -67,6 +67,6 @@ def test_the_default_stays_unless_beaten_beyond_noise():
 
 
 def test_an_applications_calls_weigh_the_nearest_size():
-    weigh = weigher([("bcast", 100, 1e6), ("reduce", 8, 1e9)], "bcast", SIZES)
-    assert [weigh(size) for size in SIZES] == [0.05, 0.05, 4, 0.05]
-    assert weigher([], "bcast", SIZES)(8) == 1
+    weigh = weigher([("bcast", 100, 1e6), ("reduce", 8, 1e9)], "bcast", SIZES, [Shape(4)])
+    assert [weigh(size, Shape(4)) for size in SIZES] == [0.05, 0.05, 4, 0.05]
+    assert weigher([], "bcast", SIZES, [Shape(4)])(8, Shape(4)) == 1

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from algorithms.collectives import COLLECTIVES
 from tests.support import ROOT
 from topology.errors import TunerError
-from tuner.workload.calls import CallCount, Recording, format_recording, read_calls, read_recording
+from tuner.workload.calls import CallCount, Recording, format_recording, read_recording
 
 CALLS = [CallCount("allreduce", 65536, 1200), CallCount("bcast", 8, 3)]
 
@@ -16,9 +16,9 @@ CALLS = [CallCount("allreduce", 65536, 1200), CallCount("bcast", 8, 3)]
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("calls") / "my app's calls.csv"
 
-    def read(text, *note):
+    def read(text, note=lambda said: None):
         path.write_bytes(text.encode())
-        return read_calls(path, *note)
+        return [c for c in read_recording(path, note=note).calls if c.collective in COLLECTIVES]
 
     return read
 
@@ -114,7 +114,7 @@ def test_any_order_and_separator_reads_back(read, calls, order, separator):
 
 
 def test_the_shipped_example():
-    assert CallCount("bcast", 1 << 20, 200) in read_calls(ROOT / "examples/calls.csv")
+    assert CallCount("bcast", 1 << 20, 200) in read_recording(ROOT / "examples/calls.csv").calls
 
 
 def test_a_recording_reads_back(tmp_path):

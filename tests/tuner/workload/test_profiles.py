@@ -67,9 +67,9 @@ TRACED = [("reduce", 4, 20, 1), ("reduce", 1024, 10, 2), ("reduce_scatter", 100,
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, *note):
+    def read(text, note=lambda said: None):
         (tmp_path / "report").write_text(text)
-        return list(read_recording(tmp_path / "report", *note).calls)
+        return list(read_recording(tmp_path / "report", note=note).calls)
 
     return read
 

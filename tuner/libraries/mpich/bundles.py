@@ -44,21 +44,21 @@ def sizes_beyond(largest_bytes: int) -> list[int]:
 
 
 class Bundler:
-    """Puts together, by a search's estimates, the candidates that share a setting."""
+    """A chooser of candidates that share a setting, which goes by a search's estimates."""
 
     def __init__(self, problem: Problem, ranking: Ranking, has_time: Callable[[], bool]) -> None:
         assert problem.predict_us
         self._problem, self._predict_us = problem, problem.predict_us
         self._ranking, self._has_time = ranking, has_time
         self._times_us = {cell: {e.candidate: e.time_us for e in ranking[cell]} for cell in ranking}
+        self._ranked = dict.fromkeys(c for times_us in self._times_us.values() for c in times_us)
         free = delivered_by(ranking, Delivery.FILE, Delivery.PRELOAD)
         self._free_us = {cell: estimates[0].time_us for cell, estimates in free.items()}
 
     def selection(self, startup: Mapping[str, object]) -> list[Bundle]:
         """Return the selector's best tree of those that agree with these start-up settings."""
-        ranked = dict.fromkeys(c for times_us in self._times_us.values() for c in times_us)
         families = defaultdict(list)
-        for tree in filter(needs_coordinates, ranked):
+        for tree in filter(needs_coordinates, self._ranked):
             if all(
                 startup.get(name, value) == value for name, value in startup_cvars(tree).items()
             ):
@@ -83,7 +83,6 @@ class Bundler:
 
     def throttle(self, default_in: Callable[[Cell], Candidate]) -> list[Bundle]:
         """Return the best throttle. Each cell that it reaches gets a rule, and so a verdict."""
-        ranked = dict.fromkeys(c for times_us in self._times_us.values() for c in times_us)
         others = delivered_by(self._ranking, Delivery.FILE)
 
         def bundle_of(own: Candidate) -> Bundle:
@@ -96,7 +95,7 @@ class Bundler:
                     choices[cell] = best
             return self._bundle(Delivery.FILE, choices)
 
-        return _best(bundle_of(c) for c in ranked if c.get(THROTTLE) is not None)
+        return _best(bundle_of(c) for c in self._ranked if c.get(THROTTLE) is not None)
 
     def _keeps_up_outside(self, tree: Candidate) -> bool:
         """Tell whether the model finds it no slower than the default at sizes not searched."""

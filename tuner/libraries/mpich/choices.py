@@ -19,7 +19,7 @@ from tuning_json.mpich.resolve import resolve, unlike_default
 
 
 class Choices:
-    """It remembers every answer, since a search asks again and again."""
+    """MPICH's candidates and their predicted times, cached since a search asks again and again."""
 
     def __init__(self, setup: Setup, mpich: MpichSetup, trees: TreeBuilder) -> None:
         self._setup, self._mpich, self._trees = setup, mpich, trees

@@ -44,7 +44,7 @@ def in_choices(library: InstalledMpich, plan: Plan, rows: Sequence[Row]) -> Iter
 
 
 def _in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str]:
-    """For use with `next`: each check relies on those before it."""
+    """Yield a candidate's faults. Take only the first: each check relies on those before it."""
     if candidate.collective not in COLLECTIVES:
         yield f"'{candidate.collective}' is no collective"
     if is_hierarchical(candidate):
@@ -68,7 +68,7 @@ def _in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str
 
 
 def _in_selector_rule(rule: Rule, library: InstalledMpich) -> Iterator[str]:
-    """The selector's table holds the library's own numbers for an enumeration's values."""
+    """Yield each value that the library lacks. The selector's table needs its number for it."""
     for cvar, value in switchable_cvars(rule.candidate).items():
         if isinstance(value, str) and value not in library.cvars.get(cvar, ()):
             yield f"the stored library has no {cvar}={value}"

@@ -57,7 +57,7 @@ def explain_file(file: UsersFile | None, target: IntendedMpich, call: Call) -> E
 
 
 def explain_run(run: Run, call: Call) -> Explanation:
-    """As a job that sources the run's env.sh, with coordinates, would run it."""
+    """Follow a call as a job would run it that has the run's env.sh and coordinates."""
     if not isinstance(run.library, Mpich):
         raise TunerError(
             f"{run.folder} tuned {run.setup.environment['library']}, and this command is for "

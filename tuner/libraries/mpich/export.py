@@ -1,33 +1,44 @@
-"""A plan as MPICH's files."""
+"""A plan as MPICH's files, and the variables that put those into effect."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
+from shlex import quote
+from textwrap import indent
 
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.catalog import algorithm_of, wave_latencies
-from algorithms.mpich.cvars import cvars_beside_files
+from algorithms.mpich.cvars import PREFIX, cvars_beside_files, forcing_cvars
 from algorithms.mpich.faults import needs_contiguous
 from algorithms.mpich.terms import WAVE, Version
 from benchmarks.conformance.cases import Case
-from benchmarks.preload.guard import GUARD_LIBRARY
-from benchmarks.preload.selector import format_table
+from benchmarks.mpich import InstalledMpich
+from benchmarks.preload.guard import ANY_LAYOUT, BEFORE, GUARD_LIBRARY, build_guard, guard_variables
+from benchmarks.preload.loader import preload_entries
+from benchmarks.preload.selector import format_table, required_cvars
 from topology.errors import TunerError
+from topology.placement import Shape
+from tuner.export.publish import LASTING_PATTERN
 from tuner.job_settings import JobSettings
-from tuner.libraries.mpich.script import LAYER_FILES, UNPINNED, Settings, guard_if_it_builds
 from tuner.library import ENV_SCRIPT, Export
-from tuner.mpi.pin_layouts import pin_layouts
-from tuner.mpi.selector_export import COORDINATES, SELECTOR_NAMES, format_script, selector_export
+from tuner.messages import log
+from tuner.mpi.selector_export import COORDINATES, SELECTOR_NAMES, selector_export, with_selector
 from tuner.plan import Plan
 from tuner.search.rules import bridged
 from tuner.storage.records import MpichSetup, Row, Setup
+from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
 from tuning_json.mpich.builtin import Layer, Trees
 from tuning_json.mpich.graft import graft, set_wave_latencies
 from tuning_json.mpich.lint import lint_file, new_errors
 from tuning_json.table import Rule
 
+LAYER_FILES = {Layer.MPIR: "tuning.json", Layer.CH4: "ch4.json", Layer.POSIX: "posix.json"}
+UNPINNED = "unpinned-"  # starts the name of a layer file's twin, for jobs that get no pin
+_FILE_VARIABLES = [PREFIX + layer.cvar for layer in Layer]
 EXPORTED_NAMES = (
     *(prefix + name for prefix in ("", UNPINNED) for name in LAYER_FILES.values()),
     *SELECTOR_NAMES,
@@ -37,7 +48,7 @@ EXPORTED_NAMES = (
 
 
 def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
-    """Each layer's tree, with the rules grafted in and checked."""
+    """Return each layer's tree with the plan's rules grafted in, or refuse an unsafe one."""
     pinned = {pin.collective for pin in plan.pins}
     # A pin was timed under the baseline's compositions, which such rules would change.
     rules = [rule for rule in plan.in_files if rule.collective not in pinned or rule.ppn == 1]
@@ -65,7 +76,7 @@ def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
 
 
 def _exact(rule: Rule, setup: Setup) -> Iterator[Rule]:
-    """A rule on totals in parts, so that it keeps all its sizes on the layouts that verify it."""
+    """Split a rule on total sizes, so that it keeps all its sizes on each verified layout."""
     cuts = {rule.min_nodes, rule.max_nodes + 1}
     if COLLECTIVES[rule.collective].size_key == "total_msg_size":
         for shape in filter(rule.covers_shape, setup.layouts):
@@ -75,7 +86,7 @@ def _exact(rule: Rule, setup: Setup) -> Iterator[Rule]:
 
 
 def _check(text: str, base_text: str, name: str, version: Version) -> None:
-    """A --base may bring faults of its own, but an export adds none."""
+    """Refuse a tree that has errors beyond those that its --base brought."""
     if errors := new_errors(text, base_text, version):
         raise TunerError(f"nothing was exported, since {name} would be unsafe: {errors[0]}")
 
@@ -89,19 +100,18 @@ def export_of(
     if plan.pins:
         unpinned = _layer_files(trees_of(setup, mpich, plan.without(plan.pins)), mpich.builtin)
         files |= {UNPINNED + name: text for name, text in unpinned.items()}
-    table = format_table(plan.in_selector, mpich.installed)
-    selector = selector_export(setup, mpich.installed, plan, table)
-    files |= selector.texts
     placed = max(setup.shapes, key=lambda shape: shape.ranks)  # by the export's own coordinates
     layouts = [each for each in pin_layouts(setup, plan, rows) if each.ppn == placed.ppn]
     lines = Settings(mpich.installed, plan, folder, files).script(folder / COORDINATES, layouts)
-    files[ENV_SCRIPT] = format_script(setup, mpich.installed, plan, JobSettings({})) + lines
+    table = format_table(plan.in_selector, mpich.installed)
+    selector = selector_export(setup, mpich.installed, plan, table, lines)
+    files |= selector.texts
     other_layers_differ = (trees.ch4, trees.posix) != (mpich.base.ch4, mpich.base.posix)
     cvars = cvars_beside_files(rule.candidate for rule in plan.in_files)
     needs_script = bool(plan.pins or plan.in_selector or other_layers_differ or cvars)
     errors_in = partial(_errors_in, mpich.installed.version)
-    binaries = {**selector.binaries}
-    binaries[GUARD_LIBRARY] = guard_if_it_builds
+    binaries = dict(selector.binaries)
+    binaries[GUARD_LIBRARY] = _guard_if_it_builds
     return Export(files, binaries, needs_script, partial(_must_serve, plan), errors_in)
 
 
@@ -129,3 +139,127 @@ def _layer_files(trees: Trees, builtin: Trees) -> dict[str, str]:
         for layer, name in LAYER_FILES.items()
         if layer is Layer.MPIR or trees.text(layer) != builtin.text(layer)
     }
+
+
+def pin_layouts(setup: Setup, plan: Plan, rows: Sequence[Row]) -> list[Shape]:
+    """Return the layouts on which every pin gained, and where pins may therefore be set.
+
+    No condition in a file can limit a pin, and pins share their files, so all go together.
+    """
+    pinned = [pin.collective for pin in plan.pins]
+    stands_for = {shape: [shape] for shape in setup.shapes} | {
+        region.check: [Shape(nodes, ppn) for ppn in region.ppns for nodes in region.nodes]
+        for region in setup.regions
+    }
+    return sorted(
+        layout
+        for shape, layouts in stands_for.items()
+        if pinned and all(_gained(setup, rows, collective, shape) for collective in pinned)
+        for layout in layouts
+    )
+
+
+def _gained(setup: Setup, rows: Sequence[Row], collective: str, shape: Shape) -> bool:
+    own = [row for row in rows if row.collective == collective and row.route == "pin"]
+    if not own:  # it was confirmed on the searched layouts, and no more is known
+        return shape in setup.shapes
+    speedups = [row.speedup for row in own if row.shape == shape]
+    return (
+        any(speedup.low > 1 for speedup in speedups)
+        and not any(map(is_slower, speedups))
+        and geometric_mean(speedup.ratio for speedup in speedups) >= LEAST_GAIN
+    )
+
+
+@cache
+def _guard_if_it_builds() -> Path | None:
+    """Return the guard, or None. An export works without it on the library that was tuned."""
+    try:
+        return build_guard()
+    except TunerError as error:
+        log.warning(f"the export has no guard, and so env.sh sets no pin: {error}")
+        return None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The settings for a folder's export, whose files have these names."""
+
+    installed: InstalledMpich
+    plan: Plan
+    folder: Path
+    names: Collection[str]
+
+    def for_job(self, coordinates: Path | None, pinned_on: Sequence[Shape] = ()) -> JobSettings:
+        """Return a job's settings: with the pins if any layout may have them, and any guard."""
+        plain = self._plain(coordinates, is_pinned=bool(pinned_on))
+        if not (self.folder / GUARD_LIBRARY).exists() or not self._can_preload:
+            return plain
+        guard = self._guard(coordinates, pinned_on, plain)
+        before = {
+            BEFORE + name: _sites_own(os.environ.get(name, ""))
+            for name in _FILE_VARIABLES
+            if name in plain.variables
+        }
+        prepended = {
+            name: ":".join(dict.fromkeys(filter(None, [entry, plain.prepended.get(name)])))
+            for name, entry in guard.prepended.items()
+        }
+        return JobSettings({**plain.variables, **guard.variables, **before}, prepended)
+
+    def script(self, coordinates: Path, pinned_on: Sequence[Shape]) -> str:
+        """Return the settings as shell lines. They know no job, so only the guard allows a pin."""
+        unpinned, pinned = (self._plain(coordinates, is_pinned) for is_pinned in (False, True))
+        pins = {n: v for n, v in pinned.variables.items() if v != unpinned.variables.get(n)}
+        # A site's own file is kept for the guard to give back, but not that of another export.
+        text = "".join(
+            f'export {BEFORE}{name}="${{{name}:+${{{name}##*/{LASTING_PATTERN}/*}}}}"\n'
+            for name in _FILE_VARIABLES
+            if name in pinned.variables or name in unpinned.variables
+        )
+        text += unpinned.shell_lines()
+        may_pin = [f'[ -n "${{{ANY_LAYOUT}-}}" ]']
+        if self._can_preload:
+            has_guard = f"[ -r {quote(str(self.folder / GUARD_LIBRARY))} ]"
+            text += _if(has_guard, self._guard(coordinates, pinned_on, pinned))
+            may_pin += [has_guard] if pinned_on else []
+        return text + (_if(" || ".join(may_pin), JobSettings(pins)) if pins else "")
+
+    @property
+    def _can_preload(self) -> bool:
+        return ":" not in str(self.folder)
+
+    def _plain(self, coordinates: Path | None, is_pinned: bool) -> JobSettings:
+        """Return the settings without the guard. With no coordinates, leave out topology trees."""
+        plan = self.plan if is_pinned and coordinates else self.plan.without(self.plan.pins)
+        prefix = "" if plan.pins == self.plan.pins else UNPINNED
+        cvars: dict[str, object] = {
+            layer.cvar: self.folder / (prefix + name)
+            for layer, name in LAYER_FILES.items()
+            if prefix + name in self.names
+        }
+        cvars |= cvars_beside_files(rule.candidate for rule in plan.in_files)
+        if coordinates and (plan.pins or plan.in_selector):
+            cvars["COORDINATES_FILE"] = coordinates
+            cvars |= required_cvars(plan.in_selector)
+            for pin in plan.pins:
+                cvars |= forcing_cvars(pin.candidate)
+        variables = {PREFIX + name: str(value) for name, value in cvars.items()}
+        return with_selector(JobSettings(variables), plan, self.folder, coordinates)
+
+    def _guard(
+        self, coordinates: Path | None, pinned_on: Sequence[Shape], plain: JobSettings
+    ) -> JobSettings:
+        unpinned = self._plain(coordinates, is_pinned=False).variables
+        return JobSettings(
+            guard_variables(self.installed, unpinned, plain.variables, pinned_on),
+            preload_entries(self.folder / GUARD_LIBRARY, "use a folder without a colon"),
+        )
+
+
+def _sites_own(file: str) -> str:
+    return "" if fnmatch(file, f"*/{LASTING_PATTERN}/*") else file
+
+
+def _if(condition: str, settings: JobSettings) -> str:
+    return f"if {condition}; then\n{indent(settings.shell_lines(), '    ')}fi\n"

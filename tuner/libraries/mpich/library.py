@@ -18,14 +18,20 @@ from benchmarks.libraries import as_kind
 from benchmarks.mpich import InstalledMpich
 from benchmarks.preload.selector import required_cvars
 from tuner.job_settings import JobSettings
-from tuner.libraries.mpich import damage, export
-from tuner.libraries.mpich.baseline import base_trees
+from tuner.libraries.mpich import damage
 from tuner.libraries.mpich.bundles import SCATTERED, Bundler, sizes_beyond, throttled
 from tuner.libraries.mpich.choices import Choices
-from tuner.libraries.mpich.script import LAYER_FILES, Settings
+from tuner.libraries.mpich.export import (
+    EXPORTED_NAMES,
+    LAYER_FILES,
+    Settings,
+    export_of,
+    pin_layouts,
+    trees_of,
+)
+from tuner.libraries.mpich.survey import base_trees
 from tuner.library import AnySite, Bundle, Export, Library, NextJob, check_plans
 from tuner.mpi import job_env
-from tuner.mpi.pin_layouts import pin_layouts
 from tuner.mpi.survey import digest, site_to_search_on, surveyed
 from tuner.plan import Note, Plan
 from tuner.report.summary import label
@@ -47,11 +53,11 @@ class Mpich(Library):
     trees: TreeBuilder = field(default=build_tree, compare=False)
 
     tuning_file = LAYER_FILES[Layer.MPIR]
-    exported_names = export.EXPORTED_NAMES
+    exported_names = EXPORTED_NAMES
 
     @property
     def collectives_are_independent(self) -> bool:
-        """Where ranks share nodes, collectives share the within-node rules."""
+        """Whether each node has one rank. With more, collectives share the within-node rules."""
         return all(shape.ppn == 1 for shape in self.setup.shapes)
 
     @classmethod
@@ -61,7 +67,7 @@ class Mpich(Library):
         builtin = read_builtin(installed.path)
         base = base_trees(builtin, site.tuning_files, request.base, installed.version, request.out)
         baseline = "built-in" if base == builtin else digest(base)
-        record = partial(MpichSetup, installed, builtin, base)
+        record = partial(MpichSetup, installed, builtin=builtin, base=base)
         site, setup, mpich = surveyed(request, site, store, MPICH_SETUP, record, baseline)
         return cls(setup, mpich, trees=TreeCache(request.out).get), site
 
@@ -124,26 +130,22 @@ class Mpich(Library):
         for rule in plan.parts:
             for fault in faults_of(rule.candidate, version, rule.delivery, _promised(rule))[:1]:
                 flag = f", with {fault.unless.value} if that holds" if fault.unless else ""
-                notes[rule] = (
-                    rule.collective,
-                    (
-                        f"the {'pin' if rule.is_pin else 'rule'} for {rule.candidate} is left out, "
-                        f"since on MPICH {format_version(version)} {fault.effect}. Its times no "
-                        f"longer apply; search again with another --seed or --out{flag}."
-                    ),
+                text = (
+                    f"the {'pin' if rule.is_pin else 'rule'} for {rule.candidate} is left out, "
+                    f"since on MPICH {format_version(version)} {fault.effect}. Its times no "
+                    f"longer apply; search again with another --seed or --out{flag}."
                 )
+                notes[rule] = rule.collective, text
         return plan.without(notes), list(dict.fromkeys(notes.values()))
 
     def followed(self, plan: Plan, tuned: Collection[str], site: AnySite, folder: Path) -> Plan:
-        """Where MPICH cannot tell communicators apart, rules hide each other."""
+        """Drop the rules that others hide, where MPICH cannot tell their communicators apart."""
         plan = Plan(tuple(_handed_over(rule, tuned) for rule in plan.rules))
-        trees = export.trees_of(self.setup, self.mpi, plan.by(Delivery.FILE))
+        trees = trees_of(self.setup, self.mpi, plan.by(Delivery.FILE))
+        version = self.mpi.installed.version
 
         def is_followed(rule: Rule) -> bool:
-            shape, version = (
-                next(filter(rule.covers_shape, self.setup.layouts)),
-                self.mpi.installed.version,
-            )
+            shape = next(filter(rule.covers_shape, self.setup.layouts))
             return any(
                 takes_effect(trees, version, rule.candidate, shape, size, self.mpi.is_threaded)
                 for size in (rule.max_bytes, rule.min_bytes)
@@ -152,16 +154,15 @@ class Mpich(Library):
         return plan.without([rule for rule in plan.in_files if not is_followed(rule)])
 
     def reaches(self, rule: Rule, row: Row) -> bool:
-        """A rule for node leaders, say, reaches those of other layouts too."""
+        """Tell whether a rule changes a row's call, as one for node leaders can on any layout."""
         base, version = self.mpi.base, self.mpi.installed.version
         call = (version, row.collective, row.shape, row.size_bytes, self.mpi.is_threaded)
-        is_sized_alike = rule.min_bytes <= row.size_bytes <= rule.max_bytes
-        return is_sized_alike and resolve(graft(base, [rule], version), *call) != resolve(
-            base, *call
-        )
+        if not rule.min_bytes <= row.size_bytes <= rule.max_bytes:
+            return False
+        return resolve(graft(base, [rule], version), *call) != resolve(base, *call)
 
     def export(self, plan: Plan, folder: Path) -> Export:
-        return export.export_of(self.setup, self.mpi, plan, self.rows, folder)
+        return export_of(self.setup, self.mpi, plan, self.rows, folder)
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         names = self.export(result.plan, folder).texts.keys()

@@ -40,7 +40,7 @@ class IntendedMpich:
         return read_builtin(self.library_path)
 
     def findings_in(self, file: UsersFile) -> tuple[Layer, list[Finding]]:
-        """A fault that the loaded library has without the file is only a warning."""
+        """Lint a file. A fault that the loaded library has without it is only a warning."""
         layer, findings = layer_of(file.saved), lint(file.saved, self.version)
         if not (self.library_path and any(finding.is_error for finding in findings)):
             return layer, findings
@@ -52,7 +52,7 @@ class IntendedMpich:
 
 
 def _is_same(found: Finding, built_in: Finding) -> bool:
-    """Whether it lies below all the same keys. Grafted rules add some, and respell comm_size."""
+    """Tell whether a fault is the built-in one. Grafting adds keys, and respells comm_size."""
     keys, wanted = iter(found.path), (k for k in built_in.path if not k.startswith("comm_size"))
     is_below = found.path[-1:] == built_in.path[-1:] and all(key in keys for key in wanted)
     return is_below and built_in.is_error and found.consequence == built_in.consequence

@@ -1,6 +1,5 @@
 """A run made of a user's logs. Nothing is launched, so nothing is verified."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from topology.layout import unnamed
 from topology.model import Node
 from tuner.libraries.nccl.labelled import LabelledLog
 from tuner.libraries.nccl.library import Nccl
+from tuner.mpi.survey import digest
 from tuner.pipeline.deliver import claim_folder, deliver
 from tuner.plan import Note, Plan
 from tuner.request import Policy
@@ -99,7 +99,7 @@ def _medians_us(rows: Sequence[LogRow]) -> list[float]:
 
 
 def _gains(times: Times) -> tuple[dict[Point, Speedup], list[Note]]:
-    """A log is one launch, and so one observation."""
+    """Return each setting's speed-up. A log is one launch, and so counts as one observation."""
     repeated, lone = {}, {}
     for point, rival in times.items():
         default = times.get(point.under_default)
@@ -138,11 +138,10 @@ def _setup(library: Flavour, logs: Sequence[LabelledLog], rows: Sequence[Row]) -
     models = sorted({device.model for each in logs for device in each.log.devices})
     if len(models) > 1:
         raise TunerError(f"the logs are of different GPUs ({', '.join(models)}); import one kind")
-    digest = hashlib.sha256(repr([each.rows for each in logs]).encode()).hexdigest()[:12]
     facts = {
         "library": library.upper(),
         "GPU": models[0] if models else "unknown",
-        "logs": f"{len(logs)}, digest {digest}",
+        "logs": f"{len(logs)}, {digest([each.rows for each in logs])}",
     }
     shapes = tuple(sorted({row.shape for row in rows}))
     nodes = tuple(Node(unnamed(index), 0, 0) for index in range(shapes[-1].nodes))

@@ -64,7 +64,7 @@ def read_labelled(arguments: Sequence[str], given: Given) -> tuple[Flavour, list
 
 
 def _parse_label(argument: str) -> tuple[Candidate, Path]:
-    """The candidate has no collective yet."""
+    """Split LABEL=LOG into a candidate, which has no collective yet, and a path."""
     label, _, file = argument.partition("=")
     words = [word.strip() for word in label.lower().split("/")]
     if file and words == [DEFAULT]:
@@ -74,7 +74,7 @@ def _parse_label(argument: str) -> tuple[Candidate, Path]:
     algorithm, protocol, channels = (*words, "0")[:3]
     if not re.fullmatch("[0-9]{1,3}", channels) or int(channels) > MAX_CHANNELS:
         raise TunerError(f"'{argument}': channels must be a whole number up to {MAX_CHANNELS}")
-    # As NCCL_ALGO spells them, too.
+    # NCCL_ALGO's spellings, which have no underscore, are accepted too.
     algorithm = {name.replace("_", ""): name for name in ALGORITHMS}.get(algorithm, algorithm)
     return setting("", algorithm, protocol, int(channels)), Path(file).expanduser()
 

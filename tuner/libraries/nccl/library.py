@@ -14,9 +14,7 @@ from topology.placement import Shape
 from topology.units import format_size
 from tuner.export.publish import exported
 from tuner.job_settings import JobSettings
-from tuner.libraries.nccl.export import FORCING_VARIABLES, PLUGIN_NAME, variables_of
-from tuner.libraries.nccl.site import GpuSite
-from tuner.libraries.nccl.survey import survey
+from tuner.libraries.nccl.site import FORCING_VARIABLES, PLUGIN_NAME, GpuSite, survey, variables_of
 from tuner.library import ENV_SCRIPT, AnySite, Export, Library, NextJob
 from tuner.messages import log
 from tuner.plan import Plan
@@ -56,7 +54,7 @@ class Nccl(Library):
         return {each: Delivery.FILE for each in offered if suits(each, cell.size_bytes)}
 
     def followed(self, plan: Plan, tuned: Collection[str], site: AnySite, folder: Path) -> Plan:
-        """The library's log shows what it does under the very file."""
+        """Keep the rules that the library's log shows it to follow under the exported file."""
         assert isinstance(site, GpuSite)
         with exported(self, plan, folder) as scratch:
             choices_under = cache(partial(site.choices, scratch / ENV_SCRIPT))

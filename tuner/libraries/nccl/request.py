@@ -20,7 +20,7 @@ MAX_SIZE_BYTES = 64 << 30
 
 
 def spelt(collectives: str) -> str:
-    """NCCL's and nccl-tests' spellings, as ours."""
+    """Translate NCCL's and nccl-tests' names of collectives into ours."""
     return collectives.lower().replace("_", "").replace("broadcast", "bcast")
 
 

@@ -8,7 +8,7 @@ from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.libraries.openmpi.export import files_of
 from tuner.libraries.openmpi.library import OpenMpi
-from tuner.libraries.openmpi.rules_files import UsersRules
+from tuner.libraries.openmpi.survey import loaded
 from tuner.mpi.evidence import Evidence, nearest_rows
 from tuner.run import Run
 from tuning_json.mpich.calls import Operation
@@ -30,28 +30,26 @@ class Explanation:
 def explain(
     source: Run | UsersFile, where: Where, operation: Operation, is_threaded: bool
 ) -> Explanation | None:
-    """None if the source is not Open MPI's. A lone file is read as 5.0 does, with HAN on."""
+    """Explain a call, or return None if the source is not Open MPI's.
+
+    A lone file is read as Open MPI 5.0 reads it, with HAN on.
+    """
     if isinstance(source, UsersFile):
-        file = UsersRules.of(source)
-        return _under({file.component: file.loaded()}, True, where, operation) if file else None
+        if not source.component:
+            return None
+        return _under({source.component: loaded(source)}, True, where, operation)
     if not isinstance(source.library, OpenMpi):
         return None
-    installed, plan = source.library.mpi.installed, source.result.plan
-    files, is_built_in = (
-        files_of(source.setup, source.library.mpi, plan),
-        operation is Operation.BUILT_IN,
-    )
-    explanation = _under(files, installed.han_outranks_tuned, where, operation)
-    before = _under(source.library.mpi.base.files, installed.han_outranks_tuned, where, operation)
+    openmpi, plan = source.library.mpi, source.result.plan
+    has_han, is_built_in = openmpi.installed.han_outranks_tuned, operation is Operation.BUILT_IN
+    explanation = _under(files_of(source.setup, openmpi, plan), has_han, where, operation)
+    before = _under(openmpi.base.files, has_han, where, operation)
     is_same = [s.candidate for s in before.steps] == [s.candidate for s in explanation.steps]
     route = Delivery.DEFAULT if is_same else Delivery.FILE
     rule = find_rule(plan.in_files, *where)
     if is_built_in and not is_threaded and (selected := find_rule(plan.in_selector, *where)):
-        route, rule, explanation = (
-            Delivery.PRELOAD,
-            selected,
-            Explanation([], selected.candidate, []),
-        )
+        route, rule = Delivery.PRELOAD, selected
+        explanation = Explanation([], selected.candidate, [])
     rows = nearest_rows(source, *where) if is_built_in else ()
     evidence = Evidence(route, rule, source.setup.source, source.result.verified, rows)
     return replace(explanation, evidence=evidence)

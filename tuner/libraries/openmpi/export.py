@@ -10,13 +10,7 @@ from topology.errors import TunerError
 from topology.files import read_text
 from tuner.job_settings import JobSettings
 from tuner.library import ENV_SCRIPT, Export
-from tuner.mpi.selector_export import (
-    COORDINATES,
-    SELECTOR_NAMES,
-    format_script,
-    selector_export,
-    with_selector,
-)
+from tuner.mpi.selector_export import COORDINATES, SELECTOR_NAMES, selector_export, with_selector
 from tuner.plan import Plan
 from tuner.storage.records import OpenMpiSetup, Setup
 from tuning_json.openmpi.fences import fenced
@@ -30,7 +24,10 @@ EXPORTED_NAMES = (*FILE_NAMES.values(), *SELECTOR_NAMES, ENV_SCRIPT)
 
 
 def files_of(setup: Setup, openmpi: OpenMpiSetup, plan: Plan) -> Files:
-    """Where layouts have as many ranks, a searched one wins. HAN gets a file only if needed."""
+    """Return the plan's rules files. HAN gets one only if it needs it.
+
+    Where two layouts have as many ranks, the searched one wins.
+    """
     rules = sorted(plan.in_files, key=lambda rule: not any(map(rule.covers_shape, setup.shapes)))
     bases = {each: RulesFile(each) for each in Component} | openmpi.base.files
     has_han = openmpi.installed.han_outranks_tuned
@@ -59,15 +56,14 @@ def export_of(setup: Setup, openmpi: OpenMpiSetup, plan: Plan, folder: Path) -> 
             if finding.is_error:
                 raise TunerError(f"nothing was exported, since {name} would be unsafe: {finding}")
     settings = settings_of(openmpi, files, plan, folder, folder / COORDINATES)
-    texts[ENV_SCRIPT] = format_script(setup, installed, plan, settings)
     table = format_own_table(plan.in_selector, installed)
-    selector = selector_export(setup, installed, plan, table)
+    selector = selector_export(setup, installed, plan, table, settings.shell_lines())
     # Other reductions call reduce, so one rule that reorders reaches them all.
     chosen = [rule.candidate for rule in plan.in_files]
     chosen += (each for file in openmpi.base.files.values() for each in file.candidates)
     reorders = REORDERS in map(fault_of, chosen)
     return Export(
-        {**selector.texts, **texts},
+        {**texts, **selector.texts},
         selector.binaries,
         needs_more_than_the_tuning_file=True,
         must_serve=lambda case: case.is_commutative or not reorders,

@@ -20,14 +20,11 @@ from algorithms.openmpi.catalog import (
 )
 from algorithms.openmpi.components import schedule_of
 from algorithms.openmpi.faults import fault_of, is_safe
-from algorithms.openmpi.space import settings_of
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuner.job_settings import JobSettings
-from tuner.libraries.openmpi import export, overlaps, proof
-from tuner.libraries.openmpi.baseline import unseen_files
-from tuner.libraries.openmpi.guards import guarded
-from tuner.libraries.openmpi.survey import survey
+from tuner.libraries.openmpi import export, reach
+from tuner.libraries.openmpi.survey import survey, unseen_files
 from tuner.library import AnySite, Export, Library, NextJob, check_plans
 from tuner.messages import log
 from tuner.mpi import job_env
@@ -44,7 +41,7 @@ from tuning_json.table import Rule
 @dataclass(frozen=True)
 class OpenMpi(Library):
     mpi: OpenMpiSetup
-    is_outranked: bool = field(default=False, compare=False)  # so that no rule would run
+    is_outranked: bool = field(default=False, compare=False)  # then no rule would run
 
     tuning_file = export.FILE_NAMES[Component.TUNED]
     exported_names = export.EXPORTED_NAMES
@@ -91,14 +88,14 @@ class OpenMpi(Library):
         return predict_us
 
     def without_known_faults(self, plan: Plan) -> tuple[Plan, list[Note]]:
-        return guarded(plan)
+        return reach.guarded(plan)
 
     def followed(self, plan: Plan, tuned: Collection[str], site: AnySite, folder: Path) -> Plan:
-        """Open MPI ignores a file in silence, so the messages of real calls have the last word."""
-        plan = plan.without(overlaps.idle_rules(self.setup, self.mpi, plan))
-        count = partial(proof.counted_on, self, site, folder)
+        """Keep the rules that real calls' messages show to run. Open MPI may ignore a file."""
+        plan = plan.without(reach.idle_rules(self.setup, self.mpi, plan))
+        count = partial(reach.counted_on, self, site, folder)
         for shape in self.setup.layouts if site.source.launches else ():
-            idle = proof.unfollowed(self.mpi.installed, plan.by(Delivery.FILE), shape, count)
+            idle = reach.unfollowed(self.mpi.installed, plan.by(Delivery.FILE), shape, count)
             if idle is None:
                 log.warning("this Open MPI counts no messages, so only times show that rules run")
                 break
@@ -106,7 +103,7 @@ class OpenMpi(Library):
         return plan
 
     def reaches(self, rule: Rule, row: Row) -> bool:
-        return overlaps.reaches(self.setup, self.mpi, rule, row)
+        return reach.reaches(self.setup, self.mpi, rule, row)
 
     def export(self, plan: Plan, folder: Path) -> Export:
         return export.export_of(self.setup, self.mpi, plan, folder)
@@ -138,7 +135,7 @@ class OpenMpi(Library):
             if collective not in TUNED:
                 yield f"Open MPI has no rules for {collective}."
                 continue
-            faults = map(fault_of, settings_of(collective, self.mpi.installed.version))
+            faults = map(fault_of, space.settings_of(collective, self.mpi.installed.version))
             for fault in filter(None, faults):
                 if fault.unless not in goal.policy.promises:
                     yield f"{fault.unless.value} would let {collective} try more algorithms."

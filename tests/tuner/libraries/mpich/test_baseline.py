@@ -6,7 +6,7 @@ import pytest
 
 from topology.errors import TunerError
 from tuner.cluster.site import without_overrides
-from tuner.libraries.mpich.baseline import base_trees
+from tuner.libraries.mpich.survey import base_trees
 from tuning_json.mpich.builtin import Layer, read_builtin
 
 

@@ -12,7 +12,7 @@ from algorithms.openmpi.catalog import FLAT_TUNED, HAN_SIMPLE, TUNED
 from algorithms.openmpi.fallbacks import fallbacks
 from topology.placement import Shape
 from tuner.cli import explain
-from tuner.libraries.openmpi.guards import guarded
+from tuner.libraries.openmpi.reach import guarded
 from tuner.plan import Plan
 from tuning_json.table import Rule
 

@@ -31,9 +31,9 @@ from topology.placement import Shape
 from tuner.clock import Clock
 from tuner.cluster.site import open_site
 from tuner.libraries.openmpi import export
-from tuner.libraries.openmpi.baseline import as_configured
 from tuner.libraries.openmpi.library import OpenMpi
-from tuner.libraries.openmpi.proof import counted_on
+from tuner.libraries.openmpi.reach import counted_on
+from tuner.libraries.openmpi.survey import as_configured
 from tuner.pipeline.rig import Rig
 from tuner.plan import Plan
 from tuner.request import Machine

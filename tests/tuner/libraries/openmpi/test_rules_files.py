@@ -20,7 +20,7 @@ from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Shape
 from tuner.cli import check, diff, explain
 from tuner.libraries.openmpi.library import OpenMpi, _damage_in_plan
-from tuner.libraries.openmpi.overlaps import idle_rules
+from tuner.libraries.openmpi.reach import idle_rules
 from tuner.plan import Plan
 from tuner.request import Machine
 from tuner.storage.records import OpenMpiSetup, Setup
