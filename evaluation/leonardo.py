@@ -18,7 +18,7 @@ from statistics import geometric_mean, median
 from algorithms.candidate import Candidate
 from algorithms.cost import CostModel
 from algorithms.openmpi.catalog import SEGSIZE
-from algorithms.openmpi.components import schedule_of
+from algorithms.openmpi.schedules import schedule_of
 from benchmarks.evaluators.interface import Point
 from benchmarks.evaluators.replay import read_timings
 from topology.example import EXAMPLE_NETWORK, example_dragonfly

@@ -1,13 +1,20 @@
-"""Finds what the catalogue offers for a collective, and what it says of a candidate."""
+"""Looks up what MPICH offers for a collective, and what a candidate asks of it.
+
+Where ranks share a node, MPICH makes two more choices above the algorithm. A candidate names them
+with the optional parameters `composition` and `shm`.
+"""
 
 from functools import cache
 
-from algorithms.candidate import DEFAULT, Candidate
+from algorithms.candidate import DEFAULT, Candidate, Value
 from algorithms.collectives import collective
 from algorithms.hierarchical.entries import is_hierarchical
-from algorithms.mpich.entries import ALGORITHMS
-from algorithms.mpich.leaf_kinds import Algorithm
+from algorithms.mpich.entries import ALGORITHMS, COMPOSITIONS
+from algorithms.mpich.leaf_kinds import Algorithm, Composition, Needs
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, TOPOLOGY_TREE_TYPES, WAVE_DEFAULTS, Version
+
+# `mpir` sends the within-node part to the point-to-point algorithms of the catalogue.
+SHARED_MEMORY_ALGORITHMS = ("release_gather", "mpir")
 
 
 @cache
@@ -45,3 +52,29 @@ def builds_by_allgather(candidate: Candidate) -> bool:
 
 def wave_latencies(candidate: Candidate) -> dict[str, int]:
     return {name: int(value) for name, value in candidate.params if name in WAVE_DEFAULTS}
+
+
+def compositions_for(collective: str) -> list[Composition]:
+    """Those that a CVAR can force."""
+    return [c for c in COMPOSITIONS if c.collective == collective and c.cvar_value]
+
+
+def composition_of(candidate: Candidate) -> Composition | None:
+    """The candidate's composition, or None where it leaves that to MPICH."""
+    key = (candidate.collective, candidate.get("composition"))
+    return next((c for c in COMPOSITIONS if (c.collective, c.name) == key), None)
+
+
+def runs_among_leaders(candidate: Candidate) -> bool:
+    """Whether its algorithm sees one rank of each node, as it does unless the call is flat."""
+    composition = composition_of(candidate)
+    return composition is None or Needs.PARENT_COMM in composition.needs
+
+
+def layer_params(candidate: Candidate) -> dict[str, Value]:
+    return {name: value for name, value in candidate.params if name in ("composition", "shm")}
+
+
+def without_layers(candidate: Candidate) -> Candidate:
+    params = tuple(param for param in candidate.params if param[0] not in layer_params(candidate))
+    return Candidate(candidate.collective, candidate.algorithm, params)

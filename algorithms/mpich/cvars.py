@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from algorithms.candidate import Candidate, Value
-from algorithms.mpich.catalog import algorithm_of
-from algorithms.mpich.layers import composition_of
+from algorithms.mpich.catalog import algorithm_of, composition_of
 from algorithms.mpich.terms import THROTTLE, WAVE_DEFAULTS
 
 PREFIX = "MPIR_CVAR_"

@@ -7,9 +7,8 @@ from functools import cache
 from itertools import product
 
 from algorithms.candidate import DEFAULT, Candidate, Value
-from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.catalog import SHARED_MEMORY_ALGORITHMS, algorithms_for, compositions_for
 from algorithms.mpich.cvars import forcing_cvars
-from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS, compositions_for
 from algorithms.mpich.leaf_kinds import Algorithm, Needs, Parameter
 from algorithms.mpich.terms import (
     DOUBLE_BYTES,
@@ -69,7 +68,7 @@ class Space:
         self._multi_threaded = multi_threaded
         self._offers = offers
         self._tree_numbers: dict[Tree | TreeKey, int] = {}
-        self._numbers_by_key: dict[tuple[TreeKey | None, bool], int] = {}
+        self._tree_number = cache(self._number_tree)
         self._distinct = cache(self._with_distinct_trees)
         self._by_size: dict[int, list[Candidate]] = {}
 
@@ -199,15 +198,14 @@ class Space:
             waves.append(dict(zip(WAVE_DEFAULTS, [rounded, *latencies], strict=True)))
         return waves
 
-    def _tree_number(self, key: TreeKey | None, leaders_only: bool) -> int:
-        """Equal for keys that give equal trees."""
-        if key and (key, leaders_only) not in self._numbers_by_key:
-            ranks = len(self._placement.nodes) if leaders_only else self._placement.ranks
-            identify = self._build_tree if ranks <= _MOST_COMPARED_RANKS else plainest_key
-            tree = identify(key, self._placement, leaders_only)
-            number = self._tree_numbers.setdefault(tree, len(self._tree_numbers))
-            self._numbers_by_key[key, leaders_only] = number
-        return self._numbers_by_key.get((key, leaders_only), -1)
+    def _number_tree(self, key: TreeKey | None, leaders_only: bool) -> int:
+        """Return a number that is the same for all keys that give the same tree."""
+        if key is None:
+            return -1
+        ranks = len(self._placement.nodes) if leaders_only else self._placement.ranks
+        identify = self._build_tree if ranks <= _MOST_COMPARED_RANKS else plainest_key
+        tree = identify(key, self._placement, leaders_only)
+        return self._tree_numbers.setdefault(tree, len(self._tree_numbers))
 
     def _is_offered(self, candidate: Candidate) -> bool:
         return all(self._offers(cvar, value) for cvar, value in forcing_cvars(candidate).items())

@@ -129,6 +129,10 @@ TUNED = {
 }
 
 
+def segment_bytes(candidate: Candidate) -> int:
+    return int(candidate.get(SEGSIZE) or 0)
+
+
 def algorithm_of(candidate: Candidate) -> Algorithm | None:
     """None for the default and HAN's choices, and for what Open MPI does not have."""
     tuned = TUNED.get(candidate.collective)

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from algorithms.candidate import Candidate
 from algorithms.openmpi.builtin import builtin_steps
-from algorithms.openmpi.catalog import FLAT_TUNED, HAN_SIMPLE, SEGSIZE, TUNED
+from algorithms.openmpi.catalog import FLAT_TUNED, HAN_SIMPLE, TUNED, segment_bytes
 from topology.placement import Shape
 
 # The sizes of the built-in pairs, and of MPI_C_LONG_DOUBLE_COMPLEX, which all others divide.
@@ -42,7 +42,7 @@ def fallbacks(
         if not is_refused and count >= _least_count(candidate, ranks, element_bytes):
             return
         tuned = TUNED[candidate.collective]
-        candidate = tuned.candidate(tuned.number_of(name), segsize=_segment_bytes(candidate))
+        candidate = tuned.candidate(tuned.number_of(name), segsize=segment_bytes(candidate))
         yield candidate
 
 
@@ -75,7 +75,7 @@ def _least_bytes(candidate: Candidate, ranks: int) -> int:
 
 
 def _least_count(candidate: Candidate, ranks: int, element_bytes: int) -> int:
-    segment = _segment_bytes(candidate) / element_bytes
+    segment = segment_bytes(candidate) / element_bytes
     match candidate.collective, candidate.algorithm:
         case ("allreduce", "ring") | (_, "scatter_allgather" | "scatter_allgather_ring"):
             return ranks
@@ -90,7 +90,3 @@ def _least_count(candidate: Candidate, ranks: int, element_bytes: int) -> int:
         case _, "neighbor" if ranks % 2:
             return _NO_LIMIT
     return 0
-
-
-def _segment_bytes(candidate: Candidate) -> int:
-    return int(candidate.get(SEGSIZE) or 0)

@@ -1,4 +1,8 @@
-"""The messages of coll/tuned's algorithms. Where MPICH sends the same, its schedule serves."""
+"""The messages that Open MPI sends. Where MPICH sends the same, its schedule serves.
+
+Only coll/tuned's are exact. HAN's levels follow one another here, without its pipeline, and where
+libnbc chooses an algorithm, tuned's built-in choice stands in.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,26 +11,42 @@ from functools import lru_cache, partial
 import numpy as np
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import COLLECTIVES
 from algorithms.openmpi import trees
 from algorithms.openmpi.builtin import builtin_choice
-from algorithms.openmpi.catalog import FANOUT, SEGSIZE, algorithm_of
+from algorithms.openmpi.catalog import FANOUT, HAN_SIMPLE, algorithm_of, segment_bytes
 from algorithms.openmpi.fallbacks import fallbacks
+from algorithms.openmpi.space import is_under_han
 from algorithms.schedules import allgather, allreduce, alltoall, barrier, bcast, reduce
 from algorithms.schedules import reduce_scatter as scattering
 from algorithms.schedules.call import Algorithm, Invocation
 from algorithms.schedules.exchange import Fold, exchange_among
-from algorithms.schedules.steps import Manner, Pattern, Ring, Rotation, Round, Split, Step, Wait
+from algorithms.schedules.steps import (
+    BLOCKING,
+    REDUCING,
+    Manner,
+    Pattern,
+    RankGroup,
+    Ring,
+    Rotation,
+    Round,
+    Schedule,
+    Split,
+    Step,
+    Wait,
+    one_message,
+)
 from algorithms.schedules.sweeps import Sweeps, binomial_sweeps, kary_sweeps
+from topology.placement import Shape
 
-_REDUCING = Manner(reduces=True)
+_BLOCKING_AND_REDUCING = Manner(sends=Wait.IN_TURN, reduces=True)
 _REDUCING_IN_TURN = Manner(Wait.IN_TURN, Wait.IN_TURN, reduces=True)
-_BLOCKING = Manner(sends=Wait.IN_TURN)
 _WHOLE_SUBTREES_BELOW_BYTES = 512  # about where the built-in scatter turns from a tree to the root
 
 TreeOf = Callable[[Invocation], Sweeps]
 
 
-def tuned_steps(call: Invocation) -> Iterator[Step]:
+def _tuned_steps(call: Invocation) -> Iterator[Step]:
     """Of the candidate's algorithm, or else of the built-in choice."""
     if call.comm.size > 1:
         named = call.candidate
@@ -37,11 +57,7 @@ def tuned_steps(call: Invocation) -> Iterator[Step]:
 
 
 def _built_in(collective: str, call: Invocation, size_bytes: int) -> Iterator[Step]:
-    return tuned_steps(replace(call, candidate=Candidate(collective), size_bytes=size_bytes))
-
-
-def _segment_bytes(call: Invocation) -> int:
-    return int(call.candidate.get(SEGSIZE) or 0)
+    return _tuned_steps(replace(call, candidate=Candidate(collective), size_bytes=size_bytes))
 
 
 def _star(call: Invocation) -> Sweeps:
@@ -61,19 +77,19 @@ def _sized(tree: Callable[[int], Sweeps]) -> TreeOf:
 
 
 def _down(tree: TreeOf, call: Invocation) -> Iterator[Step]:
-    yield call.pipeline(call.from_root, _segment_bytes(call), (tree(call).down, Manner()))
+    yield call.pipeline(call.from_root, segment_bytes(call.candidate), (tree(call).down, Manner()))
 
 
 def _up(tree: TreeOf, call: Invocation) -> Iterator[Step]:
-    manner = _REDUCING_IN_TURN if tree is _star else replace(_BLOCKING, reduces=True)
-    yield call.pipeline(call.from_root, _segment_bytes(call), (tree(call).up, manner))
+    manner = _REDUCING_IN_TURN if tree is _star else _BLOCKING_AND_REDUCING
+    yield call.pipeline(call.from_root, segment_bytes(call.candidate), (tree(call).up, manner))
 
 
 def _split_binary_tree(call: Invocation) -> Iterator[Step]:
     """Each half goes down one side of the tree, and then the two sides swap."""
     half = replace(call, size_bytes=-(-call.count // 2) * call.element_bytes)
     sweep = trees.binary(call.comm.size).down
-    yield half.pipeline(call.from_root, _segment_bytes(call), (sweep, _BLOCKING))
+    yield half.pipeline(call.from_root, segment_bytes(call.candidate), (sweep, BLOCKING))
     yield Round(call.from_root, _swap_of_sides(call.comm.size), Split(half.size_bytes))
 
 
@@ -86,14 +102,9 @@ def _swap_of_sides(size: int) -> Pattern:
 
 def _in_order_binary(call: Invocation) -> Iterator[Step]:
     last, sweep = call.comm.size - 1, trees.in_order_binary(call.comm.size).up
-    yield call.pipeline(call.comm, _segment_bytes(call), (sweep, replace(_BLOCKING, reduces=True)))
+    yield call.pipeline(call.comm, segment_bytes(call.candidate), (sweep, _BLOCKING_AND_REDUCING))
     if call.root != last:
-        yield call.whole(_pair(last, call.root), Manner())
-
-
-@lru_cache(maxsize=64)
-def _pair(source: int, target: int) -> Pattern:
-    return Pattern.whole(np.array([source]), np.array([target]))
+        yield call.whole(one_message(last, call.root))
 
 
 @lru_cache(maxsize=32)
@@ -107,7 +118,7 @@ def _fold_by_halves(size: int) -> tuple[Pattern, Pattern]:
 
 def _folded_by_halves(call: Invocation) -> Iterator[Step]:
     swap, handover = _fold_by_halves(call.comm.size)
-    yield Round(call.comm, swap, Split.rounded_down(call.size_bytes, 2), _REDUCING)
+    yield Round(call.comm, swap, Split.rounded_down(call.size_bytes, 2), REDUCING)
     yield Round(call.comm, handover, Split.rounded_down(call.size_bytes, 2))
 
 
@@ -130,7 +141,7 @@ def _nonoverlapping(call: Invocation) -> Iterator[Step]:
 def _ring_allreduce(call: Invocation) -> Iterator[Step]:
     """With segments, the reducing laps go round once for each segment of a block."""
     size = call.comm.size
-    lap_bytes = size * _segment_bytes(call)
+    lap_bytes = size * segment_bytes(call.candidate)
     laps = max(1, round(call.size_bytes / lap_bytes)) if lap_bytes else 1
     yield from [Ring(call.comm, Split.evenly(call.size_bytes // laps, size), reduces=True)] * laps
     yield Ring(call.comm, Split.evenly(call.size_bytes, size), shift=1)
@@ -140,9 +151,9 @@ def _rabenseifner_allreduce(call: Invocation) -> Iterator[Step]:
     exchange = exchange_among(call.comm.size, 2, Fold.TO_PREVIOUS)
     split = Split.evenly(call.size_bytes, call.power_of_two)
     yield from _folded_by_halves(call)
-    yield from (Round(call.comm, pattern, split, _REDUCING) for pattern in exchange.scattering)
+    yield from (Round(call.comm, pattern, split, REDUCING) for pattern in exchange.scattering)
     yield from (Round(call.comm, pattern, split) for pattern in exchange.gathering)
-    yield call.whole(exchange.fold_in.reversed, Manner())
+    yield call.whole(exchange.fold_in.reversed)
 
 
 @lru_cache(maxsize=32)
@@ -155,13 +166,13 @@ def _scatter_patterns(size: int, by_tree: bool) -> tuple[Pattern, ...]:
     )
 
 
-def gather_steps(call: Invocation, by_tree: bool = True) -> Iterator[Step]:
-    for pattern in reversed(_scatter_patterns(call.comm.size, by_tree)):
-        yield Round(call.comm, pattern.reversed, call.blocks, Manner(receives=Wait.IN_TURN))
+def _gather_steps(call: Invocation, by_tree: bool = True) -> Iterator[Step]:
+    patterns = (each.reversed for each in reversed(_scatter_patterns(call.comm.size, by_tree)))
+    return call.in_blocks(patterns, Manner(receives=Wait.IN_TURN))
 
 
 def _gather_and_bcast(call: Invocation, by_tree: bool = True) -> Iterator[Step]:
-    yield from gather_steps(call, by_tree)
+    yield from _gather_steps(call, by_tree)
     yield from _built_in("bcast", call, call.blocks.total_bytes)
 
 
@@ -169,8 +180,7 @@ def _reduce_and_scatter(call: Invocation) -> Iterator[Step]:
     yield from _built_in("reduce", call, call.blocks.total_bytes)
     has_counts = call.candidate.collective == "reduce_scatter"  # scatterv is always linear
     by_tree = not has_counts and call.size_bytes < _WHOLE_SUBTREES_BELOW_BYTES
-    for pattern in _scatter_patterns(call.comm.size, by_tree):
-        yield Round(call.comm, pattern, call.blocks, _BLOCKING)
+    yield from call.in_blocks(_scatter_patterns(call.comm.size, by_tree), BLOCKING)
 
 
 def _ring_allgather(call: Invocation) -> Iterator[Step]:
@@ -186,10 +196,6 @@ def _neighbor_patterns(size: int) -> tuple[Pattern, ...]:
     return Pattern.whole(ranks, partners[0]), *(both[step % 2] for step in range(1, size // 2))
 
 
-def _neighbor(call: Invocation) -> Iterator[Step]:
-    return (Round(call.comm, p, call.blocks) for p in _neighbor_patterns(call.comm.size))
-
-
 @lru_cache(maxsize=32)
 def _sparbit_patterns(size: int) -> tuple[Pattern, ...]:
     """Over halving distances. What goes block by block counts as one message here."""
@@ -200,24 +206,13 @@ def _sparbit_patterns(size: int) -> tuple[Pattern, ...]:
     )
 
 
-def _rounds(
-    patterns: Callable[[int], tuple[Pattern, ...]], call: Invocation, manner: Manner
-) -> Iterator[Step]:
-    return (Round(call.comm, pattern, call.blocks, manner) for pattern in patterns(call.comm.size))
-
-
 def _rotation(call: Invocation, at_once: bool) -> Iterator[Step]:
     yield Rotation(call.comm, call.size_bytes, call.comm.size if at_once else 1)
 
 
-def _in_and_out(tree: TreeOf, call: Invocation) -> Iterator[Step]:
-    sweeps = tree(call)
-    return (call.whole(p, Manner()) for p in (*sweeps.up.patterns, *sweeps.down.patterns))
-
-
 def _double_ring(call: Invocation) -> Iterator[Step]:
-    lap = (*_chains(call).down.patterns, _pair(call.comm.size - 1, 0))
-    return (call.whole(pattern, Manner()) for pattern in 2 * lap)
+    lap = (*_chains(call).down.patterns, one_message(call.comm.size - 1, 0))
+    return map(call.whole, 2 * lap)
 
 
 def _doubling_barrier(call: Invocation) -> Iterator[Step]:
@@ -247,7 +242,7 @@ def _butterfly_patterns(size: int) -> tuple[Pattern, ...]:
 def _butterfly(call: Invocation) -> Iterator[Step]:
     if call.candidate.collective == "reduce_scatter_block" and call.comm.size == call.power_of_two:
         return scattering.SCHEDULES.algorithms["noncommutative"](call)
-    return _rounds(_butterfly_patterns, call, _REDUCING)
+    return call.in_blocks(_butterfly_patterns(call.comm.size), REDUCING)
 
 
 _ALLGATHERS: dict[str, Algorithm] = {
@@ -256,9 +251,9 @@ _ALLGATHERS: dict[str, Algorithm] = {
     "bruck": allgather.SCHEDULES.algorithms["brucks"],
     "recursive_doubling": allgather.SCHEDULES.algorithms["recursive_doubling"],
     "ring": _ring_allgather,
-    "neighbor": _neighbor,
+    "neighbor": lambda call: call.in_blocks(_neighbor_patterns(call.comm.size)),
     "two_proc": _ring_allgather,
-    "sparbit": partial(_rounds, _sparbit_patterns, manner=Manner()),
+    "sparbit": lambda call: call.in_blocks(_sparbit_patterns(call.comm.size)),
 }
 _REDUCE_SCATTERS: dict[str, Algorithm] = {
     "non-overlapping": _reduce_and_scatter,
@@ -287,12 +282,12 @@ _ALGORITHMS: dict[str, dict[str, Algorithm]] = {
         "two_proc": partial(_rotation, at_once=False),
     },
     "barrier": {
-        "linear": partial(_in_and_out, _star),
+        "linear": lambda call: barrier.in_and_out(call, _star(call)),
         "double_ring": _double_ring,
         "recursive_doubling": _doubling_barrier,
         "bruck": barrier.SCHEDULES.algorithms["nb"],
         "two_proc": _doubling_barrier,
-        "tree": partial(_in_and_out, _nearest_first),
+        "tree": lambda call: barrier.in_and_out(call, _nearest_first(call)),
     },
     "bcast": {
         "basic_linear": partial(_down, _star),
@@ -317,3 +312,54 @@ _ALGORITHMS: dict[str, dict[str, Algorithm]] = {
     "reduce_scatter": _REDUCE_SCATTERS,
     "reduce_scatter_block": _REDUCE_SCATTERS,
 }
+
+
+def schedule_of(
+    shape: Shape, han_outranks_tuned: bool, candidate: Candidate, size_bytes: int, root: int = 0
+) -> Schedule:
+    called = COLLECTIVES[candidate.collective]
+    if called.size_key and not size_bytes:
+        return ()
+    is_hans = candidate.is_default or candidate.algorithm == HAN_SIMPLE
+    by_han = is_hans and is_under_han(called.name, shape, han_outranks_tuned)
+    if not called.is_blocking:
+        candidate = Candidate(called.name.removeprefix("i"))
+    root *= called.is_rooted
+    call = Invocation(candidate, RankGroup(shape.ranks), shape.ppn, size_bytes, root, _no_tree_type)
+    steps = _han_steps(call, shape) if by_han else _tuned_steps(call)
+    return tuple(step for step in steps if step.message_count)
+
+
+def _no_tree_type(candidate: Candidate, comm: RankGroup, root: int) -> Sweeps:
+    raise AssertionError(f"{candidate} is not Open MPI's")
+
+
+def _han_steps(call: Invocation, shape: Shape) -> Iterator[Step]:
+    """Each node's leader has the place on its node that the root has on its own."""
+    collective, (node, place) = call.candidate.collective, divmod(call.root, shape.ppn)
+    nodes = RankGroup(shape.ppn, 1, range(0, shape.ranks, shape.ppn))
+    leaders = RankGroup(shape.nodes, shape.ppn, range(place, place + 1))
+
+    def within(name: str, blocks: int = 1) -> Invocation:
+        part = replace(call, candidate=Candidate(name), size_bytes=call.size_bytes * blocks)
+        return replace(part, comm=nodes, root=place)
+
+    def between(name: str, blocks: int = 1) -> Invocation:
+        return replace(within(name, blocks), comm=leaders, root=node)
+
+    match collective:
+        case "allgather":
+            yield from _gather_steps(within(collective))
+            parts = [between(collective, shape.ppn), within("bcast", shape.ranks)]
+        case "allreduce" if call.candidate.is_default:
+            parts = [within("reduce"), between("reduce"), between("bcast"), within("bcast")]
+        case "allreduce":
+            parts = [within("reduce"), between(collective), within("bcast")]
+        case "bcast":
+            parts = [between(collective), within(collective)]
+        case "reduce":
+            parts = [within(collective), between(collective)]
+        case _:
+            parts = [within(collective), between(collective), within(collective)]
+    for part in parts:
+        yield from _tuned_steps(part)

@@ -1,16 +1,12 @@
 """The trees of Open MPI that MPICH does not have. Members are numbered from the root."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 
-from algorithms.schedules.sweeps import Sweeps, tree_sweeps
-from algorithms.trees.tree import Edge, Tree
+from algorithms.schedules.sweeps import Sweeps, sweeps_along
+from algorithms.trees.tree import Edge
 
 _KNOMIAL_RADIX = 4  # no rule can carry another
-
-
-def _sweeps(size: int, edges: Iterable[Edge], root: int = 0) -> Sweeps:
-    return tree_sweeps(Tree.from_edges(size, edges).children, root)
 
 
 @lru_cache(maxsize=32)
@@ -18,7 +14,8 @@ def chains(size: int, fanout: int) -> Sweeps:
     """Runs of neighbours that hang from the root, the longer ones first."""
     length, longer = divmod(size - 1, fanout)
     heads = {1 + index * length + min(index, longer) for index in range(fanout)}
-    return _sweeps(size, ((0 if child in heads else child - 1, child) for child in range(1, size)))
+    edges = ((0 if child in heads else child - 1, child) for child in range(1, size))
+    return sweeps_along(size, edges)
 
 
 @lru_cache(maxsize=32)
@@ -26,13 +23,14 @@ def binary(size: int) -> Sweeps:
     """A level's ranks have their first children side by side, and then their second ones."""
     widths = ((parent, 1 << (parent + 1).bit_length() - 1) for parent in range(size))
     edges = ((parent, parent + step * width) for parent, width in widths for step in (1, 2))
-    return _sweeps(size, (edge for edge in edges if edge[1] < size))
+    return sweeps_along(size, (edge for edge in edges if edge[1] < size))
 
 
 @lru_cache(maxsize=32)
 def binomial_by_highest_bit(size: int) -> Sweeps:
     """Bcast's. A parent is its child without the highest bit."""
-    return _sweeps(size, ((child ^ 1 << child.bit_length() - 1, child) for child in range(1, size)))
+    edges = ((child ^ 1 << child.bit_length() - 1, child) for child in range(1, size))
+    return sweeps_along(size, edges)
 
 
 @lru_cache(maxsize=32)
@@ -45,7 +43,7 @@ def knomial(size: int) -> Sweeps:
         for child in range(span, size, span)
         if child % (span * _KNOMIAL_RADIX)
     )
-    return _sweeps(size, edges)
+    return sweeps_along(size, edges)
 
 
 @lru_cache(maxsize=32)
@@ -58,4 +56,4 @@ def in_order_binary(size: int) -> Sweeps:
                 yield run[-1], half[-1]
                 yield from edges(half)
 
-    return _sweeps(size, edges(range(size)), size - 1)
+    return sweeps_along(size, edges(range(size)), size - 1)

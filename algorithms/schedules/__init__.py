@@ -6,8 +6,7 @@ from functools import lru_cache
 from algorithms.candidate import Candidate
 from algorithms.collectives import collective
 from algorithms.mpich.terms import whole_elements
-from algorithms.schedules.call import Invocation
-from algorithms.schedules.compositions import composed
+from algorithms.schedules.call import Invocation, composed
 from algorithms.schedules.steps import RankGroup, Schedule
 from algorithms.schedules.sweeps import Sweeps, tree_sweeps
 from algorithms.trees import Tree, TreeKey, build_tree, tree_key

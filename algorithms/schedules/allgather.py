@@ -6,10 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from algorithms.candidate import DEFAULT
-from algorithms.schedules.call import Algorithm, Invocation
-from algorithms.schedules.compositions import flat_schedules
+from algorithms.schedules.call import Algorithm, Invocation, flat_schedules
 from algorithms.schedules.exchange import Exchange, Fold, exchange_among
-from algorithms.schedules.steps import Pattern, Ring, Round, Step
+from algorithms.schedules.steps import Pattern, Ring, Step
 
 # Where MPICH's built-in choice changes, by the whole result, and allgatherv's pieces.
 _SHORT_BYTES = 81_920
@@ -45,14 +44,13 @@ def _exchange_patterns(exchange: Exchange, size: int, farthest_first: bool) -> t
 
 
 def _brucks(call: Invocation, k: int = 2) -> Iterator[Step]:
-    return (Round(call.comm, p, call.blocks) for p in _bruck_patterns(call.comm.size, k))
+    return call.in_blocks(_bruck_patterns(call.comm.size, k))
 
 
 def _recexch(call: Invocation, k: int, farthest_first: bool = False) -> Iterator[Step]:
     size = call.comm.size
     exchange = exchange_among(size, min(k, size), Fold.TO_NEXT)
-    patterns = _exchange_patterns(exchange, size, farthest_first)
-    return (Round(call.comm, pattern, call.blocks) for pattern in patterns)
+    return call.in_blocks(_exchange_patterns(exchange, size, farthest_first))
 
 
 def _ring(call: Invocation) -> Iterator[Step]:

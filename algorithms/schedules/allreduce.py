@@ -4,29 +4,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from algorithms.candidate import DEFAULT, Candidate
-from algorithms.schedules.call import Algorithm, Invocation
-from algorithms.schedules.compositions import (
+from algorithms.schedules.call import (
+    Algorithm,
     ByNode,
+    Invocation,
     Schedules,
     composed,
     flat_schedules,
     split_by_node,
 )
 from algorithms.schedules.exchange import Exchange, Fold, exchange_among
-from algorithms.schedules.steps import Manner, Ring, Round, Split, Step, Wait
+from algorithms.schedules.steps import REDUCING, Manner, Ring, Round, Split, Step, Wait
 
 # Where MPICH's built-in choice changes, and the pieces in which its ring gathers.
 _SHORT_BYTES = 8
 _NB_SHORT_BYTES = 2048
 _RING_PIECE_BYTES = 32_768
 
-_REDUCING = Manner(reduces=True)
-
 
 def _folded(call: Invocation, exchange: Exchange, rounds: Iterable[Step]) -> Iterator[Step]:
-    yield call.whole(exchange.fold_in, _REDUCING)
+    yield call.whole(exchange.fold_in, REDUCING)
     yield from rounds
-    yield call.whole(exchange.fold_in.reversed, Manner())
+    yield call.whole(exchange.fold_in.reversed)
 
 
 def _exchange_whole(call: Invocation, k: int, fold: Fold) -> Iterator[Step]:
@@ -34,12 +33,12 @@ def _exchange_whole(call: Invocation, k: int, fold: Fold) -> Iterator[Step]:
     exchange = exchange_among(call.comm.size, k, fold)
     if exchange.power == call.comm.size:
         exchange = exchange_among(call.comm.size, k, Fold.TO_NEXT)
-    return _folded(call, exchange, (call.whole(p, _REDUCING) for p in exchange.whole))
+    return _folded(call, exchange, (call.whole(p, REDUCING) for p in exchange.whole))
 
 
 def _scatter_and_gather(call: Invocation, k: int, split: Split) -> Iterator[Step]:
     exchange = exchange_among(call.comm.size, k, Fold.TO_NEXT)
-    rounds = [Round(call.comm, pattern, split, _REDUCING) for pattern in exchange.scattering]
+    rounds = [Round(call.comm, pattern, split, REDUCING) for pattern in exchange.scattering]
     rounds += [Round(call.comm, pattern, split) for pattern in exchange.gathering]
     return _folded(call, exchange, rounds)
 

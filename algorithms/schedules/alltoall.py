@@ -7,9 +7,8 @@ import numpy as np
 
 from algorithms.candidate import DEFAULT
 from algorithms.mpich.terms import DEFAULT_THROTTLE, THROTTLE
-from algorithms.schedules.call import Invocation
-from algorithms.schedules.compositions import flat_schedules
-from algorithms.schedules.steps import Pattern, Rotation, Round, Step
+from algorithms.schedules.call import Invocation, flat_schedules
+from algorithms.schedules.steps import Pattern, Rotation, Step
 
 # Where MPICH's built-in choice changes.
 _SHORT_BYTES, _NB_SHORT_BYTES = 256, 2048
@@ -29,7 +28,7 @@ def _bruck_patterns(size: int, k: int) -> tuple[Pattern, ...]:
 
 
 def _brucks(call: Invocation, k: int = 2) -> Iterator[Step]:
-    return (Round(call.comm, p, call.blocks) for p in _bruck_patterns(call.comm.size, k))
+    return call.in_blocks(_bruck_patterns(call.comm.size, k))
 
 
 def _scattered(call: Invocation) -> Iterator[Step]:

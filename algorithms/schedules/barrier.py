@@ -8,10 +8,9 @@ import numpy as np
 
 from algorithms.candidate import DEFAULT
 from algorithms.schedules.allreduce import recexch
-from algorithms.schedules.call import Invocation
-from algorithms.schedules.compositions import RELEASE_GATHER, ByNode, Schedules, split_by_node
-from algorithms.schedules.steps import Manner, Pattern, Step
-from algorithms.schedules.sweeps import kary_sweeps
+from algorithms.schedules.call import RELEASE_GATHER, ByNode, Invocation, Schedules, split_by_node
+from algorithms.schedules.steps import Pattern, Step
+from algorithms.schedules.sweeps import Sweeps, kary_sweeps
 
 
 @lru_cache(maxsize=64)
@@ -25,12 +24,11 @@ def _dissemination_patterns(size: int, k: int) -> tuple[Pattern, ...]:
 
 
 def _dissemination(call: Invocation, k: int = 2) -> Iterator[Step]:
-    return (call.whole(p, Manner()) for p in _dissemination_patterns(call.comm.size, k))
+    return map(call.whole, _dissemination_patterns(call.comm.size, k))
 
 
-def _release_gather(call: Invocation) -> Iterator[Step]:
-    tree = kary_sweeps(call.comm.size, 64)
-    return (call.whole(p, Manner()) for p in (*tree.up.patterns, *tree.down.patterns))
+def in_and_out(call: Invocation, tree: Sweeps) -> Iterator[Step]:
+    return map(call.whole, (*tree.up.patterns, *tree.down.patterns))
 
 
 def _among_leaders(parts: ByNode) -> Iterator[Step]:
@@ -48,7 +46,7 @@ SCHEDULES = Schedules(
         "nb": _dissemination,
         "k_dissemination": lambda call: _dissemination(call, call.candidate.number("k")),
         "recexch": recexch,
-        RELEASE_GATHER: _release_gather,
+        RELEASE_GATHER: lambda call: in_and_out(call, kary_sweeps(call.comm.size, 64)),
     },
     {"alpha": _among_leaders, "beta": ByNode.flat},
     lambda call: "alpha",

@@ -6,10 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from algorithms.candidate import DEFAULT
-from algorithms.schedules.call import Algorithm, Invocation
-from algorithms.schedules.compositions import (
+from algorithms.schedules.call import (
     RELEASE_GATHER,
+    Algorithm,
     ByNode,
+    Invocation,
     Schedules,
     flat_schedules,
     split_by_node,
@@ -17,6 +18,7 @@ from algorithms.schedules.compositions import (
 )
 from algorithms.schedules.exchange import doubling_patterns
 from algorithms.schedules.steps import (
+    BLOCKING,
     Manner,
     Pattern,
     RankGroup,
@@ -34,23 +36,22 @@ _SHORT_BYTES = 12_288
 _LONG_BYTES = 524_288
 _FEW_RANKS = 8
 
-_BLOCKING = Manner(sends=Wait.IN_TURN)
 _NON_BLOCKING = Manner(sends=Wait.DETACHED)
 
 
 def _binomial(call: Invocation, blocking: bool = True) -> Iterator[Step]:
-    manner = _BLOCKING if blocking else _NON_BLOCKING
+    manner = BLOCKING if blocking else _NON_BLOCKING
     yield call.pipeline(call.from_root, 0, (binomial_sweeps(call.comm.size).down, manner))
 
 
 def _tree(call: Invocation) -> Iterator[Step]:
-    manner = _NON_BLOCKING if call.candidate.get("is_non_blocking") else _BLOCKING
+    manner = _NON_BLOCKING if call.candidate.get("is_non_blocking") else BLOCKING
     yield call.pipeline(call.comm, 0, (call.tree().down, manner))
 
 
 def _pipelined_tree(call: Invocation) -> Iterator[Step]:
     chunk_bytes = call.candidate.number("chunk_size")
-    manner = _NON_BLOCKING if call.candidate.get("is_non_blocking") else _BLOCKING
+    manner = _NON_BLOCKING if call.candidate.get("is_non_blocking") else BLOCKING
     # Up to three chunks are posted early in any case.
     early = call.candidate.get("recv_pre_posted") or call.size_bytes <= 3 * chunk_bytes
     if manner is _NON_BLOCKING and early and 0 < chunk_bytes < call.size_bytes:

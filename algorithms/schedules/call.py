@@ -1,9 +1,11 @@
-"""One collective call on one kind of communicator, and the steps that many algorithms share."""
+"""One collective call, and how MPICH splits it between the nodes' insides and their leaders."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
+from pkgutil import resolve_name
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import DEFAULT, Candidate
 from algorithms.collectives import collective
 from algorithms.mpich.terms import element_bytes
 from algorithms.schedules.steps import (
@@ -15,8 +17,14 @@ from algorithms.schedules.steps import (
     Split,
     Step,
     Sweep,
+    Wait,
+    one_message,
 )
 from algorithms.schedules.sweeps import Sweeps
+
+_PLAIN = Manner()
+RELEASE_GATHER = "release_gather"
+_CELL_BYTES, _CELLS = 8192, 4  # release_gather's shared buffer
 
 
 @dataclass(frozen=True)
@@ -61,9 +69,13 @@ class Invocation:
     def tree(self) -> Sweeps:
         return self.sweeps_of(self.candidate, self.comm, self.root)
 
-    def whole(self, pattern: Pattern, manner: Manner) -> Round:
+    def whole(self, pattern: Pattern, manner: Manner = _PLAIN) -> Round:
         """A round in which every message is the whole buffer."""
         return Round(self.comm, pattern, Split(self.size_bytes), manner)
+
+    def in_blocks(self, patterns: Iterable[Pattern], manner: Manner = _PLAIN) -> Iterator[Step]:
+        """Return a round for each pattern, in a buffer with a block for each member."""
+        return (Round(self.comm, pattern, self.blocks, manner) for pattern in patterns)
 
     def pipeline(
         self, comm: RankGroup, chunk_bytes: int, *sweeps: tuple[Sweep, Manner]
@@ -76,3 +88,94 @@ class Invocation:
 
 
 Algorithm = Callable[[Invocation], Iterator[Step]]
+
+
+@dataclass(frozen=True)
+class ByNode:
+    """The parts that a composition is made of."""
+
+    call: Invocation  # its algorithm is the leaders'
+    within_algorithm: str
+
+    @property
+    def nodes(self) -> range:
+        return range(self.call.comm.size // self.call.ppn)
+
+    def flat(self) -> Iterator[Step]:
+        """The algorithm among all ranks."""
+        return _run(self.call)
+
+    def leaders(self, root: int) -> Iterator[Step]:
+        leaders = RankGroup(len(self.nodes), stride=self.call.ppn)
+        return _run(replace(self.call, comm=leaders, root=root, ppn=1))
+
+    def within(self, name: str, nodes: range, root: int = 0) -> Iterator[Step]:
+        """This collective inside each of these nodes."""
+        ppn, candidate = self.call.ppn, Candidate(name, self.within_algorithm)
+        comm = RankGroup(ppn, 1, range(nodes.start * ppn, nodes.stop * ppn, ppn))
+        return _run(replace(self.call, candidate=candidate, comm=comm, root=root, ppn=1))
+
+    def send(self, source: int, target: int) -> Iterator[Step]:
+        if source != target:
+            yield self.call.whole(one_message(source, target))
+
+
+Composition = Callable[[ByNode], Iterator[Step]]
+
+
+@dataclass(frozen=True)
+class Schedules:
+    """One collective's algorithms and compositions, by MPICH's names."""
+
+    algorithms: Mapping[str, Algorithm]
+    compositions: Mapping[str, Composition]
+    built_in_composition: Callable[[Invocation], str]
+
+
+def flat_schedules(algorithms: Mapping[str, Algorithm]) -> Schedules:
+    """Return those of a collective whose algorithm always runs among all ranks.
+
+    MPICH's name for that composition differs by collective. Allgather and alltoall also have one
+    that goes by node, which only a site's file chooses; the flat one stands in for it.
+    """
+    return Schedules(algorithms, dict.fromkeys(("alpha", "beta"), ByNode.flat), lambda call: "beta")
+
+
+def composed(call: Invocation) -> Iterator[Step]:
+    """The steps of a call as a program makes it."""
+    if call.ppn == 1:
+        return _run(call)
+    schedules = _schedules(call.candidate.collective)
+    name = str(call.candidate.get("composition") or schedules.built_in_composition(call))
+    within = DEFAULT if call.candidate.get("shm") == "mpir" else RELEASE_GATHER
+    return schedules.compositions[name](ByNode(call, within))
+
+
+def split_by_node(composition: Composition, inner: str, otherwise: Algorithm) -> Algorithm:
+    """An algorithm that runs `inner` within and between nodes, if they have several ranks."""
+
+    def algorithm(call: Invocation) -> Iterator[Step]:
+        if call.ppn == 1:
+            return otherwise(call)
+        candidate = replace(call.candidate, algorithm=inner)
+        return composition(ByNode(replace(call, candidate=candidate), inner))
+
+    return algorithm
+
+
+def through_shared_memory(call: Invocation, sweep: Sweep) -> Iterator[Step]:
+    """Copies through shared cells, as messages. More chunks than cells would overlap no more."""
+    manner = Manner(Wait.DETACHED, Wait.DETACHED, call.reduces)
+    chunk_bytes = max(_CELL_BYTES, call.size_bytes // _CELLS)
+    yield call.pipeline(call.from_root, chunk_bytes, (sweep, manner))
+
+
+def _run(call: Invocation) -> Iterator[Step]:
+    if call.comm.size > 1 and call.comm.firsts:
+        yield from _schedules(call.candidate.collective).algorithms[call.candidate.algorithm](call)
+
+
+@cache
+def _schedules(name: str) -> Schedules:
+    schedules: Schedules = resolve_name(collective(name).schedules)
+    return schedules

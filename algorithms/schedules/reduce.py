@@ -6,16 +6,26 @@ from functools import lru_cache
 import numpy as np
 
 from algorithms.candidate import DEFAULT
-from algorithms.schedules.call import Algorithm, Invocation
-from algorithms.schedules.compositions import (
+from algorithms.schedules.call import (
     RELEASE_GATHER,
+    Algorithm,
     ByNode,
+    Invocation,
     Schedules,
     split_by_node,
     through_shared_memory,
 )
 from algorithms.schedules.exchange import Exchange, Fold, exchange_among
-from algorithms.schedules.steps import Manner, Pattern, RankGroup, Round, Split, Step, Wait
+from algorithms.schedules.steps import (
+    REDUCING,
+    Manner,
+    Pattern,
+    RankGroup,
+    Round,
+    Split,
+    Step,
+    Wait,
+)
 from algorithms.schedules.sweeps import Sweeps, binomial_sweeps, kary_sweeps
 
 _SHORT_BYTES = 2048  # where MPICH's built-in choice changes
@@ -32,8 +42,8 @@ def _scatter_and_gather(call: Invocation, split: Split) -> Iterator[Step]:
         yield from _binomial(call)
         return
     exchange = exchange_among(call.comm.size, 2, Fold.TO_PREVIOUS)
-    yield call.whole(exchange.fold_in, Manner(reduces=True))
-    yield from (Round(call.comm, p, split, Manner(reduces=True)) for p in exchange.scattering)
+    yield call.whole(exchange.fold_in, REDUCING)
+    yield from (Round(call.comm, p, split, REDUCING) for p in exchange.scattering)
     yield from (Round(call.comm, p, split) for p in _gather_patterns(exchange, call.root))
 
 

@@ -1,18 +1,16 @@
 """The messages of MPICH's reduce-scatters, for equal blocks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from algorithms.candidate import DEFAULT
-from algorithms.schedules.call import Invocation
-from algorithms.schedules.compositions import flat_schedules
+from algorithms.schedules.call import Invocation, flat_schedules
 from algorithms.schedules.exchange import Fold, doubling_patterns, exchange_among
-from algorithms.schedules.steps import Manner, Pattern, Rotation, Round, Step
+from algorithms.schedules.steps import REDUCING, Pattern, Rotation, Round, Step
 
 _LONG_BYTES = 524_288  # of the whole input, where MPICH's built-in choice changes
-_REDUCING = Manner(reduces=True)
 
 
 @lru_cache(maxsize=32)
@@ -37,24 +35,24 @@ def _doubling_patterns(size: int) -> tuple[Pattern, ...]:
     return tuple(patterns)
 
 
-def _reducing(call: Invocation, patterns: Iterable[Pattern]) -> Iterator[Step]:
-    return (Round(call.comm, pattern, call.blocks, _REDUCING) for pattern in patterns)
-
-
 def _recursive_halving(call: Invocation) -> Iterator[Step]:
     *patterns, last = _halving_patterns(call.comm.size)
-    yield from _reducing(call, patterns)
+    yield from call.in_blocks(patterns, REDUCING)
     yield Round(call.comm, last, call.blocks)
+
+
+def _recursive_doubling(call: Invocation) -> Iterator[Step]:
+    return call.in_blocks(_doubling_patterns(call.comm.size), REDUCING)
 
 
 def _noncommutative(call: Invocation) -> Iterator[Step]:
     if call.comm.size != call.power_of_two:
         return _built_in(call)
-    return _reducing(call, exchange_among(call.comm.size, 2, Fold.TO_NEXT).scattering)
+    return call.in_blocks(exchange_among(call.comm.size, 2, Fold.TO_NEXT).scattering, REDUCING)
 
 
 def _pairwise(call: Invocation) -> Iterator[Step]:
-    yield Rotation(call.comm, call.size_bytes, manner=_REDUCING)
+    yield Rotation(call.comm, call.size_bytes, manner=REDUCING)
 
 
 def _built_in(call: Invocation) -> Iterator[Step]:
@@ -73,7 +71,7 @@ SCHEDULES = flat_schedules(
     {
         DEFAULT: _built_in,
         "nb": _nb,
-        "recursive_doubling": lambda call: _reducing(call, _doubling_patterns(call.comm.size)),
+        "recursive_doubling": _recursive_doubling,
         "recursive_halving": _recursive_halving,
         "pairwise": _pairwise,
         "noncommutative": _noncommutative,

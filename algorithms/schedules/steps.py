@@ -34,6 +34,10 @@ class Manner:
     reduces: bool = False  # else what arrives replaces what was there
 
 
+REDUCING = Manner(reduces=True)
+BLOCKING = Manner(sends=Wait.IN_TURN)
+
+
 class Messages(NamedTuple):
     """One round spelt out. Each rank sends, then receives, and goes on without the others."""
 
@@ -120,6 +124,11 @@ class Pattern:
     @cached_property
     def reversed(self) -> "Pattern":
         return Pattern(self.targets, self.sources, self.first_blocks, self.width)
+
+
+@lru_cache(maxsize=64)
+def one_message(source: int, target: int) -> Pattern:
+    return Pattern.whole(np.array([source]), np.array([target]))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Trees as rounds of messages."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 
 from algorithms.schedules.steps import Pattern, Sweep
+from algorithms.trees.tree import Edge, Tree, kary_edges, knomial_2_edges
 
 Children = tuple[tuple[int, ...], ...]
 
@@ -31,20 +33,17 @@ def tree_sweeps(children: Children, root: int) -> Sweeps:
     return Sweeps(Sweep(tuple(patterns)))
 
 
+def sweeps_along(size: int, edges: Iterable[Edge], root: int = 0) -> Sweeps:
+    return tree_sweeps(Tree.from_edges(size, edges).children, root)
+
+
 @lru_cache(maxsize=32)
 def binomial_sweeps(size: int, nearest_first: bool = False) -> Sweeps:
-    """Rooted at 0. A broadcast serves the farthest child first, a reduction the nearest."""
-
-    def children(rank: int) -> tuple[int, ...]:
-        bits = ((rank & -rank) - 1 if rank else size - 1).bit_length()
-        found = tuple(rank + (1 << bit) for bit in range(bits) if rank + (1 << bit) < size)
-        return found if nearest_first else found[::-1]
-
-    return tree_sweeps(tuple(map(children, range(size))), 0)
+    """Return a tree from 0. Broadcasts serve the farthest child first, reductions the nearest."""
+    edges = list(knomial_2_edges(range(size), 2))
+    return sweeps_along(size, reversed(edges) if nearest_first else edges)
 
 
 @lru_cache(maxsize=32)
 def kary_sweeps(size: int, k: int) -> Sweeps:
-    """Rooted at 0."""
-    ranks = range(size)
-    return tree_sweeps(tuple(tuple(ranks[r * k + 1 : r * k + k + 1]) for r in ranks), 0)
+    return sweeps_along(size, kary_edges(range(size), k))

@@ -1,10 +1,13 @@
-"""Ranks by switch and group, in the order in which MPICH's topology trees take them."""
+"""Orders ranks by switch and group as MPICH does, and builds its topology-aware trees on them.
 
-from collections import deque
-from collections.abc import Sequence
+Those are k-ary trees over the groups, then each group's switches, then each switch's ranks.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from algorithms.trees.plain import rotated
+from algorithms.trees.tree import Edge, kary_edges, rotated
 
 Place = tuple[int, int]  # group, switch
 
@@ -65,3 +68,30 @@ def _largest_first(sizes: Sequence[int], pinned: int | None) -> list[int]:
                 equals.rotate(-1)
         order += equals
     return order
+
+
+def aware_edges(groups: Sequence[Group], k: int) -> Iterator[Edge]:
+    """Each level has k children of its own, so a group's leader may have 3k."""
+    yield from kary_edges([group.leader for group in groups], k)
+    for group in groups:
+        yield from kary_edges(_switch_leaders(group), k)
+        for ranks in group.switches:
+            yield from kary_edges(ranks, k)
+
+
+def aware_k_edges(groups: Sequence[Group], k: int) -> list[Edge]:
+    """The levels share k children between them, which takes a k of 3 or more."""
+    if k <= 2:
+        return list(aware_edges(groups, k))
+    edges = list(kary_edges([group.leader for group in groups], k - 2))
+    for group in groups:
+        edges += kary_edges(_switch_leaders(group), k - 1, root_k=1)
+    taken = Counter(sender for sender, _ in edges)
+    for group in groups:
+        for ranks in group.switches:
+            edges += kary_edges(ranks, k, root_k=k - taken[ranks[0]])
+    return edges
+
+
+def _switch_leaders(group: Group) -> list[int]:
+    return rotated([ranks[0] for ranks in group.switches], group.leading)

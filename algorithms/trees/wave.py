@@ -3,19 +3,28 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from algorithms.mpich.terms import INT_MAX
 from algorithms.trees.hierarchy import Group, Place
-from algorithms.trees.key import WaveLatencies
 from algorithms.trees.tree import Edge
 from topology.errors import TunerError
 
 _Ints = NDArray[np.int64]
 _Places = Place | tuple[_Ints, _Ints]  # groups and switches
 _NEVER = 2**60
+
+
+class WaveLatencies(NamedTuple):
+    """In the order of WAVE_DEFAULTS. They have no unit: only their ratios count."""
+
+    overhead: int
+    diff_groups: int
+    diff_switches: int
+    same_switches: int
 
 
 class _Senders:

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithms_for
-from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS, compositions_for
+from algorithms.mpich.catalog import SHARED_MEMORY_ALGORITHMS, algorithms_for, compositions_for
 from algorithms.mpich.terms import ELEMENT_BYTES, SUPPORTED_VERSIONS
 from algorithms.schedules import Scheduler
 from tests.algorithms.cost_cases import scattered

@@ -11,9 +11,8 @@ import pytest
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.catalog import algorithms_for, compositions_for
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
-from algorithms.mpich.layers import compositions_for
 from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import SUPPORTED_VERSIONS
 from algorithms.schedules import Scheduler

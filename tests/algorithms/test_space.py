@@ -5,8 +5,7 @@ import pytest
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithm_of, algorithms_for, needs_coordinates
-from algorithms.mpich.layers import composition_of
+from algorithms.mpich.catalog import algorithm_of, algorithms_for, composition_of, needs_coordinates
 from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.space import Space
 from algorithms.mpich.terms import WAVE, WAVE_DEFAULTS

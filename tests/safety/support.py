@@ -6,11 +6,10 @@ from itertools import pairwise
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithm_of, algorithms_for
+from algorithms.mpich.catalog import SHARED_MEMORY_ALGORITHMS, algorithm_of, algorithms_for
 from algorithms.mpich.cvars import PREFIX, forcing_cvars
 from algorithms.mpich.entries import COMPOSITIONS
 from algorithms.mpich.faults import faults_of
-from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS
 from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import FILE_TREE_TYPES, WAVE, WAVE_DEFAULTS
 from topology.coordinates import format_coordinates

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.catalog import SHARED_MEMORY_ALGORITHMS, algorithms_for
 from algorithms.mpich.entries import COMPOSITIONS
 from algorithms.mpich.faults import faults_of
-from algorithms.mpich.layers import SHARED_MEMORY_ALGORITHMS
 from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import FILE_TREE_TYPES, WAVE_DEFAULTS
 from tests.tuning_json.trees import DOUBLING, builtin, kary, random_tree, with_branches

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from algorithms.hierarchical.outline import legend
-from algorithms.mpich.layers import runs_among_leaders
+from algorithms.mpich.catalog import runs_among_leaders
 from algorithms.trees import TreeKey, tree_key
 from topology.placement import Shape
 from tuner.run import Run

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 import orjson
 
-from algorithms.mpich.layers import runs_among_leaders
+from algorithms.mpich.catalog import runs_among_leaders
 from algorithms.trees import Tree, TreeKey, build_tree, essential_key, tree_key
 from topology.errors import TunerError
 from topology.files import read_text, write_whole

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithm_of, algorithms_for
-from algorithms.mpich.layers import composition_of
+from algorithms.mpich.catalog import algorithm_of, algorithms_for, composition_of
 from algorithms.mpich.leaf_kinds import Needs
 from algorithms.mpich.terms import DOUBLE_BYTES, INT_MAX, SUPPORTED_VERSIONS, Version
 from tuning_json.mpich.builtin import Layer, Trees

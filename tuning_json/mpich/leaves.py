@@ -5,10 +5,9 @@ from functools import cache
 
 from algorithms.candidate import Candidate, Delivery, Value
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithm_of, algorithms_for
+from algorithms.mpich.catalog import algorithm_of, algorithms_for, composition_of
 from algorithms.mpich.entries import ALGORITHMS, COMPOSITIONS, SHARED_MEMORY
 from algorithms.mpich.faults import CHAIN_PARAMS, CHAIN_TREE, IREDUCE_RING, Fault, faults_of
-from algorithms.mpich.layers import composition_of
 from algorithms.mpich.leaf_kinds import Algorithm, Composition, LeafKind, Needs, SharedMemory
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, WAVE_DEFAULTS, Version
 from tuning_json.mpich.builtin import Layer

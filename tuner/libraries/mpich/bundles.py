@@ -9,10 +9,9 @@ from itertools import takewhile
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
-from algorithms.mpich.catalog import algorithm_of, needs_coordinates
+from algorithms.mpich.catalog import algorithm_of, needs_coordinates, without_layers
 from algorithms.mpich.cvars import startup_cvars
 from algorithms.mpich.faults import Promise, faults_of
-from algorithms.mpich.layers import without_layers
 from algorithms.mpich.terms import DEFAULT_THROTTLE, ELEMENT_BYTES, THROTTLE, WAVE_DEFAULTS, Version
 from algorithms.trees import tree_key
 from benchmarks.evaluators.interface import Point

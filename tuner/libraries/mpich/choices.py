@@ -5,9 +5,8 @@ from functools import cache
 
 from algorithms.candidate import DEFAULT, Candidate, Delivery
 from algorithms.cost import CostModel
-from algorithms.mpich.catalog import needs_coordinates
+from algorithms.mpich.catalog import composition_of, layer_params, needs_coordinates
 from algorithms.mpich.faults import Promise, faults_of
-from algorithms.mpich.layers import composition_of, layer_params
 from algorithms.mpich.space import Space
 from algorithms.schedules import TreeBuilder
 from benchmarks.evaluators.interface import Point

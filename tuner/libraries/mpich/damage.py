@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
 from algorithms.hierarchical.entries import is_hierarchical
-from algorithms.mpich.catalog import algorithms_for
+from algorithms.mpich.catalog import algorithms_for, composition_of
 from algorithms.mpich.cvars import switchable_cvars
-from algorithms.mpich.layers import composition_of
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, THROTTLE, TREE_TYPES, WAVE_DEFAULTS
 from benchmarks.mpich import InstalledMpich
 from topology.errors import TunerError

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.mpich.catalog import algorithm_of, needs_coordinates
+from algorithms.mpich.catalog import algorithm_of, layer_params, needs_coordinates, without_layers
 from algorithms.mpich.cvars import PREFIX, cvars_beside_files
 from algorithms.mpich.faults import Promise, faults_of, needs_contiguous
-from algorithms.mpich.layers import layer_params, without_layers
 from algorithms.mpich.terms import format_version
 from algorithms.schedules import TreeBuilder
 from algorithms.trees import build_tree

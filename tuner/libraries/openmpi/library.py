@@ -18,8 +18,8 @@ from algorithms.openmpi.catalog import (
     TUNED,
     algorithm_of,
 )
-from algorithms.openmpi.components import schedule_of
 from algorithms.openmpi.faults import fault_of, is_safe
+from algorithms.openmpi.schedules import schedule_of
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuner.job_settings import JobSettings

@@ -14,8 +14,8 @@ import pytest
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
 from algorithms.openmpi.catalog import FANOUT, FLAT_TUNED, HAN_SIMPLE, SEGSIZE, TUNED
-from algorithms.openmpi.components import schedule_of
 from algorithms.openmpi.faults import COUNTS_ELEMENTS, ONLY_FOR_TWO_RANKS, REORDERS, fault_of
+from algorithms.openmpi.schedules import schedule_of
 from algorithms.openmpi.variables import READ_AT_START
 from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import first_fault
