@@ -1,1 +1,1 @@
-"""What MPICH can run and what that costs. No MPI and no subprocess."""
+"""Describes what each library can run and what that costs. It starts no MPI and no process."""

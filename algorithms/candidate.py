@@ -1,4 +1,4 @@
-"""One way to run a collective, and the ways to make a library run it."""
+"""Defines a candidate, which is one way to run a collective, and how it reaches a program."""
 
 from dataclasses import dataclass
 from enum import StrEnum

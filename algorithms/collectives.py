@@ -1,4 +1,4 @@
-"""The collectives that we tune. A size is one block of a rank's buffer, in bytes.
+"""Describes the collectives that we tune. A size is one block of a rank's buffer, in bytes.
 
 Every rank imports this module, so it imports little.
 """
@@ -25,16 +25,16 @@ class Collective(NamedTuple):
     parameters: tuple[str, ...]
     # The right answer: what a rank receives, from its rank, the number of ranks and the root.
     result: Callable[[int, int, int], Sequence[Block]]
-    schedules: str  # where they are, since they need numpy
+    schedules: str  # the import path of its schedules, which load late since they need numpy
     scatters: bool = False  # the input has a block for each rank
     gathers: bool = False  # the result has a block from each rank
     size_key: str | None = "avg_msg_size"  # what an MPICH tuning file tests; None without a size
     is_blocking: bool = True
-    hands_over_to: str | None = None  # whose algorithms its `nb` can run
+    hands_over_to: str | None = None  # the collective whose algorithms its `nb` can run
 
     @property
     def function(self) -> str:
-        """C's, with large counts if it takes any."""
+        """The name of the C function, in its large-count form if it takes counts."""
         return f"MPI_{self.name.capitalize()}{'_c' * ('type' in self.parameters)}"
 
     @property
@@ -50,7 +50,7 @@ class Collective(NamedTuple):
         return "send" in self.parameters
 
     def bind(self, comm: Any, **arguments: object) -> Callable[[], object]:
-        """The whole call through mpi4py, which takes the count and the type with each buffer."""
+        """Return a function that makes the call through mpi4py, and waits for it to finish."""
         given = (arguments[name] for name in self.parameters if name in arguments)
         start = partial(getattr(comm, self.name.capitalize()), *given)
         return start if self.is_blocking else lambda: start().Wait()
@@ -59,11 +59,11 @@ class Collective(NamedTuple):
         return ranks if self.scatters else 1
 
     def buffer_bytes(self, size_bytes: int, ranks: int) -> int:
-        """The larger of a rank's two buffers."""
+        """Return the size of the larger of a rank's two buffers."""
         return size_bytes * (ranks if self.scatters or self.gathers else 1)
 
     def key_bytes(self, size_bytes: int, ranks: int) -> int:
-        """The value of `size_key` in a call of this size."""
+        """Return the value that `size_key` has in a call of this size."""
         is_total = self.size_key == "total_msg_size"
         return self.buffer_bytes(size_bytes, ranks) if is_total else size_bytes
 
@@ -161,7 +161,7 @@ COLLECTIVES = {
 }
 
 
-# Why others are not tuned.
+# These are the reasons why the other collectives are not tuned.
 _NO_COMMON_SIZE = "its ranks need not agree on a call's size, so rules by size can hang it"
 _ONE_ALGORITHM = "MPICH has only one algorithm for it"
 REFUSED = {
@@ -181,7 +181,7 @@ def collective(name: str) -> Collective:
 def sizes_for(
     name: str, sizes: tuple[int, ...], ranks: int, most_buffer_bytes: int | None
 ) -> tuple[int, ...]:
-    """The sizes, cut off at the largest power of two whose buffers fit. With no size, only 0."""
+    """Cap the sizes at the largest power of two whose buffers fit. A barrier gets only size 0."""
     called = COLLECTIVES.get(name)
     if called and not called.size_key:
         return (0,)

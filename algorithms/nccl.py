@@ -1,4 +1,4 @@
-"""The catalogue of NCCL and RCCL: their words, the settings worth timing, and how to force one."""
+"""Lists the settings of NCCL and RCCL that are worth timing, and says how to force one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ from topology.placement import Shape
 Flavour = Literal["nccl", "rccl"]
 
 COLLECTIVES = ("allreduce", "bcast", "reduce", "allgather", "reducescatter")
-# Both in the order in which the library numbers them.
+# Algorithms and protocols are in the order in which the library numbers them.
 ALGORITHMS = ("tree", "ring", "collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat")
 PROTOCOLS = ("ll", "ll128", "simple")
 MAX_CHANNELS = 256
@@ -28,7 +28,7 @@ def algorithms_of(library: Flavour) -> tuple[str, ...]:
 
 
 def setting(collective: str, algorithm: str, protocol: str, channels: int = 0) -> Candidate:
-    """A candidate. Without `channels`, the library chooses their number."""
+    """Return a candidate. Without `channels`, the library chooses their number."""
     candidate = Candidate.of(collective, algorithm, protocol=protocol)
     return candidate.with_params(channels=channels) if channels else candidate
 
@@ -55,7 +55,7 @@ def candidates(
     channels: int | None,
     environment: Mapping[str, str],
 ) -> list[Candidate]:
-    """The default, then those that leave the channels to the library, then the others."""
+    """Return the default, then the candidates without a channel count, then those with one."""
     offered = {  # besides ring and tree, which take any protocol and channel count
         "nvls": shape.ppn > 1,
         "nvls_tree": shape.ppn > 1 and shape.nodes > 1,
@@ -76,7 +76,7 @@ def candidates(
 
 
 def suits(candidate: Candidate, size_bytes: int) -> bool:
-    """Whether it has enough channels to be worth timing at this size."""
+    """Tell whether the candidate has enough channels to be worth timing at this size."""
     channels = candidate.get("channels")
     return not channels or size_bytes <= int(channels) * _MOST_BYTES_PER_CHANNEL
 

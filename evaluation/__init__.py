@@ -1,1 +1,1 @@
-"""The scripts that give the figures in docs/figures.md."""
+"""These scripts give the figures in docs/figures.md."""

@@ -1,4 +1,4 @@
-"""How closely the emulated network follows its topology. Run it on an otherwise idle machine.
+"""Measures how closely the emulated network follows its topology. Run it on an idle machine.
 
     python evaluation/emulator_accuracy.py
 

@@ -32,7 +32,7 @@ CALLS = ("search", "--coll", "bcast", "--nodes", "4", "--backend", "model", "--c
 
 
 def switches(nodes: int) -> Iterator[tuple[str, str, str]]:
-    """Name, kind of members and members. Nodes are listed singly, which is the slowest to read."""
+    """Yield each switch's name, kind and members. Nodes come singly, which is slowest to read."""
     leaves = nodes // PER_SWITCH
     for leaf in range(leaves):
         yield f"s{leaf}", "nodes", ",".join(f"n{leaf + i * leaves}" for i in range(PER_SWITCH))
@@ -75,7 +75,7 @@ def calls(rows: int) -> str:
 
 
 def tuning(count: int) -> str:
-    """A tenth as many rules as the others have nodes or rows."""
+    """Return a tuning file with about a tenth of `count` rules."""
     leaf: dict[str, object] = {"algorithm=MPIR_Bcast_intra_binomial": {}}
     sizes = {f"avg_msg_size<={8 << i}": leaf for i in range(9)} | {"avg_msg_size=any": leaf}
     ranks = {f"comm_size<={n}": sizes for n in range(1, count // 100)} | {"comm_size=any": sizes}
@@ -124,7 +124,7 @@ TOO_MUCH: dict[str, tuple[tuple[str, ...], Callable[[], str]]] = {
     "tuning, 300 MiB": (CHECK, lambda: " " * (300 << 20) + "{}"),
 }
 
-# A fresh, small parent, since a child's peak memory starts at its parent's.
+# The parent is fresh and small, since a child's peak memory starts at its parent's.
 _METER = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
@@ -135,7 +135,7 @@ print(status, time.perf_counter() - began, peak_mib)
 
 
 def cost(read: Callable[[Path], object], path: Path) -> tuple[float, float]:
-    """The best processor time of three in seconds, and the peak of allocated memory in MiB."""
+    """Return the best processor time of three reads in seconds, and the peak memory in MiB."""
     times_s = []
     for _ in range(3):
         began = time.process_time()

@@ -1,4 +1,4 @@
-"""How well the cost model ranks Open MPI's algorithms, on timings imported from real hardware.
+"""Measures how well the cost model ranks Open MPI's algorithms, on timings from real hardware.
 
     python -m evaluation.leonardo pico_leonardo.csv
 
@@ -54,7 +54,7 @@ def as_ours(candidate: Candidate) -> Candidate:
 
 
 def cells_of(timings: Mapping[Point, Sequence[float]]) -> dict[str, list[list[Entry]]]:
-    """By collective, each layout and size that has the default and another of Open MPI's."""
+    """Group by collective the cells that timed both the default and another of Open MPI's."""
     cells = defaultdict(list)
     for point, times_us in timings.items():
         if point.candidate.algorithm.endswith(_SUFFIX):

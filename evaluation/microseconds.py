@@ -1,4 +1,4 @@
-"""Are times and verdicts true at microseconds? Two ranks on this machine, which must be idle.
+"""Checks that times and verdicts hold at microseconds, with two ranks on this idle machine.
 
     python -m evaluation.microseconds                 # every figure
     python -m evaluation.microseconds --tiny --searches 3
@@ -77,7 +77,7 @@ class Rig:
     def c_pairs(
         self, collective: str, sizes: Sequence[int], script: Path, pairs: int
     ) -> Iterator[tuple[list[float], list[float]]]:
-        """Without the export and with it, in launches that take turns."""
+        """Yield the C program's times without the export and with it, in alternating launches."""
         exported = source_script(script, self.site.environment)
         for number in range(pairs):
             order = -1 if number % 2 else 1
@@ -91,7 +91,7 @@ class Rig:
         return folder / ENV_SCRIPT
 
     def trial(self, plan: Plan, script: Path | None, seconds: float) -> Trial:
-        """As a search verifies. With no script, both arms are the same."""
+        """Verify a plan as a search does. With no script, both arms are the same."""
         bench = Bench(self.site.evaluator(self.folder), Store(), Clock())
         points = points_to_verify(self.setup, plan, RIVALS)
         tuned = self.site.evaluator(self.folder, script, lambda point: plan.choice_at(point)[0])
@@ -174,14 +174,14 @@ def tree(rig: Rig, pairs: int) -> bool:
 
 
 def gains_by_c(rig: Rig, out: Path, collective: str, pairs: int) -> list[tuple[Row, Speedup]]:
-    """A gain is a size that a rule covers and whose range lies above 1."""
+    """Time with the C program each size at which the search claims that a rule clearly gains."""
     rows = open_run(out).result.rows
     gains = [row for row in rows if row.route != "default" and row.speedup.low > 1]
     sizes = [row.size_bytes for row in gains]
     launches = list(rig.c_pairs(collective, sizes, out / ENV_SCRIPT, pairs if gains else 0))
     found = speedups({row: [a[i] / b[i] for a, b in launches] for i, row in enumerate(gains)})
     for index, (row, speedup) in enumerate(found.items()):
-        # Unlike defaults show that the machine itself changed, as a virtual one's cores do.
+        # If the two defaults differ, the machine itself has changed, as virtual machines do.
         default_us = median(default[index] for default, _ in launches)
         print(
             f"    {format_size(row.size_bytes):>8}  tuner {row.speedup.ratio:.2f} from "
@@ -191,7 +191,7 @@ def gains_by_c(rig: Rig, out: Path, collective: str, pairs: int) -> list[tuple[R
 
 
 def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
-    """C contradicts a gain unless it too finds the export faster."""
+    """Run searches, and count the gains at which the C program does not find the export faster."""
     print(f"{count} searches of {budget}; each exported gain in {pairs} pairs of C launches")
     by_c: list[tuple[Row, Speedup]] = []
     for number in range(count):

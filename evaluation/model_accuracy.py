@@ -1,4 +1,4 @@
-"""How well the cost model, after a quick probe, predicts and ranks real collectives.
+"""Measures how well the cost model, after a quick probe, predicts and ranks real collectives.
 
 Run it inside an allocation:  salloc -N12 python evaluation/model_accuracy.py --json
 """
@@ -50,7 +50,7 @@ class Row:
 
 
 def draw_candidates(collective: str, version: Version, trees: int, seed: int) -> list[Candidate]:
-    """Of each algorithm a few settings at random, and of those with a tree type this many."""
+    """Draw a few settings of each algorithm at random, and `trees` of those with a tree type."""
     draw = random.Random(seed)
     plain, with_tree = [], []
     for algorithm in algorithms_for(collective, version):
@@ -69,7 +69,7 @@ def draw_candidates(collective: str, version: Version, trees: int, seed: int) ->
 def distinct_points(
     candidates: Sequence[Candidate], placement: Placement, network: Network
 ) -> list[Point]:
-    """One of each schedule. When a receive is posted makes no difference without a handshake."""
+    """Keep one point for each schedule. Without a handshake, it matters not when receives post."""
     scheduler = Scheduler(placement)
     points: dict[Hashable, Point] = {}
     for candidate, size_bytes in product(candidates, SIZES_BYTES):
@@ -92,7 +92,7 @@ def measure(evaluator: Evaluator, points: Sequence[Point], samples: Samples) -> 
 
 
 def by_cell(samples: Samples, model: CostModel) -> dict[Cell, list[Row]]:
-    """Each cell's rows, the model's favourite first. Noise only adds, so the best sample counts."""
+    """Return each cell's rows, the model's favourite first. The fastest sample is the time."""
     cells: dict[Cell, list[Row]] = defaultdict(list)
     for point, times_us in samples.items():
         predicted_us = model.predict_us(point.candidate, point.size_bytes)

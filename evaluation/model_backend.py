@@ -26,7 +26,7 @@ MOST_S = {
 
 
 def search(collective: str, flags: str) -> tuple[float, float, float]:
-    """One search's wall time and CPU time in seconds, and its peak memory in MiB."""
+    """Run one search. Return its wall and CPU time in seconds, and its peak memory in MiB."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "tuner", "search", "--backend", "model"]
         command += ["--coll", collective, "--out", folder, *flags.split()]

@@ -41,7 +41,7 @@ def run(bed: Testbed, line: str, folder: Path) -> str:
 def try_case(
     bed: Testbed, case: str, petsc: Path, runs: int, search_options: Sequence[str], folder: Path
 ) -> tuple[float, float, float, float]:
-    """The reach of the tunable time; the predicted, the collectives' and the whole gain."""
+    """Return the share of tunable time reached, and the predicted, collective and wall gains."""
     program = [str(petsc / "bin/python"), str(Path(__file__).with_name("petsc_poisson.py"))]
     launch = f"srun --mpi=pmi2 {shlex.join(program)} {CASES[case]}"
     run(bed, f"tuner record -o {case}.csv -- {launch}", folder)

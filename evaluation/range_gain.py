@@ -46,7 +46,7 @@ RIVALS = {
 def gains(
     time_under: Callable[[str, int], list[float]], collective: str, bed: Testbed
 ) -> tuple[list[float], float]:
-    """The export's speed-up at each size, and overall that of each size's best rival."""
+    """Return the export's speed-up at each size, and the mean speed-up of the best rivals."""
     default = time_under("", 5)
     tuned = time_under('eval "$(tuner env tuner-out)"', 5)
     rivals = [time_under(forcing(rival, bed), 3) for rival in RIVALS[collective]]

@@ -1,4 +1,4 @@
-"""What the recorder adds to a call. Exits 1 at 100 ns or more."""
+"""Measures what the recorder adds to a call. Exits 1 at 100 ns or more."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Regret against cost, replayed from the measured samples of evaluation/sweep.py.
+"""Measures regret against cost, by replaying the samples of evaluation/sweep.py.
 
     python -m evaluation.regret FOLDER --plot regret.png
 
@@ -46,7 +46,7 @@ Curves = Mapping[str, Curve]  # by method
 
 @dataclass(frozen=True)
 class Recording:
-    """One collective's sweep."""
+    """Holds the timings that a sweep recorded for one collective."""
 
     sweep: Sweep
     timings: Mapping[Point, list[float]]
@@ -72,7 +72,7 @@ class Recording:
 
     @property
     def pass_s(self) -> float:
-        """What one sample of everything takes, launches aside."""
+        """The seconds that one sample of every point takes, without the launches."""
         return sum(t * 1e-6 + self.overheads.sample_s for t in medians_us(self.timings).values())
 
     def regret(self, chosen: Mapping[Cell, Candidate]) -> float:
@@ -148,7 +148,7 @@ def mean_curves(recording: Recording, seeds: int, budgets_s: Sequence[int]) -> C
 
 
 def reached_s(curve: Curve) -> int | None:
-    """The least budget from which regret stays within the target."""
+    """Return the least budget from which regret stays within the target."""
     return next((b for b in curve if all(curve[c] <= TARGET for c in curve if c >= b)), None)
 
 

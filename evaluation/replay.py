@@ -1,4 +1,4 @@
-"""The search, with no model, on recorded timings: python evaluation/replay.py CSV --json
+"""Replays the search, with no model, on recorded timings: python evaluation/replay.py CSV --json
 
 `regret` is the geometric mean over cells of the chosen candidate's median over the best median.
 `cost_fraction` is the sum of the sampled times over the cost of 30 samples of every candidate in
@@ -27,7 +27,7 @@ BUDGET_FRACTION = 0.01
 
 
 def replay(timings: Timings, seed: int, budget_fraction: float) -> tuple[float, float]:
-    """One seed's regret and cost fraction."""
+    """Replay the search with one seed. Return its regret and its cost fraction."""
     medians = medians_us(timings)
     spaces: dict[str, dict[Cell, dict[Candidate, Delivery]]] = defaultdict(
         lambda: defaultdict(dict)
@@ -52,7 +52,7 @@ def replay(timings: Timings, seed: int, budget_fraction: float) -> tuple[float, 
 
 
 def _baseline(space: dict[Cell, dict[Candidate, Delivery]]) -> Candidate:
-    """The library's own choice, going by its name, or else the most widely recorded."""
+    """Return the library's own choice, going by its name, or else the most widely recorded."""
     recorded = [candidate for candidates in space.values() for candidate in candidates]
     return max(
         dict.fromkeys(recorded), key=lambda c: (c.algorithm.count("default"), recorded.count(c))

@@ -27,7 +27,7 @@ _TIMEOUT_S = 600
 @dataclass(frozen=True)
 class Tally:
     failed_searches: int
-    launches: int  # that gave a sample
+    launches: int  # only those that gave a sample
     retried_starts: int
     failed_candidates: int
     leftover_segments: int
@@ -46,7 +46,7 @@ def search(words: list[str]) -> Tally:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         command = [*module_command("tuner"), "search", "--backend", "emulated", "--out", name]
-        # Told to end, a search ends its ranks too.
+        # `timeout` asks the search to end, which lets it end its ranks too.
         result = subprocess.run(
             ["timeout", str(_TIMEOUT_S), *command, *words], capture_output=True, text=True
         )

@@ -1,4 +1,4 @@
-"""What the selector adds to a call that passes through. Exits 1 at 50 ns or more."""
+"""Measures what the selector adds to a call that passes through. Exits 1 at 50 ns or more."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Record a full sweep of the file-expressible space, for evaluation/regret.py to replay.
+"""Records the times of all candidates that a file can choose, for evaluation/regret.py to replay.
 
 Run it inside an allocation:  salloc -N16 python evaluation/sweep.py FOLDER --coll bcast
 
@@ -48,7 +48,7 @@ SWEEP = Kind("sweep", Sweep)
 
 
 def thinned(candidates: Sequence[Candidate], most: int | None) -> list[Candidate]:
-    """Some of each algorithm in turn, drawn by a checksum so that all sizes get much the same."""
+    """Keep some of each algorithm in turn. A checksum draws much the same for all sizes."""
     drawn = sorted(candidates, key=lambda candidate: zlib.crc32(str(candidate).encode()))
     turns = {c: sum(d.algorithm == c.algorithm for d in drawn[:i]) for i, c in enumerate(drawn)}
     kept = set(sorted(drawn, key=lambda c: (not c.is_default, turns[c]))[:most])
@@ -58,7 +58,7 @@ def thinned(candidates: Sequence[Candidate], most: int | None) -> list[Candidate
 def contenders(
     points: Sequence[Point], samples: Mapping[Point, list[Sample]], within: float
 ) -> list[Point]:
-    """The default, the untimed, and those whose fastest sample is near their size's best median."""
+    """Return the default, the untimed points, and those that came near their size's best."""
     times = {p: [sample.time_us for sample in samples[p]] for p in points if p in samples}
     best_us: dict[int, float] = {}
     for point, times_us in sorted(times.items(), key=lambda item: statistics.median(item[1])):

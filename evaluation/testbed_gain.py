@@ -50,7 +50,7 @@ def plainest(collective: str, name: str, **params: int | str) -> Candidate:
 
 
 def rivals(collective: str) -> list[Candidate]:
-    """What an engineer who knows MPICH might try, topology trees included."""
+    """Return what an engineer who knows MPICH might try, topology trees included."""
     if collective not in ("allreduce", "bcast", "reduce"):
         each = algorithms_for(collective, SUPPORTED_VERSIONS[0])
         return [plainest(collective, a.name) for a in each if Needs.POW2_RANKS not in a.needs]
@@ -84,12 +84,12 @@ def run(bed: Testbed, script: str, folder: Path) -> str:
 
 
 def in_allocation(bed: Testbed, script: str, nodes: str = "") -> str:
-    """`nodes` are salloc's words for them, where the job is not to have all."""
+    """Return a command that runs the script in an allocation of `nodes`, or else of all nodes."""
     return f"salloc --quiet {nodes or f'-N{len(bed.hosts)}'} bash -c {shlex.quote(script)}"
 
 
 def launcher_on(bed: Testbed, folder: Path) -> str:
-    """srun where it starts the library's ranks, and else the library's own mpiexec."""
+    """Return srun's command if it can start the library's ranks, and else the library's mpiexec."""
     library, nodes = load_mpi(), len(bed.hosts)
     for kind in filter(None, library.srun_types):
         srun = f"srun --mpi={kind}"
@@ -120,7 +120,7 @@ def forcing(candidate: Candidate, bed: Testbed) -> str:
 
 
 def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> float:
-    """Returns the seconds that it took."""
+    """Run a search on the testbed, and return the seconds that it took."""
     options = shlex.join([*words, "--nodes", str(len(bed.hosts))])
     began = time.monotonic()
     if submit:
@@ -133,7 +133,7 @@ def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> floa
 
 
 def intel_autotuned(time_under: Callable[[str, int], list[float]], repeats: int, file: str) -> str:
-    """Lets Intel MPI tune itself on the very calls that are timed. Returns its result's setting."""
+    """Let Intel MPI tune itself on the calls that are timed. Return the lines that load that."""
     # It tries a few dozen algorithms in turn, and the iterations are for each of them.
     iterations, began = max(1, repeats // _INTEL_ALGORITHMS - 1), time.monotonic()
     time_under(

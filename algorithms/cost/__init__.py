@@ -30,7 +30,7 @@ class CostModel:
         trees: TreeBuilder = build_tree,
         schedule: Callable[[Candidate, int, int], Schedule] | None = None,
     ) -> None:
-        """`schedule` gives a library's messages for a size and a root, in place of MPICH's."""
+        """Model MPICH's messages or, if `schedule` is given, the messages that it returns."""
         fabric = Fabric(network, placement)
         self._schedule = schedule or Scheduler(placement, trees).schedule
         self._replay = Replay(fabric) if placement.ranks <= _MOST_REPLAYED_RANKS else None
@@ -41,7 +41,7 @@ class CostModel:
         self._call_us = float(fabric.overhead_us.min())
 
     def predict_us(self, candidate: Candidate, size_bytes: int, root: int = 0) -> float:
-        """From a common start until the last rank has finished. Even an idle call takes time."""
+        """Predict the time from a common start to the last rank's end. Idle calls take time too."""
         if is_hierarchical(candidate):
             return self._own_us(candidate, size_bytes, root) or self._call_us
         return self._time_us(self._schedule(candidate, size_bytes, root)) or self._call_us

@@ -35,7 +35,7 @@ _Sizes = int | Ints
 # Routes take about 80 bytes for each message, so only so many are kept.
 _KEPT_ROUND_MESSAGES = 5_000_000
 _KEPT_TREE_EDGES = 2_000_000
-_SAMPLED_DISTANCES = 64  # of a rotation
+_SAMPLED_DISTANCES = 64  # a rotation is estimated from this many of its distances
 _DENSE_SLOTS = 16  # for each message; up to here, counting in every slot is quicker than sorting
 
 
@@ -87,7 +87,7 @@ class Estimate:
         return float(max(end_us, clocks_us.max()))
 
     def _step(self, step: Step, clocks_us: Floats) -> float:
-        """Moves the clocks on. Gives the time of a release that may come after all of them."""
+        """Move the clocks on. Return when the last send is released, if that may be later."""
         if isinstance(step, Pipeline):
             return self._pipeline(step, clocks_us)
         if isinstance(step, Round):
@@ -103,7 +103,7 @@ class Estimate:
         return (comm.size, comm.stride, firsts.step, firsts.start % ppn) == (ppn, 1, ppn, 0)
 
     def _in_every_node(self, step: Step, clocks_us: Floats, is_final: bool) -> float:
-        """One node does for all if they start alike, or if only the last to finish matters."""
+        """Step one node for all, if they start alike or if only the last to finish matters."""
         ppn, firsts = step.comm.size, step.comm.firsts
         by_node_us = clocks_us[firsts[0] : firsts[-1] + ppn].reshape(-1, ppn)
         if not is_final and (by_node_us != by_node_us[0]).any():
@@ -116,7 +116,7 @@ class Estimate:
     def _journeys(
         self, traffic: _Traffic, sizes: _Sizes, manner: Manner
     ) -> tuple[Floats, Floats, Floats]:
-        """From its sender's entry, when each message arrives and releases it; and its handshake."""
+        """Return each message's arrival and release after its sender's entry, and its handshake."""
         handshake_us = traffic.far_latency_us * sum(
             step.extra_latencies * (sizes > step.above_bytes)
             for step in self._fabric.network.protocol_steps
@@ -160,7 +160,7 @@ class Estimate:
             np.add.at(clocks_us, traffic.targets, self._work_us(traffic, sizes, step.manner))
 
     def _pipeline(self, step: Pipeline, clocks_us: Floats) -> float:
-        """Gives the time at which the last send is released."""
+        """Move the clocks through a pipeline. Return the time when the last send is released."""
         ranks = self._tree_traffic(step.comm, step.sweeps[0][0]).ranks
         start_us = clocks_us[ranks].max()
         if len(step.sweeps) == 1:
@@ -185,7 +185,7 @@ class Estimate:
     def _sweep(
         self, step: Pipeline, index: int, size_bytes: int, clocks_us: Floats
     ) -> tuple[float, float]:
-        """Pass one chunk. Gives its last release, and how often such a chunk could follow."""
+        """Pass one chunk. Return its last release, and how often such a chunk could follow."""
         sweep, manner = step.sweeps[index]
         tree = self._tree_traffic(step.comm, sweep)
         edges = tree.edges
@@ -216,7 +216,7 @@ class Estimate:
         return end_us, max(link_us, rank_us)
 
     def _ring(self, step: Ring, clocks_us: Floats) -> None:
-        """As slow as one piece's way round, or as the slowest edge is for all the pieces."""
+        """Move the clocks on by one piece's lap, or by all pieces on the slowest edge if longer."""
         traffic = self._ring_traffic(step.comm)
         manner = Manner(reduces=step.reduces)
         sizes, counts = np.unique(step.pieces()[2], return_counts=True)
@@ -246,7 +246,7 @@ class Estimate:
         clocks_us += (clocks_us.max() - start_us) * (1 / share - 1)
 
     def _round_traffic(self, comm: RankGroup, pattern: Pattern) -> _Traffic:
-        """A round's routes, kept while there is room. Sizes cycle through them, so LRU fails."""
+        """Return a round's routes, kept while there is room. Sizes cycle, so an LRU would miss."""
         if pattern not in self._digests:  # many algorithms pair the same ranks
             pairs = np.concatenate([pattern.sources, pattern.targets])
             self._digests[pattern] = hashlib.sha256(pairs.data).digest()
@@ -263,7 +263,7 @@ class Estimate:
         return self._tree_router(comm.size * len(comm.firsts))(comm, sweep)
 
     def _new_tree_router(self, ranks: int) -> Callable[[RankGroup, Sweep], _TreeTraffic]:
-        """Each size of tree has room of its own, or the flat ones would push out the leaders'."""
+        """Return a cache for trees of one size, so that flat ones do not evict the leaders'."""
         kept = min(256, max(4, _KEPT_TREE_EDGES // ranks))
         return lru_cache(maxsize=kept)(self._route_tree)
 
@@ -276,7 +276,7 @@ class Estimate:
         return self._route_round(comm, Pattern.whole(members, members + 1))
 
     def _route_tree(self, comm: RankGroup, sweep: Sweep) -> _TreeTraffic:
-        """Edges count as one round where their senders are equally many hops from a start."""
+        """Route a tree. Edges whose senders are equally many hops from a start form one round."""
         hops = np.zeros(comm.size, dtype=np.int64)
         for pattern in sweep.patterns:
             np.maximum.at(hops, pattern.targets, hops[pattern.sources] + 1)
@@ -300,7 +300,7 @@ class Estimate:
         )
 
     def _route(self, sources: Ints, targets: Ints, rounds: Ints) -> _Traffic:
-        """Several rounds in one go, each by itself."""
+        """Route several rounds in one go. Only the messages of the same round compete."""
         fabric = self._fabric
         senders = rounds * fabric.ranks + sources
         order = np.argsort(senders, kind="stable")
@@ -333,7 +333,7 @@ class Estimate:
 
 
 def _crowding(slots: Ints, span: int) -> tuple[Ints, Ints]:
-    """For each message, how many are in its queue up to its slot, and how many in that slot.
+    """Count, for each message, those in its queue up to its slot, and those in that slot.
 
     Each queue has `span` slots, one for each turn.
     """

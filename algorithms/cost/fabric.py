@@ -1,4 +1,4 @@
-"""A placement's links, numbered, and what a message pays to cross them."""
+"""Numbers a placement's links, and says what a message pays to cross them."""
 
 import math
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ class Fabric:
         return levels
 
     def hops(self, sources: Ints, targets: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """For each kind of link, which messages cross one, and which link each of them crosses."""
+        """Yield, for each kind of link, the messages that cross one and which each takes."""
         levels = self.levels(sources, targets)
         for level in Level:
             crossing = np.flatnonzero(levels >= level if level else levels == level)
@@ -53,7 +53,7 @@ class Fabric:
                     yield crossing, self._in[level][targets[crossing]]
 
     def path(self, source: int, target: int) -> tuple[Level, list[int]]:
-        """One message's level and links, the sender's own first."""
+        """Return one message's level and its links, with the sender's own link first."""
         node, switch, group = (home.item(source) != home.item(target) for home in self._homes)
         level = node + switch + (switch and group)
         ends = (self._out, source), (self._in, target)
@@ -66,7 +66,7 @@ class Fabric:
         return math.inf if threshold is None else threshold
 
     def protocol(self, size_bytes: int) -> tuple[float, bool]:
-        """Between nodes: the latencies that a handshake takes, and whether a receipt is awaited."""
+        """Return a handshake's latencies between nodes, and whether the sender awaits a receipt."""
         steps = self.network.protocol_steps
         handshake = sum(step.extra_latencies for step in steps if size_bytes > step.above_bytes)
         return handshake, size_bytes > self.acknowledged_above_bytes

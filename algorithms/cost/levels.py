@@ -1,4 +1,4 @@
-"""The time of an algorithm of our own: one chunk's journey, and a period for each other chunk."""
+"""Predicts the time of our own algorithms: one chunk's journey, and a period for each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Chunking(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class _Spans(Split):
-    """Block 2i is the span of a stage's message i, cut at whole elements as the C does."""
+    """Cuts a buffer at whole elements, as the C does. Block 2i is a stage's message i."""
 
     stage: Stage
     element_bytes: int
@@ -47,7 +47,7 @@ class _Spans(Split):
 
 
 class Load:
-    """What some stages ask of the links and the ranks, for each chunk and byte."""
+    """Sums up what some stages ask of the links and the ranks, for each chunk and byte."""
 
     def __init__(self, fabric: Fabric, stages: Sequence[Stage]) -> None:
         self._fabric = fabric
@@ -101,13 +101,13 @@ class Load:
         )
 
     def rest_us(self, chunking: Chunking) -> float:
-        """After the first chunk, the busiest link or rank sets the pace."""
+        """Return the time after the first chunk, when the busiest link or rank sets the pace."""
         link_us, rank_us, work_us = self._busiest
         rest_bytes = chunking.total_bytes - chunking.chunk_bytes
         return max(link_us * rest_bytes, rank_us * (chunking.chunks - 1) + work_us * rest_bytes)
 
     def rough_us(self, chunking: Chunking) -> float:
-        """As if each round began when the one before had ended everywhere."""
+        """Estimate the time as if each round began when the one before had ended everywhere."""
         now_us = end_us = 0.0
         for latency_us, overhead_us, us_per_byte, far_share in self._rounds:
             handshake, has_receipt = self._fabric.protocol(int(far_share * chunking.chunk_bytes))

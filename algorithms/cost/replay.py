@@ -61,7 +61,7 @@ class Replay:
 
 
 class _Run:
-    """Each rank is a generator, which pauses while a time that it needs is not known yet."""
+    """Replays one schedule. Each rank is a generator that pauses until a time it needs is known."""
 
     def __init__(self, replay: Replay, schedule: Schedule) -> None:
         self._route = replay.route
@@ -197,7 +197,7 @@ class _Run:
         next(self._ranks[transfer.target], None)
 
     def _acknowledge(self, transfer: _Transfer, now_us: float) -> None:
-        """The receipt waits behind whatever is queued on the way back."""
+        """Send the receipt, which waits behind whatever is queued on the way back."""
         back = self._route(transfer.target, transfer.source)
         queues_us = [self._free_at_us[link] for link, _ in back.later_links]
         through_us = max(now_us, self._free_at_us[back.first_link], *queues_us)

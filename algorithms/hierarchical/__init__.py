@@ -1,4 +1,4 @@
-"""The selector's own algorithms. Each is written once, in benchmarks/preload/algorithms/steps/."""
+"""Describes our own algorithms. Each is written once, in benchmarks/preload/algorithms/steps/."""
 
 from collections.abc import Callable
 from pathlib import Path

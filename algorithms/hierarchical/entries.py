@@ -1,4 +1,4 @@
-"""The catalogue of our own algorithms, and their parameters."""
+"""Lists our own algorithms and their parameters."""
 
 from collections.abc import Iterator
 from enum import StrEnum
@@ -13,7 +13,7 @@ LEVEL_NAMES = ("node", "switch", "group", "top")
 
 
 class Mode(StrEnum):
-    """Each is known to the C by its first letter."""
+    """How the children of one level combine. The C knows each mode by its first letter."""
 
     MERGE = "merge"  # the children count as those of the level above
     TREE = "tree"  # one child holds the data for all
@@ -84,7 +84,7 @@ def modes_of(candidate: Candidate) -> Modes:
 
 
 def describe(modes: Modes) -> str:
-    """From the node upwards, without the merged levels."""
+    """Describe the modes in words, from the node upwards, without the merged levels."""
     named = zip(LEVEL_NAMES, modes, strict=True)
     return " ".join([LEVELS, *(f"{n}={mode}" for n, mode in named if mode is not Mode.MERGE)])
 

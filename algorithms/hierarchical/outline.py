@@ -1,4 +1,4 @@
-"""A level-by-level algorithm as a tree to draw: the way of the message's first bytes."""
+"""Outlines a level-by-level algorithm as a tree, which follows the message's first bytes."""
 
 from itertools import product
 
@@ -21,7 +21,7 @@ _MEANINGS = {
 
 
 def legend(tree_type: str) -> str:
-    """What an outline leaves out. Nothing for another kind of tree."""
+    """Return the text that explains an outline, or an empty one for another kind of tree."""
     if not (modes := MODES_BY_TREE_TYPE.get(tree_type)):
         return ""
     meanings = (text for mode, text in _MEANINGS.items() if mode in modes)

@@ -1,4 +1,4 @@
-"""The few candidates of our own that are worth a place in one size's race."""
+"""Picks the few candidates of our own that are worth timing at one size."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -135,7 +135,7 @@ def _all_modes(collective: str, in_use: Sequence[Level]) -> Iterator[str]:
 
 
 def _sample(placement: Placement) -> Placement:
-    """The first few children at each level."""
+    """Return a smaller placement, which keeps the first few children at each level."""
     switches: dict[int, dict[int, None]] = {}
     counts: Counter[tuple[int, int]] = Counter()
     nodes: list[Node] = []

@@ -18,7 +18,7 @@ _MESSAGE = np.dtype([("round", "i4"), ("turn", "i4"), ("ends", "i4", 2), ("span"
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One round's messages, whatever the size: each source's first, then each one's second."""
+    """One round's messages for any size. Every source's first comes before any second one."""
 
     sources: NDArray[np.int64]
     targets: NDArray[np.int64]

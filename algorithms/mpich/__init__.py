@@ -1,1 +1,1 @@
-"""MPICH's catalogue: its algorithms, their parameters and preconditions, and its known faults."""
+"""Describes MPICH's algorithms, their parameters and preconditions, and its known faults."""

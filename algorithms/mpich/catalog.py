@@ -19,7 +19,7 @@ SHARED_MEMORY_ALGORITHMS = ("release_gather", "mpir")
 
 @cache
 def algorithms_for(name: str, version: Version) -> tuple[Algorithm, ...]:
-    """A collective's searchable algorithms, and then those that it can hand over to."""
+    """Return a collective's searchable algorithms, and then those that it can hand over to."""
     owners = (name, collective(name).hands_over_to)
     offered = [
         algorithm
@@ -33,7 +33,7 @@ def algorithms_for(name: str, version: Version) -> tuple[Algorithm, ...]:
 
 
 def algorithm_of(candidate: Candidate) -> Algorithm | None:
-    """The candidate's entry, or None where it leaves this layer's choice to MPICH."""
+    """Return the candidate's entry in the catalogue, or None if it names no MPICH algorithm."""
     if candidate.algorithm == DEFAULT or is_hierarchical(candidate):
         return None
     offered = algorithms_for(candidate.collective, SUPPORTED_VERSIONS[-1])
@@ -41,12 +41,12 @@ def algorithm_of(candidate: Candidate) -> Algorithm | None:
 
 
 def needs_coordinates(candidate: Candidate) -> bool:
-    """Whether this is a topology tree, which MPICH builds from the coordinates file."""
+    """Tell whether the candidate is a topology tree, which needs the coordinates file."""
     return candidate.get("tree_type") in TOPOLOGY_TREE_TYPES
 
 
 def builds_by_allgather(candidate: Candidate) -> bool:
-    """Whether MPICH blocks on all ranks each time it builds this tree."""
+    """Tell whether MPICH waits for all ranks each time that it builds this candidate's tree."""
     return candidate.get("tree_type") == "topology_aware_k" and candidate.number("k") > 2
 
 
@@ -55,18 +55,18 @@ def wave_latencies(candidate: Candidate) -> dict[str, int]:
 
 
 def compositions_for(collective: str) -> list[Composition]:
-    """Those that a CVAR can force."""
+    """Return the collective's compositions that a CVAR can force."""
     return [c for c in COMPOSITIONS if c.collective == collective and c.cvar_value]
 
 
 def composition_of(candidate: Candidate) -> Composition | None:
-    """The candidate's composition, or None where it leaves that to MPICH."""
+    """Return the candidate's composition, or None where it leaves that to MPICH."""
     key = (candidate.collective, candidate.get("composition"))
     return next((c for c in COMPOSITIONS if (c.collective, c.name) == key), None)
 
 
 def runs_among_leaders(candidate: Candidate) -> bool:
-    """Whether its algorithm sees one rank of each node, as it does unless the call is flat."""
+    """Tell whether the algorithm runs among one rank of each node, and not among all ranks."""
     composition = composition_of(candidate)
     return composition is None or Needs.PARENT_COMM in composition.needs
 

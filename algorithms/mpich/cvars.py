@@ -1,4 +1,4 @@
-"""The CVAR settings that force a candidate. Names drop their MPIR_CVAR_ prefix."""
+"""Gives the CVAR settings that force a candidate. Names drop their MPIR_CVAR_ prefix."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ _BESIDE_FILES = {THROTTLE: "ALLTOALL_THROTTLE"}
 
 
 def forcing_cvars(candidate: Candidate) -> dict[str, Value]:
-    """All the settings, with enum values by name, as the environment takes them."""
+    """Return the CVARs that force a candidate. Enum values go by name, as in the environment."""
     settings: dict[str, Value] = {}
     params = dict(candidate.params)
     if algorithm := algorithm_of(candidate):
@@ -36,16 +36,16 @@ def forcing_cvars(candidate: Candidate) -> dict[str, Value]:
 
 
 def cvars_beside_files(candidates: Iterable[Candidate]) -> dict[str, Value]:
-    """The part that no tuning file can give. It holds for all of a job's calls."""
+    """Return the candidates' CVARs that no tuning file can set. They hold for the whole job."""
     params = (param for candidate in candidates for param in candidate.params)
     return {_BESIDE_FILES[name]: value for name, value in params if name in _BESIDE_FILES}
 
 
 def startup_cvars(candidate: Candidate) -> dict[str, Value]:
-    """The part that only a new launch can change."""
+    """Return the forcing CVARs that only a new launch can change."""
     return {n: v for n, v in forcing_cvars(candidate).items() if n.endswith(_FIXED_AT_START)}
 
 
 def switchable_cvars(candidate: Candidate) -> dict[str, Value]:
-    """The part that MPI_T can change between two calls."""
+    """Return the forcing CVARs that MPI_T can change between two calls."""
     return {n: v for n, v in forcing_cvars(candidate).items() if not n.endswith(_FIXED_AT_START)}

@@ -1,4 +1,4 @@
-"""Every leaf that MPICH accepts, declared once.
+"""Declares every leaf that MPICH accepts in a tuning file.
 
 The search takes a tuned collective's leaves in this order, once their parameters have values.
 """
@@ -73,7 +73,7 @@ def _each(
     needs: tuple[Needs, ...] = (),
     unread: tuple[str, ...] = (),
 ) -> list[Algorithm]:
-    """The same algorithms for each of several collectives."""
+    """Return an entry for each of these algorithms in each of these collectives."""
     return [Algorithm(c, n, parameters, needs, unread=unread) for c in collectives for n in names]
 
 

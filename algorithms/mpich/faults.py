@@ -1,4 +1,4 @@
-"""What goes wrong in MPICH although the preconditions hold, and the ways around it."""
+"""Lists what goes wrong in MPICH although the preconditions hold, and the ways around it."""
 
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ CHAIN_PARAMS: dict[str, Value] = {"tree_type": "kary", "k": 1}
 
 
 class Promise(Enum):
-    """What a user may say of their programs, by the flag that says it."""
+    """A user can promise these things about their programs. Each value is the flag that does so."""
 
     NO_SPAWN = "--assume-no-spawn"
     COMMUTATIVE = "--assume-commutative"
@@ -33,7 +33,7 @@ class Promise(Enum):
 
 @dataclass(frozen=True)
 class Fault:
-    """What goes wrong in a correct program, and no key of a tuning file can keep away."""
+    """A fault breaks a correct program, and no key of a tuning file can keep it away."""
 
     effect: str
     collectives: tuple[str, ...]
@@ -166,7 +166,7 @@ KNOWN_FAULTS = (
 def faults_of(
     candidate: Candidate, version: Version, via: Delivery, promises: Collection[Promise] = ()
 ) -> list[Fault]:
-    """The known faults of a candidate that is delivered this way."""
+    """Return the known faults of a candidate that is delivered this way."""
     return [
         fault
         for fault in KNOWN_FAULTS
@@ -178,7 +178,7 @@ def faults_of(
 
 
 def as_preloaded(candidate: Candidate) -> Candidate:
-    """What the selector forces for a candidate, so that all ranks build the same tree.
+    """Return what the selector forces for a candidate, so that all ranks build the same tree.
 
     Bcast's `tree` takes a wave's latencies from the tuning file, at a size that it gets wrong on
     ranks with a non-contiguous datatype. One chunk of `pipelined_tree` sends the same messages down
@@ -192,7 +192,10 @@ def as_preloaded(candidate: Candidate) -> Candidate:
 
 
 def fewest_preloaded_nodes(candidate: Candidate) -> int:
-    """On one node, reduce also runs on the lone leader, where ireduce's trees abort."""
+    """Return the fewest nodes on which the selector may force this candidate.
+
+    On one node, reduce also runs on the lone leader, where ireduce's trees abort.
+    """
     return 2 if collective(candidate.collective).hands_over_to else 0
 
 

@@ -1,4 +1,4 @@
-"""How the catalogue describes a leaf of MPICH's selection trees, at each of the three layers."""
+"""Defines the kinds of leaf in MPICH's selection trees, one for each of its three layers."""
 
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
@@ -72,7 +72,7 @@ class Algorithm(LeafKind):
 
     @property
     def cvar(self) -> str:
-        """The CVAR that takes its name."""
+        """The CVAR that forces this algorithm when it is set to the algorithm's name."""
         return f"{self.collective.upper()}_INTRA_ALGORITHM"
 
 

@@ -1,4 +1,4 @@
-"""The candidates worth timing for one collective on one placement, derived from the catalogue."""
+"""Derives from the catalogue the candidates worth timing for one collective and placement."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -35,7 +35,7 @@ _MOST_VARIED_RANKS = 4096
 
 
 class _Detail(IntEnum):
-    """How finely algorithms are varied. Every layering times all of them would be thousands."""
+    """How finely algorithms are varied. Full detail in every composition would give thousands."""
 
     NONE = 0  # MPICH's own choice alone
     NARROW = 1  # of the coarse radixes, the two smallest
@@ -45,7 +45,7 @@ class _Detail(IntEnum):
 
 
 class Space:
-    """A search space. `offers` says whether the installed MPICH takes a value for a CVAR."""
+    """Lists MPICH's candidates. `offers` says whether the installed MPICH takes a CVAR's value."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Space:
         self._by_size: dict[int, list[Candidate]] = {}
 
     def candidates(self, size_bytes: int) -> list[Candidate]:
-        """The default first, then those that are right for a built-in operation on the world."""
+        """Return the default, then all that are right for a built-in operation on the world."""
         if size_bytes not in self._by_size:
             found = dict.fromkeys([Candidate(self._collective), *self._all(size_bytes)])
             self._by_size[size_bytes] = list(found)
@@ -92,7 +92,7 @@ class Space:
                     yield from self._variants(algorithm, layering, size_bytes, leaders_only, detail)
 
     def _layerings(self) -> Iterator[tuple[Params, bool, _Detail]]:
-        """Each composition and shm, and whether the algorithm then runs among node leaders."""
+        """Yield each composition and shm, whether only leaders run the algorithm, and a detail."""
         compositions = compositions_for(self._collective)
         if self._placement.ppn == 1 or not compositions:
             yield {}, False, _Detail.FULL
@@ -140,7 +140,7 @@ class Space:
         leaders_only: bool,
         detail: _Detail,
     ) -> Iterator[Candidate]:
-        """An algorithm's candidates. Of several that give one tree, only the plainest is kept."""
+        """Yield an algorithm's candidates. Of several with one tree, only the plainest is kept."""
         ranks = len(self._placement.nodes) if leaders_only else self._placement.ranks
         values = {p.name: _values(p, size_bytes, ranks, detail) for p in algorithm.parameters}
         has_tree = "tree_type" in values
@@ -183,7 +183,7 @@ class Space:
         return trees + [t | {"reorder": 0} for t in trees if t["tree_type"] in TOPOLOGY_TREE_TYPES]
 
     def _waves(self, piece_bytes: int) -> list[Params]:
-        """MPICH's own latencies, then the network's with the time to send one child this piece."""
+        """Return MPICH's own wave latencies, then some from the network for sending this piece."""
         waves: list[Params] = [dict(WAVE_DEFAULTS)]
         if self._network is None:
             return waves
@@ -216,7 +216,7 @@ def _is_switch(parameter: Parameter) -> bool:
 
 
 def _values(parameter: Parameter, size_bytes: int, ranks: int, detail: _Detail) -> list[Value]:
-    """Those that make a difference for this message on this many ranks."""
+    """Return the parameter's values that make a difference for this size and rank count."""
     if _is_switch(parameter):
         return list(parameter.values[: 2 if detail == _Detail.FULL else 1])
     values = list(parameter.values[:: 2 if detail <= _Detail.COARSE else 1])

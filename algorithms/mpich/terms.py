@@ -1,4 +1,4 @@
-"""MPICH's versions, tree types and limits."""
+"""Names MPICH's versions, tree types and limits."""
 
 # MPICH's major and minor number, and then the names of any leaves that a vendor's build adds.
 Version = tuple[int, int, *tuple[str, ...]]

@@ -1,1 +1,1 @@
-"""Open MPI's catalogue: coll/tuned's algorithms, HAN, their faults and their messages."""
+"""Describes Open MPI's coll/tuned algorithms and HAN, with their faults and their messages."""

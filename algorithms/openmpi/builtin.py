@@ -1,4 +1,4 @@
-"""What coll/tuned runs where no rule says otherwise. It is the same in 4.1 and 5.0."""
+"""Says what coll/tuned runs where no rule applies. It is the same in 4.1 and 5.0."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ from algorithms.candidate import Candidate
 from algorithms.openmpi.catalog import TUNED
 from topology.units import parse_size
 
-# From this many ranks on: from this size on, the algorithm with this id.
+# A row holds from its rank count on. Each `size:id` names the algorithm used from that size on.
 _COMMUTATIVE = {
     "allgather": {
         2: "0:6",
@@ -167,7 +167,7 @@ _NON_COMMUTATIVE = {
 def builtin_choice(
     collective: str, ranks: int, size_bytes: int, is_commutative: bool = True
 ) -> Candidate:
-    """The size is one block. Scans have no such choice, and are left to coll/basic."""
+    """Return what tuned picks for blocks of this size. It leaves scans to coll/basic."""
     size_bytes *= ranks if collective == "reduce_scatter" else 1
     steps = builtin_steps(collective, ranks, is_commutative)
     return steps[max(least for least in steps if least <= size_bytes)]

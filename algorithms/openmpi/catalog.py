@@ -1,4 +1,4 @@
-"""coll/tuned's collectives and algorithms, under the ids of its rules files, and HAN's choices."""
+"""Lists coll/tuned's collectives and algorithms under their ids, and HAN's choices."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,11 @@ SUPPORTED_VERSIONS: tuple[Version, ...] = ((4, 1), (5, 0))
 SEGSIZE, FANOUT = "segsize", "fanout"  # a segment size of 0 leaves the buffer whole
 MAX_FANOUT = 32
 
-# Where HAN outranks tuned: tuned's built-in choice among all ranks, and HAN without its pipeline.
+# Where HAN outranks tuned, one can also run tuned among all ranks, or HAN without its pipeline.
 FLAT_TUNED, HAN_SIMPLE = "tuned", "han_simple"
 HAN_COLLECTIVES = ("allgather", "allreduce", "barrier", "bcast", "gather", "reduce", "scatter")
 
-# What some algorithms, and HAN, are made of. Rules for these reach into those.
+# HAN and some algorithms call these collectives, so rules for these also change them.
 PARTS = ("reduce", "bcast")
 
 
@@ -27,7 +27,7 @@ class Algorithm:
 
 @dataclass(frozen=True)
 class Tuned:
-    """One collective in coll/tuned."""
+    """Describes one collective of coll/tuned and its algorithms."""
 
     name: str
     number: int
@@ -39,11 +39,11 @@ class Tuned:
         return next((each for each in self.algorithms if each.name == name), None)
 
     def number_of(self, name: str) -> int:
-        """0, which keeps the built-in choice, for what is none of its algorithms."""
+        """Return the algorithm's id, or 0, which keeps the built-in choice, if there is none."""
         return next((n for n, each in enumerate(self.algorithms, 1) if each.name == name), 0)
 
     def candidate(self, number: int, fanout: int = 0, segsize: int = 0) -> Candidate:
-        """What a rule with these fields runs."""
+        """Return the candidate that a rule with these fields runs."""
         if not number:
             return Candidate(self.name)
         algorithm = self.algorithms[number - 1]
@@ -52,7 +52,7 @@ class Tuned:
         return Candidate.of(self.name, algorithm.name, **params)
 
     def matched_bytes(self, size_bytes: int, ranks: int) -> int:
-        """The size by which a rule is chosen, for blocks of this size."""
+        """Return the size by which a rule is chosen, for blocks of this size."""
         return size_bytes * self.has_size * (ranks if self.matches_all_blocks else 1)
 
 
@@ -72,7 +72,7 @@ _ALLGATHER = (
     _SPARBIT,
 )
 _ALLGATHERV = (
-    Algorithm("gatherv_bcast", calls=("bcast",)),  # ompi_info's "default", which it is not
+    Algorithm("gatherv_bcast", calls=("bcast",)),  # ompi_info calls it "default", but it is not
     *_plain("bruck ring neighbor two_proc"),
     _SPARBIT,
 )
@@ -134,6 +134,6 @@ def segment_bytes(candidate: Candidate) -> int:
 
 
 def algorithm_of(candidate: Candidate) -> Algorithm | None:
-    """None for the default and HAN's choices, and for what Open MPI does not have."""
+    """Return the candidate's algorithm in tuned. The default and HAN's choices have none."""
     tuned = TUNED.get(candidate.collective)
     return tuned.algorithm(candidate.algorithm) if tuned else None

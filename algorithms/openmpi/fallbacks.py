@@ -1,4 +1,4 @@
-"""What coll/tuned's algorithms run in their own place, when a call does not suit them.
+"""Says which other algorithm coll/tuned runs when a call does not suit the chosen one.
 
 Most go by the count of elements, but a rule sees only bytes. So a rule may take only those sizes
 at which every built-in type has enough.

@@ -1,4 +1,4 @@
-"""What a rule does to some correct programs. A rule sees neither operation nor datatype."""
+"""Lists how a rule can break a correct program, since it sees neither operation nor datatype."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

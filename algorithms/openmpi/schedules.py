@@ -1,4 +1,4 @@
-"""The messages that Open MPI sends. Where MPICH sends the same, its schedule serves.
+"""Lists the messages that Open MPI sends. Where MPICH sends the same, its schedule serves.
 
 Only coll/tuned's are exact. HAN's levels follow one another here, without its pipeline, and where
 libnbc chooses an algorithm, tuned's built-in choice stands in.
@@ -47,7 +47,7 @@ TreeOf = Callable[[Invocation], Sweeps]
 
 
 def _tuned_steps(call: Invocation) -> Iterator[Step]:
-    """Of the candidate's algorithm, or else of the built-in choice."""
+    """Yield the steps of the candidate's algorithm in tuned, or else of the built-in choice."""
     if call.comm.size > 1:
         named = call.candidate
         if not algorithm_of(named):
@@ -86,7 +86,7 @@ def _up(tree: TreeOf, call: Invocation) -> Iterator[Step]:
 
 
 def _split_binary_tree(call: Invocation) -> Iterator[Step]:
-    """Each half goes down one side of the tree, and then the two sides swap."""
+    """Send each half down one side of the tree, and then swap between the two sides."""
     half = replace(call, size_bytes=-(-call.count // 2) * call.element_bytes)
     sweep = trees.binary(call.comm.size).down
     yield half.pipeline(call.from_root, segment_bytes(call.candidate), (sweep, BLOCKING))
@@ -95,7 +95,7 @@ def _split_binary_tree(call: Invocation) -> Iterator[Step]:
 
 @lru_cache(maxsize=32)
 def _swap_of_sides(size: int) -> Pattern:
-    """A last rank with no partner gets the other half from the root."""
+    """Pair the ranks of the two sides. A last rank with no partner gets its half from the root."""
     targets = np.arange(1, size)
     return Pattern.whole(np.where(targets % 2, targets + 1, targets - 1) % size, targets)
 
@@ -109,7 +109,7 @@ def _in_order_binary(call: Invocation) -> Iterator[Step]:
 
 @lru_cache(maxsize=32)
 def _fold_by_halves(size: int) -> tuple[Pattern, Pattern]:
-    """Spare pairs swap halves, and then the odd rank hands over the one that it reduced."""
+    """Return two rounds: spare pairs swap halves, then the odd rank hands its reduced half over."""
     pairs = exchange_among(size, 2, Fold.TO_PREVIOUS).fold_in
     odd, even = pairs.sources, pairs.targets
     both = np.concatenate([odd, even])
@@ -139,7 +139,7 @@ def _nonoverlapping(call: Invocation) -> Iterator[Step]:
 
 
 def _ring_allreduce(call: Invocation) -> Iterator[Step]:
-    """With segments, the reducing laps go round once for each segment of a block."""
+    """Reduce round the ring, once for each segment of a block, and then gather round it."""
     size = call.comm.size
     lap_bytes = size * segment_bytes(call.candidate)
     laps = max(1, round(call.size_bytes / lap_bytes)) if lap_bytes else 1
@@ -158,7 +158,7 @@ def _rabenseifner_allreduce(call: Invocation) -> Iterator[Step]:
 
 @lru_cache(maxsize=32)
 def _scatter_patterns(size: int, by_tree: bool) -> tuple[Pattern, ...]:
-    """From rank 0, each edge with the blocks of the ranks below it."""
+    """Return the rounds of a scatter from rank 0. An edge carries the blocks of all below it."""
     sweeps = binomial_sweeps(size) if by_tree else kary_sweeps(size, size)
     return tuple(
         Pattern(p.sources, p.targets, p.targets, p.targets & -p.targets if by_tree else 1)
@@ -189,7 +189,7 @@ def _ring_allgather(call: Invocation) -> Iterator[Step]:
 
 @lru_cache(maxsize=32)
 def _neighbor_patterns(size: int) -> tuple[Pattern, ...]:
-    """Pairs swap their blocks, and then two blocks at a time with each neighbour in turn."""
+    """Return rounds in which pairs swap blocks, then two at a time with each neighbour in turn."""
     ranks = np.arange(size)
     partners = ranks ^ 1, (ranks - 1 + 2 * (ranks % 2)) % size
     both = [Pattern(ranks, each, np.zeros_like(ranks), 2) for each in partners]
@@ -198,7 +198,7 @@ def _neighbor_patterns(size: int) -> tuple[Pattern, ...]:
 
 @lru_cache(maxsize=32)
 def _sparbit_patterns(size: int) -> tuple[Pattern, ...]:
-    """Over halving distances. What goes block by block counts as one message here."""
+    """Return rounds over halving distances. What goes block by block counts as one message."""
     distances = (1 << bit for bit in reversed(range((size - 1).bit_length())))
     return tuple(
         Pattern.shifted(size, np.array([step]), len(range(step, size, 2 * step)))
@@ -226,7 +226,7 @@ def _ring_reduce_scatter(call: Invocation) -> Iterator[Step]:
 
 @lru_cache(maxsize=32)
 def _butterfly_patterns(size: int) -> tuple[Pattern, ...]:
-    """Halving from the nearest partner on, after which each holds the blocks of its mirror."""
+    """Return rounds that halve from the nearest partner on, and one that sends blocks home."""
     exchange = exchange_among(size, 2, Fold.TO_NEXT)
     ranks, idle, takers = exchange.ranks, exchange.fold_in.sources, exchange.fold_in.targets
     patterns = [Pattern(idle, takers, np.zeros_like(idle), size)]
@@ -335,7 +335,7 @@ def _no_tree_type(candidate: Candidate, comm: RankGroup, root: int) -> Sweeps:
 
 
 def _han_steps(call: Invocation, shape: Shape) -> Iterator[Step]:
-    """Each node's leader has the place on its node that the root has on its own."""
+    """Yield HAN's steps. Each leader has the place on its node that the root has on its own."""
     collective, (node, place) = call.candidate.collective, divmod(call.root, shape.ppn)
     nodes = RankGroup(shape.ppn, 1, range(0, shape.ranks, shape.ppn))
     leaders = RankGroup(shape.nodes, shape.ppn, range(place, place + 1))

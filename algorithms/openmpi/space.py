@@ -1,4 +1,4 @@
-"""The candidates that are worth timing for one call."""
+"""Lists Open MPI's candidates that are worth timing for one call."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -18,7 +18,7 @@ from algorithms.openmpi.fallbacks import unsuited_sizes
 from algorithms.openmpi.faults import ONLY_FOR_TWO_RANKS
 from topology.placement import Shape
 
-# One fan-out would be the pipeline. 32 KiB is the largest that stays below TCP's eager limit.
+# A fan-out of 1 is the pipeline. 32 KiB is the largest that stays below TCP's eager limit.
 _VALUES = {FANOUT: (2, 4, 8, 16, 32), SEGSIZE: (0, 1024, 8192, 32_768, 131_072, 1 << 20)}
 _MOST_SEGMENTS = 256
 
@@ -35,7 +35,7 @@ def candidates(
     han_outranks_tuned: bool,
     ruled: Candidate | None = None,
 ) -> list[Candidate]:
-    """The default, and all that run differently from it and from each other, safe or not.
+    """Return the default, and all that run differently from it and each other, safe or not.
 
     `ruled` is what a site's own rules choose in place of the built-in choice.
     """

@@ -1,4 +1,4 @@
-"""The MCA variables that force a candidate."""
+"""Gives the MCA variables that force a candidate or load a rules file."""
 
 from algorithms.candidate import Candidate
 from algorithms.openmpi.catalog import FANOUT, HAN_COLLECTIVES, HAN_SIMPLE, SEGSIZE, TUNED
@@ -14,7 +14,10 @@ _TUNED_MODULE, _SIMPLE_ALGORITHM = 3, 2  # as HAN numbers them
 
 
 def forcing_variables(candidate: Candidate, han_outranks_tuned: bool) -> dict[str, int]:
-    """Tuned reads its own when a communicator is made, and HAN reads its own at every call."""
+    """Return the MCA variables that force a candidate.
+
+    Tuned reads its own when a communicator is made, and HAN reads its own at every call.
+    """
     collective = candidate.collective
     if candidate.is_default and collective not in READ_AT_START:
         return {}
@@ -33,5 +36,5 @@ def file_parameter(component: str) -> str:
 
 
 def file_variables(component: str, path: object) -> dict[str, str]:
-    """The environment under which tuned or HAN reads a rules file."""
+    """Return the environment under which tuned or HAN reads a rules file."""
     return {PREFIX + FILE_SWITCHES[component]: "1", PREFIX + file_parameter(component): str(path)}

@@ -1,4 +1,4 @@
-"""The messages that each of MPICH's algorithms really sends."""
+"""Lists the messages that each of MPICH's algorithms really sends."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -24,7 +24,7 @@ class Scheduler:
         self._sweeps = lru_cache(maxsize=256)(self._build_sweeps)
 
     def schedule(self, candidate: Candidate, size_bytes: int, root: int = 0) -> Schedule:
-        """A call's steps. Candidates that send the same messages alike give equal ones."""
+        """Return a call's steps. Candidates that send the same messages alike get equal ones."""
         called, placement = collective(candidate.collective), self._placement
         if called.reduces:
             size_bytes = whole_elements(size_bytes)

@@ -1,4 +1,4 @@
-"""The messages of MPICH's allgathers. Allgatherv's are those for equal blocks."""
+"""Lists the messages of MPICH's allgathers. Allgatherv's are those for equal blocks."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,7 +18,7 @@ _RING_PIECE_BYTES = 32_768
 
 @lru_cache(maxsize=64)
 def _bruck_patterns(size: int, k: int) -> tuple[Pattern, ...]:
-    """Each rank keeps its own block first, and sends what it has to k - 1 ranks below it."""
+    """Return rounds in which each rank sends all that it has to k - 1 ranks below it."""
     patterns, held = [], 1
     while held < size:
         distances = np.arange(held, min(k * held, size), held)

@@ -1,4 +1,4 @@
-"""The messages of MPICH's allreduces."""
+"""Lists the messages of MPICH's allreduces."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -77,7 +77,7 @@ def _ring(call: Invocation) -> Iterator[Step]:
 
 
 def _tree(call: Invocation) -> Iterator[Step]:
-    """A chunk goes all the way up and down before the next one starts."""
+    """Pass each chunk all the way up and down the tree before the next one starts."""
     tree = call.tree()
     up = tree.up, Manner(Wait.DETACHED, Wait.IN_TURN, reduces=True)
     down = tree.down, Manner(Wait.DETACHED)

@@ -1,4 +1,4 @@
-"""The messages of MPICH's alltoalls."""
+"""Lists the messages of MPICH's alltoalls."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,7 +18,7 @@ _FEW_RANKS = 8  # its trees say `comm_size<8`, which acts as `<=` there
 
 @lru_cache(maxsize=64)
 def _bruck_patterns(size: int, k: int) -> tuple[Pattern, ...]:
-    """In each phase, a block moves on by one base-k digit of the way that it has to go."""
+    """Return rounds in each of which a block moves on by one base-k digit of its distance."""
     patterns, weight = [], 1
     while weight < size:
         widths = np.bincount(np.arange(size) // weight % k)[1:]

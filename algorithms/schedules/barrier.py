@@ -1,4 +1,4 @@
-"""The messages of MPICH's barriers, which are all empty."""
+"""Lists the messages of MPICH's barriers, which are all empty."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The messages of MPICH's broadcasts."""
+"""Lists the messages of MPICH's broadcasts."""
 
 from collections.abc import Iterator
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""One collective call, and how MPICH splits it between the nodes' insides and their leaders."""
+"""Describes one call, and how MPICH splits it between the nodes' insides and their leaders."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -70,7 +70,7 @@ class Invocation:
         return self.sweeps_of(self.candidate, self.comm, self.root)
 
     def whole(self, pattern: Pattern, manner: Manner = _PLAIN) -> Round:
-        """A round in which every message is the whole buffer."""
+        """Return a round in which every message is the whole buffer."""
         return Round(self.comm, pattern, Split(self.size_bytes), manner)
 
     def in_blocks(self, patterns: Iterable[Pattern], manner: Manner = _PLAIN) -> Iterator[Step]:
@@ -80,7 +80,7 @@ class Invocation:
     def pipeline(
         self, comm: RankGroup, chunk_bytes: int, *sweeps: tuple[Sweep, Manner]
     ) -> Pipeline:
-        """The buffer through these sweeps in chunks, or whole if they are below one element."""
+        """Pass the buffer through the sweeps in chunks, or whole if those are below one element."""
         unit = self.element_bytes if self.reduces else 1
         chunk = chunk_bytes // unit * unit
         size = self.size_bytes
@@ -92,7 +92,7 @@ Algorithm = Callable[[Invocation], Iterator[Step]]
 
 @dataclass(frozen=True)
 class ByNode:
-    """The parts that a composition is made of."""
+    """Gives the parts of a composition: those within nodes, among leaders and among all ranks."""
 
     call: Invocation  # its algorithm is the leaders'
     within_algorithm: str
@@ -102,7 +102,7 @@ class ByNode:
         return range(self.call.comm.size // self.call.ppn)
 
     def flat(self) -> Iterator[Step]:
-        """The algorithm among all ranks."""
+        """Return the steps of the algorithm among all ranks."""
         return _run(self.call)
 
     def leaders(self, root: int) -> Iterator[Step]:
@@ -110,7 +110,7 @@ class ByNode:
         return _run(replace(self.call, comm=leaders, root=root, ppn=1))
 
     def within(self, name: str, nodes: range, root: int = 0) -> Iterator[Step]:
-        """This collective inside each of these nodes."""
+        """Return the steps of the named collective inside each of these nodes."""
         ppn, candidate = self.call.ppn, Candidate(name, self.within_algorithm)
         comm = RankGroup(ppn, 1, range(nodes.start * ppn, nodes.stop * ppn, ppn))
         return _run(replace(self.call, candidate=candidate, comm=comm, root=root, ppn=1))
@@ -133,7 +133,7 @@ class Schedules:
 
 
 def flat_schedules(algorithms: Mapping[str, Algorithm]) -> Schedules:
-    """Return those of a collective whose algorithm always runs among all ranks.
+    """Return the schedules of a collective whose algorithm always runs among all ranks.
 
     MPICH's name for that composition differs by collective. Allgather and alltoall also have one
     that goes by node, which only a site's file chooses; the flat one stands in for it.
@@ -142,7 +142,7 @@ def flat_schedules(algorithms: Mapping[str, Algorithm]) -> Schedules:
 
 
 def composed(call: Invocation) -> Iterator[Step]:
-    """The steps of a call as a program makes it."""
+    """Return the steps of a whole call, split by node as its composition says."""
     if call.ppn == 1:
         return _run(call)
     schedules = _schedules(call.candidate.collective)
@@ -152,7 +152,7 @@ def composed(call: Invocation) -> Iterator[Step]:
 
 
 def split_by_node(composition: Composition, inner: str, otherwise: Algorithm) -> Algorithm:
-    """An algorithm that runs `inner` within and between nodes, if they have several ranks."""
+    """Return an algorithm that runs `inner` within and between nodes of several ranks."""
 
     def algorithm(call: Invocation) -> Iterator[Step]:
         if call.ppn == 1:
@@ -164,7 +164,7 @@ def split_by_node(composition: Composition, inner: str, otherwise: Algorithm) ->
 
 
 def through_shared_memory(call: Invocation, sweep: Sweep) -> Iterator[Step]:
-    """Copies through shared cells, as messages. More chunks than cells would overlap no more."""
+    """Model copies through shared cells as messages. More chunks than cells overlap no more."""
     manner = Manner(Wait.DETACHED, Wait.DETACHED, call.reduces)
     chunk_bytes = max(_CELL_BYTES, call.size_bytes // _CELLS)
     yield call.pipeline(call.from_root, chunk_bytes, (sweep, manner))

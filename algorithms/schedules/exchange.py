@@ -1,4 +1,4 @@
-"""Recursive exchange: in each phase, ranks that differ in one base-k digit trade data.
+"""Builds recursive exchanges. In each phase, ranks that differ in one base-k digit trade data.
 
 Only a power of k can take part, so the others first hand their data to one that does.
 """
@@ -22,7 +22,7 @@ class Fold(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Exchange:
-    """Those that take part are numbered 0 to power - 1; `ranks` gives their real ranks."""
+    """The ranks that take part, numbered 0 to power - 1. `ranks` gives their real numbers."""
 
     k: int
     phases: int
@@ -35,13 +35,13 @@ class Exchange:
 
     @cached_property
     def whole(self) -> tuple[Pattern, ...]:
-        """Each phase, trading whole buffers."""
+        """The round of each phase, where partners trade whole buffers."""
         pairs = (self.pairs(phase) for phase in range(self.phases))
         return tuple(Pattern.whole(self.ranks[a], self.ranks[b]) for a, b in pairs)
 
     @cached_property
     def scattering(self) -> tuple[Pattern, ...]:
-        """Each rank sends a partner the share that the partner keeps, to one after another.
+        """The rounds in which each rank sends one partner after another the share that it keeps.
 
         Each meets its partners in rising order, so two meet in the turn of their digits' sum.
         """
@@ -56,12 +56,12 @@ class Exchange:
 
     @cached_property
     def gathering(self) -> tuple[Pattern, ...]:
-        """The way back: each rank sends all its partners the share that it holds."""
+        """The rounds of the way back, in which each rank sends its share to all its partners."""
         pairs = ((phase, *self.pairs(phase)) for phase in reversed(range(self.phases)))
         return tuple(Pattern(self.ranks[a], self.ranks[b], *self.share(a, p)) for p, a, b in pairs)
 
     def share(self, members: Ints, phase: int) -> tuple[Ints, int]:
-        """The first block that each keeps after a phase of scattering, and how many it keeps."""
+        """Return each member's first block after a phase of scattering, and how many it keeps."""
         first, width = np.zeros_like(members), self.power
         for place in range(phase + 1):
             width //= self.k
@@ -69,14 +69,14 @@ class Exchange:
         return first, width
 
     def run(self, members: Ints, phases: int) -> tuple[Ints, Ints]:
-        """The first rank that each stands for after so many phases, and how many ranks it is."""
+        """Return the first rank that each member stands for after these phases, and how many."""
         width = self.k**phases
         bounds = np.concatenate([[0], self.ranks + 1])
         first = members // width * width
         return bounds[first], bounds[first + width] - bounds[first]
 
     def mirrored(self, members: Ints) -> Ints:
-        """With their digits in reverse order."""
+        """Return the members' numbers with their base-k digits in reverse order."""
         return self.share(members, self.phases - 1)[0]
 
     def _digit(self, members: Ints, place: int) -> Ints:
@@ -108,7 +108,7 @@ def exchange_among(size: int, k: int, fold: Fold) -> Exchange:
 
 @lru_cache(maxsize=32)
 def doubling_patterns(size: int) -> tuple[Pattern, ...]:
-    """Recursive doubling among any number of ranks, each of which starts with its own block."""
+    """Return the rounds of recursive doubling for any rank count, from one block a rank."""
     patterns = []
     ranks = np.arange(size)
     for bit in range((size - 1).bit_length()):

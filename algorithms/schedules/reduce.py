@@ -1,4 +1,4 @@
-"""The messages of MPICH's reduces, blocking and not."""
+"""Lists the messages of MPICH's reduces, blocking and not."""
 
 from collections.abc import Iterator
 from functools import lru_cache

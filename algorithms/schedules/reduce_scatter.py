@@ -1,4 +1,4 @@
-"""The messages of MPICH's reduce-scatters, for equal blocks."""
+"""Lists the messages of MPICH's reduce-scatters, for equal blocks."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -15,7 +15,7 @@ _LONG_BYTES = 524_288  # of the whole input, where MPICH's built-in choice chang
 
 @lru_cache(maxsize=32)
 def _halving_patterns(size: int) -> tuple[Pattern, ...]:
-    """The last one hands their results to the ranks beyond a power of two."""
+    """Return the rounds of halving. The last hands results to the ranks beyond a power of two."""
     exchange = exchange_among(size, 2, Fold.TO_NEXT)
     ranks, idle, takers = exchange.ranks, exchange.fold_in.sources, exchange.fold_in.targets
     patterns = [Pattern(idle, takers, np.zeros_like(idle), size)]
@@ -27,7 +27,7 @@ def _halving_patterns(size: int) -> tuple[Pattern, ...]:
 
 @lru_cache(maxsize=32)
 def _doubling_patterns(size: int) -> tuple[Pattern, ...]:
-    """Where a gather would send a group's blocks, this sends all the others."""
+    """Return a gather's rounds, but sending all the blocks that the gather would not send."""
     patterns = []
     for each in doubling_patterns(size):
         kept = np.minimum(each.width, size - each.first_blocks)
@@ -60,7 +60,7 @@ def _built_in(call: Invocation) -> Iterator[Step]:
 
 
 def _nb(call: Invocation) -> Iterator[Step]:
-    """MPICH holds ireduce_scatter_block's count, not its bytes, against the threshold."""
+    """Choose as the non-blocking form does. The block form compares its count, not its bytes."""
     if call.candidate.collective == "reduce_scatter":
         return _built_in(call)
     is_short = call.count * call.comm.size < _LONG_BYTES

@@ -1,4 +1,4 @@
-"""What a schedule is made of: rounds, pipelines, rings and rotations of messages.
+"""Defines the steps of a schedule: rounds, pipelines, rings and rotations of messages.
 
 Steps are small, and equal where their messages are, so a schedule can key a cache. Only
 `batches` spells the messages out.
@@ -39,7 +39,7 @@ BLOCKING = Manner(sends=Wait.IN_TURN)
 
 
 class Messages(NamedTuple):
-    """One round spelt out. Each rank sends, then receives, and goes on without the others."""
+    """Lists a round's messages. Each rank sends, then receives, and goes on without the others."""
 
     messages: list[Message]
     manner: Manner
@@ -115,7 +115,7 @@ class Pattern:
 
     @classmethod
     def shifted(cls, size: int, distances: Ints, widths: int | Ints = 1) -> "Pattern":
-        """Each member sends to those at these distances, from the start of a packed buffer."""
+        """Return a round in which each member sends packed blocks to those at these distances."""
         sources = np.repeat(np.arange(size), len(distances))
         targets = (sources + np.tile(distances, size)) % size
         each = np.tile(np.broadcast_to(widths, distances.shape), size)
@@ -144,7 +144,7 @@ class Round:
         return len(self.pattern.sources) * len(self.comm.firsts)
 
     def spans(self) -> tuple[Ints, Ints]:
-        """Each message's offset and size, within one of the communicators."""
+        """Return each message's offset and size, within one of the communicators."""
         bounds, first = self.split.bounds(), self.pattern.first_blocks
         starts = bounds[first]
         return starts, bounds.take(first + self.pattern.width, mode="clip") - starts
@@ -202,7 +202,7 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Ring:
-    """Each member passes on to the next one block after another, downwards, all but the last."""
+    """Each member passes all blocks but one to the next member, in falling order."""
 
     comm: RankGroup
     split: Split
@@ -211,7 +211,7 @@ class Ring:
     piece_bytes: int | None = None  # if given, blocks go in such pieces and empty ones not at all
 
     def pieces(self) -> tuple[Ints, Ints, Ints]:
-        """How many pieces each block has, and their offsets and sizes; the last block first."""
+        """Return each block's piece count, and the pieces' offsets and sizes, last block first."""
         bounds = self.split.bounds()
         starts, ends = bounds[-2::-1], bounds[:0:-1]
         piece = self.piece_bytes or self.split.total_bytes
@@ -254,7 +254,7 @@ class Rotation:
 
     @property
     def windows(self) -> range:
-        """The distance at which each starts."""
+        """The distance at which each window starts."""
         return range(1 if self.window == 1 else 0, self.comm.size, self.window)
 
     def round(self, start: int) -> Round:

@@ -1,4 +1,4 @@
-"""Trees as rounds of messages."""
+"""Turns trees into rounds of messages."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Sweeps:
 
 @lru_cache(maxsize=256)
 def tree_sweeps(children: Children, root: int) -> Sweeps:
-    """A tree's rounds. Equal trees give the same object, however they were built."""
+    """Return a tree's rounds. Equal trees give the same object, however they were built."""
     patterns = []
     parents = [root]
     while targets := [child for parent in parents for child in children[parent]]:

@@ -62,7 +62,7 @@ class TreeKey:
 
 
 def tree_key(candidate: Candidate, root: int = 0) -> TreeKey | None:
-    """The key of the candidate's tree, or None if it has no tree type."""
+    """Return the key of the candidate's tree, or None if it has no tree type."""
     if candidate.algorithm == LEVELS:
         return TreeKey(tree_type_of(candidate), root, candidate.number("k"))
     params = {"k": DEFAULT_K, "reorder": 1, **WAVE_DEFAULTS, **dict(candidate.params)}
@@ -74,7 +74,7 @@ def tree_key(candidate: Candidate, root: int = 0) -> TreeKey | None:
 
 
 def build_tree(key: TreeKey, placement: Placement, leaders_only: bool = False) -> Tree:
-    """The tree over all ranks or, with `leaders_only`, over node leaders: rank i is node i."""
+    """Build the tree over all ranks or, with `leaders_only`, over nodes: rank i is node i."""
     places = _places(placement, leaders_only)
     _check(key, places)
     in_order = rotated(range(len(places)), key.root)
@@ -96,21 +96,21 @@ def build_tree(key: TreeKey, placement: Placement, leaders_only: bool = False) -
 
 
 def fallback_reason(key: TreeKey, placement: Placement, leaders_only: bool = False) -> str | None:
-    """Why MPICH gives up on a topology tree, if it does: a wave turns k-ary, the others a chain."""
+    """Say why MPICH gives up on a topology tree, if so. A wave turns k-ary, the others a chain."""
     places = _places(placement, leaders_only)
     _check(key, places)
     return _fallback_reason(key, places)
 
 
 def essential_key(key: TreeKey, placement: Placement, leaders_only: bool = False) -> TreeKey:
-    """The key without a wave's k, unless the wave falls back to a k-ary tree here."""
+    """Return the key without a wave's k, unless the wave falls back to a k-ary tree here."""
     if key.latencies and key.k != DEFAULT_K and not fallback_reason(key, placement, leaders_only):
         return replace(key, k=DEFAULT_K)
     return key
 
 
 def plainest_key(key: TreeKey, placement: Placement, leaders_only: bool = False) -> TreeKey:
-    """A key for the same tree. Most keys that give equal trees get the same, and none is built."""
+    """Return a key for the same tree, which most equal trees share, without building any."""
     if key.tree_type in _PLAIN:
         return key
     places = _places(placement, leaders_only)

@@ -23,7 +23,7 @@ class Group:
 
 
 def arrange(places: Sequence[Place], root: int, reorder: bool) -> list[Group]:
-    """Groups the ranks, the root's group first. Reordering puts larger groups and switches next."""
+    """Group the ranks, the root's group first. `reorder` puts larger groups and switches next."""
     found: dict[int, dict[int, list[int]]] = {}
     for rank, (group, switch) in enumerate(places):
         found.setdefault(group, {}).setdefault(switch, []).append(rank)
@@ -48,7 +48,7 @@ def arrange(places: Sequence[Place], root: int, reorder: bool) -> list[Group]:
 
 
 def _largest_first(sizes: Sequence[int], pinned: int | None) -> list[int]:
-    """Indices by falling size, after `pinned`, with ties as MPICH's exchange sort leaves them.
+    """Order indices by falling size, after `pinned`, with ties as MPICH's sort leaves them.
 
     That sort is quadratic and not stable: each larger item sends the first of the equal items
     before it to the back of those. Replaying only this takes one pass for each distinct size.
@@ -71,7 +71,7 @@ def _largest_first(sizes: Sequence[int], pinned: int | None) -> list[int]:
 
 
 def aware_edges(groups: Sequence[Group], k: int) -> Iterator[Edge]:
-    """Each level has k children of its own, so a group's leader may have 3k."""
+    """Yield the edges of topology_aware. Each level adds k children, so a leader may have 3k."""
     yield from kary_edges([group.leader for group in groups], k)
     for group in groups:
         yield from kary_edges(_switch_leaders(group), k)
@@ -80,7 +80,7 @@ def aware_edges(groups: Sequence[Group], k: int) -> Iterator[Edge]:
 
 
 def aware_k_edges(groups: Sequence[Group], k: int) -> list[Edge]:
-    """The levels share k children between them, which takes a k of 3 or more."""
+    """Return the edges of topology_aware_k. From a k of 3 on, the levels share k children."""
     if k <= 2:
         return list(aware_edges(groups, k))
     edges = list(kary_edges([group.leader for group in groups], k - 2))

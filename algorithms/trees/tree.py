@@ -1,4 +1,4 @@
-"""A tree of ranks, and the edges of the trees that ignore the topology.
+"""Defines a tree of ranks, and lists the edges of the trees that ignore the topology.
 
 Each of those joins `members`, of which the first is the root.
 """
@@ -17,7 +17,7 @@ class Tree:
 
     @classmethod
     def from_edges(cls, ranks: int, edges: Iterable[Edge]) -> "Tree":
-        """Each parent's edges come in its send order."""
+        """Build a tree from its edges, which must list each parent's children in send order."""
         parent = [-1] * ranks
         children: dict[int, list[int]] = defaultdict(list)
         for sender, child in edges:
@@ -37,7 +37,7 @@ class Tree:
         return self.parent.index(-1)
 
     def edges(self) -> Iterator[Edge]:
-        """Breadth first, so that a rank appears as a child before it does as a parent."""
+        """Yield the edges breadth first, so that a rank appears as a child before its own edges."""
         reached = [self.root]
         for sender in reached:
             reached += self.children[sender]
@@ -72,14 +72,14 @@ def rotated(members: Sequence[int], start: int) -> list[int]:
 
 
 def kary_edges(members: Sequence[int], k: int, root_k: int | None = None) -> Iterator[Edge]:
-    """The root has `root_k` children, where that is less than k."""
+    """Yield the edges of a k-ary tree. The root has only `root_k` children, if that is given."""
     unused = k - (root_k or k)
     for position in range(1, len(members)):
         yield members[(position + unused - 1) // k], members[position]
 
 
 def _top_span(count: int, k: int) -> int:
-    """The size of the root's largest full subtree: the largest power of k below the count."""
+    """Return the size of the root's largest full subtree: the last power of k below the count."""
     span = 1
     while span * k < count:
         span *= k
@@ -87,7 +87,7 @@ def _top_span(count: int, k: int) -> int:
 
 
 def knomial_1_edges(members: Sequence[int], k: int) -> Iterator[Edge]:
-    """Numbered depth first, with the largest subtrees first."""
+    """Yield the edges of a k-nomial tree that is numbered depth first, largest subtrees first."""
     count = len(members)
     pending = [(0, _top_span(count, k))]
     for sender, span in pending:
@@ -101,7 +101,7 @@ def knomial_1_edges(members: Sequence[int], k: int) -> Iterator[Edge]:
 
 
 def knomial_2_edges(members: Sequence[int], k: int) -> Iterator[Edge]:
-    """A parent is its child with the lowest non-zero digit cleared. The farthest is sent first."""
+    """Yield edges, farthest first. Clearing a rank's lowest non-zero digit gives its parent."""
     for child in reversed(range(1, len(members))):
         unit = k
         while child % unit == 0:

@@ -1,4 +1,4 @@
-"""topology_wave: switch after switch, each rank joins the sender that reaches it soonest."""
+"""Builds topology_wave. Switch after switch, each rank joins the sender that reaches it soonest."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _NEVER = 2**60
 
 
 class WaveLatencies(NamedTuple):
-    """In the order of WAVE_DEFAULTS. They have no unit: only their ratios count."""
+    """A wave's latencies, in the order of WAVE_DEFAULTS. Only their ratios count."""
 
     overhead: int
     diff_groups: int
@@ -73,7 +73,7 @@ class _Wave:
             ranks = ranks[1:]
         waiting = sorted(ranks)
         places = list(dict.fromkeys(self.places[rank] for rank in waiting))
-        # Only leaders' switches are believed to be in several places.
+        # Only in a tree of node leaders can MPICH believe one switch's ranks to be apart.
         if len(places) > 1:
             yield from self._cover_scattered(waiting, places)
         elif places:
@@ -81,7 +81,7 @@ class _Wave:
         self._note(own)
 
     def _cover_in_order(self, waiting: list[int], place: Place) -> Iterator[Edge]:
-        """Ranks at one place tie, and the lowest wins. So does the earliest switch."""
+        """Reach ranks that are all in one place, lowest first. The earliest switch wins a tie."""
         own, heap = len(self.senders) - 1, self.senders[-1].heap
         outside = [
             *zip(self._arrivals([place])[0].tolist(), range(own), strict=True),
@@ -99,7 +99,7 @@ class _Wave:
                 heapq.heapreplace(outside, (free_at + latency_from(other), source))
 
     def _cover_scattered(self, waiting: list[int], places: list[Place]) -> Iterator[Edge]:
-        """The rank that can be reached soonest goes next, and of several the lowest."""
+        """Reach ranks in several places: first the one reached soonest, and the lowest in a tie."""
         own = len(self.senders) - 1
         rows = [places.index(self.places[rank]) for rank in waiting]
         arrivals = np.full((len(waiting), own + 1), _NEVER)
@@ -120,7 +120,7 @@ class _Wave:
             self._note(index)
 
     def _send(self, source: int, child: int, time: int) -> int:
-        """From this switch's first sender, which it gives, to a rank of the latest switch."""
+        """Send from a switch's first sender to a rank of the latest switch. Return the sender."""
         time += 2 * self.latencies.overhead
         if time >= INT_MAX:
             raise TunerError(
@@ -132,7 +132,7 @@ class _Wave:
         return sender
 
     def _arrivals(self, places: list[Place]) -> _Ints:
-        """By place and covered switch, when that one's first sender could reach a rank there."""
+        """Return when each covered switch's first sender could reach a rank in each place."""
         covered = slice(len(self.senders) - 1)
         groups, switches = np.array(places).T[:, :, np.newaxis]
         latencies = self._latencies((self.group[covered], self.switch[covered]), (groups, switches))
@@ -145,7 +145,7 @@ class _Wave:
         return np.where(group == to_group, in_group, diff_groups)
 
     def _note(self, index: int) -> tuple[int, Place]:
-        """Record when a switch's first sender is free and where it is, and give both."""
+        """Record and return when a switch's first sender is free, and where it is."""
         time, rank = self.senders[index].heap[0]
         self.free_at[index] = time
         self.group[index], self.switch[index] = place = self.places[rank]
@@ -155,7 +155,7 @@ class _Wave:
 def wave_edges(
     groups: Sequence[Group], places: Sequence[Place], latencies: WaveLatencies
 ) -> Iterator[Edge]:
-    """`places` is where MPICH looks each rank's latencies up, which need not be where it is."""
+    """Yield the wave's edges. `places` is where MPICH believes each rank to be, maybe wrongly."""
     wave = _Wave(places, latencies, sum(len(group.switches) for group in groups))
     for group in groups:
         # Every group starts at the index that the root's switch has in the root's group.
