@@ -14,7 +14,8 @@ from contextlib import closing, contextmanager
 from algorithms.candidate import Candidate, Value
 from benchmarks.emulator import emulate, slowdown_for
 from benchmarks.evaluators.interface import Point, Sample, Source
-from benchmarks.evaluators.mpi import Launch, MpiEvaluator
+from benchmarks.evaluators.mpi import MpiEvaluator
+from benchmarks.launch.job import Launch
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.libraries import load_mpich
 from benchmarks.mpich import InstalledMpich

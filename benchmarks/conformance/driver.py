@@ -11,9 +11,8 @@ from itertools import chain
 
 from benchmarks.conformance.cases import Case
 from benchmarks.evaluators.interface import FailureKind, JobLost
-from benchmarks.evaluators.mpi import Launch
 from benchmarks.launch.commands import module_command
-from benchmarks.launch.job import Job, StartFailed, started
+from benchmarks.launch.job import Job, Launch, StartFailed, started
 from topology.errors import TunerError
 from topology.units import counted
 

@@ -9,10 +9,7 @@ from benchmarks.evaluators.interface import Outcome, Point, Sample, Source
 @dataclass(frozen=True)
 class ModelEvaluator:
     predict_us: Callable[[Point], float]
-
-    @property
-    def source(self) -> Source:
-        return Source.PREDICTED
+    source = Source.PREDICTED
 
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
         for point in points:

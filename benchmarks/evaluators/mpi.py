@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
 from functools import partial
 
 from algorithms.candidate import Candidate
 from algorithms.hierarchical.entries import is_hierarchical
-from benchmarks.emulator import Emulation
 from benchmarks.evaluators.interface import (
     Failure,
     JobLost,
@@ -22,20 +20,11 @@ from benchmarks.installation import Forcing, InstalledMpi
 from benchmarks.launch.census import is_another_host, short_names
 from benchmarks.launch.commands import WORKER_COMMAND
 from benchmarks.launch.deadline import TimeUp
-from benchmarks.launch.job import Job, StartFailed, started
+from benchmarks.launch.job import Job, Launch, StartFailed, started
 from benchmarks.preload.selector import forcing_own
 from topology.errors import TunerError
 from topology.placement import Communicator, Shape
 from topology.units import counted
-
-
-@dataclass(frozen=True)
-class Launch:
-    command: Sequence[str]  # the launcher's words
-    environment: Mapping[str, str]
-    hosts: Sequence[str] = ()  # where the ranks must turn up; none for this machine
-    emulation: Emulation | None = None
-
 
 # Prepares a launch of this shape with these variables, and clears up after it.
 Starter = Callable[[Shape, Mapping[str, str]], AbstractContextManager[Launch]]

@@ -8,10 +8,12 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import orjson
 
+from benchmarks.emulator import Emulation
 from benchmarks.evaluators.interface import JobLost
 from benchmarks.launch import deadline
 from benchmarks.launch.commands import GRACE_S, Finished, end_process, run_command
@@ -28,6 +30,8 @@ _TRIES, _FIRST_TRIES = 3, 2
 
 # How long each command's latest starts took, whichever part of the run made them.
 _starts_s: dict[tuple[str, ...], deque[float]] = defaultdict(lambda: deque(maxlen=5))
+
+T = TypeVar("T")
 
 
 class Job:
@@ -109,17 +113,12 @@ class Job:
         return " ".join(words)[:_REASON_CHARS]
 
 
-class Prepared(Protocol):
-    @property
-    def command(self) -> Sequence[str]:
-        """The launcher's words."""
-
-    @property
-    def environment(self) -> Mapping[str, str]: ...
-
-
-L = TypeVar("L", bound=Prepared)
-T = TypeVar("T")
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]  # the launcher's words
+    environment: Mapping[str, str]
+    hosts: Sequence[str] = ()  # where the ranks must turn up; none for this machine
+    emulation: Emulation | None = None
 
 
 class StartFailed(JobLost):
@@ -153,10 +152,10 @@ class _Retries:
 
 @contextmanager
 def started(
-    prepare: Callable[[], AbstractContextManager[L]],
+    prepare: Callable[[], AbstractContextManager[Launch]],
     program: Sequence[str],
     ranks: int,
-    greet: Callable[[Job, L, float], T],
+    greet: Callable[[Job, Launch, float], T],
 ) -> Iterator[T]:
     """Start a job that runs until the block ends, and yield what `greet` returns.
 

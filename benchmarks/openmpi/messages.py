@@ -13,9 +13,8 @@ from algorithms.openmpi.catalog import SEGSIZE
 from algorithms.openmpi.variables import PREFIX, file_variables
 from benchmarks.conformance.driver import Launches, patience_s
 from benchmarks.evaluators.interface import JobLost, Pair
-from benchmarks.evaluators.mpi import Launch
 from benchmarks.launch.commands import module_command
-from benchmarks.launch.job import Job, started
+from benchmarks.launch.job import Job, Launch, started
 from benchmarks.launch.launchers import Launcher
 from topology.errors import TunerError
 from topology.placement import Shape

@@ -27,7 +27,7 @@ from algorithms.hierarchical.steps import stages_of
 from algorithms.mpich.cvars import PREFIX
 from benchmarks.conformance.cases import cases_at_the_edges, cases_within
 from benchmarks.conformance.driver import first_fault
-from benchmarks.evaluators.mpi import Launch
+from benchmarks.launch.job import Launch
 from benchmarks.launch.local_ranks import napping_ranks
 from benchmarks.libraries import load_mpi
 from benchmarks.preload.compiler import shared_library

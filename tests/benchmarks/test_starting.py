@@ -12,11 +12,10 @@ import pytest
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Failure, Point, Sample
-from benchmarks.evaluators.mpi import Launch
 from benchmarks.launch import job
 from benchmarks.launch.census import launch_fault
 from benchmarks.launch.commands import end_process
-from benchmarks.launch.job import StartFailed, started
+from benchmarks.launch.job import Launch, StartFailed, started
 from benchmarks.launch.launchers import CustomLauncher
 from benchmarks.launch.local_ranks import LOOPBACK
 from benchmarks.launch.shared_memory import remove_segments, segments_under

@@ -11,9 +11,10 @@ from benchmarks import emulator
 from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import FailedCase, first_fault
 from benchmarks.evaluators.interface import Point, Source
-from benchmarks.evaluators.mpi import Launch, MpiEvaluator
+from benchmarks.evaluators.mpi import MpiEvaluator
 from benchmarks.installation import InstalledMpi, loadable
 from benchmarks.launch.commands import source_script
+from benchmarks.launch.job import Launch
 from benchmarks.launch.launchers import CustomLauncher, Launcher
 from benchmarks.launch.local_ranks import napping_ranks
 from benchmarks.launch.profile import Profile, load_profile, profile_environment

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.preload.compiler import shared_library
 
 SITE_PLUGIN_VARIABLE = "MPI_TUNER_SITE_PLUGIN"  # what NCCL_TUNER_PLUGIN would be without us
-_SOURCES = ("tuner.c", "rows.c", "site.c", "interface.h", "rows.h", "site.h")
+_SOURCES = ("tuner.c", "rows.c", "interface.h", "rows.h")
 
 
 def build_plugin() -> Path:

@@ -15,19 +15,6 @@ char *variable(const char *prefix, const char *name);
 // Returns the value of a variable unless it is empty, or NULL.
 char *setting(const char *prefix, const char *name);
 
-// Returns the number that *text starts with, and steps past it and one more character.
-long take_number(const char **text);
-
-// Returns a variable's number, or 0.
-long number_in(const char *name);
-
-// Returns the number of ranks, or 0 if the launcher does not say.
-long world_size(void);
-
-// Returns how many ranks each node has. They are IRREGULAR unless they fill equal nodes.
-enum { UNKNOWN = 0, IRREGULAR = -1 };
-long ranks_per_node(void);
-
 // Returns the definition that follows ours in any loaded library, or NULL.
 void *next_symbol(const char *name);
 

@@ -1,4 +1,4 @@
-// Whether the program's MPI has the handles of the mpi.h that this was compiled with.
+// Tells whether the program's MPI has the handles of the mpi.h that this was compiled with.
 #pragma once
 #include <dlfcn.h>
 #include <stdbool.h>

@@ -14,13 +14,13 @@
     BOTH_FORMS(name, (SIGNATURE##_PARAMETERS(int)), (SIGNATURE##_PARAMETERS(int64_t)), \
                (SIGNATURE##_ARGUMENTS), SIGNATURE##_FITS, BODY, __VA_ARGS__)
 
-// The same, with a last parameter named `request`.
+// Does the same, with a last parameter named `request`.
 #define INTERCEPT_NONBLOCKING(name, SIGNATURE, BODY, ...)          \
     BOTH_FORMS(name, (SIGNATURE##_PARAMETERS(int), void *request), \
                (SIGNATURE##_PARAMETERS(int64_t), void *request),   \
                (SIGNATURE##_ARGUMENTS, request), SIGNATURE##_FITS, BODY, __VA_ARGS__)
 
-// For a function that has no large-count form.
+// Defines a function that has no large-count form.
 #define ONE_FORM(name, parameters, arguments, BODY, ...) \
     EXPORT int name parameters { BODY(NEXT(name) arguments, __VA_ARGS__); }
 

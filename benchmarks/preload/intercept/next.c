@@ -15,7 +15,7 @@ static struct link_map *object_with(const void *address) {
     return dladdr1(address, &unused, (void **)&map, RTLD_DL_LINKMAP) ? map : NULL;
 }
 
-// Also looks in what the object depends on.
+// Looks in the object, and in those that it depends on.
 static void *find_in(const struct link_map *map, const char *name) {
     void *object = dlopen(map->l_name, RTLD_LAZY | RTLD_NOLOAD);
     if (!object) return NULL;
@@ -38,7 +38,7 @@ static bool defines(const struct link_map *map, const char *name) {
     return object_with(find_in(map, name)) == map;
 }
 
-// Whether the name is among those of the symbols that the object defines or needs.
+// Tells whether the name is among those of the symbols that the object defines or needs.
 static bool mentions(const struct link_map *map, const char *name) {
     const char *names = NULL;
     size_t bytes = 0;

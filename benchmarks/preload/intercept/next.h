@@ -10,13 +10,13 @@
 // Wide enough for MPICH's integer handles and for other libraries' pointers.
 typedef uintptr_t handle;
 
-// The definition that follows this library's own, or NULL. It may be another preloaded library's.
+// Returns the definition that follows ours, or NULL. It may be another preloaded library's.
 void *find_next_symbol(const char *name);
 
-// An object as the program sees it: an executable may hold a copy that replaces its library's.
+// Finds an object as the program sees it: an executable's copy may replace its library's.
 void *find_program_symbol(const char *name);
 
-// Whether a profiler behind this library defines the MPI function, and calls its PMPI name.
+// Tells whether a profiler behind this library defines the MPI function, and calls its PMPI name.
 bool has_profiler_behind(const char *name);
 
 extern char absent_symbol;

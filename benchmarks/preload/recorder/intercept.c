@@ -1,6 +1,5 @@
 // The MPI functions that the recorder stands in front of, and the size of each: one rank's block.
 #include "../intercept/entry_points.h"
-#include "../intercept/irregular_signatures.h"
 #include "output.h"
 #include "recorder.h"
 

@@ -11,17 +11,24 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "groups.h"
-#include "place.h"
 #include "program_mpi.h"
 #include "tally.h"
-#include "ticks.h"
 
 // About BUSY_WRITERS ranks write every second, and all the others together as often as those. So
 // the file system's load does not grow with the job.
 enum { BUSY_WRITERS = 64, PERIOD_MS = 1000, FIRST_PERIOD_MS = 20, ROW_BYTES = 128 };
+
+enum { NAME_BYTES = 512 };
+
+struct place {
+    char launch[NAME_BYTES];  // the same on all of a job's ranks; empty if the launcher has none
+    char node[NAME_BYTES];    // the same on all of a node's ranks
+    int node_ranks;           // 0 if unknown
+};
 
 static char path[PATH_MAX], draft[PATH_MAX + sizeof ".draft"];
 static char heading[PATH_MAX + 3 * NAME_BYTES];
@@ -31,7 +38,7 @@ static pid_t owner;  // a forked child has our memory, but is no rank
 static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic enum ending ending;
 
-// Without a stream, whose buffer a forked child would write a second time.
+// This uses no stream, whose buffer a forked child would write a second time.
 static bool replace_file(const char *text, ssize_t bytes) {
     int descriptor = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (descriptor < 0) return false;
@@ -39,7 +46,7 @@ static bool replace_file(const char *text, ssize_t bytes) {
     return !close(descriptor) && is_whole && !rename(draft, path);
 }
 
-// Without malloc, since a program may exit from a signal handler that has interrupted it.
+// This avoids malloc, since a program may exit from a signal handler that has interrupted it.
 static bool write_rows(void) {
     struct table *now = table;
     size_t bytes = heading_bytes + (now->slots + 1) * ROW_BYTES;
@@ -91,6 +98,39 @@ static void start_writer(void) {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     if (!pthread_create(&writer, NULL, keep_writing, NULL)) pthread_detach(writer);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static const char *text_in(const char *variable) { return getenv(variable) ?: ""; }
+
+static int number_in(const char *variable) { return atoi(text_in(variable)); }
+
+// Returns the rank's node where variables make one machine several nodes, and otherwise -1.
+static int pretended_node(int rank, int ranks) {
+    int node_ranks = number_in("MPI_TUNER_RANKS_PER_NODE");
+    if (getenv("OMPI_COMM_WORLD_SIZE")) return node_ranks > 0 ? rank / node_ranks : -1;
+    if (number_in("MPIR_CVAR_NOLOCAL")) return rank;
+    int nodes = number_in("MPIR_CVAR_NUM_CLIQUES");
+    if (nodes < 2) return -1;
+    return number_in("MPIR_CVAR_CLIQUES_BY_BLOCK") ? (long)rank * nodes / ranks : rank % nodes;
+}
+
+// Learns where this rank runs from its launcher. Asking MPI would take a collective call, which
+// ranks without the recorder would not join.
+static struct place place_of(int rank, int ranks) {
+    struct place place = {0};
+    int hydra_ranks = number_in("MPI_LOCALNRANKS"), pretended = pretended_node(rank, ranks);
+    // Under Hydra, the ranks on mpiexec's own node may be in another Slurm step than the rest.
+    if (!hydra_ranks)
+        snprintf(place.launch, NAME_BYTES, "%s",
+                 getenv("PMIX_NAMESPACE") ?: text_in("SLURM_STEP_ID"));
+    if (pretended < 0) place.node_ranks = hydra_ranks ?: number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
+    // Containers may share a host name, and a launcher may know one machine by several.
+    struct utsname machine;
+    uname(&machine);
+    snprintf(place.node, NAME_BYTES, "%s %s %s %s %d", machine.nodename,
+             text_in("PMIX_SERVER_URI2"), text_in("MPIR_CVAR_CH3_INTERFACE_HOSTNAME"),
+             text_in("SLURMD_NODENAME"), pretended);
+    return place;
 }
 
 static void describe_rank(const char *thread_level) {

@@ -2,13 +2,13 @@
 #pragma once
 #include <stdbool.h>
 
-// Writes the file, and has a thread renew it, since a job may be killed at any time. False if this
-// rank cannot write there.
+// Writes the file, and has a thread renew it, since a job may be killed at any time. Returns false if
+// this rank cannot write there.
 bool start_output(const char *thread_level);
 
 // Writes the file for the last time. Only the first ending counts: MPICH's MPI_Abort may return.
 enum ending { RUNNING, CUT_SHORT, FINISHED };
 void end_output(enum ending how);
 
-// For an MPI whose handles are unknown.
+// Writes the path of an MPI that cannot be recorded, since its handles are unknown.
 void write_refusal(void);

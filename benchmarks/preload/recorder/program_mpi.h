@@ -18,5 +18,5 @@ extern struct program_mpi {
 // Fills `mpi`, unless the library's handles are not those of the mpi.h that this was compiled with.
 bool bind_program_mpi(void);
 
-// With its links resolved. Empty if it is unknown.
+// Returns the library's path with its links resolved, or an empty text if it is unknown.
 const char *program_mpi_path(void);

@@ -9,7 +9,6 @@
 #include "output.h"
 #include "program_mpi.h"
 #include "tally.h"
-#include "ticks.h"
 
 static enum { UNSTARTED, ON, OFF } state;
 static int thread_level;

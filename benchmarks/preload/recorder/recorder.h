@@ -8,18 +8,18 @@
 // The wait and test functions take an array of requests, and set those that complete to null.
 struct waiting;
 
-// False if the call is to pass through: nothing is being recorded, or this thread is in a call that
-// is. After true, the call is made and then one of the two functions below.
+// Returns false if nothing is being recorded, or if this thread is already in a recorded call.
+// After true, make the call and then use one of the two functions below.
 bool begin_call(void);
 void end_failed_call(void);
 // `name` is a literal. `request` is NULL unless the call is non-blocking.
 void end_call(const char *name, int64_t bytes, handle comm, const void *request);
 
-// NULL if none of the requests is a collective's. Otherwise `end_wait` follows the call.
+// Returns NULL if none of the requests is a collective's. Otherwise `end_wait` must follow.
 struct waiting *begin_wait(int count, const void *requests);
 void end_wait(struct waiting *waiting, const void *requests);
 
-// For the sizes of calls that have succeeded.
+// These work out the size of a call that has succeeded.
 int64_t bytes_of(int64_t count, handle type);
 int ranks_of(handle comm);  // 0 between two groups
 bool is_in_place(const void *buffer);

@@ -2,6 +2,7 @@
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 // A preloaded library's thread-local data needs no call to be reached.
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
@@ -26,5 +27,21 @@ extern struct table {
 
 void tally(struct kind kind, int64_t calls, int64_t ticks);
 
-// As realloc, but ends the program where that fails.
+// Calls realloc, and ends the program where that fails.
 void *resized(void *memory, size_t bytes);
+
+static inline int64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+// Reads a cheap clock, whose unit is learnt from the system's over the whole run. Two readings of
+// the system's clock would be most of what a recorded call costs.
+static inline int64_t now_ticks(void) {
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    return now_ns();
+#endif
+}

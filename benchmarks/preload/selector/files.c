@@ -12,7 +12,7 @@ static const char *const COLLECTIVE_NAMES[COLLECTIVES] = {
     [REDUCE] = "reduce",       [IREDUCE] = "ireduce",
     [ALLGATHER] = "allgather", [REDUCE_SCATTER_BLOCK] = "reduce_scatter_block"};
 
-// The same sum as zlib's, which is not worth loading into every process of a job.
+// Computes the same sum as zlib, which is not worth loading into every process of a job.
 static uint32_t crc32(uint32_t sum, const void *data, size_t bytes) {
     sum = ~sum;
     for (const unsigned char *byte = data; bytes--; byte++) {
@@ -61,7 +61,7 @@ static void read_expectation(struct reader *reader, struct table *table) {
     strcpy(expectation->value, next_word(reader));
 }
 
-// What both kinds of rule begin with.
+// Reads what both kinds of rule begin with.
 static enum collective read_range(struct reader *reader, struct own_rule *range) {
     const char *name = next_word(reader);
     enum collective collective = 0;

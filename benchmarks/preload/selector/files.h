@@ -19,7 +19,7 @@ struct rule {
     struct setting settings[MAX_SETTINGS];
 };
 
-// For an algorithm of our own, on any communicator of this layout.
+// This chooses an algorithm of our own, on any communicator of this layout.
 struct own_rule {
     int64_t min_bytes, max_bytes;
     int min_nodes, max_nodes, ppn;

@@ -12,7 +12,7 @@ enum { BANNER_BYTES = 1 << 16 };
 
 struct program_mpi mpi;
 
-// As benchmarks/worker/tool_interface.py reads it: the first dotted number, and the words before it.
+// Reads the first dotted number and the words before it, as worker/tool_interface.py does.
 static bool names_tuned_library(const char *banner) {
     const char *release = banner;
     size_t digits;

@@ -19,14 +19,14 @@ extern struct program_mpi {
 // Fills `mpi` if the program runs on the tuned library. Safe with any MPI, before MPI_Init.
 bool bind_tuned_library(void);
 
-// For a library whose handles are unknown, so that MPI cannot be asked for the rank.
+// Tells whether this is rank 0 without asking MPI, whose handles may be unknown.
 bool launcher_calls_us_first(void);
 
-// 0 if the launcher does not say.
+// Returns the number of ranks, or 0 if the launcher does not say.
 int ranks_from_launcher(void);
 
-// NULL unless the library has this CVAR, and it is one integer that can be written.
+// Returns NULL unless the library has this CVAR, and it is one integer that can be written.
 MPI_T_cvar_handle open_integer_cvar(const char *name);
 
-// Takes an integer CVAR's value as decimal text.
+// Tells whether a CVAR has this value. An integer is given as decimal text.
 bool cvar_has_value(const char *name, const char *value);

@@ -82,7 +82,7 @@ void before_init(void) {
         unsetenv(COORDINATES_VARIABLE);
 }
 
-// `leader` is the lowest rank there, given this one's.
+// Takes this rank's number in `leader`, and replaces it with the lowest on the node.
 static int ranks_on_this_node(int *leader) {
     MPI_Comm node;
     int ranks;
@@ -135,7 +135,7 @@ static bool open_settings(struct rule *rule) {
     return true;
 }
 
-// What stands in the way on this rank. A ppn of 0 matches no rule.
+// Returns what keeps the selector off on this rank. A ppn of 0 matches no rule.
 static enum reason load_rules(int ranks, int ppn, int level) {
     switch (read_table(getenv(TABLE_VARIABLE), ppn ? ranks / ppn : 0, ppn, &table)) {
     case TABLE_MISSING: return NO_TABLE;
@@ -223,7 +223,7 @@ static const struct scheme *own_scheme(enum pattern pattern, int64_t bytes, int 
     return NULL;
 }
 
-// Asked before anything is looked up on the communicator.
+// Checks the size alone, before anything is looked up on the communicator.
 static bool may_be_own(enum collective collective, int64_t bytes) {
     const struct own_rule *rule = table.own_rules[collective];
     for (int left = table.own_rule_counts[collective]; left; left--, rule++)

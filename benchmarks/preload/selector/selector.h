@@ -20,8 +20,8 @@ struct rule;
 // Whether any rule is for this collective. Most calls get no further.
 extern bool selector_watches[COLLECTIVES];
 
-// Whether an algorithm of our own has made the call. If not, `rule` may name settings for MPICH to
-// make it under. Every rank of the communicator gets the same answer.
+// Returns whether an algorithm of ours has made the call. If not, `rule` may name settings for MPICH
+// to make it under. Every rank of the communicator gets the same answer.
 bool selector_run(enum collective collective, const struct call *call, const struct rule **rule,
                   int *error);
 void selector_apply(const struct rule *rule);
