@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.launch.local_ranks import LOOPBACK, napping_ranks, pretended_nodes
 from benchmarks.launch.shared_memory import descendants
+from tests.forked import run_forked
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,10 +29,14 @@ def loading_openmpi():
     return {"MPI4PY_LIBMPI": str(path)}
 
 
-def tuner(*words, env=None, cwd=None, timeout=300, piped=""):
+def tuner(*words, env=None, cwd=None, timeout=300, piped="", afresh=False):
+    """Run a command in a process of its own: `afresh`, in one that has imported nothing yet."""
+    words, env = list(map(str, words)), os.environ | (env or {})
+    if not (afresh or piped):
+        return run_forked(words, env, cwd, timeout)
     return subprocess.run(
-        [sys.executable, "-m", "tuner", *map(str, words)],
-        env=os.environ | (env or {}),
+        [sys.executable, "-m", "tuner", *words],
+        env=env,
         cwd=cwd,
         capture_output=True,
         text=True,

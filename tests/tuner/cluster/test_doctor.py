@@ -21,7 +21,8 @@ def test_an_override_is_a_problem_with_its_fix(tmp_path):
 
 
 def test_no_library_is_a_problem_with_its_fix(tmp_path):
-    result = tuner("doctor", "--json", env={"MPI4PY_LIBMPI": "/absent/libmpi.so"}, cwd=tmp_path)
+    absent = {"MPI4PY_LIBMPI": "/absent/libmpi.so"}
+    result = tuner("doctor", "--json", env=absent, cwd=tmp_path, afresh=True)
     report = json.loads(result.stdout)
     (problem,) = (check for check in report["checks"] if check["status"] == "problem")
     assert (result.returncode, report["ok"], problem["name"]) == (1, False, "library")

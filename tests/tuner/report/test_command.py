@@ -19,7 +19,8 @@ def folder(tmp_path, library):
 
 
 def test_the_report_is_rebuilt_from_the_store_alone(folder):
-    done = tuner("report", folder, env={"MPI4PY_LIBMPI": str(folder / "absent.so"), "PATH": ""})
+    bare = {"MPI4PY_LIBMPI": str(folder / "absent.so"), "PATH": ""}
+    done = tuner("report", folder, env=bare, afresh=True)
     assert (done.returncode, done.stdout) == (0, f"{folder / 'report.html'}\n"), done.stderr
     assert "1.59x faster" in (folder / "report.html").read_text()
 
