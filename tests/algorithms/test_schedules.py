@@ -20,16 +20,21 @@ def assert_all_hear_of_all(candidate, placement, size_bytes):
     """These pack their blocks, so offsets say nothing; their bytes are held to real MPICH's."""
     called = COLLECTIVES[candidate.collective]
     size_bytes *= bool(called.size_key)
-    heard, received = np.eye(placement.ranks, dtype=bool), np.zeros(placement.ranks)
+    heard, moved = np.eye(placement.ranks, dtype=bool), np.zeros((placement.ranks,) * 2)
     for step in Scheduler(placement).schedule(candidate, size_bytes):
-        for messages, _ in step.batches():
+        for messages, manner in step.batches():
             before = heard.copy()
             for source, target, _, size in messages:
                 assert source != target
+                heard[target] &= manner.reduces or not called.reduces  # or it is overwritten
                 heard[target] |= before[source]
-                received[target] += size
+                moved[source, target] += size
     assert heard.all()
-    assert received.min() >= called.gathers * size_bytes * (placement.ranks - 1)
+    others_bytes = size_bytes * (placement.ranks - 1)  # a block for each other rank
+    assert moved.sum(axis=0).min() >= (
+        others_bytes if called.gathers else min(size_bytes, others_bytes)
+    )
+    assert moved.sum(axis=1).min() >= called.scatters * others_bytes
 
 
 def assert_computes(candidate, placement, size_bytes, root):
@@ -103,11 +108,18 @@ def test_every_composition_computes_its_collective(composition, nodes, ppn, coun
     )
 
 
-@pytest.mark.parametrize("collective", ["bcast", "allreduce", "reduce", "ireduce"])
-@pytest.mark.parametrize(("nodes", "ppn"), [(1, 1), (1, 4), (9, 1), (4, 2), (3, 3)])
-@pytest.mark.parametrize("size_bytes", [0, 8, 4096, 20_000])
+@pytest.mark.parametrize("collective", COLLECTIVES)
+@pytest.mark.parametrize(("nodes", "ppn"), [(1, 4), (9, 1), (4, 2), (3, 3)])
+@pytest.mark.parametrize("size_bytes", [8, 4096, 20_000])
 def test_the_built_in_choice_computes_its_collective(collective, nodes, ppn, size_bytes):
     assert_computes(Candidate(collective), scattered(nodes, ppn), size_bytes, nodes * ppn - 1)
+
+
+@pytest.mark.parametrize("called", COLLECTIVES.values(), ids=COLLECTIVES)
+def test_a_lone_rank_sends_nothing_and_nor_does_an_empty_call_but_a_barrier(called):
+    default = Candidate(called.name)
+    assert Scheduler(scattered(1)).schedule(default, 4096) == ()
+    assert bool(Scheduler(scattered(3, 3)).schedule(default, 0)) == (called.name == "barrier")
 
 
 def test_candidates_that_send_the_same_share_one_schedule():

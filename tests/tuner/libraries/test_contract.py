@@ -9,6 +9,8 @@ from unittest.mock import patch
 import pytest
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import COLLECTIVES
+from algorithms.openmpi.catalog import TUNED
 from benchmarks.evaluators.interface import Sample
 from benchmarks.launch.commands import source_script
 from benchmarks.launch.local_ranks import LOOPBACK, napping_ranks
@@ -40,8 +42,7 @@ SITES = {
     GenericMpi: lambda folder: (napping_ranks() | LOOPBACK, Machine("mpi")),
     Nccl: lambda folder: (standin_allocation(folder), Machine(profile=folder / "gpu.toml")),
 }
-
-
+MODELLED = {Mpich: COLLECTIVES, OpenMpi: sorted(TUNED.keys() & COLLECTIVES.keys())}
 _EACH = [pytest.param(each, marks=[pytest.mark.slow] * (each is OpenMpi)) for each in LIBRARIES]
 
 
@@ -86,13 +87,17 @@ def test_the_store_names_this_library_and_no_other(surveyed):
     assert list(filter(None, found)) == [rig.library]
 
 
-def test_files_can_choose_the_default_and_the_model_knows_every_candidate(surveyed, cell):
+def test_files_can_choose_the_default_and_the_model_tells_candidates_apart(surveyed, cell):
     rig, *_, goal = surveyed
-    offered = rig.library.candidates("allreduce", cell, goal.policy)
-    assert offered[DEFAULT] is Delivery.FILE
-    assert bool(rig.predict_us) == bool(rig.library.mpi)
-    for candidate in offered if rig.predict_us else ():
-        assert 0 < rig.predict_us(cell.point(candidate)) < math.inf
+    library = rig.library
+    assert library.candidates("allreduce", cell, goal.policy)[DEFAULT] is Delivery.FILE
+    assert bool(rig.predict_us) == bool(library.mpi)
+    for name in MODELLED.get(type(library), ["allreduce"] if library.mpi else []):
+        call = replace(cell, size_bytes=cell.size_bytes * bool(COLLECTIVES[name].size_key))
+        offered = library.candidates(name, call, goal.policy)
+        times_us = {rig.predict_us(call.point(candidate)) for candidate in offered}
+        assert all(0 < time_us < math.inf for time_us in times_us), name
+        assert len(times_us) > 1 or len(offered) == 1, name
 
 
 def test_the_default_and_a_rival_are_timed(surveyed, cell, plan):
