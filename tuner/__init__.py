@@ -1,4 +1,4 @@
-"""Finds the fastest MPI collective algorithms for a cluster.
+"""Find the fastest MPI collective algorithms for a cluster.
 
 These names are the public API. All other modules, in every package, are internal.
 """
@@ -15,7 +15,7 @@ __all__ = ["TunerError", "export_tuning", "load_topology", "run_search"]
 
 
 def __getattr__(name: str) -> object:
-    """Late, so that the command line starts quickly."""
+    """Import a public function on first use, so that the command line starts quickly."""
     if name not in __all__:
         raise AttributeError(name)
     return getattr(import_module("tuner.api"), name)

@@ -1,4 +1,4 @@
-"""The functions that the `tuner` package exports."""
+"""Define the functions that the `tuner` package exports."""
 
 import os
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ Items = str | int | Iterable[str | int]
 
 
 def load_topology(path: File) -> Topology:
-    """From any format that `tuner topology show` reads."""
+    """Read a topology in any format that `tuner topology show` reads."""
     return _load_topology(Path(path))
 
 
@@ -53,7 +53,7 @@ def run_search(
     selector: bool = False,
     assume_same_datatype: bool = False,
 ) -> dict[str, Any]:
-    """Does what `tuner search` does, and returns what it writes to summary.json."""
+    """Do what `tuner search` does, and return what it writes to summary.json."""
     clock = Clock()
     loaded = topology if isinstance(topology, Topology) else None
     search = search_request(
@@ -86,7 +86,7 @@ def run_search(
 
 
 def export_tuning(folder: File, output: File | None = None) -> str:
-    """A run's tuning file, rebuilt from its store, and written to `output` if that is given."""
+    """Rebuild a run's tuning file from its store, and write it to `output` if that is given."""
     run = open_run(Path(folder))
     text = run.export.texts[run.library.tuning_file]
     if output:

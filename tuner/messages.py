@@ -1,4 +1,4 @@
-"""Notes and warnings for the user, which the command line prints on standard error."""
+"""Log notes and warnings, which the command line prints on standard error."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ log = logging.getLogger("mpi-tuner")
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For work that is done again later, aloud."""
+    """Hold back all messages, for work that will be done again and give them then."""
     was_disabled, log.disabled = log.disabled, True
     try:
         yield

@@ -1,4 +1,4 @@
-"""What a user asks of a search, checked before anything is launched."""
+"""Parse and check what a user asks of a search, before anything is launched."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -31,13 +31,13 @@ MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
 _GRID_STEP = 4
 
-# As a goal stores a CallCount: collective, size and count, then any ranks, nodes and seconds.
+# A goal stores a CallCount as collective, size and count, then any ranks, nodes and seconds.
 Weight = tuple[str, int, float] | tuple[str, int, float, int | None, int | None, float | None]
 
 
 @dataclass(frozen=True)
 class Machine:
-    """Where to measure. What is left out is found out."""
+    """Says where to measure. The tuner finds out whatever is left out."""
 
     backend: str | None = None
     hosts: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Policy:
-    """What an export may contain beyond tuning files."""
+    """Says what an export may contain beyond tuning files."""
 
     pin: bool = True
     assume_commutative: bool = False
@@ -78,14 +78,14 @@ class Request:
     collectives: tuple[str, ...]
     shapes: tuple[Shape, ...]
     sizes: tuple[int, ...]
-    budget_s: float  # for the whole command, verification included
+    budget_s: float  # covers the whole command, verification included
     out: Path
     seed: int = 0
     machine: Machine = field(default_factory=Machine)
     policy: Policy = field(default_factory=Policy)
     base: Path | None = None
     weights: tuple[Weight, ...] = ()  # an application's calls
-    topology: Topology | None = None  # one that is loaded already, in place of the machine's file
+    topology: Topology | None = None  # is loaded already, and replaces the machine's file
     most_buffer_bytes: int | None = None  # leaves out sizes, where the user gave none
     sampler: "str | BaseSampler" = "model"
     pruner: "BasePruner | None" = None
@@ -111,7 +111,7 @@ def parse_collectives(text: str, valid: Iterable[str] = COLLECTIVES) -> tuple[st
 def _parse_counts(
     text: str, flag: str, most: int, within: Callable[[int, int], list[int]]
 ) -> list[int]:
-    """The counts to search: those listed, and those that `within` picks from each range."""
+    """Return the counts that are listed, and those that `within` picks from each range."""
     counts = set()
     for item in _items(text) or [text]:
         ends = [end.strip() for end in item.split(":", 1)]
@@ -139,7 +139,7 @@ def parse_shapes(nodes: str, ppn: str) -> tuple[Shape, ...]:
 
 
 def parse_sizes(text: str, max_bytes: int = MAX_SIZE_BYTES) -> tuple[int, ...]:
-    """`8:1M` steps by factors of four; `8,1000,24k` is taken as it is. Both may be mixed."""
+    """Parse ranges like `8:1M`, which step by factors of four, and lists like `8,1000,24k`."""
     sizes: set[int] = set()
     for item in _items(text) or [text]:
         first, colon, last = item.partition(":")
@@ -187,7 +187,7 @@ def parse_request(
     assume_same_datatype: bool = False,
     **machine_options: Any,
 ) -> Request:
-    """From the options of `tuner search`, as they were typed."""
+    """Build a request from the options of `tuner search`, as they were typed."""
     machine = parse_machine(**machine_options)
     collectives = parse_collectives(coll)
     profile = load_profile(machine.profile)
@@ -225,7 +225,7 @@ def _check_choice(what: str, word: str, valid: Sequence[str]) -> None:
 
 def default_budget_s(collectives: int, shapes: Sequence[Shape], selector: bool = False) -> float:
     searches = collectives * (len(shapes) + len(regions_between(shapes)) / 4)
-    return usual_budget_s(searches) * (1 + selector)  # it has candidates and a proof of its own
+    return usual_budget_s(searches) * (1 + selector)  # the selector needs as long again
 
 
 def parse_budget_s(text: str) -> float:

@@ -1,4 +1,4 @@
-"""The `tuner` command. Its modules import their work late, so that --help answers at once."""
+"""Run the `tuner` command. Its modules import their work late, so that --help answers at once."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from topology.errors import TunerError, suggest
 from tuner.cli.output import note, warn, wrap
 from tuner.messages import log
 
-# Each is the attribute `command` of the module of its name.
+# Each command is the attribute `command` of the module with the same name.
 _COMMANDS = (
     "record",
     "search",
@@ -61,7 +61,7 @@ class _Notes(logging.Handler):
 
 
 def _end(signal_number: int, frame: object) -> None:
-    """Unwinds, so that every launch is ended and the store is closed."""
+    """Exit by an exception, so that every launch is ended and the store is closed."""
     signal.signal(signal_number, signal.SIG_IGN)
     note("Interrupted. A search resumes when the same command is run again.")
     sys.exit(128 + signal_number)
@@ -71,19 +71,19 @@ def main() -> None:
     log.addHandler(_Notes())
     log.setLevel(logging.INFO)
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as nohup leaves it
+        if signal.getsignal(ending) != signal.SIG_IGN:  # nohup's choice to ignore it stands
             signal.signal(ending, _end)
     try:
         cli(prog_name="tuner")
     except TunerError as error:
         _fail(str(error))
-    except OSError as error:  # such as a full disk behind standard output
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting writes again
+    except OSError as error:  # standard output may lead to a full disk
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # exit flushes it again
         _fail(f"{error.filename or 'the output'}: {error.strerror}")
 
 
 def _fail(message: str) -> None:
-    """One line in a log, where it is searched for; wrapped on a terminal."""
+    """Print the error and exit. It is wrapped only on a terminal, so that logs can be searched."""
     for line in f"error: {message}".splitlines():
         click.echo(wrap(line, "  ") if sys.stderr.isatty() else line, err=True)
     sys.exit(2)

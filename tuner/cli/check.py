@@ -17,7 +17,7 @@ MAX_PRINTED = 100
 def command(file: Path, mpich: str | None, as_json: bool) -> None:
     """Find the traps in a tuning file of MPICH, or a rules file of Open MPI.
 
-    Exits 1 for what aborts, gives wrong results or is silently ignored.
+    The exit status is 1 if something aborts, gives wrong results or is silently ignored.
 
     \b
     Examples:

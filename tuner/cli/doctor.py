@@ -10,11 +10,19 @@ _INDENT = " " * 9
 
 
 @click.command("doctor", short_help="Check the library, the launcher and the cluster.")
-@click.option("--profile", type=Path, metavar="FILE", help="The cluster's profile.")
 @click.option(
-    "--out", type=Path, default=DEFAULT_FOLDER, metavar="DIR", help="The run's folder to check."
+    "--profile", type=Path, metavar="FILE", help="Read the cluster's profile from this file."
 )
-@click.option("--hosts", metavar="LIST", help="Such as n[01-16]. [default: the allocation's]")
+@click.option(
+    "--out",
+    type=Path,
+    default=DEFAULT_FOLDER,
+    metavar="DIR",
+    help="Check that a run can use this folder.",
+)
+@click.option(
+    "--hosts", metavar="LIST", help="Use these hosts, such as n[01-16]. [default: the allocation's]"
+)
 @launcher_option
 @json_option
 def command(

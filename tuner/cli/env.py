@@ -7,18 +7,29 @@ from tuner.cli.options import FILE, PPN, run_argument
 
 @click.command("env", short_help="Print the shell lines that apply a run to this job.")
 @run_argument
-@click.option("--hosts", metavar="LIST", help="The job's hosts. [default: the allocation's]")
 @click.option(
-    "--ppn", type=PPN, metavar="N", help="Ranks per node. [default: the job's, or as tuned]"
+    "--hosts",
+    metavar="LIST",
+    help="Name the hosts that the job runs on. [default: the allocation's]",
 )
-@click.option("--topology", type=FILE, help="Where the hosts sit. [default: Slurm's, or as tuned]")
+@click.option(
+    "--ppn",
+    type=PPN,
+    metavar="N",
+    help="Give the job's ranks per node. [default: the job's, or as tuned]",
+)
+@click.option(
+    "--topology",
+    type=FILE,
+    help="Read the hosts' switches from this file. [default: Slurm's, or as tuned]",
+)
 @click.option(
     "--module",
     "language",
     type=click.Choice(["tcl", "lua"], case_sensitive=False),
-    help="Print a modulefile: for Environment Modules, or Lmod.",
+    help="Print a modulefile for Environment Modules (tcl) or Lmod (lua).",
 )
-@click.option("--for-module", is_flag=True, hidden=True)  # what a modulefile runs as it loads
+@click.option("--for-module", is_flag=True, hidden=True)  # a modulefile passes this as it loads
 def command(
     folder: Path,
     hosts: str | None,

@@ -29,25 +29,34 @@ _ROUTES = {
 
 @click.command("explain", short_help="Show which algorithm a call gets, and why.")
 @click.argument("source", metavar="FILE|DIR")
-@click.option("--coll", required=True, metavar="NAME", help="The collective, such as allreduce.")
-@click.option("--ranks", required=True, type=_COUNT, metavar="N", help="The communicator's size.")
 @click.option(
-    "--bytes", "size", metavar="SIZE", help="One rank's block: 8, 64k. A barrier has none."
+    "--coll", required=True, metavar="NAME", help="Name the collective, such as allreduce."
 )
-@click.option("--ppn", type=_COUNT, default=1, metavar="N", help="Ranks on each node (1).")
+@click.option(
+    "--ranks", required=True, type=_COUNT, metavar="N", help="Give the communicator's size."
+)
+@click.option(
+    "--bytes",
+    "size",
+    metavar="SIZE",
+    help="Give the size of one rank's block, such as 64k. A barrier needs none.",
+)
+@click.option(
+    "--ppn", type=_COUNT, default=1, metavar="N", help="Put N ranks on each node. [default: 1]"
+)
 @click.option(
     "--op",
     type=click.Choice(["built-in", "commutative", "non-commutative"], case_sensitive=False),
     default="built-in",
-    help="One of MPI's operations (the default), or either kind of user's.",
+    help="Say whether the operation is MPI's own or a user's. [default: built-in]",
 )
 @click.option(
     "--thread-level",
     type=click.Choice(THREAD_LEVELS, case_sensitive=False),
     default="single",
-    help="The program's (single).",
+    help="Give the program's thread level. [default: single]",
 )
-@click.option("--in-place", is_flag=True, help="The send buffer is MPI_IN_PLACE.")
+@click.option("--in-place", is_flag=True, help="Take the send buffer to be MPI_IN_PLACE.")
 @mpich_option
 @json_option
 def command(
@@ -64,8 +73,8 @@ def command(
 ) -> None:
     """Show the path that one call takes, and the algorithm it runs.
 
-    Takes a tuning file of MPICH or Open MPI, the name builtin, or a run's folder. Exits 1 if the
-    call would abort or return a wrong result.
+    Give a tuning file of MPICH or Open MPI, the name builtin, or a run's folder. The exit status
+    is 1 if the call would abort or return a wrong result.
 
     \b
     Examples:

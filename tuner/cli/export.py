@@ -8,7 +8,9 @@ from tuner.cli.output import note, warn
 
 @click.command("export", short_help="Rebuild a run's tuning file from its store.")
 @run_argument
-@click.option("-o", "--output", type=FILE, help="Write here. [default: standard output]")
+@click.option(
+    "-o", "--output", type=FILE, help="Write the tuning file here. [default: standard output]"
+)
 @click.option("--study", type=FILE, help="Write the search's trials to a new optuna journal file.")
 def command(folder: Path, output: Path | None, study: Path | None) -> None:
     """Rebuild a run's tuning file from its store, without MPI.

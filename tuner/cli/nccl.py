@@ -85,15 +85,20 @@ def _print_tables(launch: "Launch") -> None:
 
 @command.command("import", short_help="Make a tuning file from logs that you have.")
 @click.argument("logs", metavar="SETTINGS=LOG...", nargs=-1, required=True)
-@click.option("--coll", metavar="NAME", help="The collective of logs that name none.")
+@click.option("--coll", metavar="NAME", help="Name the collective, for logs that name none.")
 @click.option(
-    "--nodes", type=click.IntRange(1, MAX_NODES), metavar="N", help="For logs that list no ranks."
+    "--nodes",
+    type=click.IntRange(1, MAX_NODES),
+    metavar="N",
+    help="Give the node count, for logs that list no ranks.",
 )
-@click.option("--ppn", type=PPN, metavar="N", help="Ranks per node, likewise.")
+@click.option(
+    "--ppn", type=PPN, metavar="N", help="Give the ranks per node, for logs that list no ranks."
+)
 @click.option(
     "--library",
     type=click.Choice(["nccl", "rccl"], case_sensitive=False),
-    help="For logs that do not show it.",
+    help="Name the library, for logs that do not show it.",
 )
 @out_option
 @json_option
@@ -117,19 +122,32 @@ def import_(logs: tuple[str, ...], out: Path, as_json: bool, **given: Any) -> No
 
 
 @command.command("search", short_help="Time the settings through Slurm, and verify the best.")
-@click.option("--profile", type=FILE, required=True, help="The cluster's profile.")
-@click.option("--coll", required=True, metavar="LIST", help="Of allreduce, bcast and reduce.")
-@click.option("--nodes", required=True, metavar="LIST", help="Node counts, such as 2,4.")
-@click.option("--ppn", metavar="LIST", help="Ranks per node. [default: the profile's GPUs]")
+@click.option(
+    "--profile", type=FILE, required=True, help="Read the cluster's profile from this file."
+)
+@click.option(
+    "--coll", required=True, metavar="LIST", help="Tune any of allreduce, bcast and reduce."
+)
+@click.option(
+    "--nodes", required=True, metavar="LIST", help="Tune for these node counts, such as 2,4."
+)
+@click.option(
+    "--ppn",
+    metavar="LIST",
+    help="Tune for these numbers of ranks per node. [default: the profile's GPUs]",
+)
 @click.option(
     "--sizes",
     default="8:512M",
     show_default=True,
     metavar="LIST",
-    help="Message sizes; a range steps by factors of 4.",
+    help="Tune these message sizes. A range steps by factors of 4.",
 )
 @click.option(
-    "--budget", metavar="TIME", help="For the whole command. [default: 15m a collective and layout]"
+    "--budget",
+    metavar="TIME",
+    help="Set the longest time that the command may take. "
+    "[default: 15m for each collective and layout]",
 )
 @seed_option
 @sampler_option
@@ -140,7 +158,7 @@ def search(dry_run: bool, as_json: bool, **options: Any) -> None:
     """Time algorithms, protocols and channel counts, and export and verify the tuner CSV.
 
     Outside a Slurm allocation, it queues itself as a batch job. The same command
-    resumes. Exits with 1, before timing anything, if a tuning file has no effect.
+    resumes. It exits with 1, before timing anything, if a tuning file has no effect.
 
     \b
     Examples:

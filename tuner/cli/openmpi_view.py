@@ -1,4 +1,4 @@
-"""How explain and diff show Open MPI's rules."""
+"""Print what `tuner explain` and `tuner diff` find in Open MPI's rules files."""
 
 from dataclasses import asdict
 
@@ -46,7 +46,7 @@ def steps_as_json(explanation: Explanation) -> dict[str, object]:
 
 
 def print_differences(names: tuple[str, str], given: dict[str, UsersFile], as_json: bool) -> None:
-    """Of two rules files, or one and the name `builtin`."""
+    """Print where two rules files differ. A name with no file stands for the built-in rules."""
     loaded = {name: survey.loaded(file) for name, file in given.items() if file.component}
     component, *others = {rules.component for rules in loaded.values()}
     if others or len(loaded) < len(given):

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Define the options that several commands share."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -20,31 +20,38 @@ run_argument = click.argument("folder", metavar="DIR", type=FOLDER)
 mpich_option = click.option(
     "--mpich",
     metavar="VERSION",
-    help="4.3 or 5.0, in place of the library that mpi4py loads. Needs no MPI.",
+    help="Assume MPICH 4.3 or 5.0, not the library that mpi4py loads. This needs no MPI.",
 )
 out_option = click.option(
-    "--out", type=FOLDER, default=DEFAULT_FOLDER, show_default=True, help="The run's folder."
+    "--out",
+    type=FOLDER,
+    default=DEFAULT_FOLDER,
+    show_default=True,
+    help="Write the run to this folder.",
 )
 seed_option = click.option(
-    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seeds the search."
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seed the search's random choices."
 )
 sampler_option = click.option(
     "--sampler",
     default="model",
     show_default=True,
     metavar="model|tpe|random",
-    help="What chooses the trials: the topology model, or one of optuna's own.",
+    help="Choose the trials by the topology model, or by one of optuna's samplers.",
 )
 launcher_option = click.option(
     "--launcher",
     metavar="COMMAND",
-    help="Starts the ranks; fills in {ranks}, {nodes}, {ppn}, {hosts} and {hostfile}.",
+    help="Start the ranks with this command, in which {ranks}, {nodes}, {ppn}, {hosts} and "
+    "{hostfile} are filled in.",
 )
-profile_option = click.option("--profile", type=FILE, help="The cluster's profile.")
+profile_option = click.option(
+    "--profile", type=FILE, help="Read the cluster's profile from this file."
+)
 
 
 def typed_options() -> list[click.Parameter]:
-    """Those of the running command that the user typed."""
+    """Return the options of the running command that the user typed."""
     context = click.get_current_context()
     return [
         option
@@ -59,14 +66,17 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 machine_options = together(
     click.option(
-        "--topology", type=FILE, help="Groups, switches and nodes. [default: Slurm's, or measured]"
+        "--topology",
+        type=FILE,
+        help="Read the groups, switches and nodes from this file. [default: Slurm's, or measured]",
     ),
     click.option(
         "--backend",
         metavar="mpi|emulated|model",
-        help="[default: mpi with hosts, an allocation or one node; else emulated]",
+        help="Time on real nodes, on an emulated network, or by the model alone. "
+        "[default: mpi with hosts, an allocation or one node; else emulated]",
     ),
-    click.option("--hosts", metavar="LIST", help="Hosts to run on, such as n[01-16]."),
+    click.option("--hosts", metavar="LIST", help="Run on these hosts, such as n[01-16]."),
     launcher_option,
     profile_option,
 )
@@ -76,34 +86,44 @@ search_options = together(
         "--calls",
         type=FILE,
         multiple=True,
-        help="From tuner record or a profiler. It decides collectives, layouts, sizes and thread "
-        "level. Repeat it to merge files.",
+        help="Tune for the calls in this file, from tuner record or a profiler. "
+        "They decide the collectives, layouts, sizes and thread level. Repeat it to merge files.",
     ),
-    click.option("--coll", metavar="LIST", help="Such as allreduce,bcast,alltoall, or all."),
-    click.option("--nodes", metavar="LIST", help="Node counts, such as 2:16 or 12,16."),
     click.option(
-        "--ppn", metavar="LIST", help="Ranks per node. [default: 1, or the profile's GPUs]"
+        "--coll",
+        metavar="LIST",
+        help="Tune these collectives, such as allreduce,bcast,alltoall, or all.",
+    ),
+    click.option(
+        "--nodes", metavar="LIST", help="Tune for these node counts, such as 2:16 or 12,16."
+    ),
+    click.option(
+        "--ppn",
+        metavar="LIST",
+        help="Tune for these numbers of ranks per node. [default: 1, or the profile's GPUs]",
     ),
     click.option(
         "--sizes",
         metavar="LIST",
-        help="Bytes in one rank's block; a range steps by factors of 4. "
+        help="Tune these sizes of one rank's block, in bytes. A range steps by factors of 4. "
         "[default: 8:1M, while a rank's buffer is at most 1M]",
     ),
     machine_options,
     click.option(
         "--budget",
         metavar="TIME",
-        help="For the whole command. [default: 43s, and 26s a further collective or layout]",
+        help="Set the longest time that the command may take. "
+        "[default: 43s, and 26s for each further collective or layout]",
     ),
     seed_option,
     sampler_option,
     click.option(
         "--thread-level",
         metavar="LEVEL",
-        help="The application's: single, funneled, serialized or multiple. [default: single]",
+        help="Give the application's thread level: single, funneled, serialized or multiple. "
+        "[default: single]",
     ),
-    click.option("--base", type=FILE, help="A tuning file to improve on, in place of the default."),
+    click.option("--base", type=FILE, help="Improve on this tuning file, in place of the default."),
     click.option("--no-pin", is_flag=True, help="Never pin a topology tree for all sizes."),
     click.option(
         "--assume-commutative",
@@ -126,7 +146,9 @@ search_options = together(
         help="Allow Open MPI's segmented bcasts, which are safe only if all ranks pass one type.",
     ),
     click.option(
-        "--selector", is_flag=True, help="Preload our own algorithms, and trees per size."
+        "--selector",
+        is_flag=True,
+        help="Also try our own algorithms and a tree for each size, through a preloaded library.",
     ),
     out_option,
 )

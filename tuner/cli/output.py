@@ -44,7 +44,7 @@ def warn(text: str) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
-    """`align` has a `<` or `>` for each column. A long last cell continues below itself."""
+    """Print a table whose last column may wrap. `align` has a `<` or `>` for each column."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
         *cells, last = (f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True))

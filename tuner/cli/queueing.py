@@ -1,4 +1,4 @@
-"""Queueing the running command as a batch job."""
+"""Queue the running command as a batch job."""
 
 import shlex
 from collections.abc import Sequence
@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from benchmarks.launch.slurm.batch import BatchJob
 
 dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Print the script and its most node-hours; queue nothing."
+    "--dry-run",
+    is_flag=True,
+    help="Print the script and the most node-hours that it may use, but queue nothing.",
 )
 
 
 def repeat_options_for(subcommand: Sequence[str]) -> tuple[str, ...]:
-    """The command line that gives the running command's typed options to `tuner SUBCOMMAND`."""
+    """Return a command line that gives the options typed here to `tuner SUBCOMMAND`."""
     from benchmarks.launch.commands import module_command
 
     words = [*module_command("tuner"), *subcommand]
@@ -33,7 +35,7 @@ def repeat_options_for(subcommand: Sequence[str]) -> tuple[str, ...]:
 
 
 def queue(job: "BatchJob", dry_run: bool, as_json: bool) -> None:
-    """Checks the job, submits it unless this is a dry run, and says what follows."""
+    """Check the job, submit it unless this is a dry run, and say what follows."""
     from benchmarks.launch.slurm.batch import submit
     from tuner.cluster.submit import check_job
 

@@ -23,7 +23,12 @@ _SHOWN_ROWS = 8
     context_settings={"allow_interspersed_args": False},
 )
 @click.option(
-    "-o", "--output", type=FILE, default="calls.csv", show_default=True, help="The file to write."
+    "-o",
+    "--output",
+    type=FILE,
+    default="calls.csv",
+    show_default=True,
+    help="Write the calls to this file.",
 )
 @click.argument("launch", metavar="-- COMMAND...", nargs=-1, required=True)
 def command(output: Path, launch: tuple[str, ...]) -> None:
@@ -64,7 +69,7 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
 
 
 def _print_summary(recording: "Recording", output: Path) -> None:
-    """On standard error, since standard output is the program's."""
+    """Print the heaviest calls on standard error, since standard output is the program's."""
     from tuner.workload.weights import time_of
 
     total_s = sum(map(time_of, recording.calls))
@@ -95,5 +100,5 @@ def _print_summary(recording: "Recording", output: Path) -> None:
         f"{tunable_s / total_s:.0%} of that can be tuned."
     )
     note(f"Wrote {counted(len(recording.calls), 'row')} to {output}.")
-    if tunable_s:  # not wrapped, so that it can be copied
+    if tunable_s:  # the line is not wrapped, so that it can be copied
         click.echo(f"Next: tuner search --calls {shlex.quote(str(output))}", err=True)

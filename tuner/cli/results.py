@@ -1,4 +1,4 @@
-"""A run's results and progress in the terminal."""
+"""Show a run's results and progress in the terminal."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,7 @@ def print_rows(rows: Sequence[Row], source: Source) -> None:
 
 
 def _print_maps(run: Run) -> None:
-    """Many layouts' results, each collective's in a few lines."""
+    """Print the results of many layouts as one small table for each collective."""
     outcomes = verdicts(run.result.rows)
     for collective, bands in coverage(run).items():
         header = [collective, *(format_size(size).replace(" ", "") for size in bands[0].sizes)]

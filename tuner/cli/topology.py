@@ -64,11 +64,15 @@ def import_command(file: Path, output: Path | None) -> None:
 
 
 @command.command("probe")
-@click.option("--hosts", metavar="LIST", help="Such as n[01-16]. [default: the allocation's]")
+@click.option(
+    "--hosts", metavar="LIST", help="Use these hosts, such as n[01-16]. [default: the allocation's]"
+)
 @launcher_option
 @profile_option
 @click.option(
-    "--topology", type=FILE, help="Groups, switches and nodes. [default: Slurm's, or inferred]"
+    "--topology",
+    type=FILE,
+    help="Read the groups, switches and nodes from this file. [default: Slurm's, or inferred]",
 )
 @click.option("--infer", is_flag=True, help="Infer the switches even where Slurm knows them.")
 @click.option(
@@ -76,7 +80,8 @@ def import_command(file: Path, output: Path | None) -> None:
     type=PPN,
     default=1,
     metavar="N",
-    help="Ranks per node; 2 or more also measure within a node. [default: 1]",
+    help="Put N ranks on each node. With 2 or more, times within a node are measured too. "
+    "[default: 1]",
 )
 @_output_option
 def probe_command(infer: bool, ppn: int, output: Path | None, **machine_options: Any) -> None:

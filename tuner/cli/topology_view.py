@@ -1,4 +1,4 @@
-"""What `tuner topology` prints and writes."""
+"""Print and write topologies for `tuner topology`."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`tuner trees show`: choosing a tree, comparing it with MPICH's dumps, and printing it."""
+"""List and print trees for `tuner trees`, and compare them with MPICH's dumps."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +44,7 @@ def heading(cached: CachedTree) -> str:
 
 
 def list_trees(run_folder: Path, as_json: bool) -> None:
-    """Those that rules use come first, and the rest take a line each."""
+    """List a run's trees: first those that rules use, in detail, and then the rest."""
     cache = open_cache(run_folder)
     rules_by_tree = cache.rules_by_tree()
     entries, tree_ids = [], cache.ids()
@@ -111,7 +111,7 @@ def cached_subject(run_folder: Path, tree_id: str) -> Subject:
 def placed_subject(
     source: TreeKey | Tree, placement: Placement, network: Network | None, leaders_only: bool
 ) -> Subject:
-    """From a key, or from the tree that MPICH dumped."""
+    """Place a tree on nodes. It is either built from its key or one that MPICH dumped."""
     if isinstance(source, TreeKey):
         return Subject(source, build_tree(source, placement, leaders_only), placement, network)
     _check_ranks(source, len(placement.nodes) if leaders_only else placement.ranks)
@@ -124,7 +124,7 @@ def placed_subject(
 
 
 def show(subject: Subject, dumped: Tree | None, form: str, fold: bool | None) -> bool:
-    """Returns whether the dumps, if any, agree with the subject."""
+    """Print the tree, and return whether MPICH's dumps, if any, agree with it."""
     key, tree, placement = subject.key, subject.tree, subject.placement
     differing = None
     if dumped and key:

@@ -45,34 +45,55 @@ def list_command(folder: Path, as_json: bool) -> None:
 
 def _latency_option(flag: str, meaning: str) -> Callable[[_Function], _Function]:
     default = WAVE_DEFAULTS["topo_" + flag.removeprefix("--").replace("-", "_")]
-    text = f"Wave: {meaning} ({default})."
+    text = f"Set a wave tree's {meaning}. [default: {default}]"
     return click.option(flag, type=int, metavar="N", default=default, help=text)
 
 
 @command.command("show")
 @click.argument("tree_id", metavar="[ID]", required=False)
-@click.option("--run", type=_PATH, default=DEFAULT_FOLDER, help="The run that has ID (tuner-out).")
-@click.option("--type", "tree_type", help=", ".join(TREE_TYPES) + ".")
-@click.option("--k", type=int, metavar="N", default=2, help="The branching factor (2).")
-@click.option("--root", type=int, metavar="N", default=0, help="The root's rank (0).")
-@_latency_option("--overhead", "the cost of a send")
+@click.option(
+    "--run",
+    type=_PATH,
+    default=DEFAULT_FOLDER,
+    help="Look for ID in this run's folder. [default: tuner-out]",
+)
+@click.option(
+    "--type", "tree_type", help=f"Build a tree of one of these types: {', '.join(TREE_TYPES)}."
+)
+@click.option(
+    "--k", type=int, metavar="N", default=2, help="Set the branching factor. [default: 2]"
+)
+@click.option("--root", type=int, metavar="N", default=0, help="Set the root's rank. [default: 0]")
+@_latency_option("--overhead", "cost of a send")
 @_latency_option("--diff-groups", "latency between groups")
 @_latency_option("--diff-switches", "latency between switches")
 @_latency_option("--same-switches", "latency within a switch")
-@click.option("--reorder/--no-reorder", default=True, help="Larger switches and groups first (on).")
-@click.option("--topology", "topology_file", type=_PATH, help="A topology file.")
-@click.option("--coords", type=_PATH, help="An MPICH coordinates file.")
-@click.option("--nodes", type=_POSITIVE, metavar="N", help="Use the file's first N nodes (all).")
-@click.option("--ppn", type=_POSITIVE, metavar="N", default=1, help="Ranks on each node (1).")
-@click.option("--leaders", is_flag=True, help="The tree among the nodes' first ranks.")
-@click.option("--dumps", type=_PATH, help="A folder of MPICH's colltree<rank>.json files.")
-@click.option("--fold/--no-fold", default=None, help="Draw switches, not ranks (above 64 ranks).")
+@click.option(
+    "--reorder/--no-reorder",
+    default=True,
+    help="Put larger switches and groups first. [default: on]",
+)
+@click.option(
+    "--topology", "topology_file", type=_PATH, help="Place the ranks by this topology file."
+)
+@click.option("--coords", type=_PATH, help="Place the ranks by this MPICH coordinates file.")
+@click.option(
+    "--nodes", type=_POSITIVE, metavar="N", help="Use the file's first N nodes. [default: all]"
+)
+@click.option(
+    "--ppn", type=_POSITIVE, metavar="N", default=1, help="Put N ranks on each node. [default: 1]"
+)
+@click.option("--leaders", is_flag=True, help="Draw the tree among the nodes' first ranks.")
+@click.option("--dumps", type=_PATH, help="Read this folder of MPICH's colltree<rank>.json files.")
+@click.option(
+    "--fold/--no-fold", default=None, help="Draw switches, not ranks. [default: above 64 ranks]"
+)
 @click.option(
     "--format",
     "form",
     type=click.Choice(["text", "json", "dot", "svg"], case_sensitive=False),
     default="text",
-    help="What to print (text).",
+    help="Print the tree in this format. [default: text]",
 )
 @json_option
 def show_command(
@@ -146,5 +167,5 @@ def show_command(
 
 
 def _given(*names: str) -> str:
-    """Those of these options that the user typed, as flags."""
+    """Return the flags of those named options that the user typed, joined by commas."""
     return ", ".join(option.opts[0] for option in typed_options() if option.name in names)

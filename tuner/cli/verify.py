@@ -14,13 +14,17 @@ _RUNS = 5
 @run_argument
 @click.argument("launch", metavar="[-- COMMAND...]", nargs=-1)
 @machine_options
-@click.option("--budget", metavar="TIME", help="The longest it may take. [default: a search's]")
+@click.option(
+    "--budget",
+    metavar="TIME",
+    help="Set the longest time that the command may take. [default: a search's]",
+)
 @click.option("--drop", is_flag=True, help="Export again, without the rules that fail.")
 @click.option(
     "--runs",
     type=click.IntRange(2, 1000),
     metavar="N",
-    help=f"Of COMMAND, each way. [default: {_RUNS}]",
+    help=f"Run COMMAND N times with the tuning and N without. [default: {_RUNS}]",
 )
 @json_option
 def command(
@@ -34,7 +38,7 @@ def command(
 ) -> None:
     """Time a run's exported files against the default, in fresh launches.
 
-    Exits with 1 if a rule is slower, shows no gain or fails. With COMMAND, an
+    It exits with 1 if a rule is slower, shows no gain or fails. With COMMAND, an
     application's whole launch line, it times that instead, in turns, and exits
     with 1 if it fails or is slower only under the export.
 

@@ -1,1 +1,1 @@
-"""The machine at hand: its hosts, its network and its scheduler."""
+"""Examine the machine at hand: its hosts, its network and its scheduler."""

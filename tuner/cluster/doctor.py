@@ -1,4 +1,4 @@
-"""Everything that could waste an allocation, checked before a search."""
+"""Check everything that could waste an allocation, before a search."""
 
 import os
 import re
@@ -45,13 +45,13 @@ class Check:
 
 @dataclass(frozen=True)
 class _Setting:
-    """Where and how jobs start."""
+    """Says where and how jobs start."""
 
     profile: Profile
     environment: Mapping[str, str]
     job: ScheduledJob | None
-    hosts: Sequence[str]  # none for this machine
-    launch_command: str | None  # the user's own
+    hosts: Sequence[str]  # empty if jobs run on this machine
+    launch_command: str | None  # the user's own launcher, if any
 
     @property
     def allocation(self) -> Allocation | None:
@@ -62,7 +62,7 @@ class _Setting:
 def examine(
     profile: Profile, folder: Path, hosts: Sequence[str], launch_command: str | None
 ) -> Iterator[Check]:
-    """Runs every check, and yields each as it ends, since some start a job."""
+    """Run every check, and yield each as it ends, since those that start a job are slow."""
     try:
         environment = profile_environment(profile, os.environ)
     except TunerError as error:
@@ -114,7 +114,7 @@ def _guarded(name: str, check: Callable[[], Check]) -> Check:
 def _mpi_checks(
     setting: _Setting,
 ) -> Generator[Check, None, tuple[InstalledMpi | None, Launcher | None]]:
-    """Checks the library and the launcher, and returns those that work, for later checks."""
+    """Check the library and the launcher, and return those that work, for later checks."""
     try:
         library = load_mpi(setting.environment)
     except TunerError as error:
@@ -240,7 +240,7 @@ def _time_limit(job: ScheduledJob) -> Check:
 def _folder(setting: _Setting, folder: Path, launcher: Launcher | None) -> Check:
     name = "run's folder"
     if setting.allocation:
-        launcher = _srun(setting)  # which reaches the nodes even where MPI does not start
+        launcher = _srun(setting)  # srun reaches the nodes even where MPI does not start
     try:
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".check-", buffering=0) as marker:
             marker.write(b"a full disk still takes empty files")

@@ -1,4 +1,4 @@
-"""Spotting a node that is much slower than its peers, and would set every collective's pace."""
+"""Spot a node that is much slower than its peers, and would set every collective's pace."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def much_slower(times: Mapping[str, float]) -> list[str]:
 
 
 def _latencies_us(session: Session, placement: Placement) -> dict[str, float]:
-    """Each node's best time to a neighbour on its switch, so that only the culprit stands out."""
+    """Return each node's best time to a neighbour on its switch, so only a slow one stands out."""
     by_switch = defaultdict(list)
     for index, node in enumerate(placement.nodes):
         by_switch[node.switch].append(index * placement.ppn)

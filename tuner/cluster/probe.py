@@ -1,4 +1,4 @@
-"""Measures each level of a running job's network, and fits the cost model's parameters.
+"""Measure each level of a running job's network, and fit the cost model's parameters.
 
 It times a fixed, small number of pairs and bursts, however large the job is.
 """
@@ -29,7 +29,7 @@ _TRAIN_LENGTH = 48
 
 
 def fit_network(traffic: Traffic, placement: Placement, quick: bool) -> Network:
-    """Levels that the placement lacks take a neighbour's values."""
+    """Measure the network. A level that the placement lacks takes a neighbour's values."""
     crossings = {level: pairs for level in Level if (pairs := _crossing(placement, level))}
     if not crossings:
         return EXAMPLE_NETWORK
@@ -50,7 +50,7 @@ def fit_network(traffic: Traffic, placement: Placement, quick: bool) -> Network:
 
 
 def _crossing(placement: Placement, level: Level) -> list[Pair]:
-    """Pairs exactly this far apart, as many as can leave through one of the level's links."""
+    """Return pairs of ranks this far apart, as many as can share one of the level's links."""
     ppn = placement.ppn
     if level is Level.NODE:
         return [(rank, rank + ppn // 2) for rank in range(ppn // 2)]
@@ -70,7 +70,10 @@ def _crossing(placement: Placement, level: Level) -> list[Pair]:
 
 
 def _link(traffic: Traffic, pairs: Sequence[Pair], quick: bool) -> Link:
-    """The bandwidth is what all the pairs get together. A slope leaves out every fixed cost."""
+    """Measure a link's latency, and the bandwidth that all the pairs get together.
+
+    The bandwidth comes from the slope of time against size, which leaves out every fixed cost.
+    """
     latency_us = median(traffic.ping_us(pairs[: 3 if quick else 8], _TINY_BYTES))
     largest = max(2**19, (2**22 if quick else 2**24) // len(pairs))
     sizes = [largest // divisor for divisor in ((4, 1) if quick else (8, 4, 2, 1))]
@@ -95,7 +98,10 @@ def _overhead_us(traffic: Traffic, pair: Pair) -> float:
 
 
 def _protocol_steps(traffic: Traffic, pair: Pair, quick: bool) -> tuple[ProtocolStep, ...]:
-    """Fits a line to pings of growing size, adding a jump while that explains most of the rest."""
+    """Find the sizes at which a ping's time jumps.
+
+    Fit a line to pings of growing size, and add jumps while each explains most of the misfit.
+    """
     from scipy.optimize import nnls
 
     times_us: dict[int, float] = {}
@@ -129,10 +135,13 @@ def _protocol_steps(traffic: Traffic, pair: Pair, quick: bool) -> tuple[Protocol
 def _acknowledged_above_bytes(
     traffic: Traffic, pair: Pair, link: Link, steps: Sequence[ProtocolStep]
 ) -> int | None:
-    """A burst lasts until its sender is done too, so it shows the receipt that a ping hides."""
+    """Find the size above which a send waits for its receipt, if there is one.
+
+    A burst lasts until its sender is done too, so it shows the receipt that a ping hides.
+    """
 
     def burst_latencies(size_bytes: int, plausible: float) -> float:
-        """Noise only adds, so a burst that took longer than is plausible is tried again."""
+        """Time a burst in latencies. Noise only adds, so try again if it is implausibly slow."""
         wire_us = size_bytes / link.bandwidth_bytes_per_us
         best = math.inf
         for _ in range(_MOST_TRIES):

@@ -1,4 +1,4 @@
-"""Where a run measures: a library, and real hosts, the emulator or nothing but the model."""
+"""Find the library and the place to measure: real hosts, the emulator or only the model."""
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -51,9 +51,9 @@ class Site:
     thread_level: str
     profile: Profile
     allocation: ScheduledJob | None
-    hosts: tuple[str, ...]  # none for this machine
+    hosts: tuple[str, ...]  # empty if jobs run on this machine
     nodes: tuple[Node, ...]  # in rank order; empty while the hosts' switches are unknown
-    network: Network  # as described; an example where nothing describes it
+    network: Network  # the topology's, or an example if it gives none
     tuning_files: Mapping[str, Path] = field(default_factory=dict)  # inherited, by variable
 
     def placement(self, shape: Shape) -> Placement:
@@ -84,7 +84,7 @@ class Site:
         script: Path | None = None,
         is_timed: bool = True,
     ) -> Iterator[Launch]:
-        """It first sources `script`. Its coordinates go to `folder`, which the nodes see.
+        """Prepare a launch under `script`, with its coordinates in `folder`, which the nodes see.
 
         Where nothing is timed, emulated nodes do without their network's delays.
         """
@@ -143,7 +143,7 @@ def open_site(
     else:
         hosts, allocation = (), None
         if source is Source.EMULATED:
-            library.pretended_nodes(shapes[0])  # so that a refusal comes first
+            library.pretended_nodes(shapes[0])  # raises now if the library cannot be emulated
         topology = _modelled_topology(source, shapes, topology or fallback)
         nodes = topology.nodes[:node_count]
     launcher: Launcher
@@ -180,7 +180,7 @@ def without_overrides(library: InstalledMpi, environment: Mapping[str, str]) -> 
 def locate_hosts(
     hosts: Sequence[str], topology: Topology | None, allocation: ScheduledJob | None
 ) -> tuple[Node, ...]:
-    """By the user's topology, or else by Slurm's; nothing where neither tells."""
+    """Place the hosts by the user's topology, or else Slurm's. Return none if neither tells."""
     if topology:
         return place(topology, hosts)
     if allocation and (text := allocation.topology_text()):

@@ -1,4 +1,4 @@
-"""A search as a batch job, with all that can be found wrong before it waits in the queue."""
+"""Make a batch job of a search, and find its faults before it waits in the queue."""
 
 from benchmarks.launch.profile import load_profile
 from benchmarks.launch.slurm.batch import BatchJob
@@ -34,7 +34,7 @@ def search_job(request: Request, command: tuple[str, ...]) -> BatchJob:
 
 
 def check_job(job: BatchJob, needs_slurm: bool) -> list[str]:
-    """Raises what would waste the job, and returns warnings."""
+    """Raise an error for anything that would waste the job, and return the warnings."""
     if not job.profile.slurm.shared_folder:
         raise TunerError(
             "with no shared folder, a batch job's results would stay on a compute node; "

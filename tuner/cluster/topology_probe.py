@@ -1,4 +1,4 @@
-"""`tuner topology probe`: a topology with every level measured on the hosts at hand."""
+"""Measure every level of the hosts' network, for `tuner topology probe`."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -48,7 +48,7 @@ def _structure(site: Site, evaluator: MpiEvaluator, machine: Machine, infer: boo
 
 
 def _rounded(network: Network) -> Network:
-    """To the digits that a measurement has."""
+    """Round the network's figures to the three digits that a measurement can give."""
 
     def short(value: float) -> float:
         return float(f"{value:.3g}")

@@ -1,4 +1,4 @@
-"""A run as one self-contained page."""
+"""Write a run's report, which is one self-contained page."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What a run does for an application: predicted from its calls, and measured on it."""
+"""Work out what a run gains for an application, as predicted and as measured."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tuner.workload.weights import calls_of, shape_distance, size_distance, time
 
 @dataclass(frozen=True)
 class Prediction:
-    """Shares are of all the time in collectives."""
+    """Holds the gain that an application's calls predict. Shares are of all collective time."""
 
     reach: float
     tunable: float
@@ -38,7 +38,7 @@ class Prediction:
 
 
 def prediction_for(run: Run) -> Prediction | None:
-    """None unless the search was given calls."""
+    """Predict the application's gain, or return None if the search was given no calls."""
     calls = calls_of(run.result.attempt.goal.weights)
     if not (total := sum(map(time_of, calls))):
         return None
@@ -52,7 +52,7 @@ def prediction_for(run: Run) -> Prediction | None:
 
 
 def _gain(run: Run, call: CallCount) -> float | None:
-    """That of the nearest verified size. None if no rule covers the call."""
+    """Return the speed-up at the nearest verified size, or None if no rule covers the call."""
     if not call.is_tunable:
         return None
     shape = call.shape or max(run.setup.shapes, key=lambda shape: shape.ranks)
@@ -86,7 +86,7 @@ class TrialOutcome:
 
     @cached_property
     def _times(self) -> dict[str, _Comparison]:
-        """Each pair of runs is one observation. A failed trial has no times."""
+        """The wall and collective times, compared over pairs of runs. A failed trial has none."""
         if self.trial.failure:
             return {}
         pairs = list(zip(self.trial.default, self.trial.tuned, strict=True))
@@ -140,7 +140,7 @@ class TrialOutcome:
 
 
 def latest_trial(run: Run) -> TrialOutcome | None:
-    """Of the export as it now is."""
+    """Return the application's last trial, unless the export has changed since."""
     trial = run.store.last(APPLICATION_TRIAL)
     return TrialOutcome(trial) if trial and trial.export == len(run.store.all(RESULT)) else None
 

@@ -1,4 +1,4 @@
-"""Where a run's rules apply, and how much of that a launch has tried."""
+"""Map where a run's rules apply, how much of that was tried, and which candidates won."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ LEGEND = (
 
 @dataclass(frozen=True)
 class Band:
-    """One line of the map: layouts that share their rules."""
+    """Holds one line of the map, which is for layouts that share their rules."""
 
     nodes: range
     ppns: range
-    timed: Shape  # the one that the figures are of
+    timed: Shape  # the layout that the figures were taken on
     sizes: dict[int, tuple[State, float | None]]
 
     @property
@@ -40,7 +40,7 @@ class Band:
 
 
 def coverage(run: Run) -> dict[str, list[Band]]:
-    """By collective, at the searched sizes."""
+    """Return the lines of each collective's map, at the searched sizes."""
     setup, result = run.setup, run.result
     rows = {
         (r.collective, r.shape, r.size_bytes): r

@@ -1,4 +1,4 @@
-"""The chosen trees, drawn on the topology."""
+"""Draw the chosen trees on the topology."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -30,12 +30,12 @@ class ChosenTree:
 @dataclass(frozen=True)
 class TreeDrawing:
     tree: ChosenTree
-    sizes: dict[str, list[int]]  # at which it was chosen, by collective
+    sizes: dict[str, list[int]]  # the sizes at which each collective chose it
     svg: Markup
 
 
 def chosen_trees(run: Run) -> dict[ChosenTree, list[Row]]:
-    """With the rows that use each; the tree that gains most comes first."""
+    """Return each chosen tree with the rows that use it. The one that gains most is first."""
     users: dict[ChosenTree, list[Row]] = defaultdict(list)
     for row in run.result.rows:
         if key := tree_key(row.choice):
@@ -44,7 +44,7 @@ def chosen_trees(run: Run) -> dict[ChosenTree, list[Row]]:
 
 
 def draw_trees(run: Run, trees: dict[ChosenTree, list[Row]]) -> list[TreeDrawing]:
-    """Each kind of tree once, on the layout where it gains most."""
+    """Draw each kind of tree once, on the layout where it gains most."""
     cache, room = TreeCache(run.folder), _MOST_SWITCHES
     drawings: list[TreeDrawing] = []
     for chosen, rows in trees.items():

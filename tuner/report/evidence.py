@@ -1,4 +1,4 @@
-"""What the samples show beyond the result: runners-up, the search's progress, the model's fit."""
+"""Work out what else the samples show: runners-up, the search's progress, the model's fit."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from tuner.validation.statistics import geometric_mean, speedups
 
 _PROGRESS_STEPS = 100
 
-_Cell = Point  # the default's, standing for one collective, shape and size
+_Cell = Point  # the default's point stands for its collective, shape and size
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class TimedSample:
 @dataclass(frozen=True)
 class RunnerUp:
     candidate: Candidate
-    ratio: float  # to the default of its own stage
-    interval: Speedup | None  # only from fresh launches
+    ratio: float  # its speed-up over the default in the same stage
+    interval: Speedup | None  # known only if it was timed in fresh launches
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class ModelPair:
 
 @dataclass(frozen=True)
 class Effect:
-    """How much one parameter changes the time, where nothing else differs."""
+    """Says how much one parameter changes the time, where nothing else differs."""
 
     parameter: str
     typical: float  # the slowest value's time over the fastest's: the median over the comparisons
@@ -73,7 +73,7 @@ def medians_by_stage(samples: Sequence[TimedSample]) -> dict[Stage, dict[Point, 
 def runners_up(
     run: Run, medians_us: Mapping[Stage, Mapping[Point, float]], failures: Sequence[Failure]
 ) -> dict[Row, RunnerUp]:
-    """At each size, the best that was not chosen: from fresh launches if any were given to one."""
+    """Return each size's best candidate that was not chosen, preferring confirmed ones."""
     rows = {row.point: row for row in run.result.rows}
     failed = {(failure.point.shape, failure.point.candidate) for failure in failures}
     explored: dict[Point, float] = {}
@@ -100,7 +100,7 @@ def runners_up(
 
 
 def progress(run: Run, samples: Sequence[TimedSample]) -> dict[str, list[tuple[float, float]]]:
-    """By collective: the time spent, and the mean gain of each size's leader at that moment."""
+    """Return each collective's curve of the best mean gain so far against the time spent."""
     explored: dict[str, list[TimedSample]] = defaultdict(list)
     setup = run.setup
     for timed in samples:
@@ -138,7 +138,7 @@ def _progress_of(
 
 
 def fresh_launch_spans_s(samples: Sequence[TimedSample]) -> list[tuple[float, float]]:
-    """When the time went on confirming and verifying."""
+    """Return the spans of time that went on confirming and verifying."""
     spans, began_s = [], 0.0
     for is_exploring, group in groupby(samples, key=lambda timed: timed.stage == EXPLORE):
         *_, last = group
@@ -157,8 +157,8 @@ def model_pairs(run: Run, explored_us: Mapping[Point, float]) -> list[ModelPair]
 
 
 def effects(explored_us: Mapping[Point, float]) -> dict[str, list[Effect]]:
-    """By collective, the largest first. Algorithms are compared by their best in a cell."""
-    # By collective and parameter, then by all that is held fixed: each value's time.
+    """Return each collective's effects, largest first. Algorithms are compared at their best."""
+    # Each value's time is kept by collective and parameter, then by all that is held fixed.
     groups: dict[tuple[str, str], dict[object, dict[object, float]]] = defaultdict(
         lambda: defaultdict(dict)
     )

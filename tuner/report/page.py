@@ -1,4 +1,4 @@
-"""Putting the page together."""
+"""Put the report's page together."""
 
 import shlex
 from importlib.metadata import version
@@ -100,7 +100,7 @@ def _content(run: Run) -> dict[str, object]:
 
 
 def _levels_in_use(setup: Setup) -> dict[Level, str]:
-    """The network has figures for the others too, but no probe reached them."""
+    """Name the network's levels that this run's ranks cross. No probe reached the others."""
     switches, groups = {n.switch for n in setup.nodes}, {n.group for n in setup.nodes}
     in_use = {
         Level.NODE: any(shape.ppn > 1 for shape in setup.shapes),
@@ -112,7 +112,7 @@ def _levels_in_use(setup: Setup) -> dict[Level, str]:
 
 
 def undo_lines(script: str) -> list[str]:
-    """Return the lines. A variable that the script adds to keeps its other entries."""
+    """Return shell lines that undo the script. A variable that it adds to keeps other entries."""
     lines = []
     for line in script.splitlines():
         if not line.lstrip().startswith("export "):

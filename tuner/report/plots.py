@@ -1,4 +1,7 @@
-"""The report's plots. None holds a user's text."""
+"""Draw the report's plots as inline SVG, narrow enough for a phone.
+
+None holds a user's text. Titles and legends are the page's, in HTML.
+"""
 
 import io
 import math
@@ -18,7 +21,7 @@ from topology.units import format_size
 from tuner.report.evidence import Effect, ModelPair, RunnerUp
 from tuner.storage.records import Row, Speedup
 
-# Told apart with any colour vision.
+# These can be told apart with any colour vision.
 DEFAULT, TUNED, RUNNER_UP = "#555555", "#0072b2", "#d55e00"
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MOST_DOTS = 600
@@ -103,7 +106,7 @@ def progress_plot(
 
 
 def bar_percent(effect: Effect, among: Sequence[Effect]) -> int:
-    """A bar's length on a log scale, on which an effect below twofold never fills the row."""
+    """Return a bar's length on a log scale, where an effect below twofold never fills the row."""
     return round(100 * math.log(effect.typical, max(2, *(other.typical for other in among))))
 
 
@@ -117,13 +120,13 @@ def _ratio_tick(ratio: float) -> str:
 
 
 def own_style() -> AbstractContextManager[None]:
-    """Whatever the user's matplotlibrc says. Text stays text, and equal runs give equal pages."""
+    """Override the user's matplotlibrc, so that text stays text and equal runs look equal."""
     settings = {"svg.fonttype": "none", "svg.hashsalt": "mpi-tuner", "text.parse_math": False}
     return style.context(["default", settings])
 
 
 def _new_axes(x_label: str, y_label: str) -> Axes:
-    # Fixed margins: laying a figure out would cost more than drawing it.
+    # The margins are fixed, since laying a figure out would cost more than drawing it.
     axes = Figure(figsize=(5.4, 3.1)).add_axes((0.165, 0.16, 0.79, 0.81))
     axes.set_xlabel(x_label)
     axes.set_ylabel(y_label)
@@ -159,7 +162,7 @@ def _size_scale(axes: Axes, sizes: Sequence[int]) -> None:
 def _log_scale(
     axes: Axes, which: str, values: Iterable[float], name: Callable[[float], str]
 ) -> None:
-    """With round ticks, however narrow or wide the range."""
+    """Give an axis a log scale with round ticks, however narrow or wide its range."""
     ordered = sorted(values)
     margin = max(1.05, (ordered[-1] / ordered[0]) ** 0.06)
     low, high = ordered[0] / margin, ordered[-1] * margin

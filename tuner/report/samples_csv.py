@@ -1,4 +1,4 @@
-"""A run's raw samples, for a spreadsheet or a data frame."""
+"""Write a run's raw samples as CSV, for a spreadsheet or a data frame."""
 
 import csv
 import io
@@ -28,5 +28,5 @@ def format_samples(run: Run) -> str:
 
 
 def _inert(text: str) -> str:
-    """Even in quotes, a spreadsheet runs `=A1` and takes the launch `12e45678` for a number."""
+    """Escape text that a spreadsheet would run, like `=A1`, or read as a number, like `12e4`."""
     return f"'{text}" if re.match(r"\s*[-=+@]|\d+(e\d+)?$", text) else text

@@ -1,4 +1,4 @@
-"""A run's outcome in figures and sentences, for the terminal, summary.json and the report."""
+"""Put a run's outcome in figures and sentences, for the terminal, summary.json and the report."""
 
 import re
 import shlex
@@ -41,7 +41,7 @@ class Verdict:
 
     @property
     def gain(self) -> float:
-        """Where the default stays, any difference is noise, so those sizes count as 1."""
+        """The mean speed-up. Sizes that keep the default differ only by noise, and count as 1."""
         return geometric_mean(1 if r.route == "default" else r.speedup.ratio for r in self.rows)
 
     @property
@@ -70,7 +70,7 @@ def sentence(verdict: Verdict, source: str) -> str:
 
 
 def label(candidate: Candidate) -> str:
-    """Short enough for a table: switches show only where they are not as usual."""
+    """Name a candidate briefly, for a table. On-off parameters show only where unusual."""
     params = dict(candidate.params)
     if candidate.algorithm == LEVELS:
         params = {name: params[name] for name in ("k", "chunk_size")}

@@ -1,1 +1,1 @@
-"""Drawing trees, and reading the ones that MPICH dumps."""
+"""Draw trees, and read the ones that MPICH dumps."""

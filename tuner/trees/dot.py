@@ -1,10 +1,10 @@
-"""A tree in Graphviz's DOT language, with groups and switches as clusters."""
+"""Write a tree in Graphviz's DOT language, with groups and switches as clusters."""
 
 from tuner.trees.layout import EDGE_STYLES, Drawing, boxes, describe
 
 
 def tree_dot(drawing: Drawing, title: str) -> str:
-    """An edge's label is its place in the send order, or folded, in the order of arrival."""
+    """Return the DOT text. Edges are numbered in send order or, if folded, in arrival order."""
     lines = ["digraph tree {", f"  label={_quoted([title])};", "  node [shape=box];"]
     for group, switches in boxes(drawing).items():
         lines += [f'  subgraph "cluster_{group}" {{', f'    label="group {group}";']

@@ -1,4 +1,4 @@
-"""The colltree<rank>.json files that MPIR_CVAR_COLL_TREE_DUMP=1 makes each rank write."""
+"""Read the colltree<rank>.json files that MPIR_CVAR_COLL_TREE_DUMP=1 makes each rank write."""
 
 import re
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _DUMP = TypeAdapter(_Dump)
 
 
 def read_dumps(folder: Path) -> Tree:
-    """What the ranks wrote, which need not be a sound tree."""
+    """Return the tree as the ranks wrote it, which need not be a sound one."""
     names = (_FILE_NAME.fullmatch(path.name) for path in folder.glob("colltree*.json"))
     dumps = {int(name[1]): _read(folder / name[0]) for name in names if name}
     if not dumps:
@@ -52,7 +52,7 @@ def read_dumps(folder: Path) -> Tree:
 
 
 def differing_ranks(tree: Tree, other: Tree) -> list[int]:
-    """Those with another parent, other children or another send order, in trees of one size."""
+    """Return the ranks whose parent, children or send order differ in two trees of one size."""
     return [
         rank
         for rank in range(tree.ranks)

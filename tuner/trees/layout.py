@@ -1,4 +1,4 @@
-"""A tree laid over its placement: what each edge crosses, and when each rank is reached."""
+"""Lay a tree over its nodes, to show what each edge crosses and when each rank is reached."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ EDGE_NAMES = {
     Level.GROUP: "between switches",
     Level.GLOBAL: "between groups",
 }
-# Told apart with any colour vision, and by their widths in black and white.
+# Edges can be told apart with any colour vision, and by their widths in black and white.
 EDGE_STYLES = {
     Level.NODE: ("#999999", 1.0),
     Level.SWITCH: ("#555555", 1.0),
@@ -28,14 +28,14 @@ EDGE_STYLES = {
 
 @dataclass(frozen=True)
 class Spot:
-    """One rank of a drawing, or in a folded drawing all the ranks of one switch."""
+    """Stands for one rank or, in a folded drawing, for all the ranks of one switch."""
 
-    rank: int  # the first to be reached
+    rank: int  # the spot's first rank to be reached
     node: Node
-    level: Level | None  # of the edge that reaches it; None at the root
+    level: Level | None  # what the edge into it crosses; None at the root
     ranks: int
     edges_in: int
-    arrival_us: tuple[float, float] | None  # the first and the last
+    arrival_us: tuple[float, float] | None  # when its first and last ranks are reached
 
     @property
     def arrival(self) -> str:
@@ -45,14 +45,14 @@ class Spot:
 
 @dataclass(frozen=True)
 class Drawing:
-    tree: Tree  # over the indices of the spots
+    tree: Tree  # its ranks are indices into the spots
     spots: tuple[Spot, ...]
     folded: bool
 
 
 @dataclass(frozen=True)
 class PlacedTree:
-    """A tree with one rank for each node of a fuller placement is that of the node leaders."""
+    """Puts a tree on nodes. One with fewer ranks than the placement joins the node leaders."""
 
     tree: Tree
     placement: Placement
@@ -63,7 +63,7 @@ class PlacedTree:
 
     @cached_property
     def levels(self) -> list[Level | None]:
-        """Of the edge into each rank."""
+        """The level of the network that the edge into each rank crosses."""
         return [
             None if sender < 0 else self.node_of(sender).level_to(self.node_of(rank))
             for rank, sender in enumerate(self.tree.parent)
@@ -76,7 +76,7 @@ class PlacedTree:
 
     @cached_property
     def arrival_us(self) -> list[float] | None:
-        """Of a message so small that only latencies and the sender's overhead count."""
+        """The time at which each rank gets a tiny message, from latencies and send overheads."""
         if not self.network:
             return None
         arrival, sent = [0.0] * self.tree.ranks, [0] * self.tree.ranks
@@ -88,7 +88,10 @@ class PlacedTree:
         return arrival
 
     def drawing(self, fold: bool | None = None) -> Drawing:
-        """Large trees fold unless told. A switch hangs under the one that reaches it first."""
+        """Return the spots to draw: ranks or, if folded, switches. Large trees fold by default.
+
+        A switch hangs under the one that reaches it first.
+        """
         if not (self.tree.ranks > FOLD_ABOVE_RANKS if fold is None else fold):
             spots = tuple(self._spot([rank]) for rank in range(self.tree.ranks))
             return Drawing(self.tree, spots, folded=False)
@@ -114,7 +117,7 @@ class PlacedTree:
 
 
 def boxes(drawing: Drawing) -> dict[int, dict[int | None, list[int]]]:
-    """The spots' indices by group and switch. A folded drawing has no box for a switch: None."""
+    """Return the spots' indices by group and switch. In a folded drawing, the switch is None."""
     found: dict[int, dict[int | None, list[int]]] = {}
     nodes = [spot.node for spot in drawing.spots]
     for index in sorted(range(len(nodes)), key=lambda i: (nodes[i].group, nodes[i].switch)):

@@ -1,4 +1,4 @@
-"""The placement and network that the flags of `tuner trees show` describe."""
+"""Build the placement and network that the flags of `tuner trees show` describe."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ def example_topology(node_count: int | None) -> Topology:
 
 
 def load_coordinates(path: Path, ppn: int) -> Topology:
-    """With the file's own group and switch numbers, where a topology would number them anew."""
+    """Read a coordinates file, and keep its own numbers for groups and switches."""
     text = read_text(path)
     with errors_at(str(path)):
         check_text_size(text)
@@ -38,7 +38,7 @@ def load_coordinates(path: Path, ppn: int) -> Topology:
 
 
 def first_nodes(topology: Topology, node_count: int | None, ppn: int) -> Placement:
-    """All of them, if no count is given."""
+    """Place ranks on the topology's first nodes, or on all of them if no count is given."""
     if node_count and node_count > len(topology.nodes):
         raise TunerError(
             f"the file has {len(topology.nodes)} nodes, not {node_count}; choose fewer with --nodes"

@@ -1,4 +1,4 @@
-"""Curves between the spots of a drawing that keep clear of its text."""
+"""Find curves between the spots of a drawing that keep clear of its text."""
 
 import cmath
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 Point = complex  # x + yj, with y downwards
-Curve = tuple[Point, Point, Point, Point]  # a cubic Bezier's
+Curve = tuple[Point, Point, Point, Point]  # the control points of a cubic Bezier curve
 
 _CELL = 2
 _TEXT, _CIRCLE, _EARLIER_CURVE = 80, 60, 2  # what crossing each costs, against 1 for open space
@@ -23,26 +23,28 @@ _WEIGHTS = np.array([(1 - _T) ** 3, 3 * (1 - _T) ** 2 * _T, 3 * (1 - _T) * _T**2
 class Router:
     def __init__(self, width: int, height: int) -> None:
         self._cost = np.ones((height // _CELL + 1, width // _CELL + 1), np.uint8)
-        self._cost[[0, -1], :] = self._cost[:, [0, -1]] = _CIRCLE  # also for what lies outside
+        self._cost[[0, -1], :] = self._cost[:, [0, -1]] = _CIRCLE  # keeps curves on the page
 
     def avoid_text(self, top_left: Point, bottom_right: Point) -> None:
         self._fill(top_left, bottom_right, _TEXT)
 
     def avoid_circle(self, centre: Point, radius: float) -> None:
-        """With a margin, since a curve that grazes it would seem to end there."""
+        """Keep curves a little away from a circle, since one that grazes it seems to end there."""
         for degrees in (15, 45, 75):
             corner = cmath.rect(radius + 2, np.radians(degrees))
             self._fill(centre - corner, centre + corner, _CIRCLE)
 
     def route(self, start: Point, leaves_at: float, end: Point, arrives_at: float) -> Curve:
-        """The cheapest curve between two centres, less these distances from them."""
+        """Return the cheapest curve between two centres, ending these distances short of them."""
         first, last = start + leaves_at * _OUT / abs(_OUT), end + arrives_at * _IN / abs(_IN)
         curves = np.stack([first, first + _OUT, last + _IN, last], axis=1)
         points = np.einsum("cp,pt->ct", curves, _WEIGHTS)
         rows = np.clip(points.imag // _CELL, 0, self._cost.shape[0] - 1).astype(int)
         columns = np.clip(points.real // _CELL, 0, self._cost.shape[1] - 1).astype(int)
         costs = self._cost[rows, columns]
-        costs[(costs == _CIRCLE) & (abs(points - start) < leaves_at + 3 * _CELL)] = 1  # its own
+        costs[(costs == _CIRCLE) & (abs(points - start) < leaves_at + 3 * _CELL)] = (
+            1  # where it starts
+        )
         steps = np.diff(points)
         turning = abs(np.angle(steps[:, 1:] * steps[:, :-1].conj())).sum(axis=1)
         best = np.argmin((abs(steps) * costs[:, 1:]).sum(axis=1) + 8 * turning)

@@ -1,4 +1,4 @@
-"""The topology with a tree drawn on it, as one narrow SVG that any page can hold inline."""
+"""Draw a tree on its topology, as one narrow SVG that any page can hold inline."""
 
 import math
 import textwrap
@@ -10,20 +10,20 @@ from topology.units import counted, format_time
 from tuner.trees.layout import EDGE_NAMES, EDGE_STYLES, Drawing, PlacedTree, Spot, boxes, describe
 from tuner.trees.routing import Curve, Point, Router
 
-_WIDTH = 360  # a phone's, so that text is never drawn smaller than its stated size
+_WIDTH = 360  # fits a phone, so that text is never drawn smaller than its stated size
 _MARGIN = 6
 _LINE = 15
 _COLUMNS = 5
 _ROW = 64
 _RADIUS = 12
 _HEAD = 7
-_LETTER = 6.2  # a generous width
+_LETTER = 6.2  # the width of a letter, with room to spare
 _NAME_LETTERS = 9
 _INK = "#1a1a1a"
 
 
 def tree_svg(placed: PlacedTree, title: str, legend: str = "", fold: bool | None = None) -> str:
-    """It has no ids, styles or scripts, so several can share a page.
+    """Return the SVG. It has no ids, styles or scripts, so several can share a page.
 
     A network adds predicted arrival times. Large trees fold by switch unless `fold` says otherwise.
     """
@@ -61,7 +61,7 @@ def _add(parent: Element, tag: str, text: str | None = None, **attributes: objec
 
 
 def _draw_legend(svg: Element, placed: PlacedTree, folded: bool, title: str, legend: str) -> int:
-    """Returns where it ends."""
+    """Draw the title and the legend, and return the height at which they end."""
     caption = "Circles are ranks; the root is dark."
     if folded:
         caption = "Circles are switches, each with only the first edge that reaches it."
@@ -83,7 +83,7 @@ def _draw_legend(svg: Element, placed: PlacedTree, folded: bool, title: str, leg
 
 
 def _draw_boxes(svg: Element, drawing: Drawing, y: int) -> tuple[dict[int, Point], int]:
-    """Returns each spot's centre, and where the boxes end."""
+    """Draw the groups and switches. Return each spot's centre, and the height reached."""
     centres = {}
     for group, switches in boxes(drawing).items():
         top = y
@@ -113,7 +113,7 @@ def _draw_box(svg: Element, label: str, x: int, y: int, fill: str) -> Element:
 
 
 def _router(svg: Element, drawing: Drawing, centres: dict[int, Point], height: int) -> Router:
-    """One that avoids the text drawn so far, and the spots with theirs."""
+    """Return a router that avoids the text drawn so far, the spots and their labels."""
     router = Router(_WIDTH, height)
     for text in svg.iter("text"):
         start = complex(float(text.attrib["x"]), float(text.attrib["y"]))
@@ -154,7 +154,7 @@ def _draw_spot(svg: Element, spot: Spot, centre: Point, folded: bool) -> None:
 
 
 def _labels(spot: Spot, centre: Point, folded: bool) -> list[tuple[str, Point]]:
-    """The lines under a spot, each with the middle of its baseline."""
+    """Return the lines of text under a spot, each with the middle of its baseline."""
     lines = []
     if folded:
         lines.append(counted(spot.ranks, "rank"))

@@ -1,4 +1,4 @@
-"""A tree as lines of plain text."""
+"""Describe a tree and its rules for `tuner trees`, in plain text or as JSON values."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -37,7 +37,7 @@ def summary(placed: PlacedTree) -> list[str]:
 
 
 def outline(drawing: Drawing) -> tuple[list[str], list[list[str]], str]:
-    """A table's header, rows and alignment, with each rank's children below it in send order."""
+    """Return a table's header, rows and alignment. A rank's children follow it in send order."""
     named = has_names(spot.node for spot in drawing.spots)
     rows = [
         _cells(drawing.spots[i], stem, drawing.folded, named) for i, stem in _stems(drawing.tree)
