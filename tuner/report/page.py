@@ -16,7 +16,15 @@ from tuner.report import evidence, plots
 from tuner.report.application import latest_trial, prediction_for
 from tuner.report.coverage import LEGEND, coverage, winner_maps
 from tuner.report.drawings import chosen_trees, draw_trees
-from tuner.report.summary import deploy_line, failures_of, label, remarks, sentence, verdicts
+from tuner.report.summary import (
+    deploy_line,
+    dropped_rules,
+    failures_of,
+    label,
+    remarks,
+    sentence,
+    verdicts,
+)
 from tuner.run import Run
 from tuner.storage.records import EXPLORE, Setup
 from tuner.trees.layout import EDGE_NAMES
@@ -61,6 +69,7 @@ def _content(run: Run) -> dict[str, object]:
     }
     pairs = evidence.model_pairs(run, medians_us.get(EXPLORE, {}))
     trees, failures = chosen_trees(run), failures_of(run)
+    dropped = dropped_rules(run)
     return {
         "run": run,
         "source": run.setup.source,
@@ -71,7 +80,8 @@ def _content(run: Run) -> dict[str, object]:
         "trial": latest_trial(run),
         "verdicts": outcomes,
         "gain": geometric_mean(verdict.gain for verdict in outcomes),
-        "remarks": remarks(run),
+        "remarks": [text for text in remarks(run) if text not in dropped],
+        "dropped": dropped,
         "deploy": deploy_line(run),
         "script": script,
         "undo": undo_lines(script),

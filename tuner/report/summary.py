@@ -119,9 +119,15 @@ def remarks(run: Run) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
+def dropped_rules(run: Run) -> list[str]:
+    """Return the remarks that say which rules were left out of the export, and why."""
+    return [text for text in remarks(run) if ": dropped, since " in text]
+
+
 def advice(run: Run) -> list[str]:
     """Return the few remarks that a user can act on: the warnings, and those that offer a flag."""
-    offers = (text for text in remarks(run) if " --" in f" {text}" and "dropped, since" not in text)
+    dropped = dropped_rules(run)
+    offers = (text for text in remarks(run) if " --" in f" {text}" and text not in dropped)
     return list(dict.fromkeys([*_warnings(run), *offers]))[:_MOST_ADVICE]
 
 

@@ -1,6 +1,7 @@
 import html
 import re
 import subprocess
+from dataclasses import replace
 
 import matplotlib
 import pytest
@@ -155,3 +156,17 @@ def test_the_lines_to_undo_restore_the_shell(tmp_path, library, name, inherited,
 
     assert environment_after(script) != environment_after()
     assert environment_after(script, script, *undo_lines(script)) == environment_after()
+
+
+def test_dropped_rules_have_a_section_of_their_own_and_leave_the_verdict_room(tmp_path, library):
+    run = stored_run(tmp_path, library)
+    assert "#dropped" not in page_of(run)
+    dropped = [f"dropped, since the rule for <{n}> B showed no gain." for n in range(12)]
+    notes = tuple(("bcast", text) for text in [*dropped, "another note."])
+    page = page_of(replace(run, result=replace(run.result, notes=notes)))
+    opening = page.partition('<section id="sizes">')[0]
+    section = page.partition('<section id="dropped">')[2].partition("</section>")[0]
+    assert 'href="#dropped"' in opening
+    assert "another note." in opening
+    assert "dropped, since" not in opening
+    assert [text for text in dropped if f"bcast: {text}" not in words(section)] == []
