@@ -113,7 +113,7 @@ search_options = together(
         "--budget",
         metavar="TIME",
         help="Set the longest time that the command may take. "
-        "[default: 43s, and 26s for each further collective or layout]",
+        "[default: 40s, and 26s for each further collective or layout]",
     ),
     seed_option,
     sampler_option,

@@ -27,7 +27,7 @@ class Prediction:
     def sentence(self) -> str:
         time = "recorded time" if self.is_timed else "time, as estimated from counts and sizes,"
         return (
-            f"Rules reach {self.reach:.0%} of the {time} in collectives, of which "
+            f"Rules reach {self.reach:.0%} of the {time} in collectives, where "
             f"{self.tunable:.0%} can be tuned. Speed-up of all that time: {self.speedup:.2f}x "
             "(predicted); tuner verify DIR -- COMMAND measures it."
         )

@@ -76,7 +76,7 @@ class Nccl(Library):
 
     def job_settings(self, result: Result, folder: Path, job: NextJob) -> JobSettings:
         if not result.verified:
-            log.warning(f"{folder} is unverified: no launch has run under its file")
+            log.warning("the run is unverified: no launch has run under its file")
         if mode := self.setup.environment.get("GPU mode"):
             log.info(f"The file is for GPUs in {mode}.")
         if foreign := [name for name in FORCING_VARIABLES if name in os.environ]:
