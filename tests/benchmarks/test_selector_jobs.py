@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -17,13 +17,13 @@ from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.recorder import build_recorder
 from benchmarks.preload.selector import TABLE_VARIABLE, build_selector, format_own_table
 from tests.programs import HERE, build_program
+from tests.safety.support import selector_plan
 from tests.support import loading_openmpi, missing
 from topology.coordinates import format_coordinates
 from topology.model import Node
 from topology.placement import Placement
 from tuner.job_settings import JobSettings
 from tuner.mpi.selector_export import SELECTOR_LIBRARY, SELECTOR_TABLE, with_selector
-from tuner.plan import Plan
 from tuner.workload.recording import tap
 from tuning_json.table import Rule
 
@@ -90,7 +90,7 @@ def exported(library, folder, more=None):
     (folder / SELECTOR_LIBRARY).symlink_to(build_selector(library))
     coordinates = folder / "coordinates.txt"
     coordinates.write_text(format_coordinates(Placement((Node("a", 0, 0), Node("b", 0, 1)), 2)))
-    plan = replace(Plan(), selector_rules=RULES)
+    plan = selector_plan(*RULES)
     settings = with_selector(JobSettings(more or {}), plan, folder, coordinates)
     (folder / "env.sh").write_text(settings.shell_lines())
     inherited = os.environ | LOOPBACK | OPEN_MPI_SETTINGS | {"LD_PRELOAD": str(counter())}
