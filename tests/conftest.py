@@ -12,6 +12,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: a slow or Slurm test that no other may run beside")
+
+
 @pytest.fixture(scope="session")
 def library():
     """The environment's own MPICH."""

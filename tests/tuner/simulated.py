@@ -4,6 +4,8 @@ import math
 import random
 from dataclasses import dataclass, field, replace
 
+from optuna.samplers import RandomSampler
+
 from algorithms.mpich.cvars import startup_cvars
 from benchmarks.conformance.driver import FailedCase
 from benchmarks.evaluators.interface import Failure, Sample, Source, by_launch
@@ -35,6 +37,11 @@ def thin_global_links():
     """Return a network on which topology trees win."""
     links = (*EXAMPLE_NETWORK.links[:3], Link(30, 500))
     return replace(example_dragonfly(16), network=replace(EXAMPLE_NETWORK, links=links))
+
+
+class OnlyRings(RandomSampler):
+    def sample_independent(self, study, trial, param_name, param_distribution):
+        return "ring"
 
 
 @dataclass

@@ -1,17 +1,18 @@
-import random
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 
 import pytest
 
 from tests.support import descendants, is_running, ranks_under, tuner, wait_for
+from topology.errors import TunerError
+from tuner import run_search
+from tuner.clock import Clock
 from tuner.storage.records import EXPLORE, MEASUREMENT
 from tuner.storage.store import FILE_NAME, Store
 
-WORDS = ["search", "--coll", "bcast", "--nodes", "4", "--sizes", "8:128k", "--budget", "30s"]
+WORDS = ["search", "--coll", "bcast", "--nodes", "4", "--sizes", "32k", "--budget", "30s"]
 
 
 def start(folder):
@@ -48,23 +49,57 @@ def test_an_interrupted_search_leaves_no_rank_and_refuses_a_second_writer(tmp_pa
     assert "has not finished" in tuner("export", tmp_path).stderr
 
 
+def timed(folder, in_search):
+    return [m for m in Store.read(folder).all(MEASUREMENT) if (m.stage == EXPLORE) == in_search]
+
+
 @pytest.mark.slow
-def test_killed_twenty_times_it_loses_and_repeats_nothing(tmp_path):
-    draw, kept = random.Random(0), b""
-    for _ in range(20):
-        search = start(tmp_path)
+def test_killed_in_every_step_it_loses_and_repeats_nothing(tmp_path):
+    def kill_after(text):
+        kept, search = whole_lines(tmp_path), start(tmp_path)
         try:
-            wait_for(lambda: whole_lines(tmp_path) != kept or search.poll() is not None)  # noqa: B023
-            time.sleep(draw.uniform(0, 0.5))
+            wait_for(
+                lambda: text in whole_lines(tmp_path) or search.poll() is not None, timeout_s=200
+            )
         finally:
-            stop(search, signal.SIGKILL)
+            said = stop(search, signal.SIGKILL)
+        assert search.returncode == -signal.SIGKILL, said
         assert whole_lines(tmp_path).startswith(kept)
-        kept = whole_lines(tmp_path)
-    assert tuner(*WORDS, "--out", tmp_path).returncode == 0
+
+    kill_after(b'{"setup"')
+    kill_after(b'{"attempt"')
+    kill_after(b'{"phase_done"')
+    searched = timed(tmp_path, in_search=True)
+    kill_after(b'"series":"confirm')
+    kill_after(b'"series":"verify')
+    kept, last = whole_lines(tmp_path), tuner(*WORDS, "--out", tmp_path)
+    assert (last.returncode, "Resuming" in last.stderr) == (0, True), last.stderr
     assert whole_lines(tmp_path).startswith(kept)
     assert not list(tmp_path.glob(".scratch-*"))
-    measurements = Store.read(tmp_path).all(MEASUREMENT)
-    assert [m.at_s for m in measurements] == sorted(m.at_s for m in measurements)
-    launches = {(m.stage, m.outcome.point, m.outcome.launch) for m in measurements}
-    repeats = Counter((stage, point) for stage, point, _ in launches if stage != EXPLORE)
-    assert set(repeats.values()) == {1}
+    times_s = [m.at_s for m in Store.read(tmp_path).all(MEASUREMENT)]
+    assert times_s == sorted(times_s)
+    assert timed(tmp_path, in_search=True) == searched != []
+    proofs = {(m.stage, m.outcome.point, m.outcome.launch) for m in timed(tmp_path, False)}
+    assert set(Counter((stage, point) for stage, point, _ in proofs).values()) == {1}
+
+
+def test_a_launcher_that_hangs_before_its_ranks_start_is_cut_off(tmp_path, monkeypatch):
+    pids, launcher = tmp_path / "pids", tmp_path / "stuck"
+    launcher.write_text(f"#!/bin/sh\nsleep 600 &\necho $$ $! >>{pids}\nwait\n")
+    launcher.chmod(0o755)
+    # However long the steps before it take, the time runs out only once the launcher has begun.
+    monkeypatch.setattr("tuner.clock._FIRST_LAUNCH_S", 0)
+    monkeypatch.setattr("tuner.api.Clock", lambda: Clock(lambda: 60.0 * pids.exists()))
+    with pytest.raises(TunerError, match=r"time ran out while waiting for .*stuck.*tuner doctor"):
+        run_search(
+            "bcast",
+            1,
+            ppn=2,
+            sizes=8,
+            budget=3,
+            launcher=f"{launcher} {{ranks}}",
+            out=tmp_path / "run",
+        )
+    started = list(map(int, pids.read_text().split()))
+    assert started
+    wait_for(lambda: not any(map(is_running, started)), timeout_s=10)

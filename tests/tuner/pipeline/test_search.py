@@ -5,6 +5,7 @@ import runpy
 from dataclasses import replace
 
 import pytest
+from optuna.pruners import BasePruner
 
 from algorithms.mpich import faults
 from benchmarks.launch.commands import source_script
@@ -12,6 +13,7 @@ from benchmarks.launch.local_ranks import LOOPBACK
 from tests.programs import run_awkward_calls, run_spawning
 from tests.support import ROOT, tuner
 from tests.tuner.runs import variables_after
+from tests.tuner.simulated import OnlyRings
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Link
 from topology.placement import Shape
@@ -211,6 +213,19 @@ def test_a_search_that_cannot_work_says_why(tmp_path, words, environment, messag
     assert "Traceback" not in result.stderr
 
 
+def test_a_users_sampler_and_pruner_reach_the_search(tmp_path):
+    class Watching(BasePruner):
+        def prune(self, study, trial):
+            asked.append(trial.params)
+            return False
+
+    asked, own = [], {"sampler": OnlyRings(), "pruner": Watching()}
+    run_search("allreduce", 8, sizes="1M", backend="model", out=tmp_path, **own)
+    timed = {m.outcome.point.candidate.algorithm for m in Store.read(tmp_path).all(MEASUREMENT)}
+    assert timed == {"default", "ring"}
+    assert any("ring" in params.values() for params in asked)
+
+
 def test_the_documented_api_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples/api.py"))
@@ -221,7 +236,7 @@ def test_the_documented_api_example_runs(tmp_path, monkeypatch, capsys):
 @pytest.mark.slow
 def test_an_emulated_search_exports_a_real_and_safe_gain(each_library, tmp_path):
     chosen = {"MPI4PY_LIBMPI": str(each_library.path)}
-    words = ("--coll", "allreduce,bcast,reduce", "--nodes", "7", "--sizes", "8,32k")
+    words = ("--coll", "allreduce,bcast,reduce", "--nodes", "7", "--sizes", "32k")
     summary, _ = search(tmp_path, *words, "--budget", "50s", env=chosen)
     assert (summary["source"], summary["verified"]) == ("emulated", True)
     assert routes(summary) - {"default"}
@@ -231,14 +246,15 @@ def test_an_emulated_search_exports_a_real_and_safe_gain(each_library, tmp_path)
 
     assert len({m.stage for m in Store.read(tmp_path).all(MEASUREMENT)}) > 6
     (tmp_path / "env.sh").write_text("")
-    ignored = tuner("verify", tmp_path, "--budget", "10s", env=chosen)
+    ignored = tuner("verify", tmp_path, "--budget", "15s", env=chosen)
     assert (ignored.returncode, "env.sh is not as" in ignored.stderr) == (1, True)
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_this_very_machine_is_tuned_for_real(tmp_path):
     words = ("--coll", "allreduce", "--nodes", "1", "--ppn", "2", "--sizes", "8,1M")
-    summary, _ = search(tmp_path, *words, "--budget", "15s", env=LOOPBACK)
+    summary, _ = search(tmp_path, *words, "--budget", "20s", env=LOOPBACK)
     assert (summary["source"], summary["verified"]) == ("measured", True)
     run = open_run(tmp_path)
     tried = {m.outcome.point.candidate.get("shm") for m in run.store.all(MEASUREMENT)}

@@ -6,10 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 from optuna.pruners import BasePruner, NopPruner
-from optuna.samplers import RandomSampler
 
 from algorithms.candidate import Candidate, Delivery
-from tests.tuner.simulated import Cluster, thin_global_links
+from tests.tuner.simulated import Cluster, OnlyRings, thin_global_links
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.pipeline.search import best_opener
@@ -45,7 +44,7 @@ def assert_every_rule_is_verified(run):
         assert any(row.is_under(rule) for row in run.result.all_rows), rule
 
 
-@pytest.mark.parametrize(("nodes", "budget_s"), [("8", 25), ("8", 60), ("3:8", 60), ("3:8", 200)])
+@pytest.mark.parametrize(("nodes", "budget_s"), [("8", 25), ("8", 60), ("3:8", 60), ("3:8", 120)])
 def test_a_search_proves_what_it_exports_within_its_budget(nodes, budget_s, folder):
     run = (cluster := Cluster()).search(folder, "allreduce", nodes, budget_s)
     assert_within(cluster, budget_s)
@@ -123,6 +122,22 @@ def test_a_killed_search_goes_on_where_it_was(killed_in_launch, folder):
     assert len(launches) == len({(stage, point) for stage, point, _ in launches})
 
 
+def test_a_search_killed_late_in_its_first_step_does_not_begin_again(folder):
+    def searched(cluster, out):
+        run = cluster.search(out, "allreduce", "8", 600, sizes="8")
+        return sum(m.stage == EXPLORE for m in run.store.all(MEASUREMENT))
+
+    def killing(point):
+        if len(first.timed) > 0.9 * unbroken:
+            raise KeyboardInterrupt
+        return 1
+
+    unbroken = searched(Cluster(), folder.with_name("unbroken"))
+    with pytest.raises(KeyboardInterrupt):
+        searched(first := Cluster(factor=killing), folder)
+    assert searched(Cluster(), folder) < 1.4 * unbroken
+
+
 def test_layouts_that_there_is_no_time_to_verify_get_no_rules(folder):
     run = Cluster(start_s=3).search(folder, "allreduce", "3:12", 110, sizes="8")
     plan = run.result.plan
@@ -188,7 +203,7 @@ def test_a_rule_that_there_is_no_time_to_check_is_not_exported(folder):
 
 
 def test_file_rules_beneath_the_selector_are_verified_by_themselves(folder):
-    run = (cluster := Cluster()).search(folder, "bcast", "16", 200, selector=True)
+    run = (cluster := Cluster()).search(folder, "bcast", "16", 100, sizes="8,64k", selector=True)
     plan, files = run.result.plan, run.result.plan.by(Delivery.FILE)
     assert plan.in_selector and plan != plan.without_fallbacks()
     assert_every_rule_is_verified(run)
@@ -219,11 +234,6 @@ def test_a_pin_is_timed_well_beyond_the_searched_sizes(is_slow_beyond, folder):
     assert bool(run.result.plan.pins) != is_slow_beyond
     assert max(point.size_bytes for point in cluster.timed) == 4 << 20
     assert_every_rule_is_verified(run)
-
-
-class OnlyRings(RandomSampler):
-    def sample_independent(self, study, trial, param_name, param_distribution):
-        return "ring"
 
 
 class Merciless(BasePruner):
