@@ -4,19 +4,25 @@ BIN := .venv/bin
 # The tests start Python hundreds of times, and each start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# A test marked "alone" times or watches the whole machine, so nothing may run beside it.
+SHARED := --dist worksteal --numprocesses
+
 .PHONY: demo test test-slow test-slurm lint openmpi
 
 demo: .venv/installed
 	$(BIN)/tuner search --coll allreduce --nodes 16
 
 test: .venv/mpich-4.3/installed
-	$(BIN)/pytest -m "not slow and not slurm" --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m "not slow and not slurm" $(SHARED) 2
 
 test-slow: .venv/mpich-4.3/installed .venv/openmpi-5.0/installed
-	$(BIN)/pytest -m "slow and not slurm"
+	$(BIN)/pytest -m "slow and not slurm and not alone" $(SHARED) 2
+	$(BIN)/pytest -m "slow and not slurm and alone"
 
+# Each process has a testbed of its own, and mostly waits for it.
 test-slurm: .venv/mpich-4.3/installed .venv/openmpi-5.0/installed
-	$(BIN)/pytest -m slurm
+	$(BIN)/pytest -m "slurm and not alone" $(SHARED) 3
+	$(BIN)/pytest -m "slurm and alone"
 
 openmpi: .venv/openmpi-5.0/installed
 

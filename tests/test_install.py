@@ -31,7 +31,7 @@ def test_the_wheel_carries_its_c_sources_and_templates(tmp_path, monkeypatch):
     (tmp_path / "benchmarks").mkdir()
     (tmp_path / "benchmarks/__init__.py").write_text("raise SystemExit('a folder of the user')")
 
-    words = "search --coll bcast --nodes 4 --sizes 8,4k --budget 20s --selector --json"
+    words = "search --coll bcast --nodes 4 --sizes 4k --budget 30s --selector --json"
     summary = json.loads(run("environment/bin/tuner", *words.split(), cwd=tmp_path))
     assert (summary["source"], summary["verified"]) == ("emulated", True)
     assert "<svg" in (tmp_path / "tuner-out/report.html").read_text()

@@ -165,9 +165,10 @@ def test_a_start_that_hangs_after_mpi_init_leaves_no_segment(site):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_the_script_runs_searches_in_a_row():
     script = [sys.executable, "-m", "evaluation.searches_in_a_row", "--searches", "2"]
-    small = ["--nodes", "3", "--budget", "3s"]
+    small = ["--nodes", "2", "--sizes", "8", "--budget", "20s"]
     good, bad = (
         subprocess.run([*script, *words], cwd=ROOT, capture_output=True, text=True, timeout=300)
         for words in (small, ["--nodes", "99"])

@@ -27,9 +27,11 @@ def test_a_pin_needs_the_promise_exactly_where_spawning_fails(each_library, cand
     version = each_library.version
     assert not faults_of(candidate, version, Delivery.ENVIRONMENT, list(Promise))
     if faults_of(candidate, version, Delivery.ENVIRONMENT, [Promise.COMMUTATIVE]):
+        is_wave = candidate.get("tree_type") == WAVE
+        kind, seconds = ("crash", 40) if is_wave else ("hang", WAIT_FOR_A_HANG_S)
         with pytest.raises(ProgramFailed) as caught:
-            run_spawning(each_library, SHAPE, environment, 1, 2, WAIT_FOR_A_HANG_S)
-        assert caught.value.kind == ("crash" if candidate.get("tree_type") == WAVE else "hang")
+            run_spawning(each_library, SHAPE, environment, 1, 2, seconds)
+        assert caught.value.kind == kind
     else:
         run_spawning(each_library, SHAPE, environment, 1, 2)
         run_spawning(each_library, SHAPE, environment, 4, 5)

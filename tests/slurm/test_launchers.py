@@ -37,8 +37,8 @@ def test_a_batch_jobs_own_layout_is_not_inherited(testbed, tmp_path, mpi):
     words = launch(tmp_path, f'slurm.mpi = "{mpi}"', 2, 4, "2,3", *CENSUS_COMMAND)
     layout = ["-N5", "--ntasks-per-node=2", "--cpus-per-task=2", "--distribution=cyclic"]
     log = tmp_path / "log"
-    sbatch = ["sbatch", "--wait", *layout, "-o", log, "--wrap", shlex.join(words)]
-    testbed.run(sbatch, env={"SLURM_LABELIO": "1"})
+    sbatch = ["sbatch", "--parsable", *layout, "-o", log, "--wrap", shlex.join(words)]
+    testbed.wait_for_job(testbed.run(sbatch, env={"SLURM_LABELIO": "1"}).stdout.strip())
     assert placed(log.read_text()) == [("n2", 4)] * 4 + [("n3", 4)] * 4
 
 

@@ -19,9 +19,7 @@ def test_a_search_submits_itself_and_verifies_its_file_in_a_container(testbed, t
     queued = testbed.run(f"{SEARCH} --out 'my run' --json", env, tmp_path)
     assert queued.returncode == 0, queued.stderr
     job = json.loads(queued.stdout)
-    wait = f"while [[ $(squeue -h -j {job['job_id']}) ]]; do sleep 1; done"
-    ended = testbed.run(f"{wait}; scontrol show job {job['job_id']}", timeout=400)
-    assert "JobState=COMPLETED" in ended.stdout, Path(job["log"]).read_text()
+    assert "JobState=COMPLETED" in testbed.wait_for_job(job["job_id"]), Path(job["log"]).read_text()
     assert json.loads((tmp_path / "my run/summary.json").read_text())["verified"]
     exported = (tmp_path / "my run/nccl-tuner.csv").read_text()
     assert csv_choice(exported, "broadcast", 8, 2, 4).startswith("ring/ll/")

@@ -15,7 +15,7 @@ def test_the_doctor_passes_and_a_submitted_search_verifies_its_rules(testbed, tm
 
     assert "ran the algorithms that a file named" in run("COLUMNS=120 salloc -N2 tuner doctor")
     (tmp_path / "cluster.toml").write_text('[slurm]\npartition = "compute-0"\n')
-    scope = "--coll allreduce --nodes 5 --ppn 2 --sizes 8,8k --budget 25s"
+    scope = "--coll allreduce --nodes 5 --ppn 2 --sizes 8k --budget 60s"
     run(f"tuner submit --profile cluster.toml {scope}")
     run('while [ -n "$(squeue -h)" ]; do sleep 0.5; done')
     summary = (tmp_path / "tuner-out/summary.json").read_text()

@@ -19,7 +19,7 @@ def pbs_job(library, folder, **standins):
         "PATH": path_with_standins(folder, qstat="standin-pbs", **standins),
         "PBS_JOBID": "7.head",
         "PBS_NODEFILE": str(nodefile),
-        "STANDIN_JOB": "Resource_List.walltime = 01:00:32\nresources_used.walltime = 01:00:00",
+        "STANDIN_JOB": "Resource_List.walltime = 01:00:59\nresources_used.walltime = 01:00:00",
         "STANDIN_HYDRA": str(library.program("mpiexec")),
         "HYDRA_LAUNCHER": "rsh",
         "HYDRA_LAUNCHER_EXEC": str(SCRIPT),

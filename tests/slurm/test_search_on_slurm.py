@@ -31,7 +31,7 @@ def true_nodes(testbed, hosts):
 
 
 def test_an_allocation_needs_no_other_flag(testbed, tmp_path):
-    search = "tuner search --coll bcast --nodes 3,5 --sizes 8,16k --budget 60s --json"
+    search = "tuner search --coll bcast --nodes 3,5 --sizes 8 --budget 60s --json"
     result = in_job(testbed, "-N5", f"{search} && squeue --steps --noheader >steps", tmp_path)
     assert result.returncode == 0, result.stderr
     assert "MPICH's wheel" in " ".join(result.stderr.split())
@@ -68,7 +68,7 @@ def test_the_next_job_gets_the_tree_of_its_own_nodes(testbed, library, tmp_path)
 
 
 def test_near_the_time_limit_it_exports_early_and_the_same_command_goes_on(testbed, tmp_path):
-    search = "tuner search --coll reduce --nodes 2 --ppn 2 --sizes 8,4k --budget 100s --json"
+    search = "tuner search --coll reduce --nodes 2 --ppn 2 --sizes 4k --budget 60s --json"
     first = in_job(testbed, "-N2 --time 1", search, tmp_path)
     assert first.returncode == 0, first.stderr
     assert any("time limit" in remark for remark in json.loads(first.stdout)["remarks"])

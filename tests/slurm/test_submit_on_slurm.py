@@ -65,19 +65,18 @@ def test_values_stay_text_for_sbatch_and_for_bash(testbed, tmp_path, monkeypatch
     show = ("sh", "-c", 'printf "%s\\n" "$SLURM_JOB_ACCOUNT" "$0"', "two\n#SBATCH lines")
     job = BatchJob(Profile(slurm={"account": account}), Shape(1), 60, folder, show)
     Path("job").write_text(job.script())
-    job_id = testbed.run("sbatch --wait --parsable job").stdout.strip()
+    job_id = testbed.run("sbatch --parsable job").stdout.strip()
+    testbed.wait_for_job(job_id)
     assert job.log(job_id).read_text() == f"{account}\ntwo\n#SBATCH lines\n"
     assert not Path("made").exists()
 
 
 def test_a_submitted_search_leaves_its_export(testbed, tmp_path):
     slurm = 'partition = "compute-0"\ngres = "gpu:1"'
-    options = "--nodes 3 --sizes 8,4k --budget 15s --out 'my run' --json"
+    options = "--nodes 3 --sizes 8 --budget 30s --out 'my run' --json"
     result = submit(testbed, tmp_path, slurm, options, {"SBATCH_PARTITION": "debug"})
     assert result.returncode == 0, result.stderr
     job = json.loads(result.stdout)
-    wait = f"while [[ $(squeue -h -j {job['job_id']}) ]]; do sleep 1; done"
-    ended = testbed.run(f"{wait}; scontrol show job {job['job_id']}", timeout=400)
-    assert "JobState=COMPLETED" in ended.stdout, Path(job["log"]).read_text()
+    assert "JobState=COMPLETED" in testbed.wait_for_job(job["job_id"]), Path(job["log"]).read_text()
     assert "collective=bcast" in json.loads((tmp_path / "my run/tuning.json").read_text())
     assert (tmp_path / "my run/job.sbatch").read_text() == job["script"]

@@ -35,6 +35,7 @@ def test_scontrol_the_file_and_the_coordinates_agree(testbed):
     assert [(node.group, node.switch) for node in ranks] == [by_name[h] for h in testbed.hosts]
 
 
+@pytest.mark.alone
 def test_a_probe_takes_slurms_switches_and_measures_within_a_node(testbed):
     topology = probe(testbed, "salloc", "-N5", "tuner", "topology", "probe", "--ppn", "2")
     assert partition(topology) == true_partition(testbed)
@@ -48,6 +49,7 @@ def test_a_probe_takes_slurms_switches_and_measures_within_a_node(testbed):
     [{"nodes": 16}, {"nodes": 13, "per_switch": 3, "per_group": 6, "scatter": 7}],
     ids=["default", "ragged"],
 )
+@pytest.mark.alone
 def test_a_scattered_network_is_recovered_exactly(start_testbed, shape):
     bed = start_testbed(**shape)
     topology = probe(bed, "salloc", f"-N{shape['nodes']}", "tuner", "topology", "probe", "--infer")
@@ -56,6 +58,7 @@ def test_a_scattered_network_is_recovered_exactly(start_testbed, shape):
     assert_latencies_are_the_testbeds(topology)
 
 
+@pytest.mark.alone
 def test_a_flat_network_is_called_flat_on_hosts_without_slurm(start_testbed):
     bed = start_testbed(nodes=8, per_switch=2, per_group=4, delays_us=(1000, 1000, 1000))
     launcher = f"mpiexec -launcher rsh -launcher-exec {SCRIPT} -hosts {{hosts}} -n {{ranks}}"

@@ -61,6 +61,11 @@ class Testbed:
             timeout=timeout,
         )
 
+    def wait_for_job(self, job_id: object) -> str:
+        """Return what Slurm says of a job once it has ended. `sbatch --wait` looks too seldom."""
+        wait = f"while [[ $(squeue -h -j {job_id}) ]]; do sleep 0.3; done"
+        return self.run(f"{wait}; scontrol show job {job_id}", timeout=400).stdout
+
 
 @contextmanager
 def running_testbed(

@@ -56,6 +56,7 @@ def test_a_probe_needs_hosts():
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_probe_of_this_machine_measures_within_the_node(library):
     launcher = f"{shlex.quote(str(library.program('mpiexec')))} -launcher fork -iface lo -n 2"
     words = ["--hosts", "localhost", "--ppn", "2", "--launcher", launcher]

@@ -115,6 +115,7 @@ def test_a_large_job_costs_fewer_messages_than_it_has_nodes():
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_real_mpich_on_an_emulated_network():
     shape = Shape(6)
     links = (Link(300, 500), Link(3000, 50), Link(6000, 25), Link(20_000, 40))

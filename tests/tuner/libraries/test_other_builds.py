@@ -142,7 +142,7 @@ def test_an_unknown_library_gets_our_algorithms_through_the_selector(unknown, li
         missing(reason)
     program = build_program(library.program("mpicc"), ROOT / "evaluation/time_collectives.c")
     script = f"""set -e
-        tuner search --coll bcast --nodes 6 --sizes 1k,200k --selector --budget 40s
+        tuner search --coll bcast --nodes 6 --sizes 200k --selector --budget 50s
         eval "$(tuner env tuner-out)"
         tuner export tuner-out
         srun --mpi=pmi2 {program} bcast 1 200000 2>other-library

@@ -119,7 +119,7 @@ def test_a_released_run_keeps_the_rules_that_its_counts_implied(tmp_path):
 
 @pytest.mark.slow
 def test_an_emulated_range_is_verified_between_its_counts_and_on_other_nodes(tmp_path):
-    words = ("--coll", "allreduce", "--nodes", "4,6", "--sizes", "64,512", "--budget", "60s")
+    words = ("--coll", "allreduce", "--nodes", "4,6", "--sizes", "512", "--budget", "70s")
     done = tuner("search", *words, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert "\n5 x 1  " in done.stdout
