@@ -2,7 +2,9 @@
 
 import math
 import time
+from functools import cache
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from optuna.pruners import BasePruner, NopPruner
@@ -15,11 +17,18 @@ from tuner.pipeline.search import best_opener
 from tuner.report.summary import advice, verdicts
 from tuner.search.problem import Cell, Estimate
 from tuner.storage.records import EXPLORE, MEASUREMENT
+from tuning_json.mpich.lint import new_errors
 
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     monkeypatch.setattr("tuner.pipeline.deliver.write_report", lambda run: None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def each_text_is_linted_once():
+    with patch("tuner.libraries.mpich.export.new_errors", cache(new_errors)):
+        yield
 
 
 @pytest.fixture
@@ -88,11 +97,11 @@ def test_a_candidate_that_hangs_costs_only_itself_and_some_time(folder):
 
 def test_the_jobs_time_limit_ends_the_search_and_a_later_job_goes_on(folder):
     cluster = Cluster(allocation=SimpleNamespace(ends_at=time.time() + 60))
-    run = cluster.search(folder, "allreduce", "8", 1000)
+    run = cluster.search(folder, "allreduce", "8", 200)
     assert (run.result.cut_short, cluster.took_s < 50) == (True, True)
     assert "time limit" in advice(run)[0]
     cluster.allocation = None
-    later = cluster.search(folder, "allreduce", "8", 1000).result
+    later = cluster.search(folder, "allreduce", "8", 200).result
     assert (later.cut_short, later.spent_s > run.result.spent_s + cluster.took_s - 5) == (
         False,
         True,
