@@ -18,7 +18,7 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def library():
-    """The environment's own MPICH."""
+    """Return the environment's own MPICH."""
     return load_mpich()
 
 

@@ -17,7 +17,7 @@ COUNTS = st.integers(1, 70) | st.sampled_from([512, 513, 3072, 3073, 20_001])
 
 
 def assert_all_hear_of_all(candidate, placement, size_bytes):
-    """These pack their blocks, so offsets say nothing; their bytes are held to real MPICH's."""
+    """Tell whether it packs its blocks. Offsets then say nothing, so bytes are held to MPICH's."""
     called = COLLECTIVES[candidate.collective]
     size_bytes *= bool(called.size_key)
     heard, moved = np.eye(placement.ranks, dtype=bool), np.zeros((placement.ranks,) * 2)

@@ -12,7 +12,7 @@ import pytest
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Failure, Point, Sample
-from benchmarks.launch import job
+from benchmarks.launch import deadline, job
 from benchmarks.launch.census import launch_fault
 from benchmarks.launch.commands import end_process
 from benchmarks.launch.job import Launch, StartFailed, started
@@ -53,7 +53,7 @@ def behind(words, site):
 
 @pytest.fixture
 def timeouts_of(monkeypatch):
-    """Starts a program that only answers, and gives the timeout of each try."""
+    """Start a program that only answers, and give the timeout of each try."""
     monkeypatch.setattr(job, "_MARGIN_S", 0.2)
 
     def start(words):
@@ -176,3 +176,9 @@ def test_the_script_runs_searches_in_a_row():
     assert good.returncode == 0, good.stdout + good.stderr
     assert re.search(r"emulated: 2 searches .* 0 failed searches, [1-9]\d* launches", good.stdout)
     assert (bad.returncode, " 2 failed searches" in bad.stdout) == (1, True)
+
+
+def test_a_short_job_is_not_tried_again_once_the_time_is_up(tmp_path):
+    words = [*moody(tmp_path, HANG, HANG), "true"]
+    with deadline.set_by(lambda: 0), pytest.raises(deadline.TimeUp, match="waiting for sh"):
+        job.run_launch(words, os.environ, ranks=2)

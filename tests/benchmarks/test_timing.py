@@ -25,7 +25,7 @@ SHAPE = Shape(1, 2)
 
 
 def pipelined_bcast(costs_s):
-    """The root leaves at once; the receiver takes each call when it is done with the one before."""
+    """Let the root leave at once, and the receiver take each call once done with the last."""
 
     def run(batch):
         started, finished, free_s = [], [], 0.0

@@ -68,7 +68,7 @@ def launch(library, shape, environment, command, cwd=None, spawns=False):
 def run_awkward_calls(
     library, shape, environment, commutative_only=False, steps=(), seconds_per_step=60
 ):
-    """Raises ProgramFailed unless every result is right. Returns the finished process.
+    """Raise ProgramFailed unless every result is right. Return the finished process.
 
     `environment` is added to this process's. `steps` narrows the run: see awkward_calls.c.
     """
@@ -91,7 +91,7 @@ def run_awkward_calls(
 
 
 def run_spawning(library, shape, environment, parents, children, seconds=40):
-    """Raises ProgramFailed unless both worlds of spawning.c finish."""
+    """Raise ProgramFailed unless both worlds of spawning.c finish."""
     program = build_program(library.program("mpicc"), HERE / "spawning.c")
     with tempfile.TemporaryDirectory() as folder:  # for core files
         command = [program, parents, children, seconds]

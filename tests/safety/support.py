@@ -43,7 +43,7 @@ def coordinates(shape, folder):
 
 
 def tree(collective, algorithm, tree_type, **params):
-    """A tree candidate with every parameter: the plainest value of those not given."""
+    """Return a tree candidate with every parameter: the plainest value of those not given."""
     entry = algorithm_of(Candidate(collective, algorithm))
     plain = {parameter.name: parameter.values[0] for parameter in entry.parameters}
     plain |= WAVE_DEFAULTS if tree_type == WAVE else {}

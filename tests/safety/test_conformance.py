@@ -118,7 +118,7 @@ def test_an_allreduce_pin_passes_only_by_the_users_promise(library, tmp_path, mo
 
 @pytest.fixture
 def with_fault(library, monkeypatch, tmp_path):
-    """Checks two rules on a library that has this fault of faulty_rule.c's."""
+    """Check two rules on a library that has this fault of faulty_rule.c's."""
     preloaded = shared_library([HERE / "faulty_rule.c"], library.program("mpicc"))
     monkeypatch.setenv("LD_PRELOAD", str(preloaded))
     monkeypatch.setenv("FAULT_MARK", str(tmp_path / "mark"))

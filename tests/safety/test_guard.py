@@ -59,7 +59,7 @@ def run(command, variables):
 
 @pytest.fixture(scope="module")
 def pinned(library, tmp_path_factory):
-    """The variables of an env.sh whose pin gained on 2 and 4 nodes, and not on 3."""
+    """Return the variables of an env.sh whose pin gained on 2 and 4 nodes, and not on 3."""
     folder, rows = (
         tmp_path_factory.mktemp("run"),
         (row(Shape(2), 2), row(Shape(3), 1), row(Shape(4), 2)),

@@ -16,7 +16,7 @@ WAIT_FOR_A_HANG_S = 3
 
 
 def failure(library, environment, step, shape=SHAPE, **options):
-    """The kind of failure in this step."""
+    """Return the kind of failure in this step."""
     with pytest.raises(ProgramFailed) as caught:
         run_awkward_calls(library, shape, environment, steps=step.split(), **options)
     assert caught.value.step == step

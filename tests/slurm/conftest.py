@@ -20,6 +20,6 @@ def testbed(slurm_available):
 
 @pytest.fixture
 def start_testbed(slurm_available):
-    """Takes the arguments of `running_testbed`; the cluster ends with the test."""
+    """Take the arguments of `running_testbed`; the cluster ends with the test."""
     with ExitStack() as stack:
         yield lambda **shape: stack.enter_context(running_testbed(**shape))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def path_with_standins(folder, **standins):
-    """A PATH on which each program (with _ for -) is the named stand-in."""
+    """Return a PATH on which each program (with _ for -) is the named stand-in."""
     for program, standin in standins.items():
         (folder / program.replace("_", "-")).symlink_to(Path(__file__).with_name(standin))
     return f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}"

@@ -38,7 +38,7 @@ class Testbed:
         return Path("/run", f"{self.name}.testbed")
 
     def words(self, command: str | Sequence[object], host: str = "head") -> list[str]:
-        """A command line that runs these words, or this bash text, on a host."""
+        """Return a command line that runs these words, or this bash text, on a host."""
         words = ["bash", "-c", command] if isinstance(command, str) else map(str, command)
         return ["env", f"TESTBED_NAME={self.name}", str(SCRIPT), "on", host, *words]
 
@@ -49,7 +49,7 @@ class Testbed:
         cwd: Path | None = None,
         timeout: float = 120,
     ) -> subprocess.CompletedProcess[str]:
-        """Runs on the head, with this Python's `tuner`, `mpiexec` and `mpicc` on the path."""
+        """Run on the head, with this Python's `tuner`, `mpiexec` and `mpicc` on the path."""
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         return subprocess.run(
             self.words(command),

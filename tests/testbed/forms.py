@@ -23,7 +23,7 @@ class Form(NamedTuple):
         return Link(1, 10_000), *(Link(delay_us, _BYTES_PER_US) for delay_us in self.delays_us)
 
     def bound_us(self, name: str, size_bytes: int) -> float:
-        """The longest latency, plus the bytes that must cross the busiest link in one direction.
+        """Return the longest latency, plus the time of the busiest link in one direction.
 
         All links are alike, and a single node's has the most ranks beyond it.
         """

@@ -56,7 +56,7 @@ def read(text):
 
 
 def drawn(text):
-    """Groups between bars, switches between spaces."""
+    """Write the groups between bars, and their switches between spaces."""
     return " | ".join(" ".join(map(compress, group)) for group in layout_of(read(text).nodes))
 
 

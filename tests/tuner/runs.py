@@ -51,7 +51,7 @@ def exported_run(library, shape, plan, folder, source="measured", rows=(), small
 
 
 def variables_after(script, **inherited):
-    """What sourcing this script sets."""
+    """Return what sourcing this script sets."""
     before = {"PATH": os.environ["PATH"]} | inherited
     after = source_script(script, before)
     return {name: after[name] for name in after if name.startswith(("MPI", "LD_"))}

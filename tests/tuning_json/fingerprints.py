@@ -23,7 +23,7 @@ class Probe:
 
 
 def run_probes(library, shape, trees, probes, folder, thread_level="single", **cvars):
-    """The finished process. With no trees, MPICH uses its own."""
+    """Return the finished process. With no trees, MPICH uses its own."""
     lines = []
     for probe in probes:
         settings = switchable_cvars(probe.forced) if probe.forced else {}

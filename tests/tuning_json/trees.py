@@ -48,7 +48,7 @@ def kary(name, k):
 
 
 def with_branches(trees, layer=Layer.MPIR, **intra):
-    """The trees with these collectives' intra-communicator branches replaced."""
+    """Return the trees with these collectives' intra-communicator branches replaced."""
     document = json.loads(trees.text(layer))
     for collective, branch in intra.items():
         document[f"collective={collective}"]["comm_type=intra"] = branch

@@ -32,7 +32,7 @@ NO_FILES = (b"_TUNING_JSON_FILE", b"_TUNING_NONE_FILE")
 
 
 def edited(library, folder, name, *edits):
-    """The variables under which mpi4py loads a copy with these bytes replaced."""
+    """Return the variables under which mpi4py loads a copy with these bytes replaced."""
     image = library.path.read_bytes()
     for old, new in edits:
         assert old in image

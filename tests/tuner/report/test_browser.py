@@ -29,7 +29,7 @@ def browser():
 
 
 def opened(browser, run, viewport):
-    """The page, with each request that it made and each complaint of the browser's."""
+    """Return the page, with each request that it made and each complaint of the browser's."""
     # The page's own policy would hide a request that it should never make.
     page = browser.new_page(viewport=viewport, bypass_csp=True, offline=True)
     events = []

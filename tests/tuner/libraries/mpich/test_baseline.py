@@ -11,7 +11,7 @@ from tuning_json.mpich.builtin import Layer, read_builtin
 
 
 def site_files(library, folder):
-    """The variables for three files, which differ from the built-in trees in their layout."""
+    """Return the variables for three files that are laid out unlike the built-in trees."""
     builtin, variables = read_builtin(library.path), {}
     for layer in Layer:
         path = folder / f"site-{layer}.json"

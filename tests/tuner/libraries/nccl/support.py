@@ -9,7 +9,7 @@ HEADER = "#  size count type redop root  time algbw busbw #wrong  time algbw bus
 
 
 def standin_cluster(folder, slurm='gres = "gpu:2"\nmpi = "pmi2"', more="", **standins):
-    """Writes gpu.toml, and returns the PATH that it needs."""
+    """Write gpu.toml, and return the PATH that it needs."""
     programs = folder / "bin"
     programs.mkdir()
     (folder / "gpu.toml").write_text(
@@ -21,14 +21,14 @@ def standin_cluster(folder, slurm='gres = "gpu:2"\nmpi = "pmi2"', more="", **sta
 
 
 def standin_allocation(folder, **profile):
-    """The environment of a job of two nodes, with no Slurm behind it."""
+    """Return the environment of a job of two nodes, with no Slurm behind it."""
     slurm = dict.fromkeys(("srun", "squeue", "scontrol", "sbatch"), "standin-slurm")
     path = standin_cluster(folder, **profile, **slurm, amd_smi="standin-smi")
     return {"PATH": path, "SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[0-1]"}
 
 
 def log_text(times_us, in_place_us=None, nodes=2, program="all_reduce_perf"):
-    """A run on nodes of two NVIDIA GPUs, from times by size."""
+    """Return a run on nodes of two NVIDIA GPUs, from times by size."""
     devices = (
         f"#  Rank {r} Pid 7 on n{r // 2} device 0 [0x1b] NVIDIA H100\n" for r in range(2 * nodes)
     )
@@ -41,7 +41,7 @@ def log_text(times_us, in_place_us=None, nodes=2, program="all_reduce_perf"):
 
 
 def csv_choice(text, collective, size_bytes, nodes, ranks):
-    """The first row that serves a call, as `algorithm/protocol/channels`."""
+    """Return the first row that serves a call, as `algorithm/protocol/channels`."""
     for line in text.splitlines():
         if not line.startswith("#"):
             name, low, high, algorithm, protocol, channels, its_nodes, its_ranks = line.split(",")

@@ -19,7 +19,7 @@ def tuning_file(run):
 
 @pytest.fixture
 def run_import(tmp_path, monkeypatch):
-    """Takes (label, times) pairs, and writes no report."""
+    """Take (label, times) pairs, and write no report."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tuner.pipeline.deliver.write_report", lambda run: None)
 
