@@ -15,7 +15,7 @@ from benchmarks.launch.slurm.allocation import Allocation, current_allocation, t
 from benchmarks.launch.slurm.launchers import MpiexecInAllocation, Srun
 from tests.standins import path_with_standins
 from tests.support import tuner
-from tests.tuner.libraries.mpich.test_export import PINNED, SHAPE, exported_run
+from tests.tuner.libraries.mpich.test_export import SELECTED, SHAPE, exported_run
 from topology.errors import TunerError
 from topology.placement import Shape
 from topology.sources import parse_topology
@@ -91,7 +91,7 @@ def test_each_torus_or_ring_is_a_switch(text):
 )
 def test_coordinates_are_right_or_left_out(job, library, tmp_path, words, more, rings):
     (folder := tmp_path / "run").mkdir()
-    exported_run(library, SHAPE, PINNED, folder)
+    exported_run(library, SHAPE, SELECTED, folder)
     done = tuner("env", folder, *words, env=job | more)
     assert done.returncode == 0, done.stderr
     assert ("topology trees are left out" in done.stderr) == (not rings)
