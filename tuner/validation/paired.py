@@ -13,6 +13,7 @@ from tuner.storage.records import Stage
 from tuner.validation.statistics import median_us
 
 _MOST_ROUNDS = 16
+_PLANNED_OVERRUN = 0.4  # of what the clock allows; the rest is kept for slow launches
 _REPEATS = 3  # a median of three calls sheds an outlier
 
 Pairs = dict[Point, tuple[float, float]]  # of one round: the default's time, and the arm's
@@ -73,10 +74,9 @@ def compare(
         if not wanted or not (is_needed or is_stored or began_s + 0.7 * round_s < until_s):
             break
         end_s, rounds_left = last_s if is_needed else until_s, max(1, fewest - number)
-        # Half of the overrun may be planned for. The other half is kept for slow launches.
+        planned_s = until_s + _PLANNED_OVERRUN * (end_s - until_s)
         usual_s, urgent_s = (
-            began_s + (each_s - began_s) / rounds_left
-            for each_s in (until_s, (until_s + end_s) / 2)
+            began_s + (each_s - began_s) / rounds_left for each_s in (until_s, planned_s)
         )
         limits = _Round(usual_s, urgent_s, end_s, may_shorten=not 0 < number < fewest)
         heats = _heats(bench, arms, wanted, stage)

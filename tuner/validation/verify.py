@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from itertools import count, starmap
@@ -96,7 +96,7 @@ def put_on_trial(
     bench.close()
     with ExitStack() as stack:
         arms = {
-            view: Arm(own, stack.enter_context(under(view)), _largest_tuned(view, own))
+            view: Arm(own, stack.enter_context(under(view)), _tuned(view, own))
             for view, own in views.items()
         }
 
@@ -111,11 +111,8 @@ def put_on_trial(
     return replace(trial, side_effects={row: rules for row, rules in causes.items() if rules})
 
 
-def _largest_tuned(plan: Plan, points: Sequence[Point]) -> Collection[Point]:
-    """Return each collective's largest call under a rule, on each layout."""
-    tuned = (point for point in points if not point.job and not plan.choice_at(point)[1].is_default)
-    in_order = sorted(tuned, key=lambda point: point.size_bytes)
-    return {(point.candidate, point.shape): point for point in in_order}.values()
+def _tuned(plan: Plan, points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if not (point.job or plan.choice_at(point)[1].is_default)]
 
 
 def _is_in_files(plan: Plan, point: Point) -> bool:
