@@ -21,13 +21,14 @@ class Step(StrEnum):
 
 
 # How the steps share the time that their launches leave. What one saves goes to the later ones.
-_SHARES = {Step.SEARCH: 0.48, Step.CONFIRM: 0.14, Step.CONFORM: 0.19, Step.VERIFY: 0.19}
+_SHARES = {Step.SEARCH: 0.5, Step.CONFIRM: 0.1, Step.CONFORM: 0.22, Step.VERIFY: 0.18}
 _MOST_FOR_LAUNCHES = 0.75  # of the time left; the rest is kept for the calls that they make
 _OVERRUN = 0.15  # a command ends within this share beyond its budget, plus one launch
+_PLANNED_OVERRUN = 0.7  # of that, a proof may plan for; the rest is kept for slow launches
 _WRAP_UP_S = 2.0  # for the export and the report
 _JOB_MARGIN_S = 15.0  # before the scheduler ends the job
 _FIRST_LAUNCH_S = 10.0  # allowed for the first launches, however short the budget
-_START_AND_END = 1.25  # a whole launch, over its start alone
+_START_AND_END = 1.1  # a whole launch, over its start alone
 _FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
 _PREDICTING_SHARE, _LEAST_PREDICTING_S = 0.15, 1.0  # of a step, for the cost model
 # The default budget: for one collective on one layout, and for each further one of either.
@@ -68,6 +69,11 @@ class Clock:
     def last_s(self) -> float:
         """The latest time at which measuring may end. Only a proof may use this overrun."""
         return (1 + _OVERRUN) * self.budget_s + self.start_s - _WRAP_UP_S
+
+    @property
+    def overrun_s(self) -> float:
+        """How far beyond the budget a proof may plan to go, rather than give up rules."""
+        return _PLANNED_OVERRUN * (_OVERRUN * self.budget_s + self.start_s)
 
     @contextmanager
     def running(self, budget_s: float) -> Iterator[None]:
@@ -137,6 +143,7 @@ class Clock:
         """Share what is left among this step and the later ones, their launches first."""
         ahead = list(Step)[list(Step).index(step) :]
         left_s = max(0.0, self.budget_s - _WRAP_UP_S - self.spent_s)
+        left_s += self.overrun_s if step is Step.CONFORM else 0
         needed_s = [self.launches_s(self._launches.get(each, ())) for each in ahead]
         launches_s = min(sum(needed_s), _MOST_FOR_LAUNCHES * left_s)
         own_s = launches_s * needed_s[0] / (sum(needed_s) or 1)

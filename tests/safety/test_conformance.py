@@ -201,7 +201,7 @@ def on_paper(library):
                     return FailedCase(case, "wrong result", "on 1 rank")
 
         setup = replace(mpich_on(library, SHAPE, "emulated").setup, shapes=tuple(each_s))
-        return *conforming(setup, plan, Source.MEASURED, first_fault, clock, calls_s), made
+        return *conforming(setup, plan, 64 << 20, first_fault, clock, calls_s), made
 
     return check
 

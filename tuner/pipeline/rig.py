@@ -19,7 +19,7 @@ from tuner.export.publish import exported
 from tuner.library import ENV_SCRIPT, AnySite, Library
 from tuner.plan import Note, Plan
 from tuner.search.problem import Predict
-from tuner.validation.conformance import conforming
+from tuner.validation.conformance import bytes_for_a_rule, conforming
 from tuner.validation.prune import note_on
 from tuning_json.table import Rule
 
@@ -91,10 +91,13 @@ class Rig:
             r for r in plan.rules if not any(_is_same_reach(r, kept) for kept in followed.rules)
         )
         notes = [note_on(rule, verdict) for rule in idle]
-        if not (isinstance(self.site, Site) and self.site.source.launches):
+        if not (self.library.mpi and self.site.source.launches):
             return followed, notes  # nccl-tests checks the data of every call that it times
-        setup, source = self.library.setup, self.site.source
-        plan, wrong = conforming(setup, followed, source, self._first_fault, clock, until_s, proven)
+        setup, network = self.library.setup, self.library.mpi.fitted_network
+        rule_bytes = bytes_for_a_rule(self.site.source, network)
+        plan, wrong = conforming(
+            setup, followed, rule_bytes, self._first_fault, clock, until_s, proven
+        )
         return plan, notes + wrong
 
     def _first_fault(self, shape: Shape, plan: Plan, cases: Iterable[Case]) -> FailedCase | None:

@@ -9,6 +9,7 @@ from benchmarks.conformance.driver import BATCH_CASES, VERBS, FailedCase
 from benchmarks.evaluators.interface import Source
 from benchmarks.launch.deadline import TimeUp
 from topology.errors import TunerError
+from topology.model import Network
 from topology.placement import Shape
 from tuner.clock import Clock
 from tuner.messages import log
@@ -16,18 +17,24 @@ from tuner.plan import Note, Plan
 from tuner.storage.records import Setup
 from tuning_json.table import Rule
 
-# What each rank may send for one rule. Emulated ranks share a few cores.
-_BUDGET_BYTES = {Source.MEASURED: 64 << 20, Source.EMULATED: 1 << 20}
+# Each rank may send for one rule what its slowest link carries in this time, within these limits.
+_SENDING_US, _LEAST_BYTES, _MOST_BYTES = 10_000, 1 << 20, 64 << 20
 
 # Makes the calls on this shape under the plan's export, up to the first that fails.
 FirstFault = Callable[[Shape, Plan, Iterable[Case]], FailedCase | None]
 _Agenda = list[tuple[Rule, Case, object]]  # with what each case proves
 
 
+def bytes_for_a_rule(source: Source, network: Network) -> int:
+    """Return what each rank may send to check one rule. Emulated ranks share a few cores."""
+    carried = _SENDING_US * min(link.bandwidth_bytes_per_us for link in network.links)
+    return round(min(max(carried, _LEAST_BYTES), _MOST_BYTES)) if source.is_real else _LEAST_BYTES
+
+
 def conforming(
     setup: Setup,
     plan: Plan,
-    source: Source,
+    rule_bytes: int,
     first_fault: FirstFault,
     clock: Clock,
     until_s: float,
@@ -47,7 +54,7 @@ def conforming(
             if r.covers_shape(shape) and (not r.is_pin or shape in setup.shapes)
         )
         agendas = [
-            _agenda(r, shape, plan, setup, source) for r in rules if r.collective not in proven
+            _agenda(r, shape, plan, setup, rule_bytes) for r in rules if r.collective not in proven
         ]
         for agenda in sorted(agendas, key=lambda agenda: _cost(agenda, shape)):
             launches[shape, _is_fallback(agenda[0][0], plan)] += agenda
@@ -126,14 +133,12 @@ class _Checker:
         self.notes.append((rule.collective, f"{rule} ({rule.candidate}) {finding}"))
 
 
-def _agenda(rule: Rule, shape: Shape, plan: Plan, setup: Setup, source: Source) -> _Agenda:
+def _agenda(rule: Rule, shape: Shape, plan: Plan, setup: Setup, rule_bytes: int) -> _Agenda:
     """List all the cases that a rule must meet on this layout."""
     agenda: _Agenda = []
     for part in filter(lambda part: part.covers_shape(shape), _alone(rule, plan).rules):
         last = setup.sizes_of(rule.collective)[-1] if part.is_pin else part.max_bytes
-        cases = cases_within(
-            rule.collective, shape.ranks, part.min_bytes, last, _BUDGET_BYTES[source]
-        )
+        cases = cases_within(rule.collective, shape.ranks, part.min_bytes, last, rule_bytes)
         agenda += [(rule, case, (part.candidate, essence(case, shape.ranks))) for case in cases]
     return agenda + [
         (rule, case, case) for case in cases_at_the_edges(rule.collective, shape.ranks)

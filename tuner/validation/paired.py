@@ -13,7 +13,6 @@ from tuner.storage.records import Stage
 from tuner.validation.statistics import median_us
 
 _MOST_ROUNDS = 16
-_PLANNED_OVERRUN = 0.4  # of what the clock allows; the rest is kept for slow launches
 _REPEATS = 3  # a median of three calls sheds an outlier
 
 Pairs = dict[Point, tuple[float, float]]  # of one round: the default's time, and the arm's
@@ -58,14 +57,14 @@ def compare(
     still_open: Callable[[], Collection[Point]],
     until_s: float,
     fewest: int = 1,
-    last_s: float | None = None,
+    may_overrun: bool = False,
 ) -> None:
     """Add rounds to the arms: the `fewest`, and then more for the points that are `still_open`.
 
-    The fewest rounds may go on until `last_s`, since a point that misses one is lost.
+    A point that misses one of the fewest rounds is lost, so those `may_overrun` the budget.
     """
     clock, source = bench.clock, bench.evaluator.source
-    until_s, last_s = (until_s, last_s or until_s) if source.launches else (math.inf, math.inf)
+    until_s = until_s if source.launches else math.inf
     wanted: Collection[Point] = {point for arm in arms for point in arm.points}
     urgent, round_s = {point for arm in arms for point in arm.urgent}, 0.0
     for number in range(_MOST_ROUNDS if source.has_noise else fewest):
@@ -73,11 +72,11 @@ def compare(
         is_stored = bench.samples(replace(stage, launch=0)) or bench.samples(stage)
         if not wanted or not (is_needed or is_stored or began_s + 0.7 * round_s < until_s):
             break
-        end_s, rounds_left = last_s if is_needed else until_s, max(1, fewest - number)
-        planned_s = until_s + _PLANNED_OVERRUN * (end_s - until_s)
-        usual_s, urgent_s = (
-            began_s + (each_s - began_s) / rounds_left for each_s in (until_s, planned_s)
-        )
+        planned_s = end_s = until_s
+        if is_needed and may_overrun and source.launches:
+            planned_s, end_s = min(until_s + clock.overrun_s, clock.last_s), clock.last_s
+        rounds_left = max(1, fewest - number)
+        usual_s, urgent_s = (began_s + (s - began_s) / rounds_left for s in (until_s, planned_s))
         limits = _Round(usual_s, urgent_s, end_s, may_shorten=not 0 < number < fewest)
         heats = _heats(bench, arms, wanted, stage)
         for index in range(len(heats)):

@@ -103,8 +103,9 @@ def put_on_trial(
         def open_points() -> set[Point]:
             return still_open(plan, _trial(arms))
 
-        limits = (until_s, FEWEST_PAIRS, bench.clock.last_s)
-        compare(bench, list(arms.values()), series, open_points, *limits)
+        compare(
+            bench, [*arms.values()], series, open_points, until_s, FEWEST_PAIRS, may_overrun=True
+        )
     trial = _trial(arms)
     slower = [r for r in trial.ratios if r.route is Delivery.DEFAULT and is_slower(r.speedup)]
     causes = {row: [rule for rule in plan.in_files if reaches(rule, row)] for row in slower}
