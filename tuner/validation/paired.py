@@ -137,6 +137,7 @@ def _run(
         is_deciding = limits.may_shorten and launch is heat[0]
         if points and began_s + start_s / 2 < limits.last_s:
             opening = points[:2] if len(heat) == 1 else points[:1]  # at least one whole pair
+            opening += [*filter(evaluator.launch_key, points)][:1]  # which sets the launch's kind
             bench.measure(dict.fromkeys(opening, 1), stage, math.inf, evaluator)
             if evaluator.source.launches:
                 clock.start_s = clock.start_s or (clock.spent_s - began_s) / clock.weight_of(shape)
