@@ -67,10 +67,10 @@ def test_a_search_stops_early_once_all_is_clear(folder):
 
 
 def test_a_budget_that_cannot_work_is_refused_with_one_that_can(folder):
-    with pytest.raises(TunerError, match=r"--budget 15s is too short.*give --budget 60s"):
+    with pytest.raises(TunerError, match=r"--budget 15s is too short.*give --budget 55s"):
         (cluster := Cluster(start_s=4)).search(folder, "allreduce", "8", 15)
     assert len(cluster.launches) == 1
-    assert gain_of(cluster.search(folder, "allreduce", "8", 60)) > 1.3
+    assert gain_of(cluster.search(folder, "allreduce", "8", 55)) > 1.3
 
 
 @pytest.mark.parametrize("first_to_hang", [1, 2, 3, 4, 6])
