@@ -1,7 +1,7 @@
 """Times fixed level-by-level candidates on the Slurm testbed, beside the network's own bound.
 
     python -m evaluation.levels --coll allreduce
-    python -m evaluation.levels --coll bcast --ragged --sizes 1048576 --try mstt:16:131072
+    python -m evaluation.levels --coll bcast --form odd --sizes 1048576 --try mstt:16:131072
 
 A candidate is its modes' first letters from the node upwards, its radix and its chunk size. With
 none given, each size times those that a search would race. It needs root and Slurm.
@@ -21,7 +21,7 @@ from algorithms.hierarchical.entries import hierarchical, modes_spelt
 from algorithms.hierarchical.space import HierarchicalSpace
 from benchmarks.evaluators.interface import Point, Sample
 from tests.testbed import running_testbed
-from tests.testbed.forms import RAGGED, REGULAR, Form, sizes_of
+from tests.testbed.forms import FORMS, Form, sizes_of
 from topology.model import Network
 from topology.placement import Shape
 from tuner.cluster.site import open_site
@@ -73,14 +73,14 @@ def measure(options: argparse.Namespace, form: Form) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coll", required=True)
-    parser.add_argument("--ragged", action="store_true", help="11 nodes, 3 a switch, 6 a group")
+    parser.add_argument("--form", choices=FORMS, default="uneven", help="of the testbed")
     parser.add_argument("--sizes", type=int, nargs="+")
     parser.add_argument("--try", dest="tried", nargs="+", default=[], metavar="MODES:K:CHUNK")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--overhead", type=float, default=30, help="the model's, in us a send")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    form = RAGGED if options.ragged else REGULAR
+    form = FORMS[options.form]
     if options.inside:
         measure(options, form)
         return

@@ -1,7 +1,7 @@
 """Tunes the Slurm testbed, then has a separate C program time the export in a later allocation.
 
     python -m evaluation.testbed_gain --coll bcast -- --no-pin --budget 2m
-    python -m evaluation.testbed_gain --ragged --rivals --submit --coll bcast
+    python -m evaluation.testbed_gain --form even --rivals --both --coll bcast,reduce
     python -m evaluation.testbed_gain --coll allgather -- --assume-contiguous --sizes 8:64k
     python -m evaluation.testbed_gain --intel-autotuner --coll bcast -- --selector
 
@@ -30,16 +30,19 @@ from benchmarks.launch.census import CENSUS_COMMAND
 from benchmarks.libraries import load_mpi
 from benchmarks.worker.answers import Answers
 from tests.testbed import Testbed, running_testbed
-from tests.testbed.forms import RAGGED, REGULAR, Form, sizes_of
+from tests.testbed.forms import FORMS, sizes_of
 from topology.placement import Shape
 from tuner.report.summary import label
-from tuner.request import parse_collectives
+from tuner.request import parse_collectives, parse_sizes
 from tuner.validation.statistics import geometric_mean
 
 _TIMEOUT_S = 900
 _REPEATS = 7
 _UNTIMED_REPEATS = 20  # what the warm-ups, the launch and setting the clocks are worth
 _INTEL_ALGORITHMS = 40
+_ALIASES = ("nb", "sched_binomial", "sched_reduce_scatter_gather")  # of others on the list
+
+TimeUnder = Callable[[str, int], list[float]]  # each size's time, given shell lines and repeats
 
 
 def plainest(collective: str, name: str, **params: int | str) -> Candidate:
@@ -51,21 +54,21 @@ def plainest(collective: str, name: str, **params: int | str) -> Candidate:
 
 def rivals(collective: str) -> list[Candidate]:
     """Return what an engineer who knows MPICH might try, topology trees included."""
+    each = algorithms_for(collective, SUPPORTED_VERSIONS[0])
     if collective not in ("allreduce", "bcast", "reduce"):
-        each = algorithms_for(collective, SUPPORTED_VERSIONS[0])
         return [plainest(collective, a.name) for a in each if Needs.POW2_RANKS not in a.needs]
     tree = {"reduce": "tsp_tree"}.get(collective, "tree")
-    shapes = [("kary", 2), ("kary", 4), ("kary", 16), ("knomial_1", 4)]
-    shapes += [("topology_aware", 2), ("topology_aware", 4), (WAVE, 2)]
+    shapes = [("kary", 16), ("knomial_1", 4), ("topology_aware", 4), (WAVE, 2)]
     found = [plainest(collective, tree, tree_type=kind, k=k) for kind, k in shapes]
+    fixed = (a.name for a in each if not a.parameters and Needs.PARENT_COMM not in a.needs)
+    found += [plainest(collective, name) for name in fixed if name not in _ALIASES]
     if collective == "allreduce":
         exchanges = ("recexch", "recursive_multiplying", "k_reduce_scatter_allgather")
-        found += [plainest(collective, name, k=k) for name in exchanges for k in (4, 16)]
-        return [*found, plainest(collective, "ring"), plainest(collective, "recursive_doubling")]
+        return found + [plainest(collective, name, k=k) for name in exchanges for k in (4, 16)]
     pipeline = {"bcast": "pipelined_tree"}.get(collective, tree)
     return found + [
         plainest(collective, pipeline, tree_type=kind, k=2, chunk_size=chunk_bytes)
-        for kind in ("kary", "topology_aware")
+        for kind in ("knomial_1", "topology_aware")
         for chunk_bytes in (8192, 131072)
     ]
 
@@ -107,9 +110,10 @@ def time_us(
     collective: str,
     setting: str,
     repeats: int,
+    sizes: Sequence[int] = (),
 ) -> list[float]:
     program = f"{launcher} ./time_collectives {collective} {repeats}"
-    script = f"{setting}\n{program} {' '.join(map(str, sizes_of(collective)))}"
+    script = f"{setting}\n{program} {' '.join(map(str, sizes or sizes_of(collective)))}"
     lines = run(bed, in_allocation(bed, script, nodes), folder).splitlines()
     return [json.loads(line)["time_us"] for line in lines if line.startswith("{")]
 
@@ -132,7 +136,7 @@ def tune(bed: Testbed, words: Sequence[str], submit: bool, folder: Path) -> floa
     return took_s
 
 
-def intel_autotuned(time_under: Callable[[str, int], list[float]], repeats: int, file: str) -> str:
+def intel_autotuned(time_under: TimeUnder, repeats: int, file: str) -> str:
     """Let Intel MPI tune itself on the calls that are timed. Return the lines that load that."""
     # It tries a few dozen algorithms in turn, and the iterations are for each of them.
     iterations, began = max(1, repeats // _INTEL_ALGORITHMS - 1), time.monotonic()
@@ -145,55 +149,69 @@ def intel_autotuned(time_under: Callable[[str, int], list[float]], repeats: int,
     return f"test -s {file} || exit; export I_MPI_TUNING_BIN={file}"
 
 
-def report(collective: str, default: list[float], columns: Mapping[str, list[float]]) -> None:
-    sizes = f" at {sizes_of(collective)} bytes, and overall" if default[1:] else ""
-    print(f"\n{collective}, measured on the testbed: speed-up{sizes}")
+def print_ratios(times: Sequence[float], others: Sequence[float], name: str) -> None:
+    ratios = [time / other for time, other in zip(times, others, strict=True)]
+    print(*(f"{r:5.2f}" for r in ratios), f"  {geometric_mean(ratios):5.2f}", name, flush=True)
+
+
+def report(default: list[float], columns: Mapping[str, list[float]]) -> None:
     for name, times in columns.items():
-        ratios = [before / after for before, after in zip(default, times, strict=True)]
-        print(*(f"{r:5.2f}" for r in ratios), f"  {geometric_mean(ratios):5.2f}", name)
+        print_ratios(default, times, name)
 
 
-def report_bound(collective: str, tuned: list[float], form: Form) -> None:
-    sized = zip(tuned, sizes_of(collective), strict=True)
-    ratios = [time_us / form.bound_us(collective, size) for time_us, size in sized]
-    overall = f"  {geometric_mean(ratios):5.2f}"
-    print(*(f"{r:5.2f}" for r in ratios), overall, "the tuned time over the network's bound")
+def best_forced(
+    time_under: TimeUnder, bed: Testbed, collective: str, default: list[float]
+) -> list[float]:
+    """Return the best rival's time at each size. It is timed again, so that luck picks nothing."""
+    first = {rival: time_under(forcing(rival, bed), 2) for rival in rivals(collective)}
+    report(default, {label(rival): times for rival, times in first.items()})
+    winners = [min(first, key=lambda rival: first[rival][size]) for size in range(len(default))]
+    again = (time_under(forcing(rival, bed), _REPEATS) for rival in dict.fromkeys(winners))
+    return list(map(min, default, *again))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coll", required=True)
-    parser.add_argument("--ragged", action="store_true", help="11 nodes, 3 a switch, 6 a group")
-    parser.add_argument("--rivals", action="store_true", help="also time a list of candidates")
+    parser.add_argument("--form", choices=FORMS, default="uneven", help="of the testbed")
+    parser.add_argument("--sizes", type=parse_sizes, help="at which the C program times")
+    parser.add_argument("--rivals", action="store_true", help="also force MPICH's algorithms")
+    parser.add_argument("--both", action="store_true", help="search again, with --selector")
     parser.add_argument("--intel-autotuner", action="store_true", help="give it as long as we took")
     parser.add_argument("--submit", action="store_true", help="search through tuner submit")
     parser.add_argument("--folder", type=Path, help="keep the run here")
     parser.add_argument("search_options", nargs="*")
     options = parser.parse_args()
-    form = RAGGED if options.ragged else REGULAR
+    form = FORMS[options.form]
+    searches = {"tuned": []} | ({"selector": ["--selector"]} if options.both else {})
     with tempfile.TemporaryDirectory() as scratch, running_testbed(*form) as bed:
         folder = options.folder or Path(scratch)
         build_timer(folder)
-        words = ["--coll", options.coll, *options.search_options]
-        took_s = tune(bed, words, options.submit, folder)
+        for name, flags in searches.items():
+            words = ["--coll", options.coll, "--out", name, *flags, *options.search_options]
+            took_s = tune(bed, words, options.submit, folder)
         launcher, collectives = launcher_on(bed, folder), parse_collectives(options.coll)
         for collective in collectives:
-            time_under = partial(time_us, bed, "", launcher, folder, collective)
+            sizes = options.sizes or sizes_of(collective)
+            time_under = partial(time_us, bed, "", launcher, folder, collective, sizes=sizes)
+            print(f"\n{collective}, measured on the testbed: speed-up at {sizes} B, and overall")
             began = time.monotonic()
             default = time_under("", _REPEATS)
             repeat_s = (time.monotonic() - began) / (_REPEATS + _UNTIMED_REPEATS)
-            columns = {"tuned": time_under('eval "$(tuner env tuner-out)"', _REPEATS)}
+            columns = {n: time_under(f'eval "$(tuner env {n})"', _REPEATS) for n in searches}
+            tuned = list(columns.values())[-1]
             if options.intel_autotuner:
                 repeats = math.ceil(took_s / len(collectives) / repeat_s)
                 setting = intel_autotuned(time_under, repeats, f"intel-{collective}.dat")
                 columns["Intel's autotuner"] = time_under(setting, _REPEATS)
             if options.rivals:
-                for rival in rivals(collective):
-                    columns[label(rival)] = time_under(forcing(rival, bed), 3)
-                others = [default, *list(columns.values())[1:]]
-                columns["best rival at each size"] = list(map(min, *others))
-            report(collective, default, columns)
-            report_bound(collective, columns["tuned"], form)
+                best = best_forced(time_under, bed, collective, default)
+                for name in searches:
+                    print_ratios(best, columns[name], f"{name}, over the best rival")
+                columns["the best rival at each size"] = best
+            report(default, columns)
+            bounds = [form.bound_us(collective, size) for size in sizes]
+            print_ratios(tuned, bounds, "the tuned time over the network's bound")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ def slurm_available():
 
 @pytest.fixture(scope="session")
 def testbed(slurm_available):
-    with running_testbed(nodes=5, per_switch=2, per_group=4, gpus=2) as bed:
+    with running_testbed(nodes=5, per_switch=2, per_group=4, scatter=1, gpus=2) as bed:
         yield bed
 
 

@@ -46,7 +46,7 @@ def test_a_probe_takes_slurms_switches_and_measures_within_a_node(testbed):
 
 @pytest.mark.parametrize(
     "shape",
-    [{"nodes": 16}, {"nodes": 13, "per_switch": 3, "per_group": 6, "scatter": 7}],
+    [{"nodes": 16, "scatter": 1}, {"nodes": 13, "per_switch": 3, "per_group": 6, "scatter": 7}],
     ids=["default", "ragged"],
 )
 @pytest.mark.alone

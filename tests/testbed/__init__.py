@@ -70,10 +70,10 @@ class Testbed:
 @contextmanager
 def running_testbed(
     nodes: int = 16,
-    per_switch: int = 4,
-    per_group: int = 8,
+    per_switch: int | str = "5 2 6 3",
+    per_group: int | str = "7 9",
     delays_us: tuple[int, int, int] = (500, 2000, 8000),
-    scatter: int = 1,
+    scatter: int = 0,
     mbit: int = 1000,
     gpus: int = 0,
 ) -> Iterator[Testbed]:

@@ -1,4 +1,4 @@
-"""The two testbeds that figures are taken on, their sizes, and what their networks allow."""
+"""The testbeds that figures are taken on, their sizes, and what their networks allow."""
 
 from typing import NamedTuple
 
@@ -13,8 +13,8 @@ class Form(NamedTuple):
     """The arguments of `running_testbed`."""
 
     nodes: int
-    per_switch: int
-    per_group: int
+    per_switch: int | str
+    per_group: int | str
     delays_us: tuple[int, int, int]
     scatter: int
 
@@ -32,7 +32,12 @@ class Form(NamedTuple):
         return self.delays_us[-1] + blocks * size_bytes / _BYTES_PER_US
 
 
-REGULAR, RAGGED = Form(16, 4, 8, (500, 2000, 8000), 1), Form(11, 3, 6, (400, 1500, 6000), 7)
+FORMS = {
+    "uneven": Form(16, "5 2 6 3", "7 9", (500, 2000, 8000), 0),
+    "even": Form(16, 4, 8, (500, 2000, 8000), 0),
+    "odd": Form(11, 3, 6, (400, 1500, 6000), 0),
+    "shuffled": Form(16, 4, 8, (500, 2000, 8000), 1),
+}
 
 
 def sizes_of(name: str) -> tuple[int, ...]:

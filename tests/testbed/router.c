@@ -26,7 +26,8 @@ typedef struct {
 
 static Packet heap[MAX_QUEUED];
 static int queued;
-static int slots, per_switch, per_group, tun[MAX_SLOTS + 1];
+static int slots, tun[MAX_SLOTS + 1];
+static int unit[3][MAX_SLOTS]; // each slot itself, its switch and its group
 static double latency[3], bytes_per_second, link_free_at[3][2][MAX_SLOTS];
 
 static double now(void) {
@@ -59,16 +60,15 @@ static Packet pop(void) {
 
 // 0: same switch, 1: same group, 2: different groups.
 static int level(const Packet *p) {
-    if (p->source / per_switch == p->target / per_switch) return 0;
-    return p->source / per_group == p->target / per_group ? 1 : 2;
+    if (unit[1][p->source] == unit[1][p->target]) return 0;
+    return unit[2][p->source] == unit[2][p->target] ? 1 : 2;
 }
 
 // The link that the packet crosses next, or NULL at the end of its path.
 static double *next_link(const Packet *p) {
     int top = level(p), up = p->hop <= top, tier = up ? p->hop : 2 * top + 1 - p->hop;
     if (tier < 0) return NULL;
-    int width[] = {1, per_switch, per_group};
-    return &link_free_at[tier][up][(up ? p->source : p->target) / width[tier]];
+    return &link_free_at[tier][up][unit[tier][up ? p->source : p->target]];
 }
 
 static void deliver(int slot, const void *bytes, int length) {
@@ -120,23 +120,22 @@ static int open_tun(const char *name, int slot) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 10 || (slots = atoi(argv[1])) > MAX_SLOTS) {
-        fputs("usage: router SLOTS PER_SWITCH PER_GROUP US_SWITCH US_GROUP US_GLOBAL MBIT SECONDS NAME\n",
-              stderr);
+    if (argc != 8 || (slots = atoi(argv[1])) > MAX_SLOTS) {
+        fputs("usage: router SLOTS US_SWITCH US_GROUP US_GLOBAL MBIT SECONDS NAME <PLACES\n", stderr);
         return 2;
     }
-    per_switch = atoi(argv[2]);
-    per_group = atoi(argv[3]);
-    for (int i = 0; i < 3; i++) latency[i] = atof(argv[4 + i]) * 1e-6;
-    bytes_per_second = atof(argv[7]) * 1e6 / 8;
+    for (int slot, leaf, group; scanf("%*s %d %d %d", &slot, &leaf, &group) == 3;)
+        unit[0][slot] = slot, unit[1][slot] = leaf, unit[2][slot] = group;
+    for (int i = 0; i < 3; i++) latency[i] = atof(argv[2 + i]) * 1e-6;
+    bytes_per_second = atof(argv[5]) * 1e6 / 8;
 
     int ready = epoll_create1(0);
     for (int slot = 0; slot <= slots; slot++) {
-        tun[slot] = open_tun(argv[9], slot);
+        tun[slot] = open_tun(argv[7], slot);
         epoll_ctl(ready, EPOLL_CTL_ADD, tun[slot], &(struct epoll_event){EPOLLIN, {.u32 = slot}});
     }
     prctl(PR_SET_TIMERSLACK, 1);
-    for (double end = now() + atof(argv[8]); now() < end;) {
+    for (double end = now() + atof(argv[6]); now() < end;) {
         while (queued && heap[0].due <= now()) advance(pop());
         double wait = queued ? heap[0].due - now() : 0.5;
         struct timespec timeout = {0, (wait < 0 ? 0 : wait > 0.5 ? 0.5 : wait) * 1e9};

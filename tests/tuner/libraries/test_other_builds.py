@@ -149,7 +149,7 @@ def test_an_unknown_library_gets_our_algorithms_through_the_selector(unknown, li
         export LD_PRELOAD=$LD_PRELOAD:$MPI4PY_LIBMPI
         srun --mpi=pmi2 {program} bcast 1 200000 2>tuned-library
     """
-    with running_testbed(6, 2, 4) as bed:
+    with running_testbed(6, 2, 4, scatter=1) as bed:
         result = bed.run(["salloc", "-N6", "bash", "-c", script], unknown, tmp_path, 300)
     assert result.returncode == 0, result.stderr
     assert "\nlevels bcast nodes 6 6 ppn 1" in result.stdout
