@@ -22,7 +22,8 @@
     })
 
 enum { NODE, SWITCH, GROUP, GLOBAL, LEVELS };
-enum { PORTS = 1 << 16, SEGMENTS_PER_STREAM = 256, REMEMBERED_WRITES = 8191 };
+enum { PORTS_PER_FAMILY = 1 << 16, PORTS = 2 * PORTS_PER_FAMILY };
+enum { SEGMENTS_PER_STREAM = 256, REMEMBERED_WRITES = 8191 };
 
 // Written by __init__.py, already slowed down.
 typedef struct {

@@ -24,9 +24,11 @@ static Socket *socket_at(int descriptor) {
     return known ? &sockets[descriptor] : NULL;
 }
 
+// IPv6's come after IPv4's, since two ranks may listen on one number, each in its own family.
 static int port_of(const struct sockaddr *address) {
     if (address->sa_family != AF_INET && address->sa_family != AF_INET6) return 0;
-    return ntohs(((const struct sockaddr_in *)address)->sin_port); // both keep it at one offset
+    int port = ntohs(((const struct sockaddr_in *)address)->sin_port); // both keep it at one offset
+    return address->sa_family == AF_INET6 ? PORTS_PER_FAMILY + port : port;
 }
 
 static int port_by(int (*get_name)(int, __SOCKADDR_ARG, socklen_t *), int descriptor) {

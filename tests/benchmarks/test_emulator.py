@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,10 +16,13 @@ from benchmarks.emulator import MAX_RANKS, check_limit, emulate, slowdown_for
 from benchmarks.launch.launchers import Mpiexec
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.loader import preloading
+from tests.support import loading_openmpi
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK
-from topology.model import Level, Link, Network, Node
+from topology.model import Level, Link, Network, Node, Topology
 from topology.placement import Placement, Shape
+from tuner.cluster.site import open_site
+from tuner.request import Machine
 
 RANKS = Path(__file__).with_name("emulated_ranks.py")
 NODES = (Node("a", 7, 900), Node("b", 7, 900), Node("c", 7, 901), Node("d", 300, 902))
@@ -128,6 +131,17 @@ def test_connections_from_one_port_are_told_apart(library, monkeypatch):
         holder.bind(("127.0.0.1", 0))
         call = ("connect_from_one_port", holder.getsockname()[1], SIZE)
         assert result_of(library, eight, QUICK, *call) == 2
+
+
+@pytest.mark.slow
+def test_listeners_of_ipv4_and_ipv6_on_one_port_are_told_apart(monkeypatch):
+    crossing = preloading(shared_library([RANKS.with_name("crossed_ports.c")]))
+    for name, value in (loading_openmpi() | crossing).items():
+        monkeypatch.setenv(name, value)
+    site = open_site(Machine("emulated"), [Shape(2)], Topology(NODES[2:], SLOW))
+    with closing(site.evaluator()) as evaluator:
+        [one_way_us] = evaluator.traffic(Shape(2)).ping_us([(0, 1)], 8)
+    assert one_way_us >= SLOW.links[Level.GLOBAL].latency_us
 
 
 def test_a_killed_rank_ends_the_job_and_the_table_has_no_name(library):
