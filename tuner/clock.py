@@ -22,6 +22,9 @@ class Step(StrEnum):
 
 # How the steps share the time that their launches leave. What one saves goes to the later ones.
 _SHARES = {Step.SEARCH: 0.5, Step.CONFIRM: 0.1, Step.CONFORM: 0.22, Step.VERIFY: 0.18}
+# An audit's, alone and where it goes on to an export.
+AUDIT_SHARES = {Step.SEARCH: 0.68, Step.CONFIRM: 0.32, Step.CONFORM: 0.0, Step.VERIFY: 0.0}
+EXPORTING_SHARES = {Step.SEARCH: 0.26, Step.CONFIRM: 0.12, Step.CONFORM: 0.32, Step.VERIFY: 0.3}
 _MOST_FOR_LAUNCHES = 0.75  # of the time left; the rest is kept for the calls that they make
 _OVERRUN = 0.15  # a command ends within this share beyond its budget, plus one launch
 _PLANNED_OVERRUN = 0.7  # of that, a proof may plan for; the rest is kept for slow launches
@@ -33,6 +36,7 @@ _FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
 _PREDICTING_SHARE, _LEAST_PREDICTING_S = 0.15, 1.0  # of a step, for the cost model
 # The default budget: for one collective on one layout, and for each further one of either.
 _FIRST_BUDGET_S, _FURTHER_BUDGET_S = 40.0, 26.0
+AUDIT_BUDGET_S, EXPORTING_BUDGET_S = 60.0, 180.0
 
 
 def usual_budget_s(searches: float) -> float:
@@ -52,6 +56,7 @@ class Clock:
         self.now = now
         self.budget_s = math.inf
         self.is_cut_short = False  # by the job's time limit
+        self.shares: Mapping[Step, float] = _SHARES
         self.label = "surveying"
         self.on_step: Callable[[], None] = lambda: None
         self.start_s = 0.0  # what starting the largest layout takes, once that is known
@@ -147,4 +152,5 @@ class Clock:
         needed_s = [self.launches_s(self._launches.get(each, ())) for each in ahead]
         launches_s = min(sum(needed_s), _MOST_FOR_LAUNCHES * left_s)
         own_s = launches_s * needed_s[0] / (sum(needed_s) or 1)
-        return own_s + (left_s - launches_s) * _SHARES[step] / sum(_SHARES[each] for each in ahead)
+        share = self.shares[step] / sum(self.shares[each] for each in ahead)
+        return own_s + (left_s - launches_s) * share

@@ -1,7 +1,7 @@
 """Timing candidates on a real MPI library, many to a launch."""
 
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 from algorithms.candidate import Candidate
@@ -48,23 +48,38 @@ class MpiEvaluator:
         self.patience_s = 15.0  # on top of what a call may be expected to take
         self._session: Session | None = None
         self._startup: Mapping[str, str] = {}
+        self._shared: Mapping[str, str] = {}
         self._cleanup = ExitStack()
 
     def launch_key(self, point: Point) -> Hashable:
-        startup = self._forcing(point.candidate).startup
+        startup = self._startup_for(point.candidate)
         return (point.job_shape, *startup.items()) if startup else None
+
+    @contextmanager
+    def sharing_a_launch(self, points: Sequence[Point]) -> Iterator[None]:
+        """Start launches with the variables of all these points that agree with earlier ones."""
+        before, shared = self._shared, dict(self._shared)
+        for candidate in dict.fromkeys(point.candidate for point in points):
+            startup = self._forcing(candidate).startup
+            if all(shared.get(name, value) == value for name, value in startup.items()):
+                shared |= startup
+        self._shared = shared
+        try:
+            yield
+        finally:
+            self._shared = before
 
     def measure(self, points: Sequence[Point]) -> Generator[Outcome, None, None]:
         failed: set[tuple[Communicator, Candidate]] = set()
         running = (self._session.shape, *self._startup.items()) if self._session else None
         for batch in by_launch(self, points, running):
-            startup = max((self._forcing(point.candidate).startup for point in batch), key=len)
+            startup = max((self._startup_for(point.candidate) for point in batch), key=len)
             refusal = None
             for point in batch:
                 if (point.communicator, point.candidate) in failed:
                     continue
                 if not refusal and (refusal := self._refusal_of(point.job_shape, startup)):
-                    startup = {}
+                    startup = self._shared = {}
                 if refusal and self._forcing(point.candidate).startup:
                     outcomes: Sequence[Outcome] = [Failure(point, refusal.kind, str(refusal))]
                 else:
@@ -120,6 +135,10 @@ class MpiEvaluator:
 
     def _forcing(self, candidate: Candidate) -> Forcing:
         return (forcing_own if is_hierarchical(candidate) else self._library.forcing)(candidate)
+
+    def _startup_for(self, candidate: Candidate) -> Mapping[str, str]:
+        own = self._forcing(candidate).startup
+        return self._shared if own.items() <= self._shared.items() else own
 
     def _session_for(self, shape: Shape, startup: Mapping[str, str]) -> Session:
         try:

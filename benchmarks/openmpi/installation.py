@@ -27,7 +27,7 @@ _TRANSPORT = re.compile(f"{PREFIX}(pml|btl|mtl|btl_tcp_if_include)")
 _OVERRIDE = re.compile(rf"{PREFIX}coll_(tuned|han)_\w*(algorithm|dynamic|use_simple)\w*")
 _NO_TUNED_FILE, _NO_HAN_FILE = file_variables("tuned", ""), {PREFIX + FILE_SWITCHES["han"]: "0"}
 # Nothing reads it. It keeps the default out of the launches that do without the site's file.
-_OWN_LAUNCH = {"MPI_TUNER_UNDER_SITE_RULES": "1"}
+_UNDER_SITE_RULES = "MPI_TUNER_UNDER_SITE_RULES"
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,8 @@ class InstalledOpenMpi(AnyOpenMpi):
         startup = {}
         if candidate.collective in self.unforceable:
             no_file = _NO_HAN_FILE if self.forcing_beats_files else _NO_TUNED_FILE
-            startup = _OWN_LAUNCH if candidate.is_default else no_file
+            startup = {_UNDER_SITE_RULES: f"{candidate.is_default:d}"}
+            startup |= {} if candidate.is_default else no_file
         if candidate.collective in READ_AT_START:
             return Forcing(startup | {PREFIX + name: str(n) for name, n in variables.items()})
         algorithm = algorithm_of(candidate)

@@ -80,7 +80,7 @@ def search(work: Work) -> dict[str, Leaders]:
         part = efforts[name] / sum(efforts.values()) if name in efforts else 0.0
         until_s = clock.begin(Step.SEARCH, name, part)
         with work.sparing_the_others(name):
-            leaders[name] = _leaders(work, _problem(work, name), held, until_s)
+            leaders[name] = _leaders(work, problem_of(work, name), held, until_s)
             for bundle in leaders[name].bundles:
                 held += Plan(rules_from(bundle.choices, bundle.delivery))
             if name not in done:
@@ -111,7 +111,7 @@ def _start_s(work: Work) -> float:
     bench, shape = work.bench, max(work.setup.shapes, key=lambda shape: shape.ranks)
     if not bench.evaluator.source.launches:
         return 0.0
-    problem = _problem(work, work.collectives[0])
+    problem = problem_of(work, work.collectives[0])
     cells = tuple(cell for cell in problem.cells if cell.shape == shape)
     first = [cells[0].point(problem.baseline)]
     if problem.predict_us and problem.sampler == "model":
@@ -137,7 +137,8 @@ def _candidates(work: Work, collective: str, cell: Cell) -> Candidates:
     }
 
 
-def _problem(work: Work, collective: str) -> Problem:
+def problem_of(work: Work, collective: str) -> Problem:
+    """Return what the search of one collective is asked."""
     setup, request, library = work.setup, work.request, work.rig.library
     sizes = setup.sizes_of(collective)
     weight_of = weigher(work.attempt.goal.weights, collective, sizes, setup.shapes)
@@ -170,7 +171,7 @@ def _leaders(work: Work, problem: Problem, held: Plan, until_s: float) -> Leader
         every = {point.candidate for point in offered}
         plain = [p for p in offered if not any(_refines(p.candidate, other) for other in every)]
         bench.measure(dict.fromkeys(plain, 1), until_s=(began_s + until_s) / 2)
-        problem = _problem(work, problem.baseline.collective)
+        problem = problem_of(work, problem.baseline.collective)
     ranking = explore(problem, bench, until_s, work.request.seed)
     until_s = max(until_s, clock.spent_s + predicting_s(until_s - began_s))
     bundles = work.rig.library.bundles(

@@ -13,6 +13,7 @@ from optuna.trial import TrialState
 from threadpoolctl import threadpool_limits
 
 from benchmarks.evaluators.interface import Point, by_launch
+from tuner.clock import predicting_s
 from tuner.search.bench import Bench
 from tuner.search.model_sampler import ModelSampler
 from tuner.search.predicted import rank_predictions
@@ -39,7 +40,7 @@ def explore(problem: Problem, bench: Bench, until_s: float, seed: int = 0) -> Ra
     sampler = problem.sampler
     is_ours = sampler == "model"
     if is_ours and not problem.pruner and not bench.evaluator.source.has_noise:
-        return rank_predictions(problem, bench, until_s)
+        return rank_predictions(problem, bench, max(until_s, bench.clock.spent_s + predicting_s(0)))
     # Idle threads of the matrix library spin, and would disturb ranks on this machine.
     with quiet_optuna(), threadpool_limits(1):
         state = SearchState(

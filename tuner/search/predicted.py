@@ -8,7 +8,6 @@ import numpy as np
 
 from algorithms.candidate import Candidate, Delivery
 from topology.placement import Shape
-from tuner.clock import predicting_s
 from tuner.search.bench import Bench
 from tuner.search.gaussian_process import Floats
 from tuner.search.problem import Candidates, Cell, Estimate, Predict, Problem, Ranking, midpoints
@@ -28,7 +27,7 @@ def rank_predictions(problem: Problem, bench: Bench, until_s: float = math.inf) 
     The model has no noise, so only lower bounds can save work.
     Those that there was no time for are inferred from other sizes, or else left out.
     """
-    ranker = _Ranker(problem, bench, max(until_s, bench.clock.spent_s + predicting_s(0)))
+    ranker = _Ranker(problem, bench, until_s)
     by_shape: dict[Shape, Ranking] = defaultdict(dict)
     for cell in _ends_first(problem.cells):
         by_shape[cell.shape][cell] = ranker.rank(cell)

@@ -48,6 +48,7 @@ class _Round:
     urgent_s: float  # for points that an arm needs
     last_s: float  # for points that other launches have timed already
     may_shorten: bool  # whether it leaves out its last points where time is short
+    in_one_launch: bool
 
 
 def compare(
@@ -58,10 +59,12 @@ def compare(
     until_s: float,
     fewest: int = 1,
     may_overrun: bool = False,
+    in_one_launch: bool = False,
 ) -> None:
     """Add rounds to the arms: the `fewest`, and then more for the points that are `still_open`.
 
     A point that misses one of the fewest rounds is lost, so those `may_overrun` the budget.
+    Rounds `in_one_launch` cost no start, so each takes only the open points, as far as time lasts.
     """
     clock, source = bench.clock, bench.evaluator.source
     until_s = until_s if source.launches else math.inf
@@ -77,13 +80,14 @@ def compare(
             planned_s, end_s = min(until_s + clock.overrun_s, clock.last_s), clock.last_s
         rounds_left = max(1, fewest - number)
         usual_s, urgent_s = (began_s + (s - began_s) / rounds_left for s in (until_s, planned_s))
-        limits = _Round(usual_s, urgent_s, end_s, may_shorten=not 0 < number < fewest)
+        limits = _Round(usual_s, urgent_s, end_s, not 0 < number < fewest, in_one_launch)
         heats = _heats(bench, arms, wanted, stage)
         for index in range(len(heats)):
             _run(bench, heats[index:], urgent, limits)
         _pair_up(bench, arms, heats, stage)
-        round_s, timed = clock.spent_s - began_s, {p for arm in arms for p in arm.rounds[-1]}
-        wanted = timed if number + 1 < fewest else still_open()
+        round_s = 0.0 if in_one_launch else clock.spent_s - began_s
+        timed = {point for arm in arms for point in arm.rounds[-1]}
+        wanted = timed if number + 1 < fewest and not in_one_launch else still_open()
 
 
 def _heats(
@@ -133,7 +137,7 @@ def _run(
         timed, began_s = bench.samples(stage), clock.spent_s
         # All of a point's samples in a stage are of one launch, also after a resume.
         points = [point for point in launch.points if point not in left_out and point not in timed]
-        start_s = 0.0 if bench.latest else clock.launches_s([shape])
+        start_s = 0.0 if bench.latest or limits.in_one_launch else clock.launches_s([shape])
         is_deciding = limits.may_shorten and launch is heat[0]
         if points and began_s + start_s / 2 < limits.last_s:
             opening = points[:2] if len(heat) == 1 else points[:1]  # at least one whole pair
@@ -152,12 +156,13 @@ def _run(
             }
             bench.measure(dict.fromkeys(points, 1), stage, ends_s, evaluator)
             is_one_shot = evaluator.launch_key(points[0].under_default)  # a repeat is a new launch
-            if evaluator.source.has_noise and not is_one_shot:
+            if evaluator.source.has_noise and not (is_one_shot or limits.in_one_launch):
                 # Launches differ more than calls do, so repeats may cost half a start at most.
                 repeats = {point: _REPEATS for point in points if point in timed}
                 until_s = min(usual_s, clock.spent_s + clock.start_s / 2)
                 bench.measure(repeats, stage, until_s, evaluator)
-            bench.close(evaluator)
+            if not limits.in_one_launch:
+                bench.close(evaluator)
         if is_deciding:
             left_out = {point for point in launch.points if point not in timed}
 
