@@ -36,15 +36,20 @@ class Entry(NamedTuple):
 
     collectives: tuple[str, ...]
     has_modes: bool = False
-    has_radix: bool = False
+    radices: tuple[int, ...] = ()  # that a search offers, if it has a radix
     most_ranks: int = INT_MAX  # for which a search offers it
+    most_radix: int = INT_MAX
 
 
+_UNROOTED = ("allreduce", "allgather", "reduce_scatter_block")
 # By the name that the C gives it, which no library may use for an algorithm of its own.
 OWN_ALGORITHMS = {
-    LEVELS: Entry(tuple(MODES_OF), has_modes=True, has_radix=True),
-    # Its rounds grow with the ranks, and so does the time that predicting it takes.
-    "placed_ring": Entry(("allreduce",), most_ranks=256),
+    LEVELS: Entry(tuple(MODES_OF), has_modes=True, radices=(16, 4, 2)),
+    "circulant": Entry(_UNROOTED, radices=(16, 8, 4, 2)),
+    "disjoint_trees": Entry(("allreduce", "reduce", "bcast"), radices=(2, 3, 4), most_radix=4),
+    # The rounds of these two grow with the ranks, and so does the time that predicting them takes.
+    "placed_ring": Entry(_UNROOTED, most_ranks=256),
+    "placed_chain": Entry(("reduce", "bcast"), most_ranks=256),
 }
 
 
@@ -108,10 +113,10 @@ def flaws_in(candidate: Candidate) -> Iterator[str]:
     entry, params = OWN_ALGORITHMS[candidate.algorithm], dict(candidate.params)
     if candidate.collective not in entry.collectives:
         yield f"'{candidate.algorithm}' is no algorithm of {candidate.collective}"
-    lowest = {"k": 2, "chunk_size": 0} if entry.has_radix else {"chunk_size": 0}
-    for name, least in lowest.items():
+    limits = {"k": (2, entry.most_radix)} if entry.radices else {}
+    for name, (least, most) in (limits | {"chunk_size": (0, INT_MAX)}).items():
         value = params.pop(name, None)
-        if not isinstance(value, int) or not least <= value <= INT_MAX:
+        if not isinstance(value, int) or not least <= value <= most:
             yield f"{name} cannot be {value!r}"
     for name, value in params.items():
         is_a_mode = name in LEVEL_NAMES and value in MODES_OF[candidate.collective]

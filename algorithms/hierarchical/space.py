@@ -13,7 +13,6 @@ from algorithms.hierarchical.steps import are_available, stages_of
 from topology.model import Level, Network, Node
 from topology.placement import Placement
 
-_RADICES = (16, 4)
 _CHUNK_SIZES = (0, 8 << 10, 32 << 10, 128 << 10, 512 << 10)
 _MOST_CHUNKS = 128
 # Where messages cost more than the probe saw, as on shared cores, those that send fewer win.
@@ -80,7 +79,7 @@ class HierarchicalSpace:
         scratch_per_child = self._loads()[scheme].scratch_chunks / _SAMPLED_CHILDREN
         return [
             scheme._replace(radix=k)
-            for k in _RADICES
+            for k in OWN_ALGORITHMS[scheme.algorithm].radices
             if k <= _SAMPLED_CHILDREN or only_splits or _has_room(scratch_per_child * k, cut)
         ]
 
@@ -111,12 +110,13 @@ def _levels_in_use(placement: Placement) -> list[Level]:
 
 
 def all_schemes(
-    algorithm: str, collective: str, in_use: Sequence[Level], radices: Sequence[int] = _RADICES
+    algorithm: str, collective: str, in_use: Sequence[Level], radices: Sequence[int] = ()
 ) -> list[Scheme]:
     """Return an algorithm with each combination of its parameters."""
     entry = OWN_ALGORITHMS[algorithm]
     every_modes = _all_modes(collective, in_use) if entry.has_modes else [""]
-    combinations = product(radices if entry.has_radix else [0], every_modes)
+    allowed = [min(k, entry.most_radix) for k in radices or entry.radices]
+    combinations = product(allowed if entry.radices else [0], every_modes)
     return [Scheme(algorithm, modes, radix) for radix, modes in combinations]
 
 

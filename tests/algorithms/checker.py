@@ -15,7 +15,7 @@ from algorithms import hierarchical
 from algorithms.collectives import collective
 from algorithms.hierarchical.entries import MODES_OF
 
-SEND, RECEIVE, COMBINE = range(3)
+SEND, RECEIVE, COMBINE, COPY = range(4)
 INPUT, OUTPUT = range(2)
 WHOLE = (0.0, 1.0)
 
@@ -28,7 +28,7 @@ class Step(NamedTuple):
     action: int
     buffer: int
     span: tuple[float, float]  # equal fractions give equal floats, and small unequal ones never do
-    other: int  # the peer, or the buffer that is combined into
+    other: int  # the peer, or the buffer that is combined or copied into
     round: int
 
 
@@ -82,7 +82,9 @@ def programs_of(name, scheme, placement, root=0):
     programs = [_read(team, member, root) for member in range(len(members))]
     _library().free(ctypes.c_void_p(team.prepared))
     if named.algorithm.contents.treats_all_alike:
-        needs = {(sum(s.action != COMBINE for s in p.steps), *p.buffers[2:]) for p in programs}
+        needs = {
+            (sum(s.action in (SEND, RECEIVE) for s in p.steps), *p.buffers[2:]) for p in programs
+        }
         _require(len(needs) == 1, "members differ in their messages or their scratch")
     return programs
 
@@ -154,6 +156,7 @@ class _Run:
 
     def finish(self):
         """Run every member until it waits. Sends wait for nothing, so the order cannot matter."""
+        actions = self._send, self._receive, self._combine, self._copy
         left = [deque(program.steps) for program in self.programs]
         for member, steps in enumerate(left):
             rounds = [step.round for step in steps]
@@ -162,7 +165,7 @@ class _Run:
             for member, steps in enumerate(left):
                 while steps and self._can_take(member, steps[0]):
                     step = steps.popleft()
-                    (self._send, self._receive, self._combine)[step.action](member, step)
+                    actions[step.action](member, step)
             _require(sum(map(len, left)) < waiting, "deadlock: all wait for a message")
         _require(not any(self.under_way.values()), "deadlock: a message is never received")
 
@@ -188,13 +191,20 @@ class _Run:
     def _receive(self, member, step):
         send, terms = self.under_way[step.other, member].popleft()
         _require((send.span, send.round) == (step.span, step.round), "a message's ends differ")
-        places = self._places(member, step.buffer, step.span)
-        is_unused = step.buffer != INPUT and not any(place in self.terms for place in places)
-        _require(is_unused, f"{member} receives over other data")
+        self._fill(member, step.buffer, step.span, terms)
+
+    def _copy(self, member, step):
+        terms = self._read(self._places(member, step.buffer, step.span))
+        self._fill(member, step.other, step.span, terms)
+
+    def _fill(self, member, buffer, span, terms):
+        places = self._places(member, buffer, span)
+        is_unused = buffer != INPUT and not any(place in self.terms for place in places)
+        _require(is_unused, f"{member} writes over other data")
         self.terms.update(zip(places, terms, strict=True))
 
     def _combine(self, member, step):
-        _require(min(step.buffer, step.other) > OUTPUT, "a reduction touches the caller's buffer")
+        _require(step.other != INPUT, "a reduction changes the input")
         _require(step.buffer != step.other, "a buffer is combined into itself")
         given, onto = (self._places(member, b, step.span) for b in (step.buffer, step.other))
         _require(self.sent_from.isdisjoint(onto), f"{member} changes what it is sending")

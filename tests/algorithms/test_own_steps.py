@@ -19,6 +19,7 @@ from algorithms.mpich.entries import ALGORITHMS
 from algorithms.openmpi.catalog import TUNED
 from tests.algorithms.checker import (
     COMBINE,
+    COPY,
     INPUT,
     OUTPUT,
     RECEIVE,
@@ -60,10 +61,10 @@ def test_so_is_one_on_a_large_ragged_placement(algorithm, name):
 
 
 def flat_exchange():
-    """Each of three members sends to all, receives rows 2 to 4, combines them and copies row 4."""
+    """Return three programs. The first sends twice, copies its own row and adds the others."""
     programs = programs_of("allreduce", Scheme(LEVELS, "mmme", 3), scattered(3, 1))
     actions = [step.action for step in programs[0].steps]
-    assert actions == [SEND] * 3 + [RECEIVE] * 3 + [COMBINE] * 2 + [SEND, RECEIVE]
+    assert actions == [SEND, SEND, COPY, RECEIVE, COMBINE, RECEIVE, COMBINE]
     return programs
 
 
@@ -76,18 +77,18 @@ def change(steps, index, **fields):
 
 
 FAULTS = {
-    r"contributions \[0, 2\]": lambda steps: steps.pop(6),
-    r"contributions \[0, 1, 1, 2\]": lambda steps: steps.insert(6, steps[6]),
-    "different orders": lambda steps: swap(steps, 6, 7),
-    "all wait": lambda steps: swap(steps, 2, 3),
-    "never received": lambda steps: steps.append(steps[-2]._replace(other=1)),
-    "lacks a result": lambda steps: (steps.pop(), steps.pop()),
+    r"contributions \[0, 2\]": lambda steps: steps.pop(4),
+    r"contributions \[0, 1, 1, 2\]": lambda steps: steps.insert(4, steps[4]),
+    "different orders": lambda steps: (swap(steps, 3, 5), swap(steps, 4, 6)),
+    "all wait": lambda steps: steps.pop(0),
+    "never received": lambda steps: steps.append(steps[0]),
+    "lacks a result": lambda steps: [steps.pop(index) for index in (6, 4, 2)],
     "before it is there": lambda steps: swap(steps, 5, 6),
-    "changes what it is sending": lambda steps: steps.insert(6, steps[2]._replace(buffer=4)),
-    "over other data": lambda steps: change(steps, 4, buffer=2),
-    "ends differ": lambda steps: change(steps, 4, span=(0.0, 0.5)),
+    "changes what it is sending": lambda steps: steps.insert(4, steps[0]._replace(buffer=OUTPUT)),
+    "over other data": lambda steps: change(steps, 5, buffer=2),
+    "ends differ": lambda steps: change(steps, 3, span=(0.0, 0.5)),
     "oversteps": lambda steps: change(steps, 6, span=(0.0, 1.5)),
-    "caller's buffer": lambda steps: change(steps, 6, buffer=INPUT),
+    "changes the input": lambda steps: change(steps, 6, other=INPUT),
     "rounds of 0 fall": lambda steps: change(steps, 6, round=0),
 }
 
@@ -103,7 +104,7 @@ def test_the_checker_finds_a_planted_fault(fault):
 
 def test_the_checker_finds_a_broadcast_that_writes_at_its_root():
     programs = programs_of("bcast", Scheme(LEVELS, "tttt", 2), scattered(3, 1))
-    programs[0].steps[:0] = [Step(SEND, INPUT, WHOLE, 0, 0), Step(RECEIVE, OUTPUT, WHOLE, 0, 0)]
+    programs[0].steps[:0] = [Step(COPY, INPUT, WHOLE, OUTPUT, 0)]
     with pytest.raises(Unsound, match="must not write"):
         prove("bcast", programs)
 
@@ -112,7 +113,7 @@ def test_the_checker_finds_a_broadcast_that_writes_at_its_root():
 def test_the_catalogue_and_the_c_accept_the_same_schemes(algorithm, name):
     placement, entry = scattered(2, 1), OWN_ALGORITHMS[algorithm]
     letters = map("".join, product("mtse", repeat=4)) if entry.has_modes else [""]
-    for modes, radix in product(letters, [1, 2] if entry.has_radix else [0]):
+    for modes, radix in product(letters, [1, 2, 5] if entry.radices else [0]):
         scheme = Scheme(algorithm, modes, radix)
         if next(flaws_in(scheme.candidate(name)), None):
             with pytest.raises(TunerError):

@@ -5,10 +5,10 @@
 #include "collectives.h"
 
 #include <limits.h>
-#include <stdlib.h>
-#include <string.h>
 
+#include "buffers.h"
 #include "pipeline.h"
+#include "scratch.h"
 
 struct job {
     const struct call *call;
@@ -17,115 +17,84 @@ struct job {
     struct stream stream;
     int bytes;  // of the message, or of one block
     bool is_plain;
-    char *staged[3];
-    int stagings, error;
+    void *borrowed[2];
+    int loans, error;
 };
 
-// Predefined, and without gaps.
-static bool is_plain(MPI_Datatype type) {
-    int combiner;
-#if MPI_VERSION >= 4
-    MPI_Count unused;
-    pmpi.Type_get_envelope_c(type, &unused, &unused, &unused, &unused, &combiner);
-#else
-    int unused;
-    pmpi.Type_get_envelope(type, &unused, &unused, &unused, &combiner);
-#endif
-    MPI_Count size;
-    MPI_Aint lower, extent;
-    pmpi.Type_size_x(type, &size);
-    pmpi.Type_get_extent(type, &lower, &extent);
-    return combiner == MPI_COMBINER_NAMED && size == extent;
+// One of the call's buffers. `count` is of one block.
+struct argument {
+    const void *start;
+    int count, blocks;
+    handle type;
+};
+
+static bool can_stream(const struct job *job, struct argument given) {
+    // Each slice of each block would take a copy through MPI.
+    if (given.blocks > 1 && job->stream.may_be_on_gpu) return false;
+    return given.type == job->call->type ? job->is_plain : is_plain((MPI_Datatype)given.type);
 }
 
-static char *stage(struct job *job, size_t bytes) {
-    char *buffer = job->staged[job->stagings++] = malloc(bytes);
-    if (!buffer) job->error = MPI_ERR_NO_MEM;
-    return buffer;
+// Makes the argument a side of the stream. One that cannot be streamed gets a packed stand-in.
+static void open_side(struct job *job, int buffer, struct argument given) {
+    struct side *side = job->stream.sides + buffer;
+    *side = (struct side){(char *)given.start, given.blocks, false};
+    if (job->error || can_stream(job, given)) return;
+    int bytes = given.blocks * job->bytes;
+    if (!(side->start = borrow(bytes))) job->error = MPI_ERR_NO_MEM;
+    else job->borrowed[job->loans++] = side->start;
+    if (buffer == INPUT && !job->error)
+        job->error = convert(job->own, given.start, given.blocks * given.count, (MPI_Datatype)given.type,
+                             side->start, bytes, MPI_PACKED);
 }
 
-// A message to oneself converts any datatype, from any memory. On a larger communicator, MPICH
-// would cut it into cells, and refuse one that ends within an element.
-static void copy(struct job *job, const void *from, int count, MPI_Datatype type, void *to,
-                 int to_count, MPI_Datatype to_type) {
-    int tag = tag_for(job->own, job->own->rank, 0);
-    if (!job->error)
-        job->error = pmpi.Sendrecv(from, count, type, 0, tag, to, to_count, to_type, 0, tag,
-                                   own_self, MPI_STATUS_IGNORE);
-}
-
-static char *packed(struct job *job, const void *from, int count, handle type, int bytes) {
-    char *buffer = stage(job, bytes);
-    copy(job, from, count, (MPI_Datatype)type, buffer, bytes, MPI_PACKED);
-    return buffer;
-}
-
-static void run(struct job *job, const void *in, void *out) {
-    job->stream.in = in;
-    job->stream.out = out;
+// Runs the steps. A rank that has no input or no output gives one without blocks.
+static void run(struct job *job, struct argument in, struct argument out) {
+    struct side *sides = job->stream.sides;
+    if (in.blocks) open_side(job, INPUT, in);
+    if (out.blocks) open_side(job, OUTPUT, out);
+    bool must_stage = job->stream.may_be_on_gpu && reduces(job->route->pattern);
+    sides[INPUT].is_staged = sides[INPUT].start == in.start && (must_stage || job->call->in == MPI_IN_PLACE);
+    sides[OUTPUT].is_staged = must_stage;
     if (job->error) return;
     job->error = run_program(job->own, job->route, &job->stream);
-    if (job->error) job->stagings = 0;  // MPI may still use them
+    if (job->error) job->loans = 0;  // MPI may still use them
+    else if (sides[OUTPUT].start != out.start)
+        job->error = convert(job->own, sides[OUTPUT].start, out.blocks * job->bytes, MPI_PACKED,
+                             (void *)out.start, out.blocks * out.count, (MPI_Datatype)out.type);
 }
 
-// A chunk holds a slice of every block, in the order that the algorithm has for them.
-static void reorder(const struct job *job, char *by_rank, char *by_chunk, bool to_chunks) {
-    int ranks = job->own->size;
-    int64_t slice = job->stream.chunk_elements / ranks * job->stream.element_bytes;
-    for (int64_t start = 0; start < job->bytes && !job->error; start += slice) {
-        size_t bytes = job->bytes - start < slice ? job->bytes - start : slice;
-        for (int place = 0; place < ranks; place++, by_chunk += bytes) {
-            char *block = by_rank + (size_t)job->route->rank_with[place] * job->bytes + start;
-            memcpy(to_chunks ? by_chunk : block, to_chunks ? block : by_chunk, bytes);
-        }
-    }
+static const struct argument NOTHING;
+
+static struct argument output_of(const struct job *job, int blocks) {
+    return (struct argument){job->call->out, job->call->count, blocks, job->call->type};
 }
 
 static void reduce(struct job *job) {
     const struct call *call = job->call;
-    bool in_place = call->in == MPI_IN_PLACE;
-    run(job, in_place ? packed(job, call->out, call->count, call->type, job->bytes) : call->in,
-        call->out);
+    enum pattern pattern = job->route->pattern;
+    struct argument in = output_of(job, has_blocks(pattern) ? job->own->size : 1);
+    if (call->in != MPI_IN_PLACE) in.start = call->in;
+    run(job, in, is_rooted(pattern) && job->own->rank != call->root ? NOTHING : output_of(job, 1));
 }
 
 static void bcast(struct job *job) {
-    const struct call *call = job->call;
-    bool is_root = job->own->rank == call->root;
-    char *buffer = job->is_plain ? call->out
-                   : is_root     ? packed(job, call->out, call->count, call->type, job->bytes)
-                                 : stage(job, job->bytes);
-    run(job, buffer, buffer);
-    if (!job->is_plain && !is_root)
-        copy(job, buffer, job->bytes, MPI_PACKED, call->out, call->count, (MPI_Datatype)call->type);
+    if (job->own->rank == job->call->root) run(job, output_of(job, 1), NOTHING);
+    else run(job, NOTHING, output_of(job, 1));
+}
+
+// Returns this rank's block within a buffer that has everyone's.
+static struct argument own_block(const struct job *job, struct argument all) {
+    MPI_Aint lower, extent;
+    pmpi.Type_get_extent((MPI_Datatype)all.type, &lower, &extent);
+    void *start = (void *)((MPI_Aint)all.start + extent * all.count * job->own->rank);
+    return (struct argument){start, all.count, 1, all.type};
 }
 
 static void allgather(struct job *job) {
     const struct call *call = job->call;
-    MPI_Datatype type = (MPI_Datatype)call->type;
-    MPI_Aint lower, extent;
-    pmpi.Type_get_extent(type, &lower, &extent);
-    int ranks = job->own->size, total = ranks * job->bytes;
-    void *in_place = (void *)((MPI_Aint)call->out + job->own->rank * call->count * extent);
-    char *block = call->in == MPI_IN_PLACE
-                      ? packed(job, in_place, call->count, call->type, job->bytes)
-                      : packed(job, call->in, call->in_count, call->in_type, job->bytes);
-    char *by_chunk = stage(job, total), *by_rank = stage(job, total);
-    run(job, block, by_chunk);
-    reorder(job, by_rank, by_chunk, false);
-    copy(job, by_rank, total, MPI_PACKED, call->out, ranks * call->count, type);
+    struct argument out = output_of(job, job->own->size), in = {call->in, call->in_count, 1, call->in_type};
+    run(job, call->in == MPI_IN_PLACE ? own_block(job, out) : in, out);
 }
-
-static void reduce_scatter_block(struct job *job) {
-    const struct call *call = job->call;
-    int ranks = job->own->size, total = ranks * job->bytes;
-    const void *in = call->in == MPI_IN_PLACE ? call->out : call->in;
-    char *by_rank = packed(job, in, ranks * call->count, call->type, total);
-    char *by_chunk = stage(job, total);
-    reorder(job, by_rank, by_chunk, true);
-    run(job, by_chunk, call->out);
-}
-
-static bool reduces(enum pattern pattern) { return pattern != FROM_ROOT && pattern != GATHER_BLOCKS; }
 
 static bool has_sound_arguments(enum pattern pattern, const struct job *job) {
     const struct call *call = job->call;
@@ -134,7 +103,13 @@ static bool has_sound_arguments(enum pattern pattern, const struct job *job) {
         return call->in && call->in != MPI_IN_PLACE;
     // A null pointer may be MPI_BOTTOM, but only with a derived datatype.
     if (call->out == MPI_IN_PLACE || (!call->out && job->is_plain)) return false;
-    return pattern == FROM_ROOT || (call->in != call->out && call->in) || !reduces(pattern);
+    if (pattern == GATHER_BLOCKS && call->in != MPI_IN_PLACE) {
+        MPI_Datatype type = (MPI_Datatype)call->in_type;
+        MPI_Count size;
+        if (type == MPI_DATATYPE_NULL || pmpi.Type_size_x(type, &size)) return false;
+        return size * call->in_count == job->bytes && (call->in || !is_plain(type));
+    }
+    return !reduces(pattern) || (call->in != call->out && call->in);
 }
 
 bool run_own(enum pattern pattern, const struct call *call, int64_t bytes, chooser *choose,
@@ -142,7 +117,7 @@ bool run_own(enum pattern pattern, const struct call *call, int64_t bytes, choos
     static void (*const COLLECTIVES[])(struct job *) = {
         [TO_ALL] = reduce,           [TO_ROOT] = reduce,
         [FROM_ROOT] = bcast,         [GATHER_BLOCKS] = allgather,
-        [SCATTER_BLOCKS] = reduce_scatter_block};
+        [SCATTER_BLOCKS] = reduce};
     MPI_Comm comm = (MPI_Comm)call->comm;
     MPI_Datatype type = (MPI_Datatype)call->type;
     struct job job = {call, .bytes = bytes};
@@ -159,14 +134,12 @@ bool run_own(enum pattern pattern, const struct call *call, int64_t bytes, choos
 
         int unit = reduces(pattern) ? bytes / call->count : 1;
         int64_t chunk = scheme->chunk_bytes && scheme->chunk_bytes < bytes ? scheme->chunk_bytes : bytes;
-        job.stream = (struct stream){NULL, NULL, bytes / unit * blocks, (chunk / unit ?: 1) * blocks,
-                                     unit, type, (MPI_Op)call->op};
-        struct route *route = NULL;
-        if (!job.error) job.error = find_route(job.own, pattern, scheme, call->root, &route);
-        job.route = route;
+        job.stream = (struct stream){.elements = bytes / unit, chunk / unit ?: 1, unit, may_use_a_gpu(),
+                                     type, (MPI_Op)call->op};
+        if (!job.error) job.error = find_route(job.own, pattern, scheme, call->root, &job.route);
     }
     if (!job.error) COLLECTIVES[pattern](&job);
-    while (job.stagings) free(job.staged[--job.stagings]);
+    while (job.loans) give_back(job.borrowed[--job.loans]);
     if ((*error = job.error)) pmpi.Comm_call_errhandler(comm, job.error);
     return true;
 }

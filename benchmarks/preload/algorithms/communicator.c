@@ -2,36 +2,38 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "collectives.h"
+#include "scratch.h"
+#include "survey.h"
 
-enum { MOST_CHANNELS = 1 << 16, NO_CHANNEL = -1 };
+enum { MOST_CHANNELS = 1 << 16, MOST_ROUTES = 64 };
 
 struct standard_mpi pmpi;
 MPI_Comm own_world, own_self;
 
-static MPI_Group world_group;
-static const struct place *world_places;
 static bool world_has_threads;
 static int key, channels;
+static long serials;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // of collectives on own_self
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // of surveys, and collectives on own_self
 static bool is_taken[MOST_CHANNELS];
 
-static int forget(MPI_Comm comm, int keyval, void *attribute, void *extra) {
-    (void)comm, (void)keyval, (void)extra;
-    struct communicator *own = attribute;
-    if (own->channel_of && own->channel != NO_CHANNEL)
-        __atomic_clear(is_taken + own->channel, __ATOMIC_RELEASE);
-    for (struct route *route = own->routes, *next; route; route = next) {
+static void free_routes(struct route *route) {
+    for (struct route *next; route; route = next) {
         next = route->next;
         free_program(&route->program);
-        free(route->team.prepared);
         free(route->rank_with);
         free(route);
     }
-    free(own->channel_of);
+}
+
+// MPI may hold a lock of its own here, so this must not wait for ours.
+static int forget(MPI_Comm comm, int keyval, void *attribute, void *extra) {
+    (void)comm, (void)keyval, (void)extra;
+    struct communicator *own = attribute;
+    if (own->owns_channel) __atomic_clear(is_taken + own->channel, __ATOMIC_RELEASE);
+    free_routes(own->routes);
     free(own);
     return MPI_SUCCESS;
 }
@@ -45,11 +47,10 @@ static MPI_Comm quiet_copy(MPI_Comm comm) {
 void start_own(const struct place *places, bool has_threads) {
 #define BIND(name) pmpi.name = find_next_symbol("PMPI_" #name) ?: give_up("PMPI_" #name);
     STANDARD_FUNCTIONS(BIND)
-    world_places = places;
     world_has_threads = has_threads;
     own_world = quiet_copy(MPI_COMM_WORLD);
     own_self = quiet_copy(MPI_COMM_SELF);
-    pmpi.Comm_group(MPI_COMM_WORLD, &world_group);
+    start_surveys(places);
     pmpi.Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &key, NULL);
     int *largest_tag, is_known;
     pmpi.Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &largest_tag, &is_known);
@@ -57,93 +58,106 @@ void start_own(const struct place *places, bool has_threads) {
 }
 
 void stop_own(void) {
-    pmpi.Group_free(&world_group);
+    stop_surveys();
+    free_scratch();
     pmpi.Comm_free(&own_self);
     pmpi.Comm_free(&own_world);
 }
 
-// It sends no message, so a program that makes many communicators waits for none.
-static void survey(MPI_Comm comm, struct communicator *own) {
-    MPI_Group group;
-    for (int rank = 0; rank < own->size; rank++) own->member_of[rank] = rank;
-    pmpi.Comm_group(comm, &group);
-    pmpi.Group_translate_ranks(group, own->size, own->member_of, world_group, own->world_rank_of);
-    pmpi.Group_free(&group);
-    uint32_t hash = 0;
-    for (int rank = 0; rank < own->size; rank++) {
-        if (own->world_rank_of[rank] == MPI_UNDEFINED) return;
-        own->members[rank] = (struct member){world_places[own->world_rank_of[rank]], rank};
-        hash = hash * 31 + own->world_rank_of[rank] + 1;
-    }
+static bool find_layout(struct communicator *own) {
+    pthread_mutex_lock(&lock);
+    own->serial = ++serials;
+    const struct survey *survey = survey_of(own);
     // Some programs break MPI's order between overlapping communicators, and get away with it.
-    own->channel = hash % channels;
-    sort_members(own->members, own->size);
-    for (int i = 0, on_node = 0; i < own->size; i++) {
-        own->member_of[own->members[i].rank] = i;
-        if (!i || own->members[i].place.node != own->members[i - 1].place.node)
-            own->nodes++, on_node = 0;
-        if (++on_node > own->ppn) own->ppn = on_node;
-    }
+    if (survey) own->nodes = survey->nodes, own->ppn = survey->ppn, own->channel = survey->hash % channels;
+    pthread_mutex_unlock(&lock);
+    return survey;
 }
 
 int find_communicator(MPI_Comm comm, struct communicator **found) {
-    int is_known, is_inter, size, error = pmpi.Comm_get_attr(comm, key, found, &is_known);
+    int is_known, is_inter, error = pmpi.Comm_get_attr(comm, key, found, &is_known);
     if (error || is_known) return error;
+    struct communicator fresh = {comm, .valid_op = MPI_OP_NULL};
     pmpi.Comm_test_inter(comm, &is_inter);
-    pmpi.Comm_size(comm, &size);
-    struct communicator *own = malloc(sizeof *own + size * (sizeof(struct member) + 2 * sizeof(int)));
-    if (!own) return MPI_ERR_NO_MEM;
-    *own = (struct communicator){size, .members = (void *)(own + 1), .valid_op = MPI_OP_NULL};
-    own->member_of = (void *)(own->members + size);
-    own->world_rank_of = own->member_of + size;
-    pmpi.Comm_rank(comm, &own->rank);
-    if (!is_inter) survey(comm, own);
-    return pmpi.Comm_set_attr(comm, key, *found = own);
+    pmpi.Comm_size(comm, &fresh.size);
+    pmpi.Comm_rank(comm, &fresh.rank);
+    if (!(is_inter || find_layout(&fresh)) || !(*found = malloc(sizeof fresh))) return MPI_ERR_NO_MEM;
+    **found = fresh;
+    return pmpi.Comm_set_attr(comm, key, *found);
 }
 
+// Each rank takes its lowest free channel. Until all have the same, they go on from the highest.
 int agree_on_channels(MPI_Comm comm, struct communicator *own) {
-    if (!world_has_threads || own->channel_of) return MPI_SUCCESS;
-    if (!(own->channel_of = calloc(own->size, sizeof(int)))) return MPI_ERR_NO_MEM;
-    int channel = 0;
-    while (channel < channels && __atomic_test_and_set(is_taken + channel, __ATOMIC_ACQUIRE))
-        channel++;
-    own->channel = channel < channels ? channel : NO_CHANNEL;
-    own->lacks_channel = pmpi.Allgather(&own->channel, 1, MPI_INT, own->channel_of, 1, MPI_INT, comm);
-    for (int rank = 0; rank < own->size; rank++)
-        own->lacks_channel |= own->channel_of[rank] == NO_CHANNEL;
+    for (int channel = 0; world_has_threads && !own->owns_channel && !own->lacks_channel;) {
+        while (channel < channels && __atomic_test_and_set(is_taken + channel, __ATOMIC_ACQUIRE))
+            channel++;
+        int mine[] = {channel, -channel}, most[2];
+        own->lacks_channel = pmpi.Allreduce(mine, most, 2, MPI_INT, MPI_MAX, comm) || most[0] == channels;
+        own->owns_channel = !own->lacks_channel && most[0] == -most[1];
+        if (!own->owns_channel && channel < channels) __atomic_clear(is_taken + channel, __ATOMIC_RELEASE);
+        own->channel = channel = most[0];
+    }
     return MPI_SUCCESS;
 }
 
-// The chunk size changes no step.
-static bool serves(const struct team *team, enum pattern pattern, const struct scheme *scheme) {
-    return team->pattern == pattern && team->scheme.algorithm == scheme->algorithm &&
-           team->scheme.radix == scheme->radix && !memcmp(team->scheme.modes, scheme->modes, LEVELS);
+static int most_sends_to_one_peer(const struct program *program) {
+    const struct step *steps = program->steps;
+    int most = 1;
+    for (int i = 0; i < program->step_count; i++) {
+        int count = 1;
+        for (int earlier = 0; earlier < i && steps[i].action == SEND; earlier++)
+            count += steps[earlier].action == SEND && steps[earlier].peer == steps[i].peer;
+        if (count > most) most = count;
+    }
+    return most;
+}
+
+static bool find_block_order(struct route *route, const struct team *team) {
+    int member = 0;
+    while (member < team->size && block_of(team, member) == team->members[member].rank) member++;
+    if (member == team->size) return true;
+    if (!(route->rank_with = malloc(team->size * sizeof(int)))) return false;
+    for (member = 0; member < team->size; member++)
+        route->rank_with[block_of(team, member)] = team->members[member].rank;
+    return true;
+}
+
+// Returns false without memory.
+static bool write_route(struct route *route, const struct communicator *own) {
+    struct survey *survey = survey_of(own);
+    struct team *team = survey ? team_of(survey, route->pattern, &route->scheme) : NULL;
+    struct program *program = &route->program;
+    if (!team || !write_program(program, team, survey->member_of[own->rank], survey->member_of[route->root]))
+        return false;
+    for (struct step *step = program->steps; step < program->steps + program->step_count; step++)
+        if (is_message(step)) step->peer = survey->world_rank_of[team->members[step->peer].rank];
+    route->most_sends = most_sends_to_one_peer(program);
+    bool needs_order = has_blocks(route->pattern) && own->rank == (is_rooted(route->pattern) ? route->root : own->rank);
+    if (needs_order && !find_block_order(route, team)) return false;
+    // What it has prepared is worth keeping only where another root may come.
+    if (!is_rooted(route->pattern)) free(team->prepared), team->prepared = NULL;
+    return true;
 }
 
 int find_route(struct communicator *own, enum pattern pattern, const struct scheme *scheme,
-               int root, struct route **found) {
-    struct route *route = own->routes;
-    while (route && !serves(&route->team, pattern, scheme)) route = route->next;
-    if (!route) {
+               int root, const struct route **found) {
+    struct route **link = &own->routes, *route;
+    for (int count = 1; (route = *link); link = &route->next, count++) {
+        if (route->pattern == pattern && route->root == root && have_same_steps(&route->scheme, scheme)) break;
+        if (count == MOST_ROUTES - 1 && route->next) free_routes(route->next), route->next = NULL;
+    }
+    if (route) {
+        *link = route->next;
+    } else {
         if (!(route = malloc(sizeof *route))) return MPI_ERR_NO_MEM;
-        struct team team = {*scheme, pattern, own->members, own->size, NULL};
-        *route = (struct route){own->routes, team, .root = -1};
-        own->routes = route;
+        *route = (struct route){.scheme = *scheme, .pattern = pattern, .root = root};
+        pthread_mutex_lock(&lock);
+        bool is_written = write_route(route, own);
+        pthread_mutex_unlock(&lock);
+        if (!is_written) return free_routes(route), MPI_ERR_NO_MEM;
     }
-    *found = route;
-    if (route->root == root) return MPI_SUCCESS;
-
-    route->root = -1;
-    free_program(&route->program);
-    if (!write_program(&route->program, &route->team, own->member_of[own->rank], own->member_of[root]))
-        return MPI_ERR_NO_MEM;
-    if (has_blocks(pattern)) {
-        if (!(route->rank_with = malloc(own->size * sizeof(int)))) return MPI_ERR_NO_MEM;
-        for (int member = 0; member < own->size; member++)
-            route->rank_with[block_of(&route->team, member)] = own->members[member].rank;
-    }
-    route->root = root;
-    if (!is_rooted(pattern)) free(route->team.prepared), route->team.prepared = NULL;
+    route->next = own->routes;
+    *found = own->routes = route;
     return MPI_SUCCESS;
 }
 

@@ -1,4 +1,5 @@
 // What is kept on each of the program's communicators, from its first call until it is freed.
+// Nothing in it lists the ranks, so it stays small in any job.
 //
 // None gets a communicator of ours, which the library would run out of. All messages travel on one
 // copy of the world, where no receive of the program can match them.
@@ -10,38 +11,41 @@ extern MPI_Comm own_world, own_self;
 
 enum { TAGS = 256 };  // in a channel: one for each chunk in flight
 
-// One pattern under one scheme.
+// This rank's part in one pattern, under one scheme and from one root.
 struct route {
     struct route *next;
-    struct team team;  // what it has prepared is kept only where another root may come
-    int *rank_with;    // by the place of its block in a chunk, for the patterns of blocks
-    int root;          // the rank that the program is written for, or -1
-    struct program program;
+    struct scheme scheme;
+    enum pattern pattern;
+    int root;
+    struct program program;  // its peers are ranks of the world
+    int most_sends;          // to any one peer
+    // By its place in a chunk, whose each block is. NULL if they are in the order of the ranks.
+    int *rank_with;
 };
 
 struct communicator {
+    MPI_Comm comm;
+    long serial;  // a handle may be used again, but this is not
     int size, rank;
     int nodes, ppn;  // 0 for an intercommunicator, or with a process of another world
-    struct member *members;
-    int *member_of, *world_rank_of;  // by rank
-    // Threads may call on several communicators at once, so there each rank has a channel for
-    // each, which is a range of tags. Elsewhere MPI demands an order, and one channel serves all.
-    int channel, *channel_of;  // by rank; NULL without threads, or before the first call
-    bool lacks_channel;
+    // A channel is a range of tags. Threads may call on several communicators at once, so there
+    // each has one to itself. Elsewhere MPI demands an order, and they may share one.
+    int channel;
+    bool owns_channel, lacks_channel;
     MPI_Datatype valid_type;  // the last reduction that the library was found to accept
     MPI_Op valid_op;
-    struct route *routes;
+    struct route *routes;  // the latest used comes first
 };
 
 // Each returns MPI's error code.
 int find_communicator(MPI_Comm comm, struct communicator **found);
 int agree_on_channels(MPI_Comm comm, struct communicator *own);
 int find_route(struct communicator *own, enum pattern pattern, const struct scheme *scheme,
-               int root, struct route **found);
+               int root, const struct route **found);
 
 // Whether the library defines the operation on this datatype. Asking raises no error.
 bool is_valid_reduction(struct communicator *own, MPI_Datatype type, MPI_Op op);
 
-static inline int tag_for(const struct communicator *own, int receiver, int chunk_tag) {
-    return (own->channel_of ? own->channel_of[receiver] : own->channel) * TAGS + chunk_tag;
+static inline int tag_for(const struct communicator *own, int chunk_tag) {
+    return own->channel * TAGS + chunk_tag;
 }

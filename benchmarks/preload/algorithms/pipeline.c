@@ -1,21 +1,24 @@
 // Each chunk posts all its receives at the start, and then takes its steps as their data arrives.
+// The oldest chunk that can go on does, so that its messages travel while later ones are summed.
 // Chunks in flight have different tags, and within a chunk MPI keeps each pair's messages in order.
-// The program's buffers are touched only through MPI, since they may lie on a GPU.
 #include "pipeline.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-// Chunks in flight are limited by these, but one always is. Ranks need not agree on their number.
-enum { MOST_REQUESTS = 1024, SCRATCH_PER_MESSAGE_BYTE = 2, ALIGNMENT = 64 };
+#include "buffers.h"
+#include "scratch.h"
+
+// Chunks in flight are limited by these, but two always may be. Ranks need not agree on their number.
+enum { MOST_REQUESTS = 1024, MOST_SCRATCH_BYTES = 4 << 20, FEWEST_SLOTS = 2 };
 // Libfabric's TCP stops reading from a peer that has sent so many messages with no receive posted.
 // A rank with more chunks in flight than its peer could so block what the peer's oldest chunk needs.
 enum { MOST_UNEXPECTED = 64 };
 
 // A chunk in flight.
 struct flight {
-    int64_t first, elements;
+    int64_t first, elements;  // of each block
     int tag;
-    int next;  // the first step that it has not taken
+    int next;  // the first step that it has not taken; it then goes round again, to end its sends
     char *scratch;
     MPI_Request *requests;  // by step
 };
@@ -25,156 +28,191 @@ struct run {
     const struct route *route;
     const struct program *program;
     const struct stream *stream;
-    size_t *offsets;  // by buffer, where it starts in a flight's scratch
+    int blocks;         // in a chunk
+    bool is_staged[2];  // whether INPUT and OUTPUT lie in scratch
+    size_t *offsets;    // by buffer, where it starts in a flight's scratch
     int error;
 };
 
-static int64_t length(struct span span, int64_t elements) {
-    return cut(span.end, elements) - cut(span.start, elements);
+// Where a chunk's data lies
+
+static int64_t length(const struct run *run, struct span span, int64_t block_elements) {
+    return cut(span.end, block_elements * run->blocks) - cut(span.start, block_elements * run->blocks);
 }
 
-static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
-
 // Rounding can give a shorter chunk a span of one more element.
-static size_t scratch_bytes(const struct run *run, int buffer) {
-    if (buffer == INPUT || buffer == OUTPUT) return 0;
-    int64_t elements = length(run->program->buffers[buffer], run->stream->chunk_elements) + 1;
+static size_t room_for(const struct run *run, int buffer) {
+    if (buffer <= OUTPUT && !run->is_staged[buffer]) return 0;
+    int64_t elements = length(run, run->program->buffers[buffer], run->stream->chunk_elements) + 1;
     return aligned(elements * run->stream->element_bytes);
 }
 
-static char *address(const struct run *run, const struct flight *flight, int buffer, struct span span) {
+// Returns where the chunk's slice of the block in this place lies in the program's buffer.
+static char *slice(const struct run *run, const struct flight *flight, int buffer, int place) {
     const struct stream *stream = run->stream;
-    struct span held = run->program->buffers[buffer];
-    int64_t at = length((struct span){held.start, span.start}, flight->elements);
-    if (buffer != INPUT && buffer != OUTPUT)
-        return flight->scratch + run->offsets[buffer] + at * stream->element_bytes;
-    char *start = buffer == INPUT ? (char *)stream->in : stream->out;
-    return start + (length(held, flight->first) + at) * stream->element_bytes;
+    const int *rank_with = stream->sides[buffer].blocks > 1 ? run->route->rank_with : NULL;
+    int64_t at = (rank_with ? rank_with[place] : place) * stream->elements + flight->first;
+    return stream->sides[buffer].start + at * stream->element_bytes;
 }
 
-// Posts a send or a receive, or reduces.
+static char *address(const struct run *run, const struct flight *flight, int buffer, struct span span) {
+    int64_t at = length(run, (struct span){run->program->buffers[buffer].start, span.start}, flight->elements);
+    if (buffer > OUTPUT || run->is_staged[buffer])
+        return flight->scratch + run->offsets[buffer] + at * run->stream->element_bytes;
+    return slice(run, flight, buffer, at / flight->elements) + at % flight->elements * run->stream->element_bytes;
+}
+
+// A step needs its blocks side by side, as they are only in a whole message in the ranks' order.
+static bool needs_staging(const struct run *run, int buffer) {
+    const struct stream *stream = run->stream;
+    const struct side *side = stream->sides + buffer;
+    if (!side->start || side->is_staged || side->blocks == 1) return side->start && side->is_staged;
+    if (!run->route->rank_with && stream->chunk_elements == stream->elements) return false;
+    for (int index = 0; index < run->program->step_count; index++) {
+        const struct step *step = run->program->steps + index;
+        bool touches = step->buffer == buffer || (!is_message(step) && step->onto == buffer);
+        if (touches && length(run, step->span, 1) > 1) return true;
+    }
+    return false;
+}
+
+static void copy(struct run *run, const char *from, char *to, int bytes) {
+    if (!run->stream->may_be_on_gpu) memcpy(to, from, bytes);
+    else if (!run->error) run->error = convert(run->own, from, bytes, MPI_BYTE, to, bytes, MPI_BYTE);
+}
+
+// Copies a chunk's input into its scratch, or its output from there.
+static void stage(struct run *run, const struct flight *flight, int buffer) {
+    if (!run->is_staged[buffer]) return;
+    int bytes = flight->elements * run->stream->element_bytes;
+    char *staged = flight->scratch + run->offsets[buffer];
+    for (int place = 0; place < run->stream->sides[buffer].blocks; place++, staged += bytes) {
+        char *given = slice(run, flight, buffer, place);
+        copy(run, buffer == INPUT ? given : staged, buffer == INPUT ? staged : given, bytes);
+    }
+}
+
+// One chunk
+
+// Posts a send or a receive, or reduces or copies.
 static void begin_step(struct run *run, const struct flight *flight, int index) {
-    const struct communicator *own = run->own;
     const struct stream *stream = run->stream;
     const struct step *step = run->program->steps + index;
-    int count = length(step->span, flight->elements), bytes = count * stream->element_bytes;
+    int count = length(run, step->span, flight->elements), bytes = count * stream->element_bytes;
     if (!count || run->error) return;
     char *start = address(run, flight, step->buffer, step->span);
-    if (step->action == COMBINE) {
-        char *onto = address(run, flight, step->onto, step->span);
-        run->error = pmpi.Reduce_local(start, onto, count, stream->type, stream->op);
-        return;
-    }
-    int peer = own->members[step->peer].rank;
+    char *onto = is_message(step) ? NULL : address(run, flight, step->onto, step->span);
+    MPI_Request *request = flight->requests + index;
     if (step->action == SEND)
-        run->error = pmpi.Isend(start, bytes, MPI_BYTE, own->world_rank_of[peer],
-                                tag_for(own, peer, flight->tag), own_world, flight->requests + index);
+        run->error = pmpi.Isend(start, bytes, MPI_BYTE, step->peer, flight->tag, own_world, request);
+    else if (step->action == RECEIVE)
+        run->error = pmpi.Irecv(start, bytes, MPI_BYTE, step->peer, flight->tag, own_world, request);
+    else if (step->action == COMBINE)
+        run->error = pmpi.Reduce_local(start, onto, count, stream->type, stream->op);
     else
-        run->error = pmpi.Irecv(start, bytes, MPI_BYTE, own->world_rank_of[peer],
-                                tag_for(own, own->rank, flight->tag), own_world,
-                                flight->requests + index);
+        copy(run, start, onto, bytes);
 }
 
-static struct flight take_off(struct run *run, int64_t chunk, char *scratch, MPI_Request *requests) {
+static void take_off(struct run *run, struct flight *flight, int64_t chunk) {
     int64_t most = run->stream->chunk_elements, left = run->stream->elements - chunk * most;
-    struct flight flight = {chunk * most, left < most ? left : most, chunk % TAGS,
-                            .scratch = scratch, .requests = requests};
+    flight->first = chunk * most;
+    flight->elements = left < most ? left : most;
+    flight->tag = tag_for(run->own, chunk % TAGS);
+    flight->next = 0;
+    stage(run, flight, INPUT);
     for (int index = 0; index < run->program->step_count; index++)
-        if (run->program->steps[index].action == RECEIVE) begin_step(run, &flight, index);
-    return flight;
+        if (run->program->steps[index].action == RECEIVE) begin_step(run, flight, index);
 }
 
-// Takes steps until one has to wait. Returns whether the chunk is through, its sends included.
-static bool advance(struct run *run, struct flight *flight) {
-    const struct program *program = run->program;
-    for (; flight->next < program->step_count; flight->next++) {
-        if (program->steps[flight->next].action != RECEIVE) begin_step(run, flight, flight->next);
-        else if (flight->requests[flight->next] != MPI_REQUEST_NULL) return false;
+// Takes steps until one has to wait, and hands over its request. Returns none once all are done.
+static MPI_Request advance(struct run *run, struct flight *flight) {
+    for (int steps = run->program->step_count; flight->next < 2 * steps && !run->error;) {
+        bool is_first_pass = flight->next < steps;
+        int index = flight->next++ - (is_first_pass ? 0 : steps);
+        if (is_first_pass && run->program->steps[index].action != RECEIVE) {
+            begin_step(run, flight, index);
+        } else if (flight->requests[index] != MPI_REQUEST_NULL) {
+            MPI_Request request = flight->requests[index];
+            flight->requests[index] = MPI_REQUEST_NULL;
+            return request;
+        }
     }
-    for (int index = program->step_count; index--;)
-        if (flight->requests[index] != MPI_REQUEST_NULL) return false;
-    return true;
+    if (!run->error) stage(run, flight, OUTPUT);
+    return MPI_REQUEST_NULL;
 }
 
-static int wait_for_some(MPI_Request *requests, int count, int *indices, MPI_Status *statuses) {
-    int done, error = pmpi.Waitsome(count, requests, &done, indices, statuses);
-    for (int i = 0; error && i < done && i < count; i++)
-        if (statuses[i].MPI_ERROR) return statuses[i].MPI_ERROR;
-    return error;
-}
-
-static void abandon(const struct program *program, MPI_Request *requests, int count) {
-    for (int i = 0; i < count; i++) {
-        if (requests[i] == MPI_REQUEST_NULL) continue;
-        if (program->steps[i % program->step_count].action == RECEIVE) pmpi.Cancel(requests + i);
-        pmpi.Request_free(requests + i);
+static void abandon(const struct program *program, struct flight *flight, MPI_Request awaited) {
+    if (awaited != MPI_REQUEST_NULL) flight->requests[(flight->next - 1) % program->step_count] = awaited;
+    for (int index = 0; index < program->step_count; index++) {
+        if (flight->requests[index] == MPI_REQUEST_NULL) continue;
+        if (program->steps[index].action == RECEIVE) pmpi.Cancel(flight->requests + index);
+        pmpi.Request_free(flight->requests + index);
     }
 }
 
-static int most_sends_to_one_peer(const struct program *program) {
-    const struct step *steps = program->steps;
-    int most = 1;
-    for (int i = 0; i < program->step_count; i++) {
-        int count = 1;
-        for (int earlier = 0; earlier < i && steps[i].action == SEND; earlier++)
-            count += steps[earlier].action == SEND && steps[earlier].peer == steps[i].peer;
-        if (count > most) most = count;
-    }
-    return most;
-}
+// All chunks
 
-// Returns how many chunks may be in flight at once.
-static int count_slots(const struct run *run, int64_t chunks, int64_t slot_bytes) {
-    int messages = 0, slots = chunks < TAGS ? chunks : TAGS;
-    if (slots == 1) return 1;
+// Returns how many chunks may be in flight at once. Staging differs by rank, so it does not count.
+static int count_slots(const struct run *run, int64_t chunks) {
+    if (chunks == 1) return 1;
+    int64_t messages = 0, bytes = 0, slots = TAGS;
     for (int index = 0; index < run->program->step_count; index++)
-        messages += run->program->steps[index].action != COMBINE;
-    if (slots > MOST_REQUESTS / messages) slots = MOST_REQUESTS / messages;
-    int64_t room = SCRATCH_PER_MESSAGE_BYTE * run->stream->elements * run->stream->element_bytes;
-    if (slot_bytes * slots > room) slots = room / slot_bytes;
-    if (slots > 1 && !run->route->team.scheme.algorithm->treats_all_alike) {
-        int most = MOST_UNEXPECTED / most_sends_to_one_peer(run->program);
-        if (slots > most) slots = most;
+        messages += is_message(run->program->steps + index);
+    for (int buffer = OUTPUT + 1; buffer < run->program->buffer_count; buffer++) bytes += room_for(run, buffer);
+    int64_t chunk_bytes = run->stream->chunk_elements * run->blocks * run->stream->element_bytes;
+    if (bytes < chunk_bytes) bytes = chunk_bytes;
+    if (slots * messages > MOST_REQUESTS) slots = MOST_REQUESTS / messages;
+    if (slots * bytes > MOST_SCRATCH_BYTES) slots = MOST_SCRATCH_BYTES / bytes;
+    if (slots < FEWEST_SLOTS) slots = FEWEST_SLOTS;
+    if (!run->route->scheme.algorithm->treats_all_alike && slots * run->route->most_sends > MOST_UNEXPECTED)
+        slots = MOST_UNEXPECTED / run->route->most_sends ?: 1;
+    return slots < chunks ? slots : chunks;
+}
+
+// `awaited` has a request for each chunk in flight, from the oldest, and none for one that is done.
+static void fly(struct run *run, int64_t chunks, int slots, struct flight *flights, MPI_Request *awaited) {
+    int64_t oldest = 0;
+    int flying = 0, index;
+    while (oldest < chunks && !run->error) {
+        if (flying && awaited[0] == MPI_REQUEST_NULL) {
+            memmove(awaited, awaited + 1, --flying * sizeof *awaited);
+            oldest++;
+            continue;
+        }
+        if (flying < slots && oldest + flying < chunks) {
+            index = flying++;
+            take_off(run, flights + (oldest + index) % slots, oldest + index);
+        } else if ((run->error = pmpi.Waitany(flying, awaited, &index, MPI_STATUS_IGNORE))) {
+            break;
+        }
+        awaited[index] = advance(run, flights + (oldest + index) % slots);
     }
-    return slots ?: 1;
+    for (index = 0; index < flying; index++) abandon(run->program, flights + (oldest + index) % slots, awaited[index]);
 }
 
 int run_program(const struct communicator *own, const struct route *route, const struct stream *stream) {
     const struct program *program = &route->program;
-    struct run run = {own, route, program, stream, NULL, MPI_SUCCESS};
     int steps = program->step_count, buffers = program->buffer_count;
     if (!steps) return MPI_SUCCESS;
-    size_t slot_bytes = 0;
-    for (int buffer = 0; buffer < buffers; buffer++) slot_bytes += scratch_bytes(&run, buffer);
-    int64_t chunks = (stream->elements + stream->chunk_elements - 1) / stream->chunk_elements;
-    int slots = count_slots(&run, chunks, slot_bytes), count = slots * steps;
-
-    size_t request_bytes = aligned(count * sizeof(MPI_Request));
-    size_t status_bytes = aligned(count * sizeof(MPI_Status));
-    char *scratch = malloc(slots * (slot_bytes + sizeof(struct flight)) + request_bytes +
-                           status_bytes + buffers * sizeof(size_t) + count * sizeof(int));
-    if (!scratch) return MPI_ERR_NO_MEM;
-    MPI_Request *requests = (void *)(scratch + slots * slot_bytes);
-    MPI_Status *statuses = (void *)((char *)requests + request_bytes);
-    struct flight *flights = (void *)((char *)statuses + status_bytes);
-    run.offsets = (void *)(flights + slots);
-    for (int buffer = 0; buffer < buffers; buffer++)
-        run.offsets[buffer] = buffer ? run.offsets[buffer - 1] + scratch_bytes(&run, buffer - 1) : 0;
-    for (int i = 0; i < count; i++) requests[i] = MPI_REQUEST_NULL;
-
-    for (int64_t landed = 0, started = 0; landed < chunks && !run.error;) {
-        int64_t landed_before = landed;
-        for (int64_t chunk = landed; chunk < chunks && chunk < landed_before + slots; chunk++) {
-            int slot = chunk % slots;
-            if (chunk == started)
-                flights[slot] = take_off(&run, started++, scratch + slot * slot_bytes,
-                                         requests + slot * steps);
-            if (advance(&run, flights + slot) && chunk == landed) landed++;
-        }
-        if (landed == landed_before && !run.error)
-            run.error = wait_for_some(requests, count, (int *)(run.offsets + buffers), statuses);
+    size_t offsets[buffers + 1];
+    struct run run = {own, route, program, stream, has_blocks(route->pattern) ? own->size : 1, .offsets = offsets};
+    offsets[0] = aligned(steps * sizeof(MPI_Request));
+    for (int buffer = 0; buffer < buffers; buffer++) {
+        if (buffer <= OUTPUT) run.is_staged[buffer] = needs_staging(&run, buffer);
+        offsets[buffer + 1] = offsets[buffer] + room_for(&run, buffer);
     }
-    if (run.error) abandon(program, requests, count);  // and the scratch is left to them
-    else free(scratch);
+    int64_t chunks = (stream->elements + stream->chunk_elements - 1) / stream->chunk_elements;
+    int slots = count_slots(&run, chunks);
+
+    char *scratch = borrow(slots * (offsets[buffers] + sizeof(struct flight) + sizeof(MPI_Request)));
+    if (!scratch) return MPI_ERR_NO_MEM;
+    struct flight *flights = (void *)(scratch + slots * offsets[buffers]);
+    for (int slot = 0; slot < slots; slot++) {
+        flights[slot].scratch = scratch + slot * offsets[buffers];
+        flights[slot].requests = (void *)flights[slot].scratch;
+        for (int index = 0; index < steps; index++) flights[slot].requests[index] = MPI_REQUEST_NULL;
+    }
+    fly(&run, chunks, slots, flights, (void *)(flights + slots));
+    if (!run.error) give_back(scratch);  // or else it is left to the abandoned requests
     return run.error;
 }

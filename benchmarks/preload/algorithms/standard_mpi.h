@@ -9,11 +9,11 @@
 #endif
 
 #define STANDARD_FUNCTIONS(X)                                                                      \
-    X(Allgather) X(Cancel) X(Comm_call_errhandler) X(Comm_create_keyval) X(Comm_dup) X(Comm_free)  \
+    X(Allreduce) X(Cancel) X(Comm_call_errhandler) X(Comm_create_keyval) X(Comm_dup) X(Comm_free)  \
     X(Comm_get_attr) X(Comm_group) X(Comm_rank) X(Comm_set_attr) X(Comm_set_errhandler)            \
     X(Comm_size) X(Comm_test_inter) X(Group_free) X(Group_translate_ranks) X(Irecv) X(Isend)       \
     X(Reduce) X(Reduce_local) X(Request_free) X(Sendrecv) X(Type_get_extent) X(Type_size_x)        \
-    X(Waitsome) ENVELOPE_FUNCTION(X)
+    X(Waitany) ENVELOPE_FUNCTION(X)
 
 extern struct standard_mpi {
 #define DECLARE_STANDARD(name) typeof(&PMPI_##name) name;

@@ -5,16 +5,17 @@
 #include "hierarchy.h"
 
 enum { MOST_DEPTH = 31 * LEVELS };  // each level nests at most 31 times
+enum { NO_BUFFER = -1 };
 
-// In each round, the member sends from what it holds, and receives rows into new buffers. Their
-// reduction is what it holds next.
+// In each round, the member sends from what it holds, and takes a row from one unit or several.
+// Their reduction is what it holds next.
 struct walk {
     struct writer *writer;
     enum pattern pattern;
     int self, root;
     int held;
-    bool holds_a_sum;
-    int first_step, first_row;  // of this round
+    int next;  // the buffer for this round's result, or NO_BUFFER before its first row
+    bool is_final;  // whether that result is a part of the member's output
 };
 
 static bool modes_suit(const struct scheme *scheme, enum pattern pattern) {
@@ -40,95 +41,131 @@ static bool has_everything(const struct walk *walk, int member) {
     return walk->pattern == FROM_ROOT && member == walk->root;
 }
 
-// Adds a message with each holder of `other` whose share overlaps this member's share of `own`.
-static void meet(struct walk *walk, enum action action, const struct unit *own, int share,
-                 const struct unit *other) {
-    if (share < 0 || (action == RECEIVE && has_everything(walk, walk->self))) return;
-    struct span mine = span_of(share, own->holders);
-    int buffer = action == SEND ? walk->held : add_buffer(walk->writer, mine);
-    for (int i = cut(mine.start, other->holders); i < other->holders; i++) {
-        struct span both = span_of(i, other->holders);
-        if (!is_less(both.start, mine.end)) break;
-        if (is_less(both.start, mine.start)) both.start = mine.start;
-        if (is_less(mine.end, both.end)) both.end = mine.end;
-        int peer = holder_of(other, i);
-        if (action == RECEIVE) add_receive(walk->writer, buffer, both, peer);
-        else if (!has_everything(walk, peer)) add_send(walk->writer, buffer, both, peer);
+static bool has_output(const struct walk *walk) {
+    return !is_rooted(walk->pattern) || (walk->self == walk->root) == (walk->pattern == TO_ROOT);
+}
+
+// Says whether the member keeps its share of this unit's result all the way down.
+static bool keeps_its_share(const struct walk *walk, const struct unit *unit) {
+    if (!unit->fan || walk->pattern == SCATTER_BLOCKS) return true;
+    const struct unit *own = child_with(unit, walk->self);
+    if (unit->mode != EXCHANGE) {
+        struct span inner = span_of(share_of(unit, walk->self), unit->holders);
+        struct span outer = span_of(share_of(own, walk->self), own->holders);
+        if (is_less(inner.start, outer.start) || is_less(outer.end, inner.end)) return false;
     }
+    return keeps_its_share(walk, own);
+}
+
+// A part of this member's share that one holder of another unit has too.
+struct overlap {
+    struct span span;
+    int share, peer;
+};
+
+// Moves on to the next overlap, or to the first if the share is -1. Returns false after the last.
+static bool next_overlap(struct overlap *both, struct span mine, const struct unit *other) {
+    both->share = both->share < 0 ? cut(mine.start, other->holders) : both->share + 1;
+    both->span = span_of(both->share, other->holders);
+    if (!is_less(both->span.start, mine.end)) return false;
+    if (is_less(both->span.start, mine.start)) both->span.start = mine.start;
+    if (is_less(mine.end, both->span.end)) both->span.end = mine.end;
+    both->peer = holder_of(other, both->share);
+    return true;
+}
+
+// Sends this member's share of `own` to the holders of `other`.
+static void give(struct walk *walk, const struct unit *own, const struct unit *other) {
+    int share = share_of(own, walk->self);
+    struct span mine = span_of(share, own->holders);
+    for (struct overlap both = {.share = -1}; share >= 0 && next_overlap(&both, mine, other);)
+        if (both.peer != walk->self && !has_everything(walk, both.peer))
+            add_send(walk->writer, walk->held, both.span, both.peer);
+}
+
+// Takes a row of this member's share of `own` from the holders of `other`.
+static void take(struct walk *walk, const struct unit *own, const struct unit *other, bool is_only_row) {
+    struct writer *writer = walk->writer;
+    int share = share_of(own, walk->self);
+    if (share < 0 || has_everything(walk, walk->self)) return;
+    struct span mine = span_of(share, own->holders);
+    // A row that is here already stays where it is.
+    if (is_only_row && own->holders == other->holders && share_of(other, walk->self) == share) return;
+    bool is_first = walk->next == NO_BUFFER;
+    if (is_first) walk->next = walk->is_final ? OUTPUT : add_buffer(writer, mine);
+    for (struct overlap both = {.share = -1}; next_overlap(&both, mine, other);) {
+        if (both.peer == walk->self) (is_first ? add_copy : add_combine)(writer, walk->held, both.span, walk->next);
+        else (is_first ? add_receive : add_summand)(writer, walk->next, both.span, both.peer);
+    }
+}
+
+// Each child starts with the one after itself, so that not all send to the same one at once.
+static const struct unit *after(const struct unit *unit, const struct unit *own, int distance) {
+    return unit->children + (own - unit->children + unit->fan + distance) % unit->fan;
 }
 
 static int compare_peers(const void *left, const void *right) {
     return ((const struct step *)left)->peer - ((const struct step *)right)->peer;
 }
 
-// Each member starts with the peer after itself, so that not all send to the same one at once.
-static void stagger(const struct walk *walk, struct step *sends, int count) {
-    int members = walk->writer->team->size;
-    for (int i = 0; i < count; i++) sends[i].peer += members * (sends[i].peer <= walk->self);
+// For the same reason, each member starts with the peer after itself.
+static void stagger(const struct walk *walk, int first_step) {
+    struct program *program = walk->writer->program;
+    int members = walk->writer->team->size, count = program->step_count - first_step;
+    if (count < 2) return;
+    struct step *sends = program->steps + first_step;
+    for (int i = 0; i < count; i++) sends[i].peer += members * (sends[i].peer < walk->self);
     qsort(sends, count, sizeof *sends, compare_peers);
     for (int i = 0; i < count; i++) sends[i].peer %= members;
 }
 
-static void begin_round(struct walk *walk, int round) {
-    walk->writer->round = round;
-    walk->first_step = walk->writer->program->step_count;
-    walk->first_row = walk->writer->program->buffer_count;
-}
-
-static void end_round(struct walk *walk) {
-    struct program *program = walk->writer->program;
-    int count = program->step_count - walk->first_step, sends = 0;
-    if (walk->writer->failed || !count) return;
-    struct step *steps = program->steps + walk->first_step;
-    while (sends < count && steps[sends].action == SEND) sends++;
-    stagger(walk, steps, sends);
-    if (sends == count) return;
-    // What would only be copied from this member to itself stays where it is.
-    if (sends == count - 1 && steps[sends].peer == walk->self) {
-        program->step_count -= 2;
-        program->buffer_count--;
+// Rows are summed as they arrive. The member's own comes second, which spares copying it.
+static void go_up(struct walk *walk, const struct unit *unit, const struct unit *own) {
+    int first_step = walk->writer->program->step_count;
+    if (walk->pattern != FROM_ROOT || contains(own, walk->root)) give(walk, own, unit);
+    stagger(walk, first_step);
+    if (walk->pattern == FROM_ROOT) {
+        if (contains(unit, walk->root)) take(walk, unit, child_with(unit, walk->root), true);
         return;
     }
-    walk->held = program->buffer_count - 1;
-    walk->holds_a_sum = walk->held > walk->first_row;
-    for (int row = walk->held - 1; row >= walk->first_row; row--)
-        add_combine(walk->writer, row, program->buffers[row], walk->held);
-}
-
-static void go_up(struct walk *walk, const struct unit *unit, const struct unit *own) {
-    bool all_give = walk->pattern != FROM_ROOT;
-    int share = share_of(unit, walk->self);
-    if (all_give || contains(own, walk->root)) meet(walk, SEND, own, share_of(own, walk->self), unit);
-    for (const struct unit *child = unit->children; child < unit->children + unit->fan; child++)
-        if (all_give || contains(child, walk->root)) meet(walk, RECEIVE, unit, share, child);
+    for (int row = 0; row < unit->fan; row++) take(walk, unit, after(unit, own, -(row < 2 ? 1 - row : row)), false);
 }
 
 static void go_down(struct walk *walk, const struct unit *unit, const struct unit *own) {
     bool all_get = walk->pattern != TO_ROOT;
-    int share = share_of(unit, walk->self);
+    int first_step = walk->writer->program->step_count;
     for (const struct unit *child = unit->children; child < unit->children + unit->fan; child++)
-        if (all_get || contains(child, walk->root)) meet(walk, SEND, unit, share, child);
-    if (all_get || contains(own, walk->root))
-        meet(walk, RECEIVE, own, share_of(own, walk->self), unit);
+        if (all_get || contains(child, walk->root)) give(walk, unit, child);
+    stagger(walk, first_step);
+    if (all_get || contains(own, walk->root)) take(walk, own, unit, true);
 }
 
 // Every copy gets a row from each child, in the same order, so all compute the same bits.
 static void exchange(struct walk *walk, const struct unit *unit, const struct unit *own) {
-    int copy = copy_of(own, walk->self);
+    int copy = copy_of(own, walk->self), first_step = walk->writer->program->step_count;
     const struct unit *keeper = keeper_of(own, copy), *children = unit->children;
-    int share = share_of(keeper, walk->self);
     for (int i = 0; i < unit->fan; i++)
         for (int other = copy; other < children[i].copies; other += own->copies)
-            meet(walk, SEND, keeper, share, keeper_of(children + i, other));
-    for (int i = 0; i < unit->fan; i++)
-        meet(walk, RECEIVE, keeper, share, keeper_of(children + i, copy % children[i].copies));
+            give(walk, keeper, keeper_of(children + i, other));
+    stagger(walk, first_step);
+    for (int i = 0; i < unit->fan; i++) take(walk, keeper, keeper_of(children + i, copy % children[i].copies), false);
+}
+
+static void begin_round(struct walk *walk, int round, bool is_final) {
+    walk->writer->round = round;
+    walk->is_final = is_final && has_output(walk);
+    walk->next = NO_BUFFER;
+}
+
+static void end_round(struct walk *walk) {
+    if (walk->next != NO_BUFFER) walk->held = walk->next;
 }
 
 static void ascend(struct walk *walk, const struct unit *unit, int depth) {
     if (!unit->fan) return;
     const struct unit *own = child_with(unit, walk->self);
     ascend(walk, own, depth + 1);
-    begin_round(walk, MOST_DEPTH - depth);
+    begin_round(walk, MOST_DEPTH - depth, !depth && keeps_its_share(walk, unit));
     (unit->mode == EXCHANGE ? exchange : go_up)(walk, unit, own);
     end_round(walk);
 }
@@ -136,23 +173,10 @@ static void ascend(struct walk *walk, const struct unit *unit, int depth) {
 static void descend(struct walk *walk, const struct unit *unit, int depth) {
     if (!unit->fan) return;
     const struct unit *own = child_with(unit, walk->self);
-    begin_round(walk, MOST_DEPTH + 1 + depth);
+    begin_round(walk, MOST_DEPTH + 1 + depth, keeps_its_share(walk, own));
     if (unit->mode != EXCHANGE) go_down(walk, unit, own);
     end_round(walk);
     descend(walk, own, depth + 1);
-}
-
-// The last row can arrive straight in the output, unless others are reduced into it.
-static void deliver(struct walk *walk) {
-    struct program *program = walk->writer->program;
-    if (walk->held == INPUT || walk->holds_a_sum) {
-        add_send(walk->writer, walk->held, program->buffers[OUTPUT], walk->self);
-        add_receive(walk->writer, OUTPUT, program->buffers[OUTPUT], walk->self);
-        return;
-    }
-    for (int i = 0; i < program->step_count; i++)
-        if (program->steps[i].buffer == walk->held) program->steps[i].buffer = OUTPUT;
-    program->buffer_count--;
 }
 
 static void write_steps(struct writer *writer) {
@@ -163,7 +187,7 @@ static void write_steps(struct writer *writer) {
     if (pattern != GATHER_BLOCKS) ascend(&walk, all, 0);
     if (pattern != SCATTER_BLOCKS) descend(&walk, all, 0);
     if (is_rooted(pattern)) set_root(all, walk.root, false);
-    if (!is_rooted(pattern) || (walk.self == walk.root) == (pattern == TO_ROOT)) deliver(&walk);
+    if (has_output(&walk)) add_copy(writer, walk.held, writer->program->buffers[OUTPUT], OUTPUT);
 }
 
 static void *nest_team(const struct team *team) {

@@ -2,13 +2,6 @@
 
 #include <stdlib.h>
 
-// The lowest level that joins a member to the one before it.
-static int level_before(const struct member *member) {
-    const struct place *a = &member[-1].place, *b = &member->place;
-    if (a->group != b->group) return 3;
-    return a->network_switch != b->network_switch ? 2 : a->node != b->node;
-}
-
 // The fewest children that need no more tiers than the radix does.
 static int fan_of(int parts, int radix) {
     int tiers = 0;

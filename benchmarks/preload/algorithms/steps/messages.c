@@ -15,12 +15,13 @@ static double value_of(struct fraction fraction) { return (double)fraction.above
 
 static void list_program(FILE *list, const struct program *program, const struct member *members,
                          int self) {
-    int turn = 0;
+    int turn = 0, reducing_round = -1;
     for (int i = 0; i < program->step_count; i++) {
         const struct step *step = program->steps + i;
-        bool is_sent = step->action == SEND && step->peer != self;
+        bool is_sent = step->action == SEND;
         if (i && step[-1].round != step->round) turn = 0;
-        if (!is_sent && (step->action != COMBINE || step[-1].action == COMBINE)) continue;
+        if (!is_sent && (step->action != COMBINE || step->round == reducing_round)) continue;
+        if (!is_sent) reducing_round = step->round;
         struct message message = {step->round, turn, members[self].rank,
                                   is_sent ? members[step->peer].rank : -1,
                                   value_of(step->span.start), value_of(step->span.end)};

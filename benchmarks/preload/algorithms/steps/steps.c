@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const struct algorithm BY_LEVELS, PLACED_RING;
-static const struct algorithm *const ALGORITHMS[] = {&BY_LEVELS, &PLACED_RING, NULL};
+extern const struct algorithm BY_LEVELS, PLACED_RING, CIRCULANT, PLACED_CHAIN, DISJOINT_TREES;
+static const struct algorithm *const ALGORITHMS[] = {&BY_LEVELS, &PLACED_RING, &CIRCULANT, &PLACED_CHAIN, &DISJOINT_TREES, NULL};
 
 struct scheme scheme_of(const char *name, const char *modes, int radix, int chunk_bytes) {
     const struct algorithm *const *algorithm = ALGORITHMS;
@@ -16,6 +16,11 @@ struct scheme scheme_of(const char *name, const char *modes, int radix, int chun
 
 bool suits(const struct scheme *scheme, enum pattern pattern) {
     return scheme->algorithm && scheme->chunk_bytes >= 0 && scheme->algorithm->suits(scheme, pattern);
+}
+
+// The chunk size changes no step.
+bool have_same_steps(const struct scheme *a, const struct scheme *b) {
+    return a->algorithm == b->algorithm && a->radix == b->radix && !memcmp(a->modes, b->modes, LEVELS);
 }
 
 static int compare_members(const void *left, const void *right) {
@@ -30,7 +35,9 @@ static int compare_members(const void *left, const void *right) {
 }
 
 void sort_members(struct member *members, int count) {
-    qsort(members, count, sizeof *members, compare_members);
+    int sorted = 1;
+    while (sorted < count && compare_members(members + sorted - 1, members + sorted) < 0) sorted++;
+    if (sorted < count) qsort(members, count, sizeof *members, compare_members);
 }
 
 // Returns the array with room for one more item. After a failure, it stays as it was.
@@ -65,6 +72,16 @@ void add_receive(struct writer *writer, int buffer, struct span span, int source
 
 void add_combine(struct writer *writer, int buffer, struct span span, int onto) {
     add_step(writer, (struct step){COMBINE, buffer, span, .onto = onto, writer->round});
+}
+
+void add_copy(struct writer *writer, int buffer, struct span span, int onto) {
+    if (buffer != onto) add_step(writer, (struct step){COPY, buffer, span, .onto = onto, writer->round});
+}
+
+void add_summand(struct writer *writer, int onto, struct span span, int source) {
+    int row = add_buffer(writer, span);
+    add_receive(writer, row, span, source);
+    add_combine(writer, row, span, onto);
 }
 
 int block_of(const struct team *team, int member) {

@@ -16,6 +16,10 @@ static inline bool has_blocks(enum pattern pattern) {
     return pattern == GATHER_BLOCKS || pattern == SCATTER_BLOCKS;
 }
 
+static inline bool reduces(enum pattern pattern) {
+    return pattern == TO_ALL || pattern == TO_ROOT || pattern == SCATTER_BLOCKS;
+}
+
 // Who takes part
 
 enum { LEVELS = 4 };  // node, switch, group, and across groups
@@ -32,6 +36,13 @@ struct member {
 
 void sort_members(struct member *members, int count);
 
+// Returns the lowest level that joins a member to the one before it.
+static inline int level_before(const struct member *member) {
+    const struct place *a = &member[-1].place, *b = &member->place;
+    if (a->group != b->group) return 3;
+    return a->network_switch != b->network_switch ? 2 : a->node != b->node;
+}
+
 // An algorithm with its parameters. It ignores those that it does not have.
 struct scheme {
     const struct algorithm *algorithm;
@@ -43,6 +54,7 @@ struct scheme {
 // Returns a scheme with no algorithm if the name is unknown.
 struct scheme scheme_of(const char *name, const char *modes, int radix, int chunk_bytes);
 bool suits(const struct scheme *scheme, enum pattern pattern);
+bool have_same_steps(const struct scheme *a, const struct scheme *b);
 
 // Members that make one kind of call under one scheme.
 struct team {
@@ -74,7 +86,7 @@ static inline int64_t cut(struct fraction fraction, int64_t elements) {
     return elements * fraction.above / fraction.below;
 }
 
-// All other buffers are scratch. These two may lie on a GPU, so no reduction touches them.
+// All other buffers are scratch. These two never overlap, and nothing may change the input.
 enum { INPUT, OUTPUT };
 
 // A member takes its steps in order. Its messages to a peer meet that peer's receives in order too.
@@ -82,6 +94,7 @@ enum action {
     SEND,     // does not wait, so nothing may change the span afterwards
     RECEIVE,  // waits, but the data may arrive at any earlier time, so the span must be unused
     COMBINE,  // reduces the span of `buffer` into that of `onto`
+    COPY,     // copies the span of `buffer` into that of `onto`, which must be unused
 };
 
 struct step {
@@ -89,11 +102,15 @@ struct step {
     int buffer;
     struct span span;
     union {
-        int peer;  // a member, which may be this one: that is how to copy
+        int peer;  // another member
         int onto;
     };
     int round;  // for the cost model; it never falls, and is equal at both ends of a message
 };
+
+static inline bool is_message(const struct step *step) {
+    return step->action == SEND || step->action == RECEIVE;
+}
 
 struct program {
     int step_count, buffer_count;
@@ -135,3 +152,6 @@ int add_buffer(struct writer *writer, struct span span);
 void add_send(struct writer *writer, int buffer, struct span span, int target);
 void add_receive(struct writer *writer, int buffer, struct span span, int source);
 void add_combine(struct writer *writer, int buffer, struct span span, int onto);
+void add_copy(struct writer *writer, int buffer, struct span span, int onto);
+// Receives into a new buffer, and combines that into `onto`.
+void add_summand(struct writer *writer, int onto, struct span span, int source);
