@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 from topology.errors import TunerError, suggest
 
+SKEWED = 1  # alltoallv has no root, so any but 0 stands for skewed counts
+_BUSY_EVERY, _LIGHT_SHARE = 4, 8
+
 
 class Block(NamedTuple):
     """One block of a rank's input."""
@@ -20,7 +23,7 @@ class Block(NamedTuple):
 class Collective(NamedTuple):
     name: str
     # In C's order, before the communicator: send, receive, count, type, op, root; `counts` and
-    # `offsets` of the result's blocks; `shares`, the counts that a reduction scatters; and
+    # `offsets` of a buffer's blocks; `shares`, the counts that a reduction scatters; and
     # `buffer`, which is the root's input and the other ranks' result.
     parameters: tuple[str, ...]
     # The right answer: what a rank receives, from its rank, the number of ranks and the root.
@@ -31,6 +34,8 @@ class Collective(NamedTuple):
     size_key: str | None = "avg_msg_size"  # what an MPICH tuning file tests; None without a size
     is_blocking: bool = True
     hands_over_to: str | None = None  # the collective whose algorithms its `nb` can run
+    # A library's rules can find another size on each rank, so a file makes one choice for all.
+    is_sized_by_each_rank: bool = False
 
     @property
     def function(self) -> str:
@@ -48,6 +53,26 @@ class Collective(NamedTuple):
     @property
     def has_in_place(self) -> bool:
         return "send" in self.parameters
+
+    @property
+    def can_skew(self) -> bool:
+        """Whether each pair of ranks has a count of its own."""
+        return self.parameters.count("counts") == 2
+
+    def block_counts(self, count: int, rank: int, ranks: int, root: int) -> list[int]:
+        """Return the elements in this rank's block for each rank, which are as many either way.
+
+        Under skew, every fourth rank exchanges whole blocks with all. Other pairs exchange an
+        eighth of one, or nothing.
+        """
+        if not (self.can_skew and root):
+            return [count] * ranks
+        is_busy = [(each - root) % _BUSY_EVERY == 0 for each in range(ranks)]
+        light = -(-count // _LIGHT_SHARE)
+        return [
+            count if is_busy[rank] or is_busy[peer] else light * ((rank + peer) % 2)
+            for peer in range(ranks)
+        ]
 
     def bind(self, comm: Any, **arguments: object) -> Callable[[], object]:
         """Return a function that makes the call through mpi4py, and waits for it to finish."""
@@ -121,6 +146,29 @@ ALLTOALL = Collective(
     scatters=True,
     gathers=True,
 )
+ALLTOALLV = ALLTOALL._replace(
+    name="alltoallv",
+    parameters=("send", "counts", "offsets", "type", "receive", "counts", "offsets", "type"),
+    schedules="algorithms.schedules.alltoall:VECTOR_SCHEDULES",
+    size_key="total_msg_size",
+    is_sized_by_each_rank=True,
+)
+GATHER = Collective(
+    "gather",
+    parameters=("send", "count", "type", "receive", "count", "type", "root"),
+    result=lambda rank, ranks, root: ALLGATHER.result(rank, ranks, root) if rank == root else [],
+    schedules="algorithms.schedules.gather:SCHEDULES",
+    gathers=True,
+    size_key="total_msg_size",
+    is_sized_by_each_rank=True,
+)
+SCATTER = GATHER._replace(
+    name="scatter",
+    result=lambda rank, ranks, root: [Block(root, rank)],
+    schedules="algorithms.schedules.gather:SCATTER_SCHEDULES",
+    scatters=True,
+    gathers=False,
+)
 REDUCE_SCATTER = Collective(
     "reduce_scatter",
     parameters=("send", "receive", "shares", "type", "op"),
@@ -152,6 +200,9 @@ COLLECTIVES = {
         ALLGATHER,
         ALLGATHERV,
         ALLTOALL,
+        ALLTOALLV,
+        GATHER,
+        SCATTER,
         REDUCE_SCATTER,
         REDUCE_SCATTER_BLOCK,
         BARRIER,
@@ -162,11 +213,11 @@ COLLECTIVES = {
 
 
 # These are the reasons why the other collectives are not tuned.
-_NO_COMMON_SIZE = "its ranks need not agree on a call's size, so rules by size can hang it"
+_NOTHING_TO_CHOOSE = "MPICH's files can choose only one algorithm for it, and Open MPI's none"
 _ONE_ALGORITHM = "MPICH has only one algorithm for it"
 REFUSED = {
-    **dict.fromkeys(("gather", "scatter", "alltoallv", "alltoallw"), _NO_COMMON_SIZE),
-    **dict.fromkeys(("igather", "iscatter", "ialltoallv", "ialltoallw"), _NO_COMMON_SIZE),
+    **dict.fromkeys(("igather", "iscatter", "alltoallw"), _NOTHING_TO_CHOOSE),
+    **dict.fromkeys(("ialltoallv", "ialltoallw"), _NOTHING_TO_CHOOSE),
     **dict.fromkeys(("gatherv", "scatterv", "exscan"), _ONE_ALGORITHM),
     "scan": "no key of a tuning file gives its size",
 }
@@ -176,6 +227,11 @@ def collective(name: str) -> Collective:
     if name not in COLLECTIVES:
         raise TunerError(f"no collective '{name}'; {suggest(name, COLLECTIVES)}")
     return COLLECTIVES[name]
+
+
+def takes_one_choice(name: str) -> bool:
+    """Tell whether a file's rule for this collective must hold for every size."""
+    return name in COLLECTIVES and COLLECTIVES[name].is_sized_by_each_rank
 
 
 def sizes_for(

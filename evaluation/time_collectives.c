@@ -3,7 +3,8 @@
 //     mpicc -O2 -o time_collectives time_collectives.c
 //     mpiexec ./time_collectives COLLECTIVE REPEATS BYTES...
 //
-// A size is one rank's block, which a barrier ignores.
+// A size is one rank's block, which a barrier ignores. In alltoallv_skewed, every fourth rank
+// exchanges whole blocks with all, and other pairs exchange an eighth of one or nothing.
 // Prints one JSON line per size: the median time from a common start until the last rank finished.
 // Exits 1 if a result was wrong or the ranks could not start together, and 2 on bad arguments.
 #define _POSIX_C_SOURCE 200809L
@@ -17,11 +18,13 @@
 
 enum collective {
     BCAST, IBCAST, REDUCE, IREDUCE, ALLREDUCE, IALLREDUCE, ALLGATHER, ALLGATHERV, ALLTOALL,
-    REDUCE_SCATTER, REDUCE_SCATTER_BLOCK, BARRIER, COLLECTIVES
+    ALLTOALLV, ALLTOALLV_SKEWED, GATHER, SCATTER, REDUCE_SCATTER, REDUCE_SCATTER_BLOCK, BARRIER,
+    COLLECTIVES
 };
 static const char *const NAMES[COLLECTIVES] = {
     "bcast", "ibcast", "reduce", "ireduce", "allreduce", "iallreduce", "allgather", "allgatherv",
-    "alltoall", "reduce_scatter", "reduce_scatter_block", "barrier"};
+    "alltoall", "alltoallv", "alltoallv_skewed", "gather", "scatter", "reduce_scatter",
+    "reduce_scatter_block", "barrier"};
 
 struct call {
     enum collective collective;
@@ -128,7 +131,13 @@ static int expected(const struct call *call, size_t index) {
         case IREDUCE: return rank == ROOT ? sum_at(index) : call->output[index];
         case ALLGATHER:
         case ALLGATHERV: return input_of(index / call->count, index % call->count);
-        case ALLTOALL: return input_of(index / call->count, own_start + index % call->count);
+        case GATHER: return rank == ROOT ? input_of(index / call->count, index % call->count) : -1;
+        case SCATTER: return input_of(ROOT, own_start + index);
+        case ALLTOALL:
+        case ALLTOALLV:
+        case ALLTOALLV_SKEWED:
+            if ((int)(index % call->count) >= call->counts[index / call->count]) return -1;
+            return input_of(index / call->count, own_start + index % call->count);
         case REDUCE_SCATTER:
         case REDUCE_SCATTER_BLOCK: return sum_at(own_start + index);
         default: return sum_at(index);
@@ -157,6 +166,13 @@ static void make(const struct call *call) {
             MPI_Allgatherv(in, n, MPI_INT, out, call->counts, call->offsets, MPI_INT, world);
             break;
         case ALLTOALL: MPI_Alltoall(in, n, MPI_INT, out, n, MPI_INT, world); break;
+        case ALLTOALLV:
+        case ALLTOALLV_SKEWED:
+            MPI_Alltoallv(in, call->counts, call->offsets, MPI_INT, out, call->counts,
+                          call->offsets, MPI_INT, world);
+            break;
+        case GATHER: MPI_Gather(in, n, MPI_INT, out, n, MPI_INT, ROOT, world); break;
+        case SCATTER: MPI_Scatter(in, n, MPI_INT, out, n, MPI_INT, ROOT, world); break;
         case REDUCE_SCATTER:
             MPI_Reduce_scatter(in, out, call->counts, MPI_INT, MPI_SUM, world);
             break;
@@ -200,10 +216,16 @@ static void *allocate(size_t bytes) {
     return memory;
 }
 
+static int skewed(int count, int peer) {
+    return rank % 4 == 1 || peer % 4 == 1 ? count : (rank + peer) % 2 * ((count + 7) / 8);
+}
+
 static struct call prepare(enum collective collective, int count) {
-    bool gathers = collective == ALLGATHER || collective == ALLGATHERV || collective == ALLTOALL;
-    bool scatters = collective == ALLTOALL || collective == REDUCE_SCATTER ||
-                    collective == REDUCE_SCATTER_BLOCK;
+    bool exchanges = collective >= ALLTOALL && collective <= ALLTOALLV_SKEWED;
+    bool gathers = exchanges || collective == ALLGATHER || collective == ALLGATHERV ||
+                   (collective == GATHER && rank == ROOT);
+    bool scatters = exchanges || collective == REDUCE_SCATTER ||
+                    collective == REDUCE_SCATTER_BLOCK || (collective == SCATTER && rank == ROOT);
     struct call call = {.collective = collective, .count = count};
     call.inputs = (size_t)count * (scatters ? ranks : 1);
     call.outputs = (size_t)count * (gathers ? ranks : 1);
@@ -214,7 +236,7 @@ static struct call prepare(enum collective collective, int count) {
     call.offsets = call.counts + ranks;
     for (size_t i = 0; i < call.inputs; i++) call.input[i] = input_of(rank, i);
     for (int peer = 0; peer < ranks; peer++) {
-        call.counts[peer] = count;
+        call.counts[peer] = collective == ALLTOALLV_SKEWED ? skewed(count, peer) : count;
         call.offsets[peer] = (size_t)peer * count;
     }
     return call;

@@ -8,7 +8,7 @@ from topology.placement import Shape
 from topology.regions import Region
 from topology.units import format_size
 
-EVERY_SIZE = 1 << 62  # the `max_bytes` of a pin
+EVERY_SIZE = 1 << 62  # the `max_bytes` of a rule that no size limits
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,20 @@ class Rule:
         return self.candidate.collective
 
     @property
+    def is_for_every_size(self) -> bool:
+        """Whether the rule cannot spare any size, and so stands or falls whole."""
+        return self.max_bytes == EVERY_SIZE
+
+    @property
     def is_pin(self) -> bool:
         """Whether the rule is forced through the environment, and so reaches every call."""
-        return self.delivery is Delivery.ENVIRONMENT and self.max_bytes == EVERY_SIZE
+        return self.delivery is Delivery.ENVIRONMENT and self.is_for_every_size
 
     @property
     def sizes(self) -> str:
         """The range of sizes in words, such as `8 B to 4 KiB`."""
+        if self.is_for_every_size:
+            return "every size"
         return " to ".join(dict.fromkeys(map(format_size, (self.min_bytes, self.max_bytes))))
 
     @property
@@ -61,6 +68,8 @@ class Rule:
 
     def outside(self, min_bytes: int, max_bytes: int) -> list["Rule"]:
         """Return what is left of the rule without these sizes."""
+        if self.is_for_every_size:
+            return []
         parts = (
             replace(self, max_bytes=min(self.max_bytes, min_bytes - 1)),
             replace(self, min_bytes=max(self.min_bytes, max_bytes + 1)),

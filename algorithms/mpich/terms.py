@@ -15,7 +15,7 @@ WAVE_DEFAULTS = {
     "topo_diff_switches": 1900,
     "topo_same_switches": 1600,
 }
-# How many ranks alltoall's `scattered` serves at once, 0 for all. Only a CVAR can set it.
+# How many ranks the alltoalls' `scattered` serves at once, 0 for all. Only a CVAR can set it.
 THROTTLE, DEFAULT_THROTTLE = "throttle", 32
 ELEMENT_BYTES = 4  # every size that is timed is a multiple of this
 DOUBLE_BYTES = 8

@@ -14,7 +14,7 @@ FLAT_TUNED, HAN_SIMPLE = "tuned", "han_simple"
 HAN_COLLECTIVES = ("allgather", "allreduce", "barrier", "bcast", "gather", "reduce", "scatter")
 
 # HAN and some algorithms call these collectives, so rules for these also change them.
-PARTS = ("reduce", "bcast")
+PARTS = ("reduce", "bcast", "gather", "scatter")
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,12 @@ TUNED = {
         Tuned("scatter", 15, _plain("basic_linear binomial linear_nb"), matches_all_blocks=True),
     )
 }
+
+
+def part_bytes(collective: str, part: str, ranks: int, size_bytes: int) -> int:
+    """Return the size with which one of a collective's algorithms calls this other collective."""
+    keeps_size = collective == "allreduce" or part in ("gather", "scatter")
+    return size_bytes if keeps_size else size_bytes * ranks
 
 
 def segment_bytes(candidate: Candidate) -> int:

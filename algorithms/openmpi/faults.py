@@ -23,6 +23,11 @@ COUNTS_ELEMENTS = Fault(
     "a call whose ranks use datatypes of different sizes can abort, hang or give wrong data",
     Promise.SAME_DATATYPE,
 )
+# Once a file names the collective, tuned reads that datatype on every communicator.
+READS_IGNORED_TYPE = Fault(
+    "a gather or scatter crashes if a rank passes an invalid send datatype where MPI ignores it",
+    Promise.SAME_DATATYPE,
+)
 
 _REORDERING = {
     "allreduce": ("ring", "segmented_ring"),
@@ -37,11 +42,13 @@ def fault_of(candidate: Candidate) -> Fault | None:
     if name in _REORDERING.get(collective, ()):
         return REORDERS
     # Each rank cuts the buffer by its own count of elements.
-    if collective == "bcast" and (candidate.get(SEGSIZE) or name in _SPLITTING_BCASTS):
+    if collective in ("bcast", "gather") and (candidate.get(SEGSIZE) or name in _SPLITTING_BCASTS):
         return COUNTS_ELEMENTS
     # Each rank finds its rule by the receive counts times the size of its own send type.
     if collective == "allgatherv" and algorithm_of(candidate):
         return COUNTS_ELEMENTS
+    if collective in SIZED_BY_IGNORED_ARGUMENTS and algorithm_of(candidate):
+        return READS_IGNORED_TYPE
     return None
 
 

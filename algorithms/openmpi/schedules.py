@@ -21,6 +21,7 @@ from algorithms.schedules import allgather, allreduce, alltoall, barrier, bcast,
 from algorithms.schedules import reduce_scatter as scattering
 from algorithms.schedules.call import Algorithm, Invocation
 from algorithms.schedules.exchange import Fold, exchange_among
+from algorithms.schedules.gather import gather, scatter
 from algorithms.schedules.steps import (
     BLOCKING,
     REDUCING,
@@ -41,7 +42,6 @@ from topology.placement import Shape
 
 _BLOCKING_AND_REDUCING = Manner(sends=Wait.IN_TURN, reduces=True)
 _REDUCING_IN_TURN = Manner(Wait.IN_TURN, Wait.IN_TURN, reduces=True)
-_WHOLE_SUBTREES_BELOW_BYTES = 512  # about where the built-in scatter turns from a tree to the root
 
 TreeOf = Callable[[Invocation], Sweeps]
 
@@ -156,31 +156,31 @@ def _rabenseifner_allreduce(call: Invocation) -> Iterator[Step]:
     yield call.whole(exchange.fold_in.reversed)
 
 
-@lru_cache(maxsize=32)
-def _scatter_patterns(size: int, by_tree: bool) -> tuple[Pattern, ...]:
-    """Return the rounds of a scatter from rank 0. An edge carries the blocks of all below it."""
-    sweeps = binomial_sweeps(size) if by_tree else kary_sweeps(size, size)
-    return tuple(
-        Pattern(p.sources, p.targets, p.targets, p.targets & -p.targets if by_tree else 1)
-        for p in sweeps.down.patterns
-    )
+def _gather_in_sync(call: Invocation) -> Iterator[Step]:
+    """Ask each rank in turn for its first segment, which the rest of its block follows."""
+    size_bytes = call.size_bytes
+    first_bytes = min(segment_bytes(call.candidate) or size_bytes, size_bytes)
+    for rank in filter(call.root.__ne__, range(call.comm.size)):
+        asking = one_message(call.root, rank)
+        yield Round(call.comm, asking, Split(0))
+        yield Round(call.comm, asking.reversed, Split(first_bytes))
+        yield Round(call.comm, asking.reversed, Split(size_bytes - first_bytes))
 
 
-def _gather_steps(call: Invocation, by_tree: bool = True) -> Iterator[Step]:
-    patterns = (each.reversed for each in reversed(_scatter_patterns(call.comm.size, by_tree)))
-    return call.in_blocks(patterns, Manner(receives=Wait.IN_TURN))
-
-
-def _gather_and_bcast(call: Invocation, by_tree: bool = True) -> Iterator[Step]:
-    yield from _gather_steps(call, by_tree)
+def _gather_and_bcast(call: Invocation) -> Iterator[Step]:
+    if call.candidate.collective == "allgatherv":  # gatherv is always linear
+        yield from gather(call, by_tree=False)
+    else:
+        yield from _built_in("gather", call, call.size_bytes)
     yield from _built_in("bcast", call, call.blocks.total_bytes)
 
 
 def _reduce_and_scatter(call: Invocation) -> Iterator[Step]:
     yield from _built_in("reduce", call, call.blocks.total_bytes)
-    has_counts = call.candidate.collective == "reduce_scatter"  # scatterv is always linear
-    by_tree = not has_counts and call.size_bytes < _WHOLE_SUBTREES_BELOW_BYTES
-    yield from call.in_blocks(_scatter_patterns(call.comm.size, by_tree), BLOCKING)
+    if call.candidate.collective == "reduce_scatter":  # scatterv is always linear
+        yield from scatter(call, by_tree=False)
+    else:
+        yield from _built_in("scatter", call, call.size_bytes)
 
 
 def _ring_allgather(call: Invocation) -> Iterator[Step]:
@@ -247,7 +247,7 @@ def _butterfly(call: Invocation) -> Iterator[Step]:
 
 _ALLGATHERS: dict[str, Algorithm] = {
     "linear": _gather_and_bcast,
-    "gatherv_bcast": partial(_gather_and_bcast, by_tree=False),
+    "gatherv_bcast": _gather_and_bcast,
     "bruck": allgather.SCHEDULES.algorithms["brucks"],
     "recursive_doubling": allgather.SCHEDULES.algorithms["recursive_doubling"],
     "ring": _ring_allgather,
@@ -281,6 +281,10 @@ _ALGORITHMS: dict[str, dict[str, Algorithm]] = {
         "linear_sync": partial(_rotation, at_once=True),
         "two_proc": partial(_rotation, at_once=False),
     },
+    "alltoallv": {
+        "basic_linear": partial(_rotation, at_once=True),
+        "pairwise": partial(_rotation, at_once=False),
+    },
     "barrier": {
         "linear": lambda call: barrier.in_and_out(call, _star(call)),
         "double_ring": _double_ring,
@@ -300,6 +304,11 @@ _ALGORITHMS: dict[str, dict[str, Algorithm]] = {
         "scatter_allgather": bcast.SCHEDULES.algorithms["scatter_recursive_doubling_allgather"],
         "scatter_allgather_ring": bcast.SCHEDULES.algorithms["scatter_ring_allgather"],
     },
+    "gather": {
+        "basic_linear": partial(gather, by_tree=False),
+        "binomial": gather,
+        "linear_sync": _gather_in_sync,
+    },
     "reduce": {
         "linear": partial(_up, _star),
         "chain": partial(_up, _chains),
@@ -311,6 +320,11 @@ _ALGORITHMS: dict[str, dict[str, Algorithm]] = {
     },
     "reduce_scatter": _REDUCE_SCATTERS,
     "reduce_scatter_block": _REDUCE_SCATTERS,
+    "scatter": {
+        "basic_linear": partial(scatter, by_tree=False),
+        "binomial": scatter,
+        "linear_nb": partial(scatter, by_tree=False, manner=Manner()),
+    },
 }
 
 
@@ -349,8 +363,11 @@ def _han_steps(call: Invocation, shape: Shape) -> Iterator[Step]:
 
     match collective:
         case "allgather":
-            yield from _gather_steps(within(collective))
-            parts = [between(collective, shape.ppn), within("bcast", shape.ranks)]
+            parts = [within("gather"), between(collective, shape.ppn), within("bcast", shape.ranks)]
+        case "gather":
+            parts = [within(collective), between(collective, shape.ppn)]
+        case "scatter":
+            parts = [between(collective, shape.ppn), within(collective)]
         case "allreduce" if call.candidate.is_default:
             parts = [within("reduce"), between("reduce"), between("bcast"), within("bcast")]
         case "allreduce":

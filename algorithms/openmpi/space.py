@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import product
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import takes_one_choice
 from algorithms.mpich.terms import Version
-from algorithms.openmpi.builtin import builtin_choice
+from algorithms.openmpi.builtin import builtin_choice, builtin_steps
 from algorithms.openmpi.catalog import (
     FANOUT,
     FLAT_TUNED,
@@ -21,6 +22,7 @@ from topology.placement import Shape
 # A fan-out of 1 is the pipeline. 32 KiB is the largest that stays below TCP's eager limit.
 _VALUES = {FANOUT: (2, 4, 8, 16, 32), SEGSIZE: (0, 1024, 8192, 32_768, 131_072, 1 << 20)}
 _MOST_SEGMENTS = 256
+_ALWAYS_SIMPLE = ("barrier", "gather")  # HAN's own choice for these
 
 
 def is_under_han(collective: str, shape: Shape, han_outranks_tuned: bool) -> bool:
@@ -44,18 +46,16 @@ def candidates(
         return found
     if is_under_han(collective, shape, han_outranks_tuned):
         found.append(Candidate(collective, FLAT_TUNED))
-        if collective != "barrier":  # HAN has only one
+        if collective not in _ALWAYS_SIMPLE:
             found.append(Candidate(collective, HAN_SIMPLE))
-    usual = (
-        ruled
-        if ruled and not ruled.is_default
-        else builtin_choice(collective, shape.ranks, size_bytes)
-    )
-    found += [
-        candidate
-        for candidate in settings_of(collective, version)
-        if candidate != usual and _is_distinct(candidate, shape.ranks, size_bytes)
-    ]
+    settings = list(settings_of(collective, version))
+    if takes_one_choice(collective):  # each must be on offer at all sizes, or at none
+        usual = set(builtin_steps(collective, shape.ranks).values())
+    else:
+        usual = {builtin_choice(collective, shape.ranks, size_bytes)}
+        settings = [each for each in settings if _is_distinct(each, shape.ranks, size_bytes)]
+    usual = {ruled} if ruled and not ruled.is_default else usual
+    found += [each for each in settings if {each} != usual]
     return [c for c in found if not any(size_bytes in sizes for sizes in unsuited_sizes(c, shape))]
 
 

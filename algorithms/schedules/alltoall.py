@@ -58,3 +58,7 @@ SCHEDULES = flat_schedules(
         "pairwise_sendrecv_replace": _built_in,  # only for calls in place, which are never timed
     }
 )
+# These have equal blocks here, as skew changes no algorithm's order of messages.
+VECTOR_SCHEDULES = flat_schedules(
+    dict.fromkeys((DEFAULT, "nb", "scattered", "pairwise_sendrecv_replace"), _scattered)
+)

@@ -56,7 +56,9 @@ class Case:
             words.append("laid out with gaps on some ranks")
         if self.in_place:
             words.append("in place")
-        if self.root:
+        if self.root and collectives.collective(self.collective).can_skew:
+            words.append("with skewed counts")
+        elif self.root:
             words.append("at the last root" if self.root == _LAST_RANK else f"at root {self.root}")
         if self.communicator != "world":
             words.append(f"on the communicator '{self.communicator}'")
@@ -122,7 +124,7 @@ def cases_at_the_edges(collective: str, ranks: int) -> list[Case]:
 def _kinds(collective: str) -> Iterator[Case]:
     """Yield each kind of call, with the likeliest to fail first."""
     called = collectives.collective(collective)
-    last, second = (_LAST_RANK, 1) if called.is_rooted else (0, 0)
+    last, second = (_LAST_RANK, 1) if called.is_rooted or called.can_skew else (0, 0)
     in_place = called.has_in_place
     yield Case(collective, PLAIN, 0, "reversed", last, in_place)
     # Where nothing is reduced, only the datatypes differ.

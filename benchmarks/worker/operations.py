@@ -71,14 +71,17 @@ class Buffers:
         own = self._input(element.size, size_bytes * called.input_blocks(ranks))
         shared = own if comm.rank == root else self._result
         buffers = {"send": own, "receive": self._result, "buffer": shared}
+        counts = called.block_counts(count, comm.rank, ranks, root)
+        offsets = [count * rank for rank in range(ranks)]
         vectors = {
-            name: array("q", (count * (rank if name == "offsets" else 1) for rank in range(ranks)))
+            name: array("q", offsets if name == "offsets" else counts)
             for name in {"counts", "offsets", "shares"}.intersection(called.parameters)
         }
         words = {name: MPI.buffer(each).address for name, each in (buffers | vectors).items()}
         words |= {"count": count, "type": element.handle, "op": MPI.SUM.handle, "root": root}
-        objects = {name: [buffer, count, element] for name, buffer in buffers.items()}
-        objects["send"][1] = count * ranks if "shares" in vectors else count  # as mpi4py has it
+        layout = (vectors["counts"], vectors["offsets"]) if called.can_skew else count
+        objects = {name: [buffer, layout, element] for name, buffer in buffers.items()}
+        objects["send"][1] = count * ranks if "shares" in vectors else layout  # as mpi4py has it
         return TimedCall(
             called.bind(comm, **objects, shares=vectors.get("shares"), op=MPI.SUM, root=root),
             called.function,
@@ -93,12 +96,14 @@ class Buffers:
         return self._integers if width == ELEMENT_BYTES else self._own
 
     def is_right(self, called: Collective, group: Group, size_bytes: int, root: int) -> bool:
-        for index, block in enumerate(called.result(group.comm.rank, group.comm.size, root)):
+        place, width = (group.comm.rank, group.comm.size, root), element_bytes(size_bytes)
+        counts = called.block_counts(size_bytes // width, *place)
+        for index, block in enumerate(called.result(*place)):
             senders = group.members if block.rank is None else [group.members[block.rank]]
-            pattern = _pattern(sum(map(_weight, senders)), element_bytes(size_bytes))
-            found = self._result[index * size_bytes : (index + 1) * size_bytes]
+            pattern = _pattern(sum(map(_weight, senders)), width)
+            found = self._result[index * size_bytes :][: counts[index] * width]
             phase = block.position * size_bytes % _PERIOD_BYTES
-            for start in range(0, size_bytes, _PIECE_BYTES):
+            for start in range(0, len(found), _PIECE_BYTES):
                 if not pattern.startswith(found[start : start + _PIECE_BYTES].tobytes(), phase):
                     return False
         return True

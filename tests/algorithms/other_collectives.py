@@ -38,6 +38,7 @@ OTHERS = [
     described("reduce_scatter", "send receive shares type op", share, scatters=True),
     described("reduce_scatter_block", "send receive count type op", share, scatters=True),
     described("barrier", "", lambda *_: [], size_key=None),
+    *map(collective, ("gather", "scatter", "alltoallv")),  # whose counts this root skews
     collective("bcast")._replace(name="ibcast", is_blocking=False),
 ]
 MISDESCRIBED = described("alltoall", BOTH, gathered, gathers=True, scatters=True)

@@ -40,5 +40,5 @@ def test_a_description_is_all_that_the_worker_needs(library):
     finished = run_command([*mpiexec, *program, compiled_loop()], environment, timeout_s=40)
     assert not finished.failure
     *right, misdescribed = (line.split()[1:] for line in finished.output.splitlines())
-    assert right == [["True"] * 4] * 7
+    assert right == [["True"] * 4] * 10
     assert misdescribed == ["False"] * 4

@@ -37,9 +37,26 @@ def assert_all_hear_of_all(candidate, placement, size_bytes):
     assert moved.sum(axis=1).min() >= called.scatters * others_bytes
 
 
+def assert_blocks_travel(candidate, placement, size_bytes, root):
+    """Follow each block between its rank and the root. Offsets count from the root's own."""
+    ranks, gathers = placement.ranks, COLLECTIVES[candidate.collective].gathers
+    own = np.roll(np.eye(ranks, dtype=bool), root, axis=0)
+    at_root = np.outer(np.arange(ranks) == root, np.ones(ranks, dtype=bool))
+    held, wanted = (own, at_root) if gathers else (at_root, own)
+    for step in Scheduler(placement).schedule(candidate, size_bytes, root):
+        for source, target, at, size in (m for batch in step.batches() for m in batch.messages):
+            blocks = slice(at // size_bytes, (at + size) // size_bytes)
+            assert held[source, blocks].all() and not held[target, blocks].any()
+            held[target, blocks] = True
+    assert held[wanted].all()
+
+
 def assert_computes(candidate, placement, size_bytes, root):
     """Each byte is a number of its own, and a sum shows any that is missed or added twice."""
     called = COLLECTIVES[candidate.collective]
+    if called.is_rooted and (called.gathers or called.scatters):
+        assert_blocks_travel(candidate, placement, size_bytes, root)
+        return
     if called.gathers or called.scatters or not called.size_key:
         assert_all_hear_of_all(candidate, placement, size_bytes)
         return

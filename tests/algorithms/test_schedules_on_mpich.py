@@ -47,7 +47,7 @@ def calls_of(candidates, sizes, root, ranks):
             continue  # reduce_scatter's does not fall back, but aborts
         large = sizes[1] // 4 // called.buffer_bytes(1, ranks) * 4
         for size_bytes in (sizes[0], large) if called.size_key else (0,):
-            yield candidate, size_bytes, root
+            yield candidate, size_bytes, root * called.is_rooted
 
 
 def real_bytes(library, placement, calls, folder):

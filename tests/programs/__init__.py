@@ -90,6 +90,18 @@ def run_awkward_calls(
     raise ProgramFailed(kind, last_step, result.stdout[-600:] + result.stderr[:1500])
 
 
+def run_block_calls(library, shape, environment, *words):
+    """Raise ProgramFailed unless every result of block_calls.c is right."""
+    program = build_program(library.program("mpicc"), HERE / "block_calls.c")
+    with tempfile.TemporaryDirectory() as folder:  # for core files
+        environment = {**environment, AT_ONCE_VARIABLE: 1}
+        result = launch(library, shape, environment, [program, *words], folder)
+    if result.returncode or "finished" not in result.stdout:
+        kind = "wrong result" if "wrong" in result.stdout else "crash"
+        raise ProgramFailed(kind, "blocks", result.stdout[-600:] + result.stderr[:1500])
+    return result
+
+
 def run_spawning(library, shape, environment, parents, children, seconds=40):
     """Raise ProgramFailed unless both worlds of spawning.c finish."""
     program = build_program(library.program("mpicc"), HERE / "spawning.c")

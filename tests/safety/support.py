@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.collectives import COLLECTIVES
+from algorithms.collectives import COLLECTIVES, takes_one_choice
 from algorithms.mpich.catalog import SHARED_MEMORY_ALGORITHMS, algorithm_of, algorithms_for
 from algorithms.mpich.cvars import PREFIX, forcing_cvars
 from algorithms.mpich.entries import COMPOSITIONS
@@ -20,7 +20,7 @@ from tuner.search.problem import Cell
 from tuner.search.rules import pinned
 from tuning_json.mpich.builtin import Layer, read_builtin
 from tuning_json.mpich.graft import graft
-from tuning_json.table import Rule
+from tuning_json.table import EVERY_SIZE, Rule
 
 # Each band holds at least one of the sizes that the awkward calls use.
 _BAND_STARTS = (0, 8, 16, 128, 2048, 8192, 32768, 131072, 2**31 - 1)
@@ -92,7 +92,7 @@ def catalogue_rules(library, shape, rotation):
     rules = []
     for collective in COLLECTIVES:
         algorithms = algorithms_for(collective, library.version)
-        for index, band in enumerate(BANDS):
+        for index, band in enumerate([(0, EVERY_SIZE)] if takes_one_choice(collective) else BANDS):
             algorithm = algorithms[(index + rotation) % len(algorithms)]
             params = {p.name: draw(p.values) for p in algorithm.parameters}
             if "tree_type" in params:

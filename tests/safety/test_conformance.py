@@ -169,7 +169,7 @@ def test_a_buffer_notices_every_byte_but_padding():
     for data in (DATA["short pair"], DATA["strided"]):
         values, unnoticed = data.contribution(3), []
         for offset in range(9 * 8 + 1):
-            buffer = Buffer(data.element, 9, values, gap=7)
+            buffer = Buffer(data.element, [9], values, gap=7)
             buffer.memory[offset] ^= 1
             unnoticed += [offset % 8] * buffer.holds(values)
         assert unnoticed == ([2, 3] * 9 if data is DATA["short pair"] else [])

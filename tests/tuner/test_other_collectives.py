@@ -21,9 +21,9 @@ def test_all_means_every_collective():
     assert parse_collectives("all") == tuple(COLLECTIVES)
 
 
-@pytest.mark.parametrize("name", ["gather", "scatter", "alltoallv"])
+@pytest.mark.parametrize("name", ["igather", "alltoallw", "gatherv"])
 def test_a_refused_name_says_why(name):
-    with pytest.raises(TunerError, match=f"cannot tune {name}, since .* can hang"):
+    with pytest.raises(TunerError, match=f"cannot tune {name}, since .* one algorithm"):
         parse_collectives(f"bcast,MPI_{name}")
 
 

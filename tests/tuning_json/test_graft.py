@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.collectives import COLLECTIVES
+from algorithms.collectives import COLLECTIVES, takes_one_choice
 from algorithms.mpich.catalog import SHARED_MEMORY_ALGORITHMS, algorithms_for
 from algorithms.mpich.entries import COMPOSITIONS
 from algorithms.mpich.faults import faults_of
@@ -25,7 +25,7 @@ from tuning_json.mpich.lint import lint
 from tuning_json.mpich.loading import load_tree
 from tuning_json.mpich.resolve import Selection, resolve, takes_effect
 from tuning_json.mpich.selection_tree import choose
-from tuning_json.table import Rule
+from tuning_json.table import EVERY_SIZE, Rule
 
 RING = Candidate.of("allreduce", "ring")
 EXCHANGE = Candidate.of("allreduce", "recexch", k=4, single_phase_recv=1)
@@ -49,7 +49,8 @@ def random_rules(random, version):
     rules = []
     for collective, nodes, ppn in random.sample(list(product(COLLECTIVES, (1, 3, 8), (1, 4))), 5):
         edges = sorted(random.sample(SIZES[1:-1], 3))
-        for low, high in ((edges[0], edges[1]), (edges[1] + 1, edges[2])):
+        bands = ((edges[0], edges[1]), (edges[1] + 1, edges[2]))
+        for low, high in [(0, EVERY_SIZE)] if takes_one_choice(collective) else bands:
             algorithm = random.choice(algorithms_for(collective, version))
             params = {
                 p.name: random.choice(FILE_TREE_TYPES if p.name == "tree_type" else p.values)
@@ -97,7 +98,7 @@ def random_calls(random, rules):
         shape = Shape(random.randint(1, 10), random.choice((1, 2, 4, near.ppn)))
         if random.random() < 0.5:
             shape = Shape(max(1, near.min_nodes + random.randint(-1, 2)), near.ppn)
-        size = random.choice((*SIZES, near.min_bytes - 1, near.max_bytes + 1))
+        size = random.choice((*SIZES, max(0, near.min_bytes - 1), near.max_bytes % EVERY_SIZE + 1))
         collective = random.choice((*COLLECTIVES, near.collective, "iallreduce", "alltoall"))
         operation = random.choice((*Operation, Operation.BUILT_IN))
         call = Call(collective, world_of(shape), shape, size, operation, random.random() < 0.3)
@@ -143,7 +144,7 @@ def test_a_lone_rule_does_what_its_cvars_do_wherever_they_apply(each_library, se
             elif shape.ranks > 1:
                 algorithm = {a.name: a for a in algorithms_for(one.collective, version)}
                 needs = algorithm[one.candidate.algorithm].needs
-                fragile = {Needs.PARENT_COMM, Needs.COUNT_AT_LEAST_POW2}.intersection(needs)
+                fragile = {Needs.PARENT_COMM, Needs.COUNT_AT_LEAST_POW2, Needs.IN_PLACE} & {*needs}
                 is_unmet = Needs.POW2_RANKS in needs and shape.ranks.bit_count() > 1
                 gamma = (one.collective, one.candidate.get("composition")) == ("allreduce", "gamma")
                 assert fragile or is_unmet or gamma or nodes in (1, one.ppn), one

@@ -150,8 +150,8 @@ def _print_evidence(evidence: "Evidence") -> None:
     if rule := evidence.rule:
         nodes = " to ".join(map(str, sorted({rule.min_nodes, rule.max_nodes})))
         sentences.append(
-            f"The rule covers {nodes} nodes with {counted(rule.ppn, 'rank')} each, from "
-            f"{format_size(rule.min_bytes)} to {format_size(rule.max_bytes)}."
+            f"The rule covers {nodes} nodes with {counted(rule.ppn, 'rank')} each, "
+            f"{'at' if rule.is_for_every_size else 'from'} {rule.sizes}."
         )
     if evidence.rows:
         check = "verified in fresh launches" if evidence.verified else "not verified"

@@ -143,7 +143,7 @@ search_options = together(
     click.option(
         "--assume-same-datatype",
         is_flag=True,
-        help="Allow Open MPI's segmented bcasts, which are safe only if all ranks pass one type.",
+        help="Allow Open MPI's rules that are safe only if all ranks pass one type, even unused.",
     ),
     click.option(
         "--selector",

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import takes_one_choice
 from algorithms.mpich.faults import Promise
 from benchmarks.evaluators.interface import Point
 from topology.units import counted
 from tuner.clock import Step
 from tuner.library import Bundle
+from tuner.pipeline import one_choice
 from tuner.pipeline.search import Leaders
 from tuner.pipeline.work import Work
 from tuner.plan import Plan
@@ -61,8 +63,11 @@ def _plan(work: Work, leaders: Leaders, confirmed: Confirmed) -> Plan:
     files = _rules(work, best, contenders, leaders.in_files, confirmed, Delivery.FILE)
     if not work.rig.library.mpi:
         return Plan(files)
-    interpolation = Interpolation(problem, leaders.in_files, leaders.holds)
-    files += interpolation.rules_between(rules.rules_from(best), setup.regions)
+    if takes_one_choice(problem.baseline.collective):
+        files = one_choice.for_every_size(files, setup.regions)
+    else:
+        interpolation = Interpolation(problem, leaders.in_files, leaders.holds)
+        files += interpolation.rules_between(rules.rules_from(best), setup.regions)
     selected = rules.bridged(_selected(work, leaders, best, confirmed), setup.node_counts)
     plan = rules.down_to_one_byte(Plan(files + selected), min(c.size_bytes for c in problem.cells))
     for bundle in _allowed(work, leaders, Delivery.ENVIRONMENT):
@@ -109,6 +114,8 @@ def _rules(
 
 
 def _for_files(work: Work, leaders: Leaders) -> Contenders:
+    if takes_one_choice(leaders.problem.baseline.collective):  # its bundles choose
+        return dict.fromkeys(leaders.in_files, ())
     return finalists(leaders.in_files, work.bench.evaluator.launch_key)
 
 

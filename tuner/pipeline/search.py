@@ -8,12 +8,14 @@ from functools import cache
 from itertools import chain
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import takes_one_choice
 from benchmarks.evaluators.interface import Point
 from benchmarks.launch import deadline
 from topology.placement import Shape
 from tuner.clock import Step, predicting_s
 from tuner.library import Bundle, layouts_of
 from tuner.messages import log
+from tuner.pipeline import one_choice
 from tuner.pipeline.prove import launches_to_prove
 from tuner.pipeline.work import Work
 from tuner.plan import Plan
@@ -179,6 +181,9 @@ def _leaders(work: Work, problem: Problem, held: Plan, until_s: float) -> Leader
     )
     holds = holding_when_packed(work.setup, work.rig.library.predictor)
     in_files = led_by_those_that_hold(delivered_by(ranking, Delivery.FILE), holds)
+    if takes_one_choice(problem.baseline.collective):
+        bundles = one_choice.bundles_of(problem, ranking, bundles)
+        in_files = one_choice.narrowed(ranking, bundles)
     return Leaders(problem, ranking, in_files, holds, bundles)
 
 

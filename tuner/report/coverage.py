@@ -95,8 +95,10 @@ def remarks_on_coverage(run: Run) -> Sequence[str]:
     if not rules or not run.library.mpi:
         return []
     texts = []
-    if any(rule.max_bytes for rule in rules):
+    if any(rule.max_bytes and not rule.is_for_every_size for rule in rules):
         texts.append("Above the largest size searched, no rule applies and the default stays.")
+    for name in dict.fromkeys(rule.collective for rule in rules if rule.is_for_every_size):
+        texts.append(f"A file's rule for {name} holds for every size, on which ranks can disagree.")
     if len(counts := set(setup.node_counts)) == 1 and (nodes := counts.pop()) > 2:
         texts.append(
             f"The rules cover {nodes} nodes only; --nodes 2:{nodes} tunes every count up to it."

@@ -137,7 +137,7 @@ def _agenda(rule: Rule, shape: Shape, plan: Plan, setup: Setup, rule_bytes: int)
     """List all the cases that a rule must meet on this layout."""
     agenda: _Agenda = []
     for part in filter(lambda part: part.covers_shape(shape), _alone(rule, plan).rules):
-        last = setup.sizes_of(rule.collective)[-1] if part.is_pin else part.max_bytes
+        last = setup.sizes_of(rule.collective)[-1] if part.is_for_every_size else part.max_bytes
         cases = cases_within(rule.collective, shape.ranks, part.min_bytes, last, rule_bytes)
         agenda += [(rule, case, (part.candidate, essence(case, shape.ranks))) for case in cases]
     return agenda + [

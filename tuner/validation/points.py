@@ -40,7 +40,7 @@ def points_to_verify(
 
 def ends_of_rules(plan: Plan, points: Sequence[Point]) -> Iterator[Point]:
     """Yield the first and last size of the rules over these points, where a winner is weakest."""
-    for rule in plan.by(Delivery.FILE, Delivery.PRELOAD).rules:
+    for rule in plan.where(lambda rule: not rule.is_for_every_size).parts:
         first = max(rule.min_bytes, min(ELEMENT_BYTES, rule.max_bytes))
         for point in points:
             if rule.covers(point.candidate.collective, point.shape, point.size_bytes):

@@ -50,7 +50,7 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
         is_refuted = groups[index] and index not in shown
         parts, reason = ([], "showed no gain") if is_refuted else _trimmed(rule, trial)
         if parts != [rule]:
-            left[rule] = [] if rule.is_pin else parts  # a pin cannot spare some sizes
+            left[rule] = parts
             notes.append(note_on(rule, reason, left[rule]))
     plan = plan.without([rule for rule in left if not left[rule]])
     return Plan(tuple(part for rule in plan.rules for part in left.get(rule, [rule]))), notes
@@ -131,7 +131,7 @@ def _trimmed(rule: Rule, trial: Trial) -> tuple[list[Rule], str]:
 
 def _is_too_slow(rule: Rule, row: Row, files_gain: float) -> bool:
     """Tell whether the row is behind the default, or clearly behind what the files alone gain."""
-    if rule.is_pin:  # it falls whole, so noise is excused
+    if rule.is_for_every_size:  # it falls whole, so noise is excused
         return is_slower(row.speedup)
     is_behind = row.speedup.ratio < (_HOLDS_ELSEWHERE if row.job else 1)
     return is_behind or row.speedup.high < files_gain

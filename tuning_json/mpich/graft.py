@@ -167,7 +167,7 @@ def _tests(rule: Rule, collective: str, inner: CommKind | None, version: Version
         keys.append((Needs.NOT_IN_PLACE.key, True))
     keys += _communicator_keys(rule, inner, version)
     own = COLLECTIVES[rule.collective]
-    if own.size_key:
+    if own.size_key and not rule.is_for_every_size:
         # Only totals that mean one of the rule's sizes on every one of its rank counts.
         fewest, most = rule.min_nodes * rule.ppn, rule.max_nodes * rule.ppn
         low = own.key_bytes(rule.min_bytes, fewest if rule.min_bytes < _TINY_BYTES else most)
@@ -204,12 +204,11 @@ def _between(subject: str, low: int, high: int) -> _Keys:
 
 def _within(rule: Rule, region: Region) -> Rule:
     ranks, sizes = region.span(Fact.RANKS), region.span(Fact.BYTES)
+    rule = replace(rule, min_nodes=-(-ranks[0] // rule.ppn), max_nodes=ranks[-1] // rule.ppn)
+    if rule.is_for_every_size:
+        return rule
     return replace(
-        rule,
-        min_nodes=-(-ranks[0] // rule.ppn),
-        max_nodes=ranks[-1] // rule.ppn,
-        min_bytes=max(rule.min_bytes, sizes[0]),
-        max_bytes=min(rule.max_bytes, sizes[-1]),
+        rule, min_bytes=max(rule.min_bytes, sizes[0]), max_bytes=min(rule.max_bytes, sizes[-1])
     )
 
 

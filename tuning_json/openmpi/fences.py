@@ -9,6 +9,7 @@ from itertools import groupby, product
 
 from algorithms.candidate import Candidate
 from algorithms.openmpi.catalog import FANOUT, HAN_SIMPLE, SEGSIZE, TUNED
+from algorithms.openmpi.faults import SIZED_BY_IGNORED_ARGUMENTS
 from algorithms.openmpi.space import is_under_han
 from topology.placement import Shape
 from tuning_json.openmpi.rules import (
@@ -22,7 +23,7 @@ from tuning_json.openmpi.rules import (
     Section,
     TunedChoice,
 )
-from tuning_json.table import Rule
+from tuning_json.table import EVERY_SIZE, Rule
 
 _Span = tuple[range, Choice]  # the range is of the bytes that rules match
 
@@ -53,11 +54,16 @@ def fenced(base: RulesFile, rules: Sequence[Rule], han_outranks_tuned: bool) -> 
                     base.matched_bytes(rule.collective, shape.ranks, size_bytes)
                     for size_bytes in (rule.min_bytes - 1, rule.max_bytes)
                 )
-                sizes = range(below + 1 if rule.min_bytes else 0, last + 1)
+                stop = EVERY_SIZE if rule.is_for_every_size else last + 1
+                sizes = range(below + 1 if rule.min_bytes else 0, stop)
                 spans[rule.collective][shape.ranks].append((sizes, choice))
     sections = {(each.collective, each.level): each for each in base.sections}  # the last counts
     for name in filter(spans.__contains__, TUNED):
-        sections[name, GLOBAL] = Section(name, tuple(_blocks(base, name, spans[name])))
+        blocks = tuple(_blocks(base, name, spans[name]))
+        # Even a section that chooses nothing makes tuned read arguments that MPI ignores.
+        is_idle = all(entry.choice == TunedChoice() for block in blocks for entry in block.entries)
+        if not (is_idle and name in SIZED_BY_IGNORED_ARGUMENTS):
+            sections[name, GLOBAL] = Section(name, blocks)
     return RulesFile(component, tuple(sections.values()))
 
 
@@ -83,5 +89,5 @@ def _entries(
 
     ends = {end for sizes, _ in spans for end in (sizes.start, sizes.stop)}
     ends |= {entry.from_bytes for entry in (block.entries if block else ())}
-    starts = sorted({0, *ends}) if TUNED[collective].has_size else [0]
+    starts = sorted({0, *ends} - {EVERY_SIZE}) if TUNED[collective].has_size else [0]
     return tuple(Entry(next(run), choice) for choice, run in groupby(starts, choice_at))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from algorithms.candidate import Candidate
 from algorithms.mpich.terms import element_bytes
 from algorithms.openmpi.builtin import builtin_choice
-from algorithms.openmpi.catalog import PARTS, TUNED, algorithm_of
+from algorithms.openmpi.catalog import PARTS, TUNED, algorithm_of, part_bytes
 from algorithms.openmpi.fallbacks import fallbacks
 from algorithms.openmpi.faults import ONLY_FOR_TWO_RANKS, REORDERS, fault_of
 from algorithms.openmpi.space import is_under_han
@@ -48,9 +48,9 @@ def follow(
             return steps
     steps.append(_step(files, Component.TUNED, *call, is_commutative))
     if algorithm := algorithm_of(steps[-1].runs):
-        whole_bytes = size_bytes * (1 if collective == "allreduce" else shape.ranks)
         for part in (part for part in algorithm.calls if part in PARTS):
-            steps += follow(files, han_outranks_tuned, (part, shape, whole_bytes), is_commutative)
+            inner = (part, shape, part_bytes(collective, part, shape.ranks, size_bytes))
+            steps += follow(files, han_outranks_tuned, inner, is_commutative)
     return steps
 
 

@@ -15,10 +15,12 @@ def _encoded(element: Element, values: tuple[Value, ...], gap: int) -> bytes:
 
 
 class Buffer:
-    def __init__(self, element: Element, count: int, *blocks: Sequence[Value], gap: int) -> None:
-        """Repeat each block's values for `count` elements, with `gap` in the bytes between."""
+    def __init__(
+        self, element: Element, counts: Sequence[int], *blocks: Sequence[Value], gap: int
+    ) -> None:
+        """Repeat each block's values for its count of elements, with `gap` in the bytes between."""
         self._element, self._gap = element, gap
-        self._block_bytes = count * element.extent_bytes
+        self._block_bytes = [count * element.extent_bytes for count in counts]
         self._lead = _FENCE[: element.lower_bound_bytes]
         self.memory = bytearray(self._lead)
         for _, piece in self._pieces(blocks):
@@ -35,11 +37,12 @@ class Buffer:
 
     def _pieces(self, blocks: Sequence[Sequence[Value]]) -> Iterator[tuple[int, bytes]]:
         """Yield the blocks' bytes in pieces, each with its offset."""
-        for index, values in enumerate(blocks):
-            period = _encoded(self._element, tuple(values), self._gap)
-            piece, first = period * _PERIODS_PER_PIECE, len(self._lead) + index * self._block_bytes
-            for start in range(0, self._block_bytes, len(piece)):
-                yield first + start, piece[: self._block_bytes - start]
+        first = len(self._lead)
+        for values, block_bytes in zip(blocks, self._block_bytes, strict=False):
+            piece = _encoded(self._element, tuple(values), self._gap) * _PERIODS_PER_PIECE
+            for start in range(0, block_bytes, len(piece)):
+                yield first + start, piece[: block_bytes - start]
+            first += block_bytes
 
     def _differ(self, found: bytearray, expected: bytes) -> bool:
         mask = self._element.mask * (len(found) // self._element.extent_bytes)

@@ -31,7 +31,11 @@ class CheckedCall:
         result = [self._values(block) for block in called.result(rank, ranks, self.root)]
         junk = [[(_JUNK,) * len(self.data.element_on(rank).fields)] * PERIOD] * len(result)
         send: object = None
-        if result and in_place:
+        receive: object = None
+        if called.is_rooted and called.scatters:  # only the root has an input, and its result in it
+            send = self._buffer(called, own, own) if rank == self.root else None
+            receive, before = MPI.IN_PLACE if send and in_place else None, junk
+        elif result and in_place:
             # A lone block of input lies where the result will have it.
             before = own if len(own) >= len(result) else [*junk[:rank], *own, *junk[rank + 1 :]]
             send = MPI.IN_PLACE
@@ -39,7 +43,8 @@ class CheckedCall:
             before = junk
             if "send" in called.parameters or not result:
                 send = self._buffer(called, own, own)
-        receive = self._buffer(called, before, result) if result else None
+        if result and receive is None:
+            receive = self._buffer(called, before, result)
         buffers = {"send": send, "receive": receive, "buffer": receive or send}
         called.bind(self.comm, **buffers, shares=[self.count] * ranks, op=self.op, root=self.root)()
         return all(buffer.holds(*blocks) for buffer, blocks in self._expected)
@@ -56,8 +61,11 @@ class CheckedCall:
         """Make a buffer argument that holds `before`, and note that it must end with `after`."""
         # Gaps differ between buffers and ranks, so that a copied one shows.
         gap = (2 * self.comm.rank + len(self._expected)) % 255 + 1
-        buffer = Buffer(self.data.element_on(self.comm.rank), self.count, *before, gap=gap)
+        counts = called.block_counts(self.count, self.comm.rank, self.comm.size, self.root)
+        buffer = Buffer(self.data.element_on(self.comm.rank), counts, *before, gap=gap)
         self._expected.append((buffer, after))
+        if called.can_skew:
+            return [buffer.memory, counts, self.datatype]
         # With shares mpi4py wants the whole buffer's count, elsewhere a block's.
         blocks = len(before) if "shares" in called.parameters else 1
         return [buffer.memory, self.count * blocks, self.datatype]

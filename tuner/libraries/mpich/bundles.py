@@ -19,7 +19,8 @@ from tuner.library import Bundle
 from tuner.search.problem import Cell, Problem, Ranking, delivered_by
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean
 
-SCATTERED = Candidate("alltoall", "scattered")  # the algorithm that has a throttle
+THROTTLED = ("alltoall", "alltoallv")  # they share one throttle
+_SCATTERED = "scattered"  # the algorithm that has it
 _THROTTLES = (4, 8, 16, 128, 0)
 # A pin reaches every size. So it is also tried at this many times the largest searched one, and
 # at a size where bandwidth rules, unless the search itself went further.
@@ -29,11 +30,11 @@ _FIRST_HEAT_CELLS, _HEAT_GROWTH, _FINALISTS = 6, 3, 3
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
-def throttled(ranks: int) -> list[Candidate]:
+def throttled(collective: str, ranks: int) -> list[Candidate]:
     """Return `scattered` with each throttle that makes a difference on this many ranks."""
     by_window = {min(value or ranks, ranks): value for value in reversed(_THROTTLES)}
     by_window.pop(min(DEFAULT_THROTTLE, ranks), None)
-    return [SCATTERED.with_params(throttle=value) for value in by_window.values()]
+    return [Candidate.of(collective, _SCATTERED, throttle=value) for value in by_window.values()]
 
 
 def sizes_beyond(largest_bytes: int) -> list[int]:
@@ -80,21 +81,29 @@ class Bundler:
             for pin in _best(map(self._pin_of, finalists))
         ]
 
-    def throttle(self, default_in: Callable[[Cell], Candidate]) -> list[Bundle]:
-        """Return the best throttle. Each cell that it reaches gets a rule, and so a verdict."""
+    def throttle(
+        self, default_in: Callable[[Cell], Candidate], held: Iterable[Candidate] = ()
+    ) -> list[Bundle]:
+        """Return the best throttle. Each cell that it reaches gets a rule, and so a verdict.
+
+        Where a `held` choice has one already, only that can be taken.
+        """
         others = delivered_by(self._ranking, Delivery.FILE)
+        plain = Candidate(self._problem.baseline.collective, _SCATTERED)
+        taken = {choice.get(THROTTLE) for choice in held} - {None}
 
         def bundle_of(own: Candidate) -> Bundle:
             choices = {}
             for cell, estimates in others.items():
-                reached = {SCATTERED, *[self._problem.baseline] * (default_in(cell) == SCATTERED)}
+                reached = {plain, *[self._problem.baseline] * (default_in(cell) == plain)}
                 spared = [e.candidate for e in estimates if e.candidate not in reached]
                 best = self._fastest(cell, [own, *spared[:1]])
                 if best == own or (len(reached) > 1 and not best.is_default):
                     choices[cell] = best
             return self._bundle(Delivery.FILE, choices)
 
-        return _best(bundle_of(c) for c in self._ranked if c.get(THROTTLE) is not None)
+        throttles = (c for c in self._ranked if c.get(THROTTLE) is not None)
+        return _best(bundle_of(c) for c in throttles if taken <= {c.get(THROTTLE)})
 
     def _keeps_up_outside(self, tree: Candidate) -> bool:
         """Tell whether the model finds it no slower than the default at sizes not searched."""

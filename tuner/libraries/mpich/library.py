@@ -18,7 +18,7 @@ from benchmarks.mpich import InstalledMpich
 from benchmarks.preload.selector import required_cvars
 from tuner.job_settings import JobSettings
 from tuner.libraries.mpich import damage
-from tuner.libraries.mpich.bundles import SCATTERED, Bundler, sizes_beyond, throttled
+from tuner.libraries.mpich.bundles import THROTTLED, Bundler, sizes_beyond, throttled
 from tuner.libraries.mpich.choices import Choices
 from tuner.libraries.mpich.export import (
     EXPORTED_NAMES,
@@ -90,7 +90,7 @@ class Mpich(Library):
                 candidate, version, Delivery.ENVIRONMENT, policy.promises
             ):
                 offered[candidate] = Delivery.ENVIRONMENT
-        throttles = throttled(cell.shape.ranks) if collective == SCATTERED.collective else ()
+        throttles = throttled(collective, cell.shape.ranks) if collective in THROTTLED else ()
         return offered | dict.fromkeys(throttles, Delivery.ENVIRONMENT)
 
     def predictor(self, setup: Setup) -> Predict:
@@ -107,8 +107,11 @@ class Mpich(Library):
     ) -> list[Bundle]:
         name, choices = problem.baseline.collective, self._choices
         bundler = Bundler(problem, ranking, has_time)
-        if name == SCATTERED.collective:
-            return bundler.throttle(lambda cell: without_layers(choices.default_in(name, cell)))
+        if name in THROTTLED:
+            return bundler.throttle(
+                lambda cell: without_layers(choices.default_in(name, cell)),
+                (rule.candidate for rule in held.in_files),
+            )
         if policy.selector:
             return bundler.selection(required_cvars(held.in_selector))
         if not policy.pin:
@@ -156,6 +159,8 @@ class Mpich(Library):
         """Tell whether a rule changes a row's call, as one for node leaders can on any layout."""
         base, version = self.mpi.base, self.mpi.installed.version
         call = (version, row.collective, row.shape, row.size_bytes, self.mpi.is_threaded)
+        if cvars_beside_files([rule.candidate]) and row.collective in THROTTLED:
+            return rule.is_for_every_size or row.collective != rule.collective
         if not rule.min_bytes <= row.size_bytes <= rule.max_bytes:
             return False
         return resolve(graft(base, [rule], version), *call) != resolve(base, *call)
@@ -212,7 +217,7 @@ def _remarks_on_blocks(result: Result) -> Iterator[str]:
     for name, value in cvars_beside_files(chosen).items():
         yield (
             f"env.sh sets {PREFIX}{name}={value}, which no file can. It reaches every size and "
-            "communicator, and alltoallv, alltoallw and the non-blocking forms, all untimed."
+            "communicator of alltoall, alltoallv, alltoallw and their non-blocking forms."
         )
     if any(map(needs_contiguous, chosen)):
         yield "Under these rules, allgather is right only with contiguous datatypes."

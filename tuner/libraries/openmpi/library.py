@@ -18,7 +18,7 @@ from algorithms.openmpi.catalog import (
     TUNED,
     algorithm_of,
 )
-from algorithms.openmpi.faults import fault_of, is_safe
+from algorithms.openmpi.faults import READS_IGNORED_TYPE, fault_of, is_safe
 from algorithms.openmpi.schedules import schedule_of
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
@@ -66,7 +66,14 @@ class OpenMpi(Library):
         call, installed = (collective, cell.shape, cell.size_bytes), self.mpi.installed
         ruled = as_ruled(self.mpi.base.files, False, call)
         found = space.candidates(*call, installed.version, installed.han_outranks_tuned, ruled)
-        return {each: Delivery.FILE for each in found if is_safe(each, policy.promises)}
+        site_rules = self.mpi.base.files.get(Component.TUNED)
+        is_read_anyway = site_rules and site_rules.section(collective)
+        return {
+            each: Delivery.FILE
+            for each in found
+            if is_safe(each, policy.promises)
+            or (is_read_anyway and fault_of(each) is READS_IGNORED_TYPE)
+        }
 
     def predictor(self, setup: Setup) -> Predict:
         files, has_han = self.mpi.base.files, self.mpi.installed.han_outranks_tuned

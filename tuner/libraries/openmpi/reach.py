@@ -14,7 +14,7 @@ from pathlib import Path
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
 from algorithms.mpich.terms import ELEMENT_BYTES
-from algorithms.openmpi.catalog import PARTS, algorithm_of
+from algorithms.openmpi.catalog import PARTS, algorithm_of, part_bytes
 from algorithms.openmpi.fallbacks import unsuited_sizes
 from benchmarks.evaluators.interface import JobLost
 from benchmarks.openmpi.installation import InstalledOpenMpi
@@ -35,6 +35,7 @@ from tuning_json.table import Rule
 # Counts calls in one launch, under a plan's export and further variables. None if it cannot.
 Counter = Callable[[Shape, Plan, Sequence[CountedCall], Mapping[str, str]], list[Messages] | None]
 _Launch = tuple[Plan, tuple[tuple[str, str], ...]]
+_LARGE_BYTES = 4096  # stands for the end of a rule that has none
 
 
 def guarded(plan: Plan) -> tuple[Plan, list[Note]]:
@@ -149,6 +150,8 @@ def counted_on(
 
 def _ends(rule: Rule) -> list[int]:
     """Return a rule's first and last size, in whole elements."""
+    if rule.is_for_every_size:
+        return [ELEMENT_BYTES, _LARGE_BYTES]
     first, last = -(-rule.min_bytes // ELEMENT_BYTES), rule.max_bytes // ELEMENT_BYTES
     return sorted({first * ELEMENT_BYTES, last * ELEMENT_BYTES}) if first <= last else []
 
@@ -159,7 +162,7 @@ def _forced(
     """Return a call that forces a candidate and, if no files can apply, the collectives in it."""
     cvars, algorithm = dict(installed.forcing(candidate).switched), algorithm_of(candidate)
     if algorithm and not installed.forcing_beats_files:
-        whole_bytes = size_bytes * (1 if candidate.collective == "allreduce" else shape.ranks)
         for part in set(algorithm.calls) & set(PARTS):
-            cvars |= installed.forcing(plan.choice(part, shape, whole_bytes)[1]).switched
+            inner_bytes = part_bytes(candidate.collective, part, shape.ranks, size_bytes)
+            cvars |= installed.forcing(plan.choice(part, shape, inner_bytes)[1]).switched
     return CountedCall(candidate.collective, size_bytes, cvars)

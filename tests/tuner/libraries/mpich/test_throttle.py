@@ -7,9 +7,9 @@ from tests.safety.support import rule
 from tests.tuner.runs import exported_run, variables_after
 from tests.tuner.simulated import Cluster
 from topology.placement import Shape
-from tuner.libraries.mpich.bundles import SCATTERED
 from tuner.plan import Plan
 
+SCATTERED = Candidate("alltoall", "scattered")
 THROTTLED = SCATTERED.with_params(throttle=4)
 MEDIUM, LARGE = 2048, 1 << 17  # the default scatters the first, but not the second
 

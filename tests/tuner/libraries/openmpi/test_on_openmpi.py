@@ -96,13 +96,15 @@ def rule_on(shape, candidate, min_bytes=1, max_bytes=40_000):
 def test_schedules_send_the_real_bytes_between_each_pair(site, ranks, root):
     shape, library = Shape(ranks), site.library
     calls = [
-        (candidate, size_bytes * TUNED[name].has_size)
+        (candidate, size_bytes * bool(COLLECTIVES[name].size_key))
         for name in sorted(TUNED.keys() & COLLECTIVES.keys() - set(READ_AT_START))
         for candidate in (Candidate(name), *one_of_each(name, library.version))
         for size_bytes in (4, 32, 26_880)
     ]
+    roots = {name: root * called.is_rooted for name, called in COLLECTIVES.items()}
     asked = [
-        CountedCall(c.collective, size, library.forcing(c).switched, root) for c, size in calls
+        CountedCall(c.collective, size, library.forcing(c).switched, roots[c.collective])
+        for c, size in calls
     ]
     wrong = {}
     for call, real in zip(
