@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.hierarchical.entries import flaws_in, is_hierarchical
 from algorithms.mpich.terms import INT_MAX, element_bytes
 
 _PREFIX = "by_"
@@ -19,6 +19,7 @@ COMPOSITIONS = {  # by collective; a name lists the calls that it makes
     "bcast": (),
     "allgather": ("by_allgatherv",),
     "reduce_scatter_block": ("by_allreduce", "by_reduce_scatter"),
+    "reduce_scatter": ("by_allreduce",),
 }
 _EVERY_NAME = {name for names in COMPOSITIONS.values() for name in names}
 # These give every rank a buffer that only the root of the call itself has.
@@ -41,14 +42,18 @@ def compositions_of(collective: str, ranks: int, size_bytes: int) -> list[Candid
     if ranks == 1 or not 0 < COLLECTIVES[collective].buffer_bytes(size_bytes, ranks) <= most_bytes:
         return []
     named = (Candidate(collective, name) for name in COMPOSITIONS.get(collective, ()))
-    return [each for each in named if parts_of(each, ranks, size_bytes) != [(collective, size_bytes)]]
+    return [
+        each for each in named if parts_of(each, ranks, size_bytes) != [(collective, size_bytes)]
+    ]
 
 
 def parts_of(candidate: Candidate, ranks: int, size_bytes: int) -> list[tuple[str, int]]:
-    """Return the collective and size of each call that a composition makes.
+    """Return the collective and size of each call that a composition makes; none for others.
 
     Where it cuts a message into a block for each rank, the collective itself takes what is left.
     """
+    if not is_composition(candidate):
+        return []
     names = candidate.algorithm.removeprefix(_PREFIX).split("+")
     whole_bytes = COLLECTIVES[candidate.collective].buffer_bytes(size_bytes, ranks)
     left_bytes = 0
@@ -60,9 +65,11 @@ def parts_of(candidate: Candidate, ranks: int, size_bytes: int) -> list[tuple[st
     return [part for part in (*parts, (candidate.collective, left_bytes)) if part[1]]
 
 
-def flaws_in_composition(candidate: Candidate) -> Iterator[str]:
-    """Yield what shows that no search made this candidate."""
-    if candidate.algorithm not in COMPOSITIONS.get(candidate.collective, ()) or candidate.params:
+def flaws_in_selectors(candidate: Candidate) -> Iterator[str]:
+    """Yield what shows that no search made this candidate of the selector's."""
+    if not is_composition(candidate):
+        yield from flaws_in(candidate)
+    elif candidate.algorithm not in COMPOSITIONS.get(candidate.collective, ()) or candidate.params:
         yield f"'{candidate}' is no composition of {candidate.collective}"
 
 

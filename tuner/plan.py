@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
+from algorithms.compositions import parts_of
 from benchmarks.evaluators.interface import Point
 from topology.placement import Shape
 from tuning_json.table import Rule, find_rule
@@ -69,6 +70,14 @@ class Plan:
 
     def choice_at(self, point: Point) -> tuple[Delivery, Candidate]:
         return self.choice(point.candidate.collective, point.shape, point.size_bytes)
+
+    def inner_calls(self, point: Point) -> list[Point]:
+        """Return the calls that a composition makes here, each with what the library chooses."""
+        shape, library = point.shape, self.by(Delivery.FILE, Delivery.ENVIRONMENT)
+        return [
+            replace(point, candidate=library.choice(name, shape, size)[1], size_bytes=size)
+            for name, size in parts_of(self.choice_at(point)[1], shape.ranks, point.size_bytes)
+        ]
 
     def without_fallbacks(self) -> "Plan":
         """Return the plan less what its files say where a pin or the selector comes first."""

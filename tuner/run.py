@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from algorithms.candidate import Delivery
-from algorithms.hierarchical.entries import flaws_in, is_hierarchical
+from algorithms.compositions import flaws_in_selectors, is_selectors
 from topology.errors import TunerError
 from topology.model import Network
 from tuner.library import Export, Library, check_plans
@@ -106,11 +106,11 @@ def _damage_in(setup: Setup, plan: Plan, rows: Sequence[Row]) -> Iterator[str]:
             yield f"a rule of {rule.collective} covers nothing that was searched"
         if rule.delivery is Delivery.DEFAULT:
             yield f"a rule of {rule.collective} has no delivery"
-        if is_hierarchical(rule.candidate) and rule.delivery is not Delivery.PRELOAD:
+        if is_selectors(rule.candidate) and rule.delivery is not Delivery.PRELOAD:
             yield "only the selector can run an algorithm of its own"
     for row in rows:
         if not setup.covers(row.shape) or min(row.default_us, row.tuned_us, row.speedup.ratio) <= 0:
             yield f"a row of {row.collective} cannot have been measured"
     chosen = [*(rule.candidate for rule in plan.rules), *(row.choice for row in rows)]
-    for candidate in filter(is_hierarchical, chosen):
-        yield from flaws_in(candidate)
+    for candidate in filter(is_selectors, chosen):
+        yield from flaws_in_selectors(candidate)

@@ -8,7 +8,7 @@ from functools import cache
 
 from algorithms.candidate import DEFAULT, Candidate, Value
 from algorithms.collectives import collective
-from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.compositions import is_selectors
 from algorithms.mpich.entries import ALGORITHMS, COMPOSITIONS
 from algorithms.mpich.leaf_kinds import Algorithm, Composition, Needs
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, TOPOLOGY_TREE_TYPES, WAVE_DEFAULTS, Version
@@ -34,7 +34,7 @@ def algorithms_for(name: str, version: Version) -> tuple[Algorithm, ...]:
 
 def algorithm_of(candidate: Candidate) -> Algorithm | None:
     """Return the candidate's entry in the catalogue, or None if it names no MPICH algorithm."""
-    if candidate.algorithm == DEFAULT or is_hierarchical(candidate):
+    if candidate.algorithm == DEFAULT or is_selectors(candidate):
         return None
     offered = algorithms_for(candidate.collective, SUPPORTED_VERSIONS[-1])
     return {algorithm.name: algorithm for algorithm in offered}[candidate.algorithm]

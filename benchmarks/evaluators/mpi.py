@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 from algorithms.candidate import Candidate
-from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.compositions import is_selectors
 from benchmarks.evaluators.interface import (
     Failure,
     JobLost,
@@ -134,7 +134,7 @@ class MpiEvaluator:
         return [failure]
 
     def _forcing(self, candidate: Candidate) -> Forcing:
-        return (forcing_own if is_hierarchical(candidate) else self._library.forcing)(candidate)
+        return (forcing_own if is_selectors(candidate) else self._library.forcing)(candidate)
 
     def _startup_for(self, candidate: Candidate) -> Mapping[str, str]:
         own = self._forcing(candidate).startup

@@ -110,7 +110,7 @@ def command(
     file = None if run or source == BUILTIN else UsersFile.read(Path(source))
     where = (collective, shape, call.size_bytes)
     given = run or file
-    of_openmpi = explain(given, where, call.operation, threaded) if given else None
+    of_openmpi = explain(given, where, call.operation) if given else None
     if of_openmpi:
         _show(openmpi_view, of_openmpi, as_json)
     elif run:

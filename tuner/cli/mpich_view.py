@@ -7,6 +7,7 @@ from topology.errors import TunerError
 from tuner.cli.output import print_json, say, wrap
 from tuner.libraries.mpich.explanation import Explanation
 from tuner.libraries.mpich.tuning_files import IntendedMpich, loadable
+from tuner.report.summary import candidate_json
 from tuning_json.findings import shown
 from tuning_json.mpich.builtin import Layer
 from tuning_json.mpich.calls import NO_LIMIT, Fact
@@ -25,7 +26,8 @@ def print_steps(explanation: Explanation) -> None:
             say("  " + " > ".join(_keys(step)), "    ")
         how = "forced by CVARs: " if step.forced else ""
         say(f"  => {how}{describe_leaf(step.leaf)}", "     ")
-    click.echo("\n" + wrap(f"Chosen: {describe_leaf(explanation.chosen.leaf)}", "  "))
+    chosen = explanation.instead or describe_leaf(explanation.chosen.leaf)
+    click.echo("\n" + wrap(f"Chosen: {chosen}", "  "))
 
 
 def steps_as_json(explanation: Explanation) -> dict[str, object]:
@@ -41,6 +43,8 @@ def steps_as_json(explanation: Explanation) -> dict[str, object]:
         }
         for step in explanation.steps
     ]
+    if explanation.instead:
+        return candidate_json(explanation.instead) | {"path": [], "steps": steps}
     chosen = explanation.chosen
     return leaf_as_json(chosen.leaf) | {"path": _keys(chosen), "steps": steps}
 

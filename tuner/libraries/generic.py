@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.compositions import COMPOSITIONS, is_selectors
 from algorithms.cost import CostModel
-from algorithms.hierarchical.entries import MODES_OF, Mode, hierarchical, is_hierarchical
+from algorithms.hierarchical.entries import MODES_OF, Mode, hierarchical
 from benchmarks.evaluators.interface import Point
 from benchmarks.installation import InstalledMpi
 from benchmarks.preload.selector import format_own_table
@@ -29,6 +30,9 @@ from tuner.request import Policy, Request
 from tuner.search.problem import Candidates, Cell, Predict
 from tuner.storage.records import GENERIC_SETUP, MpiSetup, Result, Row, Setup
 from tuner.storage.store import Store
+
+_SERVED = tuple(MODES_OF | COMPOSITIONS)
+_EVEN_FORMS = {"allgatherv": "allgather", "reduce_scatter": "reduce_scatter_block"}
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class GenericMpi(Library):
         def predict_us(point: Point) -> float:
             """Predict a time. The unknown default counts as the best flat algorithm of radix 2."""
             name, call = point.candidate.collective, (point.size_bytes, point.root)
+            name = _EVEN_FORMS.get(name, name)
             flat = (hierarchical(name, (*[Mode.MERGE] * 3, top), 2) for top in MODES_OF[name][1:])
             stand_ins = flat if point.candidate.is_default else [point.candidate]
             return min(model(point.shape).predict_us(each, *call) for each in stand_ins)
@@ -88,7 +93,7 @@ class GenericMpi(Library):
 
 def _damage_in(plan: Plan, rows: Sequence[Row]) -> Iterator[str]:
     for rule in plan.rules:
-        if not is_hierarchical(rule.candidate):
+        if not is_selectors(rule.candidate):
             yield f"the selector cannot run '{rule.candidate}' on this library"
 
 
@@ -100,10 +105,10 @@ def _check(request: Request, library: InstalledMpi) -> None:
         )
     if request.base:
         raise TunerError(cause, "leave out --base")
-    if others := [name for name in request.collectives if name not in MODES_OF]:
+    if others := [name for name in request.collectives if name not in _SERVED]:
         raise TunerError(
             f"{cause}, and the selector has no {' or '.join(others)} of its own",
-            f"give --coll only {', '.join(MODES_OF)}",
+            f"give --coll only {', '.join(_SERVED)}",
         )
     if request.machine.source and not request.machine.source.launches:
         raise TunerError(

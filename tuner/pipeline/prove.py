@@ -144,7 +144,9 @@ def _still_proven(work: Work, plan: Plan) -> Mapping[str, list[Row]]:
     for name in work.kept:
         rows = [row for row in work.earlier.all_rows if row.collective == name]
         hold = (
-            (r.route, r.choice) in (plan.choice_at(r.point), files.choice_at(r.point)) for r in rows
+            (r.route, r.choice) in (plan.choice_at(r.point), files.choice_at(r.point))
+            and plan.inner_calls(r.point) == work.earlier.plan.inner_calls(r.point)
+            for r in rows
         )
         if all(hold) and not without_unverified(plan.only(name), rows)[1]:
             proven[name] = rows

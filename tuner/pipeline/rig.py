@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
+from algorithms.candidate import Candidate
+from algorithms.compositions import compositions_of, parts_of
 from algorithms.hierarchical.space import HierarchicalSpace
+from algorithms.hierarchical.steps import are_available
 from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import FailedCase
 from benchmarks.evaluators.interface import Evaluator, Point
@@ -18,7 +21,7 @@ from tuner.cluster.site import Site
 from tuner.export.publish import exported
 from tuner.library import ENV_SCRIPT, AnySite, Library
 from tuner.plan import Note, Plan
-from tuner.search.problem import Predict
+from tuner.search.problem import Cell, Predict
 from tuner.validation.conformance import bytes_for_a_rule, conforming
 from tuner.validation.prune import note_on
 from tuning_json.table import Rule
@@ -32,7 +35,16 @@ class Rig:
 
     @cached_property
     def predict_us(self) -> Predict | None:
-        return self.library.predictor(self.library.setup)
+        """The library's cost model, in which a composition takes as long as its calls together."""
+        if not (single_us := self.library.predictor(self.library.setup)):
+            return None
+
+        def predict_us(point: Point) -> float:
+            parts = parts_of(point.candidate, point.shape.ranks, point.size_bytes)
+            calls = [replace(point, candidate=Candidate(name), size_bytes=s) for name, s in parts]
+            return sum(map(single_us, calls or [point]))
+
+        return predict_us
 
     @cached_property
     def own_space(self) -> Callable[[str, Shape], HierarchicalSpace]:
@@ -42,6 +54,12 @@ class Rig:
         return cache(
             lambda name, shape: HierarchicalSpace(name, setup.placement(shape), mpi.fitted_network)
         )
+
+    def selectors_candidates(self, collective: str, cell: Cell) -> list[Candidate]:
+        """Return our own algorithms, and then the compositions. Both take a C compiler."""
+        own = self.own_space(collective, cell.shape).candidates(cell.size_bytes)
+        composed = compositions_of(collective, cell.shape.ranks, cell.size_bytes)
+        return [*own, *composed] if composed and are_available() else own
 
     def baseline(self) -> AbstractContextManager[Evaluator]:
         """Return what times the default, and any candidate by forcing it."""
@@ -56,7 +74,8 @@ class Rig:
         def predict_us(point: Point) -> float:
             assert self.predict_us
             chosen = point.candidate if is_baseline else plan.choice_at(point)[1]
-            return self.predict_us(replace(point, candidate=chosen))
+            calls = plan.inner_calls(point) or [replace(point, candidate=chosen)]
+            return sum(map(self.predict_us, calls))
 
         if not self.site.source.launches:
             yield ModelEvaluator(predict_us)

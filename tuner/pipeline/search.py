@@ -126,13 +126,9 @@ def _start_s(work: Work) -> float:
 
 
 def _candidates(work: Work, collective: str, cell: Cell) -> Candidates:
-    """Return the library's candidates and, for the selector, our own."""
+    """Return the library's candidates and, for the selector, our own and the compositions."""
     policy = work.request.policy
-    ours = (
-        work.rig.own_space(collective, cell.shape).candidates(cell.size_bytes)
-        if policy.selector
-        else ()
-    )
+    ours = work.rig.selectors_candidates(collective, cell) if policy.selector else ()
     return {
         **work.rig.library.candidates(collective, cell, policy),
         **dict.fromkeys(ours, Delivery.PRELOAD),

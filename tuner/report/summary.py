@@ -10,7 +10,8 @@ from typing import Any
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.hierarchical.entries import LEVELS, MODES_OF, describe, is_hierarchical, modes_of
+from algorithms.compositions import is_selectors
+from algorithms.hierarchical.entries import LEVELS, MODES_OF, describe, modes_of
 from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
@@ -107,8 +108,10 @@ def remarks(run: Run) -> list[str]:
             "Tuned reductions add in another order, which changes the last digits of "
             "floating-point sums."
         )
-    if any(is_hierarchical(rule.candidate) for rule in result.plan.rules):
-        texts.append("Our own algorithms also run on other communicators of a tuned layout.")
+    if any(is_selectors(rule.candidate) for rule in result.plan.rules):
+        texts.append(
+            "The selector's own choices also run on other communicators of a tuned layout."
+        )
     texts += [f"{collective}: {text}" for collective, text in result.notes]
     texts += [*run.library.remarks(result), *remarks_on_coverage(run)]
     goal = result.attempt.goal

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.compositions import is_selectors
 from topology.model import MAX_NODES
 from topology.placement import MAX_PPN
 from tuner.plan import Plan
@@ -73,7 +73,7 @@ def bridged(rules: Sequence[Rule], tuned_counts: Iterable[int]) -> tuple[Rule, .
 
 
 def _are_alike(below: Rule, above: Rule) -> bool:
-    are_own = is_hierarchical(below.candidate) and is_hierarchical(above.candidate)
+    are_own = is_selectors(below.candidate) and is_selectors(above.candidate)
     kinds = {(rule.collective, rule.ppn, rule.delivery) for rule in (below, above)}
     return len(kinds) == 1 and (are_own or below.candidate == above.candidate)
 

@@ -63,6 +63,8 @@ def verify(
             route, choice = pruned.choice_at(point)
             has_row = (row := rows.get((point, route))) and row.choice == choice
             is_new = not (choice.is_default or has_row or plan.choice_at(point) == (route, choice))
+            inner_calls = pruned.inner_calls(point)
+            is_new |= bool(inner_calls) and inner_calls != plan.inner_calls(point)
             if is_new or point.candidate.collective in failed:
                 again.add(point)
         rows = {key: row for key, row in rows.items() if row.point not in again}

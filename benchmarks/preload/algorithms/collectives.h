@@ -10,7 +10,16 @@ struct call {
     int64_t count, in_count;
     handle type, in_type, op, comm;
     int root;
+    const void *shares;  // a reduce-scatter's counts, by rank; `count` is then their sum
+    bool has_large_shares;
 };
+
+static inline int64_t shares_before(const struct call *call, int rank) {
+    int64_t sum = 0;
+    for (int i = 0; i < rank; i++)
+        sum += call->has_large_shares ? ((int64_t *)call->shares)[i] : ((int *)call->shares)[i];
+    return sum;
+}
 
 // The scheme for a communicator of this layout, or NULL. `ppn` is that of its fullest node.
 typedef const struct scheme *chooser(enum pattern pattern, int64_t bytes, int nodes, int ppn);

@@ -34,3 +34,20 @@
         if (!next) give_up(#name "_c");                                            \
         BODY(next arguments, __VA_ARGS__);                                         \
     }
+
+// Points an array of large counts at a copy of them as ints. Is false if one does not fit.
+#define NARROW(array, length)                                                     \
+    ({                                                                            \
+        int items = length, fitting = 0;                                          \
+        int *copy = __builtin_alloca(items * sizeof(int));                        \
+        for (const int64_t *item = array; fitting < items && FITS(*item); item++) \
+            copy[fitting++] = *item;                                              \
+        array = (const void *)copy;                                               \
+        fitting == items;                                                         \
+    })
+
+static inline int local_ranks(handle comm) {
+    static void *cache;
+    int (*comm_size)(handle, int *) = find_once(&cache, find_next_symbol, "PMPI_Comm_size"), ranks;
+    return comm_size(comm, &ranks) ? 0 : ranks;
+}

@@ -31,11 +31,11 @@
 #define GATHER_ARGUMENTS in, in_count, in_type, out, count, type, root, comm
 #define GATHER_FITS FITS(in_count) && FITS(count)
 
-// The rest take arrays of counts, which never fit the plain form.
+// The rest take arrays of counts.
 #define REDUCE_SCATTER_PARAMETERS(Count) \
     const void *in, void *out, const Count *counts, handle type, handle op, handle comm
 #define REDUCE_SCATTER_ARGUMENTS in, out, (const void *)counts, type, op, comm
-#define REDUCE_SCATTER_FITS 0
+#define REDUCE_SCATTER_FITS NARROW(counts, local_ranks(comm))
 
 #define ALLGATHERV_PARAMETERS(Count)                                                \
     const void *in, Count in_count, handle in_type, void *out, const Count *counts, \

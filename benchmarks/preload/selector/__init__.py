@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from algorithms.candidate import Candidate, Delivery, Value
-from algorithms.hierarchical.entries import is_hierarchical, scheme_of
+from algorithms.compositions import is_composition, is_selectors
+from algorithms.hierarchical.entries import Scheme, scheme_of
 from algorithms.mpich.catalog import needs_coordinates
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.faults import as_preloaded, faults_of, fewest_preloaded_nodes
@@ -61,7 +62,7 @@ def format_own_table(rules: Sequence[Rule], library: InstalledMpi) -> str:
 def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
     """Format a table for MPICH. One with only MPICH's algorithms has the first version's form."""
     heading = _heading(library)
-    if not any(is_hierarchical(rule.candidate) for rule in rules):
+    if not any(is_selectors(rule.candidate) for rule in rules):
         has_trees = any(needs_coordinates(rule.candidate) for rule in rules)
         heading = ["mpi-tuner-selector 1", f"mpich {library.release}", f"coordinates {has_trees:d}"]
     lines = [
@@ -73,9 +74,9 @@ def format_table(rules: Sequence[Rule], library: InstalledMpich) -> str:
 
 
 def forcing_own(candidate: Candidate) -> Forcing:
-    """Say how to make a launch run one of the selector's own algorithms, on any library."""
-    scheme = *scheme_of(candidate), candidate.number("chunk_size")
-    return Forcing({TABLE_VARIABLE: TRIALS}, {OWN_ALGORITHM: scheme}, warm_up_key=OWN_ALGORITHM)
+    """Say how to make a launch run one of our algorithms or a composition, on any library."""
+    choice = {OWN_ALGORITHM: _as_c_takes_it(candidate)}
+    return Forcing({TABLE_VARIABLE: TRIALS}, choice, warm_up_key=OWN_ALGORITHM)
 
 
 def ready_for_trials(
@@ -86,6 +87,13 @@ def ready_for_trials(
     write_whole(table, _sealed([*_heading(library), "trials"]))
     entries = preload_entries(Path(shutil.copy(built, folder)), "use a folder without a colon")
     return {**environment, **put_first(entries, environment), TABLE_VARIABLE: str(table)}
+
+
+def _as_c_takes_it(candidate: Candidate) -> tuple[str, str, int, int]:
+    """Return the name, modes, radix and chunk size."""
+    if is_composition(candidate):
+        return *Scheme(candidate.algorithm), 0
+    return *scheme_of(candidate), candidate.number("chunk_size")
 
 
 def _heading(library: InstalledMpi) -> list[str]:
@@ -106,14 +114,13 @@ def _format_range(rule: Rule, min_nodes: int) -> str:
 
 
 def _format_own_rule(rule: Rule) -> str:
-    name, modes, radix = scheme_of(rule.candidate)
+    name, modes, radix, chunk_bytes = _as_c_takes_it(rule.candidate)
     given = (f"{key} {value}" for key, value in (("modes", modes), ("radix", radix)) if value)
-    chunk = f"chunk {rule.candidate.number('chunk_size')}"
-    return " ".join([name, _format_range(rule, rule.min_nodes), *given, chunk])
+    return " ".join([name, _format_range(rule, rule.min_nodes), *given, f"chunk {chunk_bytes}"])
 
 
 def _format_rule(rule: Rule, library: InstalledMpich) -> str:
-    if is_hierarchical(rule.candidate):
+    if is_selectors(rule.candidate):
         return _format_own_rule(rule)
     if faults := faults_of(rule.candidate, library.version, Delivery.PRELOAD):
         raise TunerError(

@@ -10,7 +10,8 @@ enum { LATEST_VERSION = 2 };
 static const char *const COLLECTIVE_NAMES[COLLECTIVES] = {
     [BCAST] = "bcast",         [ALLREDUCE] = "allreduce",
     [REDUCE] = "reduce",       [IREDUCE] = "ireduce",
-    [ALLGATHER] = "allgather", [REDUCE_SCATTER_BLOCK] = "reduce_scatter_block"};
+    [ALLGATHER] = "allgather", [REDUCE_SCATTER_BLOCK] = "reduce_scatter_block",
+    [REDUCE_SCATTER] = "reduce_scatter"};
 
 // Computes the same sum as zlib, which is not worth loading into every process of a job.
 static uint32_t crc32(uint32_t sum, const void *data, size_t bytes) {
@@ -100,6 +101,13 @@ static void read_rule(struct reader *reader, int nodes, int ppn, struct table *t
                                         &table->rule_counts[collective], &rule, sizeof rule);
 }
 
+bool name_choice(struct own_rule *rule, enum collective collective, const char *name, const char *modes,
+                 int radix, int chunk_bytes) {
+    rule->scheme = scheme_of(name, modes, radix, chunk_bytes);
+    rule->composition = composition_named(collective, name);
+    return rule->composition || (collective < IREDUCE && suits(&rule->scheme, (enum pattern)collective));
+}
+
 // Its keyword, which was the last word, names the algorithm. It lists only that one's parameters.
 static void read_own_rule(struct reader *reader, struct table *table) {
     struct own_rule rule = {0};
@@ -112,8 +120,8 @@ static void read_own_rule(struct reader *reader, struct table *table) {
         else if (!strcmp(reader->word, "radix")) radix = next_number(reader, 0, INT_MAX);
         else reader->failed = true;
     }
-    rule.scheme = scheme_of(name, modes, radix, next_number(reader, 0, INT_MAX));
-    reader->failed |= collective >= IREDUCE || !suits(&rule.scheme, (enum pattern)collective);
+    int chunk_bytes = next_number(reader, 0, INT_MAX);
+    reader->failed |= !name_choice(&rule, collective, name, modes, radix, chunk_bytes);
     if (reader->failed) return;
     table->own_rules[collective] = appended(reader, table->own_rules[collective],
                                             &table->own_rule_counts[collective], &rule, sizeof rule);

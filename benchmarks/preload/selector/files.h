@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "selector.h"
+#include "compositions.h"
 
 enum { WORD_BYTES = 128, MAX_SETTINGS = 16 };
 
@@ -19,15 +19,20 @@ struct rule {
     struct setting settings[MAX_SETTINGS];
 };
 
-// This chooses an algorithm of our own, on any communicator of this layout.
+// This chooses an algorithm of our own or a composition, on any communicator of this layout.
 struct own_rule {
     int64_t min_bytes, max_bytes;
-    int min_nodes, max_nodes, ppn;
+    int min_nodes, max_nodes, ppn;  // a trial's ppn is 0, for any
     struct scheme scheme;
+    const struct composition *composition;
 };
 
+// Gives the rule the scheme or the composition of this name. Returns whether the collective has it.
+bool name_choice(struct own_rule *rule, enum collective collective, const char *name, const char *modes,
+                 int radix, int chunk_bytes);
+
 static inline bool covers_layout(const struct own_rule *rule, int nodes, int ppn) {
-    return rule->ppn == ppn && rule->min_nodes <= nodes && nodes <= rule->max_nodes;
+    return (rule->ppn == ppn || !rule->ppn) && rule->min_nodes <= nodes && nodes <= rule->max_nodes;
 }
 
 // A CVAR that MPICH reads only at start-up, and the value that the rules were measured with.

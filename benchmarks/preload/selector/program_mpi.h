@@ -8,7 +8,8 @@
     X(Allreduce) X(Comm_compare) X(Comm_create_keyval) X(Comm_free) X(Comm_get_attr) X(Comm_rank)  \
     X(Comm_set_attr) X(Comm_size) X(Comm_split_type) X(Query_thread) X(Type_size_x)                \
     X(T_cvar_get_index) X(T_cvar_get_info) X(T_cvar_handle_alloc) X(T_cvar_read) X(T_cvar_write)   \
-    X(T_init_thread) X(Allgather)
+    X(T_init_thread) X(Allgather) X(Allgatherv) X(Bcast) X(Gather) X(Reduce) X(Reduce_scatter)     \
+    X(Reduce_scatter_block) X(Scatter)
 
 extern struct program_mpi {
 #define DECLARE(name) typeof(&PMPI_##name) name;

@@ -1,9 +1,10 @@
-// Runs an algorithm of our own, or switches MPICH's, for the calls that match a table.
+// Runs our own algorithm or a composition, or switches MPICH's, for the calls that match a table.
 //
 // Ranks that choose differently deadlock. So they agree once, in MPI_Init, on whether the selector
 // is on, and each later choice depends only on what MPI requires to be equal on every rank.
 #include "selector.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,7 +53,6 @@ static enum { UNPREPARED, PREPARED, OFF, ON } state;
 static bool on_tuned_library;
 static struct coordinates coordinates;
 static struct table table;
-static struct scheme trial;  // none while it has no algorithm
 static int saved_values[MAX_SETTINGS];
 
 static void warn(enum reason reason) {
@@ -116,8 +116,7 @@ static bool has_rules(void) { return has_own_rules() || has_any(table.rule_count
 
 static void watch_collectives(void) {
     for (enum collective c = 0; c < COLLECTIVES; c++)
-        selector_watches[c] = state == ON && (table.rule_counts[c] || table.own_rule_counts[c] ||
-                                              (trial.algorithm && c != IREDUCE));
+        selector_watches[c] = state == ON && (table.rule_counts[c] || table.own_rule_counts[c]);
 }
 
 // The coordinates name no nodes, so each rank tells its own. It sends its whole place, since Open
@@ -214,21 +213,31 @@ static bool is_built_in(MPI_Op op) {
            op == MPI_MINLOC || op == MPI_MAXLOC;
 }
 
-static const struct scheme *own_scheme(enum pattern pattern, int64_t bytes, int nodes, int ppn) {
-    if (trial.algorithm) return suits(&trial, pattern) ? &trial : NULL;
-    const struct own_rule *rule = table.own_rules[pattern];
-    for (int left = table.own_rule_counts[pattern]; left; left--, rule++)
+static const struct own_rule *own_rule_for(enum collective collective, int64_t bytes, int nodes, int ppn) {
+    const struct own_rule *rule = table.own_rules[collective];
+    for (int left = table.own_rule_counts[collective]; left; left--, rule++)
         if (rule->min_bytes <= bytes && bytes <= rule->max_bytes && covers_layout(rule, nodes, ppn))
-            return &rule->scheme;
+            return rule;
     return NULL;
 }
 
+static const struct scheme *own_scheme(enum pattern pattern, int64_t bytes, int nodes, int ppn) {
+    const struct own_rule *rule = own_rule_for((enum collective)pattern, bytes, nodes, ppn);
+    return rule && !rule->composition ? &rule->scheme : NULL;
+}
+
+static const struct composition *composition(enum collective collective, int64_t bytes, int nodes, int ppn) {
+    const struct own_rule *rule = own_rule_for(collective, bytes, nodes, ppn);
+    return rule ? rule->composition : NULL;
+}
+
 // Checks the size alone, before anything is looked up on the communicator.
-static bool may_be_own(enum collective collective, int64_t bytes) {
+static bool has_size(enum collective collective, int64_t bytes, bool is_composed) {
     const struct own_rule *rule = table.own_rules[collective];
     for (int left = table.own_rule_counts[collective]; left; left--, rule++)
-        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes) return true;
-    return trial.algorithm;
+        if (rule->min_bytes <= bytes && bytes <= rule->max_bytes && is_composed == !!rule->composition)
+            return true;
+    return false;
 }
 
 static const struct rule *rule_for(enum collective collective, int64_t bytes) {
@@ -238,26 +247,33 @@ static const struct rule *rule_for(enum collective collective, int64_t bytes) {
     return NULL;
 }
 
-bool selector_run(enum collective collective, const struct call *call, const struct rule **found,
+bool selector_run(enum collective collective, struct call *call, const struct rule **found,
                   int *error) {
-    if (collective != BCAST && collective != ALLGATHER && !is_built_in((MPI_Op)call->op)) return false;
+    if (is_reduction(collective) && !is_built_in((MPI_Op)call->op)) return false;
     // A bad argument is left for the call itself to report, on its own communicator.
     MPI_Datatype type = (MPI_Datatype)call->type;
     MPI_Comm comm = (MPI_Comm)call->comm;
-    if (call->count <= 0 || type == MPI_DATATYPE_NULL || comm == MPI_COMM_NULL) return false;
+    if (type == MPI_DATATYPE_NULL || comm == MPI_COMM_NULL) return false;
+    int shares = 1;  // uneven ones count as their mean
+    if (call->shares && !mpi.Comm_size(comm, &shares)) call->count = shares_before(call, shares);
+    if (call->count <= 0) return false;
 
     // Counts and datatypes may differ between the ranks of a broadcast; their product may not.
     MPI_Count type_bytes;
     int64_t bytes;
     if (mpi.Type_size_x(type, &type_bytes)) return false;
-    if (__builtin_mul_overflow(call->count, type_bytes, &bytes) || bytes == 0) return false;
+    if (__builtin_mul_overflow(call->count, type_bytes, &bytes)) return false;
+    if (call->shares) bytes /= shares;
+    if (bytes == 0) return false;
 
-    bool has_own_rule = may_be_own(collective, bytes);
+    bool may_be_own = has_size(collective, bytes, false);
+    bool may_be_composed = has_size(collective, bytes, true);
     const struct rule *rule = rule_for(collective, bytes);
-    if (!has_own_rule && !rule) return false;
+    if (!may_be_own && !may_be_composed && !rule) return false;
     enum standing standing = count_call(comm, bytes);
     if (standing == UNPROVEN) return false;
-    if (has_own_rule && run_own((enum pattern)collective, call, bytes, own_scheme, error))
+    if (may_be_composed && run_composed(collective, call, bytes, composition, error)) return true;
+    if (may_be_own && run_own((enum pattern)collective, call, bytes, own_scheme, error))
         return true;
     if (standing == LIKE_THE_WORLD) *found = rule;
     return false;
@@ -265,9 +281,14 @@ bool selector_run(enum collective collective, const struct call *call, const str
 
 bool selector_try(const char *name, const char *modes, int radix, int chunk_bytes) {
     if (state != ON || !table.allows_trials) return false;
-    trial = scheme_of(name, modes, radix, chunk_bytes);
+    static struct own_rule trials[COLLECTIVES];
+    for (enum collective c = 0; c < COLLECTIVES; c++) {
+        trials[c] = (struct own_rule){.max_bytes = INT64_MAX, .max_nodes = INT_MAX};
+        table.own_rules[c] = trials + c;
+        table.own_rule_counts[c] = name_choice(trials + c, c, name, modes, radix, chunk_bytes);
+    }
     watch_collectives();
-    return trial.algorithm;
+    return has_any(table.own_rule_counts);
 }
 
 // The old values are read at each call, since the program may set them through MPI_T as well.

@@ -13,16 +13,23 @@ enum collective {
     ALLGATHER = GATHER_BLOCKS,
     REDUCE_SCATTER_BLOCK = SCATTER_BLOCKS,
     IREDUCE,
+    REDUCE_SCATTER,
     COLLECTIVES
 };
+
+static inline bool is_reduction(enum collective collective) {
+    return collective == ALLREDUCE || collective == REDUCE || collective == IREDUCE ||
+           collective == REDUCE_SCATTER_BLOCK || collective == REDUCE_SCATTER;
+}
+
 struct rule;
 
 // Whether any rule is for this collective. Most calls get no further.
 extern bool selector_watches[COLLECTIVES];
 
-// Returns whether an algorithm of ours has made the call. If not, `rule` may name settings for MPICH
-// to make it under. Every rank of the communicator gets the same answer.
-bool selector_run(enum collective collective, const struct call *call, const struct rule **rule,
+// Returns whether an algorithm of ours or a composition has made the call. If not, `rule` may name
+// settings for MPICH to make it under. Every rank of the communicator gets the same answer.
+bool selector_run(enum collective collective, struct call *call, const struct rule **rule,
                   int *error);
 void selector_apply(const struct rule *rule);
 void selector_restore(const struct rule *rule);

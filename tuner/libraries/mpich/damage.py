@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES
-from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.compositions import is_selectors
 from algorithms.mpich.catalog import algorithms_for, composition_of
 from algorithms.mpich.cvars import switchable_cvars
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, THROTTLE, TREE_TYPES, WAVE_DEFAULTS
@@ -46,7 +46,7 @@ def _in_candidate(candidate: Candidate, library: InstalledMpich) -> Iterator[str
     """Yield a candidate's faults. Take only the first: each check relies on those before it."""
     if candidate.collective not in COLLECTIVES:
         yield f"'{candidate.collective}' is no collective"
-    if is_hierarchical(candidate):
+    if is_selectors(candidate):
         return
     offered = {a.name: a.parameters for a in algorithms_for(candidate.collective, library.version)}
     if (parameters := (offered | {"default": ()}).get(candidate.algorithm)) is None:

@@ -1,9 +1,10 @@
 """Why MPICH runs what it does for one call: the path through each layer, and a run's evidence."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from algorithms.candidate import Delivery
+from algorithms.candidate import Candidate, Delivery
+from algorithms.compositions import is_selectors, parts_of
 from algorithms.mpich.faults import SIZED_BY_EACH_RANK
 from algorithms.mpich.terms import Version, format_version
 from topology.errors import TunerError
@@ -29,6 +30,9 @@ class Explanation:
     origins: dict[Layer, str]  # where each layer's tree came from
     chosen: Step
     evidence: Evidence | None = None
+    instead: Candidate | None = (
+        None  # the selector's; the steps are then of the calls that it makes
+    )
 
     @property
     def faults(self) -> list[str]:
@@ -68,11 +72,13 @@ def explain_run(run: Run, call: Call) -> Explanation:
     where = (call.collective, call.shape, call.size_bytes)
     counts = run.setup.node_counts
     forcing = [pin.candidate for pin in plan.pins]
-    selected = None
-    if call.operation is Operation.BUILT_IN and not call.multi_threaded:
-        selected = find_rule(plan.in_selector, *where)
-    forcing += [selected.candidate] if selected else []
-    steps = Selection.of(trees, version, *forcing).follow(call)
+    selected = find_rule(plan.in_selector, *where) if call.operation is Operation.BUILT_IN else None
+    instead = selected.candidate if selected and is_selectors(selected.candidate) else None
+    if call.multi_threaded and not instead:
+        selected = None
+    forcing += [selected.candidate] if selected and not instead else []
+    selection = Selection.of(trees, version, *forcing)
+    steps = selection.follow(call)
     untuned = Selection.of(mpich.base, version).follow(call)
 
     route, rule = Delivery.DEFAULT, None
@@ -89,7 +95,14 @@ def explain_run(run: Run, call: Call) -> Explanation:
         for layer in Layer
     }
     evidence = Evidence(route, rule, run.setup.source, run.result.verified, rows)
-    return Explanation(version, steps, origins, _main_step(steps, call), evidence)
+    chosen = _main_step(steps, call)
+    if instead:
+        parts = parts_of(instead, call.shape.ranks, call.size_bytes)
+        inner = (
+            replace(call, collective=name, size_bytes=size, in_place=False) for name, size in parts
+        )
+        steps = [step for each in inner for step in selection.follow(each)]
+    return Explanation(version, steps, origins, chosen, evidence, instead)
 
 
 def _main_step(steps: list[Step], call: Call) -> Step:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.compositions import parts_of
 from algorithms.openmpi.catalog import TUNED
 from topology.errors import TunerError
 from topology.placement import Shape
@@ -27,9 +28,7 @@ class Explanation:
     evidence: Evidence | None = None
 
 
-def explain(
-    source: Run | UsersFile, where: Where, operation: Operation, is_threaded: bool
-) -> Explanation | None:
+def explain(source: Run | UsersFile, where: Where, operation: Operation) -> Explanation | None:
     """Explain a call, or return None if the source is not Open MPI's.
 
     A lone file is read as Open MPI 5.0 reads it, with HAN on.
@@ -42,14 +41,20 @@ def explain(
         return None
     openmpi, plan = source.library.mpi, source.result.plan
     has_han, is_built_in = openmpi.installed.han_outranks_tuned, operation is Operation.BUILT_IN
-    explanation = _under(files_of(source.setup, openmpi, plan), has_han, where, operation)
+    files = files_of(source.setup, openmpi, plan)
+    explanation = _under(files, has_han, where, operation)
     before = _under(openmpi.base.files, has_han, where, operation)
     is_same = [s.candidate for s in before.steps] == [s.candidate for s in explanation.steps]
     route = Delivery.DEFAULT if is_same else Delivery.FILE
     rule = find_rule(plan.in_files, *where)
-    if is_built_in and not is_threaded and (selected := find_rule(plan.in_selector, *where)):
+    if is_built_in and (selected := find_rule(plan.in_selector, *where)):
         route, rule = Delivery.PRELOAD, selected
-        explanation = Explanation([], selected.candidate, [])
+        _, shape, size_bytes = where
+        parts = parts_of(selected.candidate, shape.ranks, size_bytes)
+        steps = [
+            step for name, size in parts for step in follow(files, has_han, (name, shape, size))
+        ]
+        explanation = Explanation(steps, selected.candidate, [])
     rows = nearest_rows(source, *where) if is_built_in else ()
     evidence = Evidence(route, rule, source.setup.source, source.result.verified, rows)
     return replace(explanation, evidence=evidence)

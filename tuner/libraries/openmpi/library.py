@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from algorithms.candidate import DEFAULT, Candidate, Delivery
+from algorithms.compositions import is_selectors
 from algorithms.cost import CostModel
-from algorithms.hierarchical.entries import is_hierarchical
 from algorithms.openmpi import space
 from algorithms.openmpi.catalog import (
     FLAT_TUNED,
@@ -150,7 +150,7 @@ class OpenMpi(Library):
 
 def _damage_in_plan(plan: Plan, rows: Sequence[Row]) -> Iterator[str]:
     for rule in plan.rules:
-        is_ours = rule.delivery is Delivery.PRELOAD and is_hierarchical(rule.candidate)
+        is_ours = rule.delivery is Delivery.PRELOAD and is_selectors(rule.candidate)
         if not (is_ours or (rule.delivery is Delivery.FILE and _is_known(rule.candidate))):
             yield f"Open MPI's {rule.collective} has no {rule.candidate} by {rule.delivery}"
 
