@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from algorithms.hierarchical.entries import hierarchical, modes_spelt
 from benchmarks.preload import selector
 from benchmarks.preload.compiler import shared_library
+from tests.programs import HERE
 from tests.safety.support import placement_of, rule, tree
 from tests.support import ROOT
 from topology.coordinates import format_coordinates
@@ -28,7 +29,7 @@ class Readers:
     def __init__(self, path):
         sources = [Path(selector.__file__).with_name(f"files.{suffix}") for suffix in "ch"]
         sources += (sources[0].parents[1] / "algorithms/steps").glob("*.[ch]")
-        self._c = ctypes.CDLL(str(shared_library(sources)))
+        self._c = ctypes.CDLL(str(shared_library([*sources, HERE / "no_compositions.c"])))
         self._c.read_coordinates.restype = Coordinates
         self._path = path
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.compositions import is_selectors
 from benchmarks.evaluators.interface import Point
 from benchmarks.evaluators.model import ModelEvaluator
 from tuner.pipeline.search import problem_of
@@ -37,7 +37,7 @@ def ranked_by_model(work: Work, collective: str, cells: Iterable[Cell], until_s:
 
 def delivery_of(candidate: Candidate) -> Delivery:
     """Return how a raced candidate reaches a program."""
-    return Delivery.PRELOAD if is_hierarchical(candidate) else Delivery.FILE
+    return Delivery.PRELOAD if is_selectors(candidate) else Delivery.FILE
 
 
 def rules_from_race(collective: str, cells: Iterable[Cell], found: Mapping[Point, Speedup]) -> Plan:
