@@ -11,6 +11,7 @@ from benchmarks.conformance.driver import FailedCase
 from benchmarks.evaluators.interface import Failure, Sample, Source, by_launch
 from benchmarks.launch import deadline
 from benchmarks.launch.deadline import TimeUp
+from tests.topology.shapes import shuffled
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Link
 from tuner.clock import Clock
@@ -36,7 +37,7 @@ _OPTIONS |= {
 def thin_global_links():
     """Return a network on which topology trees win."""
     links = (*EXAMPLE_NETWORK.links[:3], Link(30, 500))
-    return replace(example_dragonfly(16), network=replace(EXAMPLE_NETWORK, links=links))
+    return replace(shuffled(example_dragonfly(16)), network=replace(EXAMPLE_NETWORK, links=links))
 
 
 class OnlyRings(RandomSampler):
