@@ -14,7 +14,7 @@ from tuner.validation.paired import Arm, compare
 from tuner.validation.statistics import LEAST_GAIN, speedups
 
 _TIE = 1.02
-_WORTH_CONFIRMING, _WORTH_VERIFYING = 1.02, 1.1
+_WORTH_CONFIRMING, _WORTH_VERIFYING = 1.05, 1.15
 _NEAR = 1.06
 _WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
