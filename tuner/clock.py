@@ -34,6 +34,9 @@ _FIRST_LAUNCH_S = 10.0  # allowed for the first launches, however short the budg
 _START_AND_END = 1.1  # a whole launch, over its start alone
 _FIXED_PART = 0.3  # of a launch's time, which fewer ranks do not shorten
 _PREDICTING_SHARE, _LEAST_PREDICTING_S = 0.15, 1.0  # of a step, for the cost model
+# Sizes above the usual ones may take this share of the calls' time. Searching and proving one takes
+# about as long as so many of the default's calls.
+_LARGE_SHARE, _CALLS_AT_A_SIZE = 1 / 3, 20
 # The default budget: for one collective on one layout, and for each further one of either.
 _FIRST_BUDGET_S, _FURTHER_BUDGET_S = 40.0, 26.0
 AUDIT_BUDGET_S, EXPORTING_BUDGET_S = 60.0, 180.0
@@ -109,6 +112,12 @@ class Clock:
     def has_room_for(self, launches: Iterable[Shape]) -> bool:
         """Tell whether these launches fit in what is left of the budget."""
         return self.launches_s(launches) <= max(0.0, self.budget_s - self.spent_s)
+
+    def large_call_s(self, layouts: Iterable[Shape]) -> float:
+        """Return how long one call of the default at each large size may take, all together."""
+        launches_s = sum(map(self.launches_s, self._launches.values()))
+        calls_s = self.budget_s - _WRAP_UP_S - self.spent_s - launches_s
+        return _LARGE_SHARE * calls_s / _CALLS_AT_A_SIZE / sum(map(self.weight_of, layouts))
 
     def check_fits(self, fewest: Iterable[Shape]) -> None:
         """Refuse a budget that has no room for these launches, and name one that has."""

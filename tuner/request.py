@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 BACKENDS = {"mpi": Source.MEASURED, "emulated": Source.EMULATED, "model": Source.PREDICTED}
 SAMPLERS = ("model", "tpe", "random")
 DEFAULT_SIZES, DEFAULT_BUFFER_BYTES = "8:1M", 1 << 20
+LARGE_BUFFER_BYTES = 64 << 20  # up to which the default sizes go on, where they can be afforded
 MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
-_GRID_STEP = 4
+GRID_STEP = 4
 
 # A goal stores a CallCount as collective, size and count, then any ranks, nodes and seconds.
 Weight = tuple[str, int, float] | tuple[str, int, float, int | None, int | None, float | None]
@@ -153,7 +154,7 @@ def parse_sizes(text: str, max_bytes: int = MAX_SIZE_BYTES) -> tuple[int, ...]:
             )
         while size_bytes < last_bytes:
             sizes.add(whole_elements(size_bytes))
-            size_bytes *= _GRID_STEP
+            size_bytes *= GRID_STEP
         sizes.add(whole_elements(last_bytes))
     if len(sizes) > MAX_SIZES:
         raise TunerError(f"--sizes may hold at most {MAX_SIZES} sizes; give a range such as 8:1M")

@@ -1,5 +1,6 @@
 """Find the library and the place to measure: real hosts, the emulator or only the model."""
 
+import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -41,6 +42,8 @@ from topology.units import counted
 from tuner.messages import log
 from tuner.request import Machine
 
+_BUFFERS_PER_RANK = 6  # two of the worker's, and the library's temporary ones
+
 
 @dataclass(frozen=True)
 class Site:
@@ -58,6 +61,17 @@ class Site:
 
     def placement(self, shape: Shape) -> Placement:
         return Placement(self.nodes[: shape.nodes], shape.ppn)
+
+    def most_buffer_bytes(self, shapes: Sequence[Shape]) -> float:
+        """Return the largest buffer that ranks have memory for, if nodes are like this machine."""
+        if not self.source.launches:
+            return math.inf
+        ranks = max(shape.ppn if self.hosts else shape.ranks for shape in shapes)
+        limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks]
+        for name, sharing in (("SLURM_MEM_PER_NODE", ranks), ("SLURM_MEM_PER_CPU", 1)):
+            if mib := int(self.environment.get(name, 0)):
+                limits.append((mib << 20) // sharing)
+        return min(limits) // _BUFFERS_PER_RANK >> 20 << 20
 
     def evaluator(
         self,

@@ -27,8 +27,6 @@ from tuner.storage.records import SETUP, MpiSetup, Setup
 from tuner.storage.same_run import continued
 from tuner.storage.store import Kind, Store
 
-_BUFFERS_PER_RANK = 6  # two of the worker's, and the library's temporary ones
-
 R = TypeVar("R")
 
 
@@ -54,9 +52,13 @@ def surveyed(
     `record` makes the library's own, given the described and the fitted network.
     """
     stored = store.last(SETUP)
+    is_example = not (site.source.is_real or request.topology or request.machine.topology)
+    if stored and is_example and len(stored.nodes) == len(site.nodes):
+        site = replace(site, nodes=stored.nodes)  # a folder goes on with the nodes it began with
     site = _located(site, stored, request.out)
     environment, scope = _environment(site, baseline), (request.shapes, request.sizes)
     setup = Setup(site.source, environment, *scope, site.nodes, request.most_buffer_bytes)
+    setup = replace(setup, large_sizes=stored.large_sizes) if stored else setup
     is_surveyed = stored and continued(stored, setup, request.out) is stored
     if stored and is_surveyed and (own := store.last(kind)):
         return site, stored, own
@@ -129,19 +131,15 @@ def _located(site: Site, earlier: Setup | None, folder: Path) -> Site:
 
 
 def _check_memory(site: Site, request: Request) -> None:
-    """Refuse sizes that do not fit in memory, taking the nodes to have as much as this machine."""
-    if not site.source.launches:
-        return
-    ranks = max(shape.ppn if site.hosts else shape.ranks for shape in request.shapes)
-    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    most_mib = memory_bytes // (_BUFFERS_PER_RANK * ranks) >> 20
+    """Refuse sizes that do not fit in memory."""
     most_ranks = max(shape.ranks for shape in request.shapes)
+    buffer_bytes = site.most_buffer_bytes(request.shapes)
     for name in request.collectives:
-        most_bytes = (most_mib << 20) // COLLECTIVES[name].buffer_bytes(1, most_ranks)
+        most_bytes = buffer_bytes / COLLECTIVES[name].buffer_bytes(1, most_ranks)
         if max(sizes_for(name, request.sizes, most_ranks, request.most_buffer_bytes)) > most_bytes:
             raise TunerError(
-                f"--sizes: for {name}, {ranks} ranks on one machine have memory for messages "
-                f"of at most {format_size(most_bytes)}"
+                f"--sizes: for {name}, the ranks on one machine have memory for messages "
+                f"of at most {format_size(int(most_bytes))}"
             )
 
 

@@ -8,6 +8,7 @@ from tuner.library import Library
 from tuner.messages import log
 from tuner.pipeline.choose import confirm, rules_from
 from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
+from tuner.pipeline.large_sizes import add_large_sizes
 from tuner.pipeline.prove import conforming, verify
 from tuner.pipeline.rig import Rig
 from tuner.pipeline.search import search, time_a_launch
@@ -20,6 +21,7 @@ from tuner.storage.records import RESULT, Result
 def tune(work: Work) -> Result:
     """Find the fastest candidates, and return the rules that fresh launches bear out."""
     time_a_launch(work)
+    add_large_sizes(work)
     leaders = search(work)
     plan = rules_from(work, leaders, confirm(work, leaders))
     plan = conforming(work, plan)

@@ -36,11 +36,13 @@ class Setup:
     sizes: tuple[int, ...]
     nodes: tuple[Node, ...]
     most_buffer_bytes: int | None = None  # where the user left the sizes to us
+    large_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # added, by collective
 
     def sizes_of(self, collective: str) -> tuple[int, ...]:
         """Return the sizes at which a collective is tuned. A barrier's only one is 0."""
         ranks = max(shape.ranks for shape in self.shapes)
-        return sizes_for(collective, self.sizes, ranks, self.most_buffer_bytes)
+        usual = sizes_for(collective, self.sizes, ranks, self.most_buffer_bytes)
+        return tuple(sorted({*usual, *self.large_sizes.get(collective, ())}))
 
     @property
     def has_base_files(self) -> bool:
@@ -323,7 +325,7 @@ declare(
 )
 declare(InstalledMpich, "path release build name cvars series added_leaves")
 declare(Trees, "mpir ch4 posix")
-declare(Setup, "source environment shapes sizes nodes most_buffer_bytes")
+declare(Setup, "source environment shapes sizes nodes most_buffer_bytes large_sizes")
 declare(MpichSetup, "library=installed builtin base machine described_network fitted_network")
 declare(InstalledOpenMpi, "path release build name han_outranks_tuned unforceable")
 declare(OpenMpiBase, "texts replaced variables")

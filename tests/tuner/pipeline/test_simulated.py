@@ -61,6 +61,30 @@ def test_a_search_proves_what_it_exports_within_its_budget(nodes, budget_s, fold
     assert max(verdict.gain for verdict in verdicts(run.result.rows)) > 1.3
 
 
+@pytest.mark.parametrize(("slowdown", "mib"), [(2, 1), (0.4, 4), (0.01, 64)])
+def test_the_default_sizes_go_as_far_as_the_budget_allows(slowdown, mib, folder):
+    cluster = Cluster(start_s=1, factor=lambda point: slowdown)
+    run = cluster.search(folder, "bcast", "7", 40, sizes=None, no_pin=True)
+    assert_within(cluster, 40)
+    assert max(rule.max_bytes for rule in run.result.plan.rules) == mib << 20
+    assert max(row.size_bytes for row in run.result.rows) == mib << 20
+
+
+def test_large_sizes_stay_within_the_jobs_memory(folder, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "700")
+    cluster = Cluster(start_s=1, factor=lambda point: 0.005)
+    cluster.search(folder, "allgather", "4", 20, sizes=None, ppn="2")
+    assert max(8 * point.size_bytes for point in cluster.timed) == 4 << 20
+
+
+def test_another_collective_leaves_a_folder_its_large_sizes(folder):
+    cluster = Cluster(start_s=1, factor=lambda p: 0.4 if p.candidate.collective == "bcast" else 4)
+    before = cluster.search(folder, "bcast", "7", 40, sizes=None, no_pin=True).result.plan
+    run = cluster.search(folder, "reduce", "7", 30, sizes=None, no_pin=True)
+    assert run.result.plan.only("bcast") == before
+    assert [run.setup.sizes_of(name)[-1] for name in ("bcast", "reduce")] == [4 << 20, 1 << 20]
+
+
 def test_a_search_stops_early_once_all_is_clear(folder):
     (cluster := Cluster()).search(folder, "barrier", "8", 3000)
     assert cluster.took_s < 100

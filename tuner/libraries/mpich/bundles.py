@@ -17,13 +17,13 @@ from algorithms.trees import tree_key
 from benchmarks.evaluators.interface import Point
 from tuner.library import Bundle
 from tuner.search.problem import Cell, Problem, Ranking, delivered_by
-from tuner.validation.statistics import LEAST_GAIN, geometric_mean
+from tuner.validation.statistics import WORTH_A_CHANGE, geometric_mean
 
 THROTTLED = ("alltoall", "alltoallv")  # they share one throttle
 _SCATTERED = "scattered"  # the algorithm that has it
 _THROTTLES = (4, 8, 16, 128, 0)
 # A pin reaches every size. So it is also tried at this many times the largest searched one, and
-# at a size where bandwidth rules, unless the search itself went further.
+# at a size where bandwidth rules. Where it rules already, twice the largest size will do.
 _BEYOND, _BANDWIDTH_BYTES, _MOST_BEYOND_BYTES = 8, 4 << 20, 128 << 20
 # Pins race: each heat has so many times the cells of the last, and that share of its families.
 _FIRST_HEAT_CELLS, _HEAT_GROWTH, _FINALISTS = 6, 3, 3
@@ -39,7 +39,8 @@ def throttled(collective: str, ranks: int) -> list[Candidate]:
 
 def sizes_beyond(largest_bytes: int) -> list[int]:
     """Return the sizes above the searched ones at which a pin must keep up with the default."""
-    beyond = min(_BEYOND * largest_bytes, _MOST_BEYOND_BYTES)
+    beyond = min(_BEYOND * largest_bytes, 2 * max(largest_bytes, _BANDWIDTH_BYTES))
+    beyond = min(beyond, _MOST_BEYOND_BYTES)
     return sorted(size for size in {beyond, max(beyond, _BANDWIDTH_BYTES)} if size > largest_bytes)
 
 
@@ -148,8 +149,8 @@ class Bundler:
         choices = {}
         for cell in self._ranking:
             best = self._fastest(cell, family)
-            is_worth_a_rule = self._time_us(cell, usual) > LEAST_GAIN * self._time_us(cell, best)
-            choices[cell] = best if is_worth_a_rule else usual
+            gain = self._time_us(cell, usual) / self._time_us(cell, best)
+            choices[cell] = best if gain > WORTH_A_CHANGE else usual
         return self._bundle(Delivery.ENVIRONMENT, choices)
 
     def _selection_of(self, family: Sequence[Candidate]) -> Bundle:
