@@ -15,10 +15,10 @@ from algorithms.mpich.terms import INT_MAX, element_bytes
 _PREFIX = "by_"
 COMPOSITIONS = {  # by collective; a name lists the calls that it makes
     "allreduce": ("by_reduce+bcast", "by_reduce_scatter_block+allgather"),
-    "reduce": ("by_allreduce",),
-    "bcast": (),
-    "allgather": ("by_allgatherv",),
-    "reduce_scatter_block": ("by_allreduce", "by_reduce_scatter"),
+    "reduce": ("by_allreduce", "by_reduce_scatter_block+gather"),
+    "bcast": ("by_scatter+allgather",),
+    "allgather": ("by_gather+bcast", "by_allgatherv"),
+    "reduce_scatter_block": ("by_allreduce", "by_reduce+scatter", "by_reduce_scatter"),
     "reduce_scatter": ("by_allreduce",),
 }
 _EVERY_NAME = {name for names in COMPOSITIONS.values() for name in names}

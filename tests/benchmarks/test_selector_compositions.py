@@ -55,7 +55,6 @@ def banded_rules(shape):
         replace(rule(Candidate(name, names[turn % len(names)]), shape, low, high - 1), min_nodes=1)
         for name, names in COMPOSITIONS.items()
         for turn, (low, high) in enumerate(pairwise(edges if len(names) > 1 else edges[::3]))
-        if names
     ]
 
 

@@ -93,7 +93,6 @@ def main():
         collective, count = COLLECTIVES[name], int(count)
         assert preloaded.mpi_tuner_try(composition.encode(), b"", 0, 0) & 1
         check_every_root_and_form(collective, count)
-        assert allocations.value
         before, inner_calls.value = allocations.value, b""
         check(collective, count)
         if world.rank == 0:
@@ -103,6 +102,7 @@ def main():
         check_threads(collective, count)
         check_errors(collective)
         globals().get(f"check_{name}", lambda: None)()
+    assert allocations.value
 
 
 try:

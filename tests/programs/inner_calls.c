@@ -1,5 +1,5 @@
 // Preloaded after the selector, it notes the collectives that reach the library, and the selector's
-// allocations.
+// allocations of scratch memory.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
@@ -36,11 +36,11 @@ NOTE(Reduce_scatter, REDUCE_SCATTER, counts[0])
 NOTE(Reduce_scatter_block, ALLREDUCE, count)
 NOTE(Scatter, GATHER, count)
 
-void *__libc_malloc(size_t bytes);
+void *__libc_memalign(size_t alignment, size_t bytes);
 
-void *malloc(size_t bytes) {
+void *aligned_alloc(size_t alignment, size_t bytes) {
     struct dl_find_object caller;
     if (!_dl_find_object(__builtin_return_address(0), &caller))
         selectors_allocations += !!strstr(caller.dlfo_link_map->l_name, "/libselector");
-    return __libc_malloc(bytes);
+    return __libc_memalign(alignment, bytes);
 }

@@ -17,6 +17,7 @@ from topology.model import Link
 from tuner.clock import Clock
 from tuner.cluster.site import Site
 from tuner.libraries.mpich.library import Mpich
+from tuner.pipeline.rig import with_compositions
 from tuner.pipeline.tune import tune_into_folder
 from tuner.storage.records import SETUP
 from tuner.workload.scope import search_request
@@ -72,7 +73,7 @@ class Cluster:
                 modelled = replace(request, machine=machine, out=folder.with_name("survey"))
                 library, site = Mpich.survey(modelled, lambda: _AsMeasured(open_store()))
                 setup = replace(library.setup, source=Source.MEASURED)
-                cluster.predict_us = library.predictor(library.setup)
+                cluster.predict_us = with_compositions(library.predictor(library.setup))
                 facts = {**vars(site), "source": Source.MEASURED, "allocation": cluster.allocation}
                 return cls(setup, library.mpi), _site_of(cluster)(**facts)
 

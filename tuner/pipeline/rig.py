@@ -35,16 +35,8 @@ class Rig:
 
     @cached_property
     def predict_us(self) -> Predict | None:
-        """The library's cost model, in which a composition takes as long as its calls together."""
-        if not (single_us := self.library.predictor(self.library.setup)):
-            return None
-
-        def predict_us(point: Point) -> float:
-            parts = parts_of(point.candidate, point.shape.ranks, point.size_bytes)
-            calls = [replace(point, candidate=Candidate(name), size_bytes=s) for name, s in parts]
-            return sum(map(single_us, calls or [point]))
-
-        return predict_us
+        predict_us = self.library.predictor(self.library.setup)
+        return predict_us and with_compositions(predict_us)
 
     @cached_property
     def own_space(self) -> Callable[[str, Shape], HierarchicalSpace]:
@@ -125,6 +117,17 @@ class Rig:
         with exported(self.library, plan, self.folder) as scratch:
             promised = filter(must_serve, cases)
             return self.site.first_fault(shape, self.folder, scratch / ENV_SCRIPT, promised)
+
+
+def with_compositions(single_us: Predict) -> Predict:
+    """Extend a cost model, so that a composition takes as long as its calls together."""
+
+    def predict_us(point: Point) -> float:
+        parts = parts_of(point.candidate, point.shape.ranks, point.size_bytes)
+        calls = [replace(point, candidate=Candidate(name), size_bytes=size) for name, size in parts]
+        return sum(map(single_us, calls or [point]))
+
+    return predict_us
 
 
 def _is_same_reach(rule: Rule, other: Rule) -> bool:

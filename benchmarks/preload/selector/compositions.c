@@ -6,18 +6,11 @@
 #include "compositions.h"
 
 #include <limits.h>
-#include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "../algorithms/communicator.h"
+#include "../algorithms/buffers.h"
+#include "../algorithms/scratch.h"
 #include "program_mpi.h"
-
-struct scratch {
-    struct scratch *next;
-    size_t bytes;
-    _Alignas(max_align_t) char data[];
-};
 
 struct job {
     const struct call *call;
@@ -29,8 +22,8 @@ struct job {
     MPI_Datatype type;
     MPI_Op op;
     bool is_plain, is_root;
-    struct scratch *borrowed;
-    int error;
+    void *borrowed[3];
+    int loans, error;
     bool is_reported;  // to the communicator's error handler
 };
 
@@ -39,62 +32,23 @@ static void note(struct job *job, int error) { job->error = error, job->is_repor
 #define CALL(job, name, ...) \
     (job->error ? (void)0 : note(job, mpi.name(__VA_ARGS__, (MPI_Comm)job->call->comm)))
 
-// Scratch memory is kept for the next call, on whichever communicator and thread that comes.
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct scratch *idle;
-
-static void *borrow(struct job *job, size_t bytes) {
-    pthread_mutex_lock(&lock);
-    struct scratch *scratch = idle;
-    if (scratch) idle = scratch->next;
-    pthread_mutex_unlock(&lock);
-    if (!scratch || scratch->bytes < bytes) {
-        free(scratch);
-        if (!(scratch = malloc(sizeof *scratch + bytes))) return job->error = MPI_ERR_NO_MEM, NULL;
-        scratch->bytes = bytes;
-    }
-    scratch->next = job->borrowed;
-    return (job->borrowed = scratch)->data;
-}
-
-static void give_back(struct job *job) {
-    pthread_mutex_lock(&lock);
-    for (struct scratch *scratch; (scratch = job->borrowed); idle = scratch) {
-        job->borrowed = scratch->next;
-        scratch->next = idle;
-    }
-    pthread_mutex_unlock(&lock);
+// Returns scratch memory that lasts until the call ends.
+static void *lend(struct job *job, size_t bytes) {
+    void *memory = borrow(bytes);
+    if (memory) job->borrowed[job->loans++] = memory;
+    else job->error = MPI_ERR_NO_MEM;
+    return memory;
 }
 
 // Between the program's buffers and plain bytes
 
-static bool is_plain(MPI_Datatype type) {
-    int combiner;
-#if MPI_VERSION >= 4
-    MPI_Count unused;
-    pmpi.Type_get_envelope_c(type, &unused, &unused, &unused, &unused, &combiner);
-#else
-    int unused;
-    pmpi.Type_get_envelope(type, &unused, &unused, &unused, &combiner);
-#endif
-    MPI_Count size;
-    MPI_Aint lower, extent;
-    pmpi.Type_size_x(type, &size);
-    pmpi.Type_get_extent(type, &lower, &extent);
-    return combiner == MPI_COMBINER_NAMED && size == extent;
-}
-
 static void copy(struct job *job, const void *from, int count, MPI_Datatype type, void *to,
                  int to_count, MPI_Datatype to_type) {
-    int tag = tag_for(job->own, job->own->rank, 0);
-    if (!job->error)
-        job->error = pmpi.Sendrecv(from, count, type, 0, tag, to, to_count, to_type, 0, tag,
-                                   own_self, MPI_STATUS_IGNORE);
+    if (!job->error) job->error = convert(job->own, from, count, type, to, to_count, to_type);
 }
 
 static char *packed(struct job *job, const void *from, int count, MPI_Datatype type, int bytes) {
-    char *buffer = borrow(job, bytes);
+    char *buffer = lend(job, bytes);
     copy(job, from, count, type, buffer, bytes, MPI_PACKED);
     return buffer;
 }
@@ -112,7 +66,7 @@ static char *own_block(struct job *job) {
 
 // Returns where so many blocks of the result can arrive as bytes. `deliver` then hands them over.
 static char *landing(struct job *job, int blocks) {
-    return job->is_plain ? job->out : borrow(job, blocks * job->bytes);
+    return job->is_plain ? job->out : lend(job, blocks * job->bytes);
 }
 
 static void deliver(struct job *job, const char *from, int blocks) {
@@ -125,7 +79,7 @@ static const void *source(const void *in, const void *out) { return in == out ? 
 
 // Returns a count for each rank, followed by an offset for each.
 static int *even_shares(struct job *job, int count) {
-    int ranks = job->own->size, *shares = borrow(job, 2 * ranks * sizeof(int));
+    int ranks = job->own->size, *shares = lend(job, 2 * ranks * sizeof(int));
     for (int rank = 0; rank < ranks && shares; rank++)
         shares[rank] = count, shares[ranks + rank] = rank * count;
     return shares;
@@ -143,7 +97,7 @@ static void allreduce_by_shares(struct job *job) {
     int share = job->count / job->own->size, left = job->count % job->own->size;
     int shared_bytes = job->bytes - left * job->unit;
     if (share) {
-        char *block = borrow(job, share * job->unit);
+        char *block = lend(job, share * job->unit);
         CALL(job, Reduce_scatter_block, job->in, block, share, job->type, job->op);
         CALL(job, Allgather, block, share, job->type, job->out, share, job->type);
     }
@@ -154,7 +108,7 @@ static void allreduce_by_shares(struct job *job) {
 
 // MPI_Allreduce is in place on all ranks or on none, but MPI_Reduce on the root alone.
 static void reduce_by_allreduce(struct job *job) {
-    char *sums = job->is_root && job->in != job->out ? job->out : borrow(job, job->bytes);
+    char *sums = job->is_root && job->in != job->out ? job->out : lend(job, job->bytes);
     CALL(job, Allreduce, job->in, sums, job->count, job->type, job->op);
     if (job->is_root) deliver(job, sums, 1);
 }
@@ -163,7 +117,7 @@ static void reduce_by_shares(struct job *job) {
     int share = job->count / job->own->size, left = job->count % job->own->size;
     int shared_bytes = job->bytes - left * job->unit, root = job->call->root;
     if (share) {
-        char *block = borrow(job, share * job->unit);
+        char *block = lend(job, share * job->unit);
         CALL(job, Reduce_scatter_block, job->in, block, share, job->type, job->op);
         CALL(job, Gather, block, share, job->type, job->out, share, job->type, root);
     }
@@ -181,8 +135,8 @@ static void bcast_by_shares(struct job *job) {
                         : landing(job, 1);
     if (left) CALL(job, Bcast, message + job->bytes - left, left, MPI_BYTE, root);
     if (share) {
-        char *block = borrow(job, share);
-        char *whole = job->is_root && job->is_plain ? borrow(job, job->bytes) : message;
+        char *block = lend(job, share);
+        char *whole = job->is_root && job->is_plain ? lend(job, job->bytes) : message;
         CALL(job, Scatter, message, share, MPI_BYTE, block, share, MPI_BYTE, root);
         CALL(job, Allgather, block, share, MPI_BYTE, whole, share, MPI_BYTE);
     }
@@ -205,7 +159,7 @@ static void allgather_by_allgatherv(struct job *job) {
 }
 
 static void keep_share_of_allreduce(struct job *job, int total, int first, int count) {
-    char *sums = borrow(job, total * job->unit);
+    char *sums = lend(job, total * job->unit);
     CALL(job, Allreduce, job->in, sums, total, job->type, job->op);
     if (count) copy(job, sums + first * job->unit, count, job->type, job->out, count, job->type);
 }
@@ -216,7 +170,7 @@ static void blocks_by_allreduce(struct job *job) {
 
 static void blocks_by_reduce_and_scatter(struct job *job) {
     int ranks = job->own->size;
-    char *sums = job->is_root ? borrow(job, ranks * job->bytes) : NULL;
+    char *sums = job->is_root ? lend(job, ranks * job->bytes) : NULL;
     CALL(job, Reduce, job->in, sums, ranks * job->count, job->type, job->op, 0);
     CALL(job, Scatter, sums, job->count, job->type, job->out, job->count, job->type, 0);
 }
@@ -284,7 +238,7 @@ bool run_composed(enum collective collective, const struct call *call, int64_t b
                            call->count, bytes, unit, type, (MPI_Op)call->op, is_plain(type),
                            own->rank == call->root, .error = channel_error};
         if (!job.error) composition->run(&job);
-        give_back(&job);
+        for (int loan = 0; loan < job.loans; loan++) give_back(job.borrowed[loan]);
     }
     if ((*error = job.error) && !job.is_reported) pmpi.Comm_call_errhandler(comm, job.error);
     return true;
