@@ -44,6 +44,7 @@ class NextJob:
     hosts: Sequence[str] = ()
     ppn: int | None = None
     topology: Path | None = None
+    is_any: bool = False  # the settings must suit every job, so the one at hand is not looked at
 
 
 @dataclass(frozen=True)

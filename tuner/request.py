@@ -32,8 +32,24 @@ MAX_SIZE_BYTES = 1 << 30  # a tuning file's thresholds are 31-bit numbers
 MAX_SIZES, MAX_SHAPES = 64, 64
 GRID_STEP = 4
 
-# A goal stores a CallCount as collective, size and count, then any ranks, nodes and seconds.
-Weight = tuple[str, int, float] | tuple[str, int, float, int | None, int | None, float | None]
+# A goal stores a CallCount as collective, size and count, then any ranks, nodes and seconds, and
+# then any seconds of waiting.
+Weight = (
+    tuple[str, int, float]
+    | tuple[str, int, float, int | None, int | None, float | None]
+    | tuple[str, int, float, int | None, int | None, float | None, float]
+)
+
+
+@dataclass(frozen=True)
+class RecordedJob:
+    """Says what is known of the job that an application's calls came from."""
+
+    ranks: int | None = None
+    nodes: int | None = None
+    wall_s: float | None = None
+    other_mpi_s: float | None = None  # on the average rank, in calls that are not collectives
+    carried_to: Shape | None = None  # the layout to which the calls have since been carried
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,8 @@ class Request:
     sampler: "str | BaseSampler" = "model"
     pruner: "BasePruner | None" = None
     installed: InstalledMpi | None = None  # the MPI, if it has been found already
+    recorded: RecordedJob = field(default_factory=RecordedJob)
+    command: tuple[str, ...] = ()  # the words that ask for this again, less the budget
 
 
 def _items(text: str) -> list[str]:

@@ -24,9 +24,14 @@ def repeat_options_for(subcommand: Sequence[str]) -> tuple[str, ...]:
     """Return a command line that gives the options typed here to `tuner SUBCOMMAND`."""
     from benchmarks.launch.commands import module_command
 
-    words = [*module_command("tuner"), *subcommand]
+    return (*module_command("tuner"), *subcommand, *typed_words())
+
+
+def typed_words(*left_out: str) -> tuple[str, ...]:
+    """Return the options typed here, but for those named, as words that work from any folder."""
+    words = []
     for option in typed_options():
-        if option.name not in ("dry_run", "as_json"):
+        if option.name not in ("dry_run", "as_json", *left_out):
             typed = click.get_current_context().params[option.name or ""]
             for each in typed if option.multiple else [typed]:
                 value = each.absolute() if isinstance(each, Path) else each

@@ -1,9 +1,11 @@
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from tuner.cli.options import search_options
 from tuner.cli.output import json_option
+from tuner.cli.queueing import typed_words
 
 
 @click.command("search", short_help="Find, verify and export the fastest algorithms.")
@@ -26,11 +28,12 @@ def command(as_json: bool, **options: Any) -> None:
     from tuner.workload.scope import search_request
 
     clock = Clock()
-    with search_request(**options) as request:
+    with search_request(**options) as asked:
         from tuner.cli.results import print_run, showing_progress
         from tuner.libraries import for_loaded_mpi
         from tuner.pipeline.tune import tune_into_folder
 
+        request = replace(asked, command=("tuner", "search", *typed_words("budget")))
         with clock.running(request.budget_s), showing_progress(clock):
             run = tune_into_folder(*for_loaded_mpi(request), clock)
     print_run(run, as_json)

@@ -50,6 +50,8 @@ def job_settings(
     A job with one of the layouts `pinned_on` may have pins. Then `settings_at` also gets those of
     the layouts that fit within the job, since a launch may use only some of its nodes.
     """
+    if job.is_any:
+        return settings_at(None)
     hosts, ppn = job.hosts, job.ppn
     if not setup.source.is_real:
         log.warning(f"the run was tuned on {setup.source} times, not on this cluster")

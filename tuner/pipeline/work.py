@@ -86,6 +86,8 @@ def goal_of(request: Request) -> Goal:
         request.weights,
         sampler,
         growths,
+        request.recorded,
+        request.command,
     )
 
 

@@ -17,7 +17,7 @@ from topology.model import Link, Network, Node, ProtocolStep
 from topology.placement import Placement, Shape
 from topology.regions import Region, regions_between
 from tuner.plan import Note, Plan
-from tuner.request import Machine, Policy, Weight
+from tuner.request import Machine, Policy, RecordedJob, Weight
 from tuner.storage.schema import declare
 from tuner.storage.store import Kind
 from tuning_json.mpich.builtin import Trees
@@ -144,6 +144,8 @@ class Goal:
     weights: tuple[Weight, ...] = ()
     sampler: str = "model"
     growths: int = 0  # how often the folder had been given more layouts or sizes
+    recorded: RecordedJob = field(default_factory=RecordedJob, compare=False)
+    command: tuple[str, ...] = field(default=(), compare=False)  # less the budget
 
 
 @dataclass(frozen=True)
@@ -253,6 +255,9 @@ class Result:
 class ApplicationRun:
     wall_s: PositiveFloat
     collective_s: PositiveFloat | None  # on the average rank; None if it could not be recorded
+    ranks: int | None = None
+    nodes: int | None = None
+    library: str | None = None  # the path of the MPI that it loaded
 
 
 @dataclass(frozen=True)
@@ -264,6 +269,11 @@ class ApplicationTrial:
     default: tuple[ApplicationRun, ...]
     tuned: tuple[ApplicationRun, ...]
     failure: str | None  # how it failed under the export alone
+    in_files: tuple[ApplicationRun, ...] = ()  # with the files alone, if the export has a selector
+    date: str | None = None  # in ISO 8601
+    outputs: str | None = None  # the folder of each run's output, within the run's own
+    agreed_lines: int = 0  # how many lines of output were compared in each run
+    tolerance: float = 0.0
 
     def __post_init__(self) -> None:
         if not self.failure and not 0 < len(self.default) == len(self.tuned):
@@ -334,7 +344,8 @@ declare(NcclSetup, "library=flavour node_counts has_own_tuner")
 declare(InstalledMpi, "path release build name")
 declare(MpiSetup, "library=installed machine described_network fitted_network")
 declare(NcclDefaults, "shape channels nodes")
-declare(Goal, "collectives policy budget_s seed weights sampler growths")
+declare(RecordedJob, "ranks nodes wall_s other_mpi_s carried_to")
+declare(Goal, "collectives policy budget_s seed weights sampler growths recorded command")
 declare(Attempt, "number goal began_s launch_s")
 declare(PhaseDone, "attempt subject step")
 declare(Stage, "series round launch under_export")
@@ -343,8 +354,11 @@ declare(Decision, "attempt collective plan notes")
 declare(Speedup, "ratio low high")
 declare(Row, "collective shape size_bytes route choice default_us tuned_us speedup job")
 declare(Result, "attempt plan rows notes verified spent_s cut_short other_rows has_regions failed")
-declare(ApplicationRun, "wall_s collective_s")
-declare(ApplicationTrial, "export command default tuned failure")
+declare(ApplicationRun, "wall_s collective_s ranks nodes library")
+declare(
+    ApplicationTrial,
+    "export command default tuned failure in_files date outputs agreed_lines tolerance",
+)
 declare(TreeKey, "tree_type root k latencies reorder")
 declare(TreeAddress, "key nodes_id shape leaders_only")
 declare(TreeEntry, "address edges")

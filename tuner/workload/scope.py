@@ -1,5 +1,6 @@
 """What a search leaves unsaid, taken from an application's calls."""
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -15,21 +16,25 @@ from benchmarks.launch.schedulers import current_job
 from topology.errors import TunerError
 from topology.files import errors_at
 from topology.placement import MAX_PPN, Shape
+from topology.regions import regions_between
 from topology.units import format_size
 from tuner.messages import log
 from tuner.request import (
     DEFAULT_BUFFER_BYTES,
     DEFAULT_SIZES,
     MAX_SIZE_BYTES,
+    RecordedJob,
     Request,
     default_budget_s,
     parse_collectives,
     parse_hosts,
     parse_request,
+    parse_shapes,
     parse_sizes,
 )
 from tuner.workload.calls import CallCount, Recording, read_recording
-from tuner.workload.weights import as_weight, condensed, size_distance, time_of
+from tuner.workload.carrying import carried, world_of
+from tuner.workload.weights import as_weight, calls_of, condensed, own_time_of, size_distance
 
 LIBRARY_VARIABLE = "MPI4PY_LIBMPI"
 # Each collective, layout and size is measured with all the others, so the lightest are left out.
@@ -58,9 +63,10 @@ def search_request(calls: Sequence[Path] = (), **options: Any) -> Iterator[Reque
     recording = replace(recording, calls=condensed(recording.calls))
     if recording.partial:
         log.warning(f"the recording is partial: {recording.partial}")
+    recording, job = _on_the_layout_asked_for(recording, given)
     with errors_at(", ".join(map(str, calls))):
         found = _options_from(recording, options, given)
-    request = _request_for(recording, options | found | given, given)
+    request = replace(_request_for(recording, options | found | given, given), recorded=job)
     _warn_of_what_is_left_out(recording, request, given)
     with loading(_library_for(recording)):
         yield request
@@ -77,6 +83,22 @@ def loading(library: Path | None) -> Iterator[None]:
         yield
     finally:
         del os.environ[LIBRARY_VARIABLE]
+
+
+def _on_the_layout_asked_for(
+    recording: Recording, given: dict[str, Any]
+) -> tuple[Recording, RecordedJob]:
+    """Carry the calls to the largest layout that the flags name, unless they cover the job's."""
+    world = world_of(recording.calls, recording.job)
+    if not (world and given.keys() & {"nodes", "ppn"}):
+        return recording, recording.job
+    nodes, ppn = world[1], math.ceil(world[0] / world[1])
+    shapes = parse_shapes(given.get("nodes", str(nodes)), given.get("ppn", str(ppn)))
+    is_between = any(nodes in each.nodes and ppn in each.ppns for each in regions_between(shapes))
+    if nodes * ppn == world[0] and (Shape(nodes, ppn) in shapes or is_between):
+        return recording, recording.job
+    weights, job = carried(list(map(as_weight, recording.calls)), recording.job, max(shapes))
+    return replace(recording, calls=tuple(calls_of(weights))), job
 
 
 def _options_from(
@@ -143,7 +165,7 @@ def _heaviest(calls: Sequence[CallCount], key_of: Callable[[CallCount], Key]) ->
     """Return the keys whose calls take the most time, until what remains is negligible."""
     times: dict[Key, float] = defaultdict(float)
     for call in calls:
-        times[key_of(call)] += time_of(call)
+        times[key_of(call)] += own_time_of(call)
     keys: list[Key] = []
     left = total = sum(times.values())
     for key in sorted(times, key=times.__getitem__, reverse=True):
@@ -214,11 +236,11 @@ def _warn_of_what_is_left_out(
         "nodes": lambda call: not min(nodes) <= layout(call).nodes <= max(nodes),
         "ppn": lambda call: layout(call).ppn not in ppns,
     }
-    total = sum(map(time_of, calls))
+    total = sum(map(own_time_of, calls))
     for flag, is_missed in misses.items():
         missed = [call for call in calls if is_missed(call)]
-        if flag in given and (time := sum(map(time_of, missed))) > _WARNED_SHARE * total:
-            most = max(missed, key=time_of)
+        if flag in given and (time := sum(map(own_time_of, missed))) > _WARNED_SHARE * total:
+            most = max(missed, key=own_time_of)
             log.warning(
                 f"--{flag} leaves out {time / total:.0%} of the time that can be tuned, such as "
                 f"{most.collective} of {format_size(most.size_bytes)} on {layout(most)}; "

@@ -31,6 +31,9 @@ _RECORDED = (
     "library",
     "format",
     "partial",
+    "waiting_seconds",
+    "wall_seconds",
+    "other_mpi_seconds",
 )
 COLUMNS = (*_REQUIRED, *_RECORDED)
 _ALIASES = {column: _REQUIRED.get(column, column).replace("_", "").split() for column in COLUMNS}

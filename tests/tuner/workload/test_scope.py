@@ -14,6 +14,8 @@ from tuner.cli.search import command
 from tuner.plan import Plan
 from tuner.report.page import render
 from tuner.report.summary import summary_of
+from tuner.request import RecordedJob
+from tuner.workload.carrying import carried
 from tuner.workload.scope import LIBRARY_VARIABLE, search_request
 from tuner.workload.weights import collective_efforts, weigher
 
@@ -61,7 +63,7 @@ def test_a_recording_needs_no_other_flag(calls, caplog):
         ("--coll", "bcast", "--coll leaves out 62%"),
         ("--sizes", "8:1M", "--sizes leaves out 38%"),
         ("--nodes", "8", "--nodes leaves out 38%"),
-        ("--ppn", "1", "--ppn leaves out 62%"),
+        ("--ppn", "2", "--ppn leaves out 38%"),
         ("--thread-level", "single", "ran at thread level multiple"),
     ],
 )
@@ -69,6 +71,33 @@ def test_a_flag_wins_with_a_warning(calls, caplog, flag, value, warning):
     assert asked("--calls", calls, flag, value)[0] != asked("--calls", calls)[0]
     [message] = caplog.messages
     assert warning in message
+
+
+def test_calls_are_carried_to_a_layout_that_was_not_recorded(calls):
+    layouts = {"8,4": "400,100", "2,1": "4,1", "4,4": "100,100", "4,2": "4,2", "1,1": "1,1"}
+    rows = "".join(f"bcast,64,5,{layout},2,0.5\n" for layout in layouts)
+    calls.write_text(f"op,bytes,count,ranks,nodes,seconds,waiting_seconds\n{rows}")
+    request, _ = asked("--calls", calls, "--nodes", 100, "--ppn", 4)
+    assert request.weights == tuple(
+        ("bcast", 64, 5, *map(int, layout.split(",")), 2, 0.5) for layout in layouts.values()
+    )
+    assert request.recorded == RecordedJob(8, 4, carried_to=Shape(100, 4))
+    assert not asked("--calls", calls, "--nodes", "2:16")[0].recorded.carried_to
+    back = carried(request.weights, request.recorded, Shape(4, 2))
+    assert back == (asked("--calls", calls)[0].weights, RecordedJob(8, 4))
+
+
+def test_a_job_with_unequal_nodes_is_tuned_for_the_layout_asked_for(calls):
+    calls.write_text("op,bytes,count,ranks,nodes,seconds\nbcast,64,5,7,2,1")
+    request, _ = asked("--calls", calls, "--nodes", "2,6")
+    assert request.shapes == (Shape(2, 4), Shape(6, 4))
+    weight_of = weigher(request.weights, "bcast", (64, 512), request.shapes)
+    assert [weight_of(64, shape) for shape in request.shapes] == [2, 2]
+
+
+def test_waiting_draws_no_effort(calls):
+    calls.write_text("op,bytes,count,seconds,waiting_seconds\nbarrier,0,5,9,9\nbcast,8,5,1,0")
+    assert asked("--calls", calls, "--nodes", 2)[0].collectives == ("bcast",)
 
 
 def test_three_columns_add_their_sizes_to_the_usual_ones(calls):
