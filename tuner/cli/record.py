@@ -9,7 +9,7 @@ import click
 
 from topology.units import counted, format_size, format_time
 from tuner.cli.options import FILE
-from tuner.cli.output import note, print_table, warn
+from tuner.cli.output import json_option, note, print_json, print_table, warn
 
 if TYPE_CHECKING:
     from tuner.workload.calls import Recording
@@ -30,12 +30,14 @@ _SHOWN_ROWS = 8
     show_default=True,
     help="Write the calls to this file.",
 )
+@json_option
 @click.argument("launch", metavar="-- COMMAND...", nargs=-1, required=True)
-def command(output: Path, launch: tuple[str, ...]) -> None:
+def command(output: Path, as_json: bool, launch: tuple[str, ...]) -> None:
     """Run an unchanged MPI program, and record its collectives for tuner search --calls.
 
-    COMMAND is the whole launch line. Its output and exit status are kept. A job that is killed
-    leaves a partial recording, which never replaces an earlier file.
+    It says where the wall time went, and the most that tuning could gain. COMMAND is the whole
+    launch line. Its output and exit status are kept; with --json, its output goes to standard
+    error. A job that is killed leaves a partial recording, which never replaces an earlier file.
 
     \b
     Examples:
@@ -52,7 +54,7 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
     with tap(recorder, os.environ, output.absolute().parent) as tapped:
         keeper = Keeper(tapped, output)
         with keeper.saving():
-            status = run_attached(launch, tapped.environment)
+            status = run_attached(launch, tapped.environment, output_to_stderr=as_json)
         if saved := keeper.save(status):
             recording, path = saved
             if len(tapped.libraries()) > 1:
@@ -61,18 +63,32 @@ def command(output: Path, launch: tuple[str, ...]) -> None:
                 warn(f"the recording is partial: {recording.partial}")
             if path != output:
                 warn(f"{output} is left as it was, since this run may lack calls")
-            _print_summary(recording, path)
+            (_print_as_json if as_json else _print_summary)(recording, path)
         else:
             kept = f"{output} is left as it was: " if output.exists() else ""
             warn(f"nothing was recorded: {kept}{tapped.why_nothing()}")
+            if as_json:
+                print_json({"output": None, "calls": [], "reason": tapped.why_nothing()})
     raise SystemExit(status)
+
+
+def _print_as_json(recording: "Recording", output: Path) -> None:
+    from tuner.workload.shares import shares_of
+
+    shares = shares_of(recording.calls, recording.job)
+    assert shares
+    job = {"ranks": recording.job_ranks, "nodes": recording.job_nodes, "library": recording.library}
+    facts = {"source": "measured", "output": output, "partial": recording.partial, **job}
+    print_json(facts | shares.json | {"calls": [call.json for call in recording.calls]})
 
 
 def _print_summary(recording: "Recording", output: Path) -> None:
     """Print the heaviest calls on standard error, since standard output is the program's."""
+    from tuner.workload.shares import shares_of
     from tuner.workload.weights import time_of
 
-    total_s = sum(map(time_of, recording.calls))
+    shares = shares_of(recording.calls, recording.job)
+    assert shares
     rows = [
         [
             call.collective,
@@ -81,24 +97,22 @@ def _print_summary(recording: "Recording", output: Path) -> None:
             f"{call.ranks or '-'}",
             f"{call.nodes or '-'}",
             format_time(time_of(call) * 1e6),
-            f"{time_of(call) / total_s:.0%}",
+            f"{call.waiting_s / (time_of(call) or 1):.0%}",
             "" if call.is_tunable else "not tunable",
         ]
         for call in recording.calls[:_SHOWN_ROWS]
     ]
     with redirect_stdout(sys.stderr):
-        header = ["collective", "size", "calls", "ranks", "nodes", "time", "share", ""]
+        header = ["collective", "size", "calls", "ranks", "nodes", "time", "waiting", ""]
         print_table(header, rows, "<>>>>>><")
-    tunable_s = sum(time_of(call) for call in recording.calls if call.is_tunable)
-    note(
-        f"{counted(recording.job_ranks or 0, 'rank')} on "
-        f"{counted(recording.job_nodes or 0, 'node')}, thread level {recording.thread_level}, "
-        f"{recording.library}"
-    )
-    note(
-        f"The average rank spent {format_time(total_s * 1e6)} in collectives (measured); "
-        f"{tunable_s / total_s:.0%} of that can be tuned."
-    )
-    note(f"Wrote {counted(len(recording.calls), 'row')} to {output}.")
-    if tunable_s:  # the line is not wrapped, so that it can be copied
-        click.echo(f"Next: tuner search --calls {shlex.quote(str(output))}", err=True)
+        note(
+            f"{counted(recording.job_ranks or 0, 'rank')} on "
+            f"{counted(recording.job_nodes or 0, 'node')}, thread level {recording.thread_level}, "
+            f"{recording.library}"
+        )
+        note(f"Wrote {counted(len(recording.calls), 'row')} to {output}.")
+        click.echo()
+        print_table(["time", "share", "of the average rank's run"], shares.table, ">><")
+        note(shares.sentence)
+        if shares.is_worth_tuning:  # the line is not wrapped, so that it can be copied
+            click.echo(f"Next: tuner search --calls {shlex.quote(str(output))}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from algorithms.collectives import COLLECTIVES
@@ -50,6 +51,19 @@ class CallCount:
     def is_tunable(self) -> bool:
         has_layout = self.ranks is None or (self.shape is not None and self.ranks > 1)
         return self.collective in COLLECTIVES and has_layout
+
+    @property
+    def json(self) -> dict[str, Any]:
+        return {
+            "collective": self.collective,
+            "bytes": self.size_bytes,
+            "count": self.count,
+            "ranks": self.ranks,
+            "nodes": self.nodes,
+            "seconds": self.seconds,
+            "waiting_seconds": self.waiting_s,
+            "tunable": self.is_tunable,
+        }
 
 
 @dataclass(frozen=True)

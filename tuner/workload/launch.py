@@ -17,9 +17,11 @@ SIGNALLED = 128  # added to a signal's number, as a shell does
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run_attached(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_attached(
+    command: Sequence[str], environment: Mapping[str, str], output_to_stderr: bool
+) -> int:
     """Run a command with our streams and signals, as if typed here. Return its exit status."""
-    process = _start(command, environment, close_fds=False)
+    process = _start(command, environment, close_fds=False, stdout=2 if output_to_stderr else None)
     earlier = {n: signal.signal(n, lambda n, frame: process.send_signal(n)) for n in _PASSED_ON}
     if any(map(os.isatty, range(3))):
         # Ctrl-C reaches the launcher by itself, and srun takes a second one as an order to quit.

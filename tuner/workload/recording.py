@@ -5,9 +5,10 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
+from statistics import fmean
 from threading import Event, Thread
 
 from algorithms.mpich.terms import THREAD_LEVELS
@@ -17,6 +18,7 @@ from benchmarks.preload.recorder import RecordedRank
 from topology.errors import TunerError
 from topology.files import scratch_folder, write_whole
 from tuner.workload.calls import CallCount, Recording, added_up, format_recording
+from tuner.workload.lateness import waiting_shares
 from tuner.workload.launch import SIGNALLED
 
 Job = Sequence[RecordedRank]  # those of its ranks that had the recorder
@@ -30,9 +32,11 @@ class Tap:
 
     environment: Mapping[str, str]
     folder: Path
+    began_s: float = field(default_factory=time.monotonic)
 
     def recording(self) -> Recording | None:
         """Return what all the run's jobs have counted so far, or None if that is nothing."""
+        wall_s = time.monotonic() - self.began_s
         jobs = recorder.recorded_jobs(self.folder)
         counting = [job for job in jobs if any(rank.tallies for rank in job)]
         if not (calls := added_up(call for job in counting for call in _calls(job))):
@@ -46,6 +50,8 @@ class Tap:
             ranks,
             _nodes(Counter(rank.node for rank in largest), ranks, _seen_shares(largest)),
             " and ".join(self._gaps(jobs)) or None,
+            wall_s,
+            sum(fmean(rank.other_ns for rank in job) for job in jobs) / 1e9,
         )
 
     def _gaps(self, jobs: Sequence[Job]) -> Iterator[str]:
@@ -93,12 +99,12 @@ def _calls(job: Job) -> Iterator[CallCount]:
     for rank in job:
         for group in {tally.group for tally in rank.tallies}:
             members[group][rank.node] += 1
-        for name, size_bytes, group, ranks, calls, time_ns in rank.tallies:
+        for name, size_bytes, group, ranks, calls, time_ns, _ in rank.tallies:
             made[group, name][rank.rank] += calls
             sums[group, name, size_bytes, ranks][0] += calls
             sums[group, name, size_bytes, ranks][1] += time_ns
     scales = {key: max(each.values()) / max(1, each.total()) for key, each in made.items()}
-    world = Counter(rank.node for rank in job)
+    world, waiting = Counter(rank.node for rank in job), waiting_shares(job)
     nodes = {
         group: _nodes(world if ranks == job_ranks else members[group], ranks, shares)
         for group, ranks in {(key[0], key[3]) for key in sums}
@@ -108,7 +114,8 @@ def _calls(job: Job) -> Iterator[CallCount]:
             scale, callers = scales[group, name], ranks or len(made[group, name])
             seconds = time_ns / 1e9 * scale * callers / job_ranks
             count = max(1, round(calls * scale))
-            yield CallCount(name, size_bytes, count, ranks, nodes[group], seconds)
+            waiting_s = seconds * waiting.get((group, name, size_bytes, ranks), 0)
+            yield CallCount(name, size_bytes, count, ranks, nodes[group], seconds, waiting_s)
 
 
 def _seen_shares(job: Job) -> dict[str, float]:

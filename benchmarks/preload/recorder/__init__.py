@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from benchmarks.preload.intercept import intercepting_library
 
 FOLDER_VARIABLE = "MPI_TUNER_RECORDER_FOLDER"
@@ -18,6 +21,7 @@ class Tally(NamedTuple):
     ranks: int  # of the communicator; 0 between two groups
     calls: int
     time_ns: int
+    sample: bytes  # of `struct arrival`
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,14 @@ class RecordedRank:
     thread_level: str
     library: str
     is_finished: bool  # it has reached MPI_Finalize
+    ticks_per_s: int
+    other_ns: int  # in MPI calls that are not collectives
     tallies: tuple[Tally, ...]
+
+    def arrivals(self, tally: Tally) -> NDArray[np.float64]:
+        """Return a line for each sampled call: its key, and the four times of arrivals.h in s."""
+        words = np.frombuffer(tally.sample, np.uint32).reshape(-1, 5)
+        return np.column_stack([words[:, 0], words[:, 1:].view(np.float32) / self.ticks_per_s])
 
 
 def build_recorder(mpicc: Path) -> Path:
@@ -61,10 +72,15 @@ def unreadable_library(folder: Path) -> str | None:
 
 
 def _rank(text: str) -> RecordedRank:
-    numbers, launch, node, level, library, finished, rows = text.split("\0")
+    numbers, launch, node, level, library, totals, rows = text.split("\0")
     start_ns, rank, ranks, node_ranks = map(int, numbers.split())
-    words = map(str.split, rows.splitlines())
-    tallies = tuple(Tally(name, *map(int, numbers)) for name, *numbers in words)
-    return RecordedRank(
-        start_ns, rank, ranks, node_ranks, launch, node, level, library, finished == "1", tallies
-    )
+    finished, ticks_per_s, other_ns = map(int, totals.split())
+    place = (start_ns, rank, ranks, node_ranks, launch, node, level, library)
+    tallies = tuple(map(_tally, rows.splitlines()))
+    return RecordedRank(*place, bool(finished), ticks_per_s, other_ns, tallies)
+
+
+def _tally(line: str) -> Tally:
+    name, *numbers, sample = line.split(" ")
+    size_bytes, group, ranks, calls, time_ns = map(int, numbers)
+    return Tally(name, size_bytes, group, ranks, calls, time_ns, bytes.fromhex(sample))

@@ -70,9 +70,10 @@ BOTH_NAMES(Abort, (handle comm, int code), (comm, code), END_FIRST, CUT_SHORT)
 
 #define WAIT(call, count)                                  \
     struct waiting *waiting = begin_wait(count, requests); \
-    if (!waiting) return call;                             \
+    if (!waiting && !begin_other()) return call;           \
     int error = call;                                      \
-    end_wait(waiting, requests);                           \
+    if (waiting) end_wait(waiting, requests);              \
+    else end_other();                                      \
     return error
 
 BOTH_NAMES(Wait, (void *requests, void *status), (requests, status), WAIT, 1)

@@ -20,9 +20,9 @@
 
 // About BUSY_WRITERS ranks write every second, and all the others together as often as those. So
 // the file system's load does not grow with the job.
-enum { BUSY_WRITERS = 64, PERIOD_MS = 1000, FIRST_PERIOD_MS = 20, ROW_BYTES = 128 };
+enum { BUSY_WRITERS = 64, PERIOD_MS = 1000, FIRST_PERIOD_MS = 20 };
 
-enum { NAME_BYTES = 512 };
+enum { NAME_BYTES = 512, ROW_BYTES = 128 + 2 * SAMPLED_CALLS * sizeof(struct arrival) };
 
 struct place {
     char launch[NAME_BYTES];  // the same on all of a job's ranks; empty if the launcher has none
@@ -46,6 +46,19 @@ static bool replace_file(const char *text, ssize_t bytes) {
     return !close(descriptor) && is_whole && !rename(draft, path);
 }
 
+// Writes the used slots in hexadecimal. One that a call changes meanwhile only adds a little noise.
+static char *write_sample(char *end, const struct sample *sample) {
+    for (int slot = 0; slot < SAMPLED_CALLS; slot++) {
+        struct arrival arrival = sample->arrivals[slot];
+        for (size_t at = 0; arrival.key && at < sizeof arrival; at++) {
+            unsigned char byte = ((unsigned char *)&arrival)[at];
+            *end++ = "0123456789abcdef"[byte >> 4];
+            *end++ = "0123456789abcdef"[byte & 15];
+        }
+    }
+    return end;
+}
+
 // This avoids malloc, since a program may exit from a signal handler that has interrupted it.
 static bool write_rows(void) {
     struct table *now = table;
@@ -54,13 +67,17 @@ static bool write_rows(void) {
     if (text == MAP_FAILED) return false;
     double ns_per_tick = (double)(now_ns() - start_ns) / (now_ticks() - start_ticks ?: 1);
     char *end = mempcpy(text, heading, heading_bytes);
-    end += sprintf(end, "%d%c", ending == FINISHED, 0);
-    for (struct row *row = now->rows; row < now->rows + now->slots; row++)
-        if (row->is_used)
-            end += sprintf(end, "%s %" PRId64 " %" PRIu64 " %d %" PRId64 " %" PRId64 "\n",
-                           row->kind.name, row->kind.bytes, row->kind.group,
-                           ranks_in(row->kind.group), row->calls,
-                           (int64_t)(row->ticks * ns_per_tick));
+    // A whole number, since the program's locale may have another decimal point.
+    int64_t ticks_per_s = 1e9 / ns_per_tick, other_ns = other_ticks * ns_per_tick;
+    end += sprintf(end, "%d %" PRId64 " %" PRId64 "%c", ending == FINISHED, ticks_per_s, other_ns, 0);
+    for (struct row *row = now->rows; row < now->rows + now->slots; row++) {
+        if (!row->is_used) continue;
+        end += sprintf(end, "%s %" PRId64 " %" PRIu64 " %d %" PRId64 " %" PRId64 " ", row->kind.name,
+                       row->kind.bytes, row->kind.group, ranks_in(row->kind.group), row->calls,
+                       (int64_t)(row->ticks * ns_per_tick));
+        end = write_sample(end, row->sample);
+        *end++ = '\n';
+    }
     bool is_written = replace_file(text, end - text);
     munmap(text, bytes);
     return is_written;

@@ -13,12 +13,17 @@
 static enum { UNSTARTED, ON, OFF } state;
 static int thread_level;
 static PER_THREAD int64_t began_ticks;  // 0 outside a recorded call
+static PER_THREAD int64_t other_began;  // likewise for other calls, less the collectives in them
+static int64_t collective_ticks;
 
 // Non-blocking collectives that have started, and that no thread is waiting for right now.
 static struct pending {
     MPI_Request request;
     struct kind kind;
     int index;  // among the requests of the call that waits for it
+    struct arrival *arrival;  // if it was sampled. A later call with another key may take its place
+    uint32_t key;
+    int64_t began;
 } *pending;
 static int pending_count, pending_slots;
 
@@ -52,6 +57,7 @@ void after_init(void) {
     }
     mpi.Query_thread(&thread_level);
     start_groups();
+    start_arrivals();
     const char *level = thread_level == MPI_THREAD_MULTIPLE     ? "multiple"
                         : thread_level == MPI_THREAD_SERIALIZED ? "serialized"
                         : thread_level == MPI_THREAD_FUNNELED   ? "funneled"
@@ -79,16 +85,39 @@ bool begin_call(void) {
     return true;
 }
 
-void end_failed_call(void) { began_ticks = 0; }
+static void end_timing(int64_t counted_ticks) {
+    if (other_began) other_began += counted_ticks;
+    began_ticks = 0;
+}
+
+void end_failed_call(void) { end_timing(0); }
 
 void end_call(const char *name, int64_t bytes, handle comm, const void *request) {
     int64_t ticks = now_ticks() - began_ticks;
     struct kind kind = {name, bytes, group_of((MPI_Comm)comm)};
     lock();
-    tally(kind, 1, ticks);
-    if (request) add_pending((struct pending){*(const MPI_Request *)request, kind, 0});
+    struct arrival *arrival =
+        note_arrival(tally(kind, 1, ticks), began_ticks, ticks, collective_ticks + other_ticks);
+    collective_ticks += ticks;
+    if (request)
+        add_pending((struct pending){*(const MPI_Request *)request, kind, 0, arrival,
+                                     arrival ? arrival->key : 0, began_ticks});
     unlock();
-    began_ticks = 0;
+    end_timing(ticks);
+}
+
+bool begin_other(void) {
+    if (state != ON || began_ticks || other_began) return false;
+    other_began = now_ticks();
+    return true;
+}
+
+void end_other(void) {
+    int64_t ticks = now_ticks() - other_began;
+    lock();
+    tally_other(ticks);
+    unlock();
+    other_began = 0;
 }
 
 // The requests are taken out first: once one completes, another thread may get its handle.
@@ -122,15 +151,21 @@ struct waiting *begin_wait(int count, const void *array) {
 // Each request of the call, a collective's or not, takes an equal part of its time.
 void end_wait(struct waiting *waiting, const void *array) {
     const MPI_Request *requests = array;
-    int64_t ticks = (now_ticks() - began_ticks) / waiting->active;
+    int64_t now = now_ticks(), ticks = (now - began_ticks) / waiting->active;
     lock();
+    collective_ticks += ticks * waiting->count;
+    tally_other(ticks * (waiting->active - waiting->count));
     for (struct pending *each = waiting->taken; each < waiting->taken + waiting->count; each++) {
         tally(each->kind, 0, ticks);
+        if (each->arrival && each->arrival->key == each->key) {
+            each->arrival->inside += ticks;
+            each->arrival->lasted = now - each->began;
+        }
         if (requests[each->index] != MPI_REQUEST_NULL) add_pending(*each);
     }
     unlock();
     if (waiting->taken != waiting->few) free(waiting->taken);
-    began_ticks = 0;
+    end_timing(now - began_ticks);
 }
 
 // Sizes

@@ -15,6 +15,10 @@ void end_failed_call(void);
 // `name` is a literal. `request` is NULL unless the call is non-blocking.
 void end_call(const char *name, int64_t bytes, handle comm, const void *request);
 
+// Does the same for a call that is no collective. Collectives that it makes still count as such.
+bool begin_other(void);
+void end_other(void);
+
 // Returns NULL if none of the requests is a collective's. Otherwise `end_wait` must follow.
 struct waiting *begin_wait(int count, const void *requests);
 void end_wait(struct waiting *waiting, const void *requests);

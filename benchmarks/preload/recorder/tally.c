@@ -12,6 +12,7 @@ enum { EXACT_ROWS = 2000, GROUPED_ROWS = 10000, FIRST_SLOTS = 64 };
 static struct table no_rows;
 struct table *_Atomic table = &no_rows;
 static size_t rows_in_use;
+_Atomic int64_t other_ticks;
 
 void *resized(void *memory, size_t bytes) {
     if ((memory = realloc(memory, bytes ?: 1))) return memory;
@@ -49,6 +50,7 @@ static struct row *row_for_new(struct kind kind) {
     struct row *row = slot_for(table, kind);
     if (!row->is_used) {
         row->kind = kind;
+        row->sample = new_sample(kind.name, kind.bytes, kind.group);
         row->is_used = 1;
         rows_in_use++;
     }
@@ -61,10 +63,13 @@ static void add(_Atomic int64_t *sum, int64_t term) {
     atomic_store_explicit(sum, before + term, memory_order_relaxed);
 }
 
-void tally(struct kind kind, int64_t calls, int64_t ticks) {
+struct sample *tally(struct kind kind, int64_t calls, int64_t ticks) {
     if (2 * rows_in_use >= table->slots) grow();
     struct row *row = slot_for(table, kind);
     if (!row->kind.name) row = row_for_new(kind);
     add(&row->calls, calls);
     add(&row->ticks, ticks);
+    return row->sample;
 }
+
+void tally_other(int64_t ticks) { add(&other_ticks, ticks); }

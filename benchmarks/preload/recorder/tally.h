@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "arrivals.h"
+
 // A preloaded library's thread-local data needs no call to be reached.
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 
@@ -16,6 +18,7 @@ struct kind {
 struct row {
     struct kind kind;
     _Atomic int64_t calls, ticks;
+    struct sample *sample;
     _Atomic _Bool is_used;
 };
 
@@ -25,7 +28,12 @@ extern struct table {
     struct row rows[];
 } *_Atomic table;
 
-void tally(struct kind kind, int64_t calls, int64_t ticks);
+// The time in MPI calls that are not collectives.
+extern _Atomic int64_t other_ticks;
+
+// Adds to the kind's row, and returns the row's sample.
+struct sample *tally(struct kind kind, int64_t calls, int64_t ticks);
+void tally_other(int64_t ticks);
 
 // Calls realloc, and ends the program where that fails.
 void *resized(void *memory, size_t bytes);

@@ -102,8 +102,8 @@ def test_a_profiler_before_or_behind_sees_every_call(record, library, tmp_path):
 
 def test_ranks_whose_files_are_old_do_not_lower_the_count(tmp_path):
     for rank, calls in enumerate((90, 30, 30, 0)):
-        facts = (f"{rank} {rank} 4 0", "", f"node{rank // 2}", "single", "", "0")
-        rows = f"bcast 8 77 4 {calls} {calls * 10**9}\n" if calls else ""
+        facts = (f"{rank} {rank} 4 0", "", f"node{rank // 2}", "single", "", "0 1000 0")
+        rows = f"bcast 8 77 4 {calls} {calls * 10**9} \n" if calls else ""
         (tmp_path / f"rank-00000{rank}").write_text("\0".join((*facts, rows)))
     [call] = Tap({}, tmp_path).recording().calls
     assert (call.count, call.ranks, call.nodes, call.seconds) == (90, 4, 2, pytest.approx(90))
