@@ -1,5 +1,6 @@
 """Show a run's results and progress in the terminal."""
 
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,14 +11,22 @@ from benchmarks.evaluators.interface import Source
 from topology.units import format_size, format_time
 from tuner.cli.output import note, print_json, print_table, say, wrap
 from tuner.clock import Clock
-from tuner.report.application import prediction_for
+from tuner.report.calls import call_table
 from tuner.report.coverage import LEGEND, coverage
-from tuner.report.summary import advice, deploy_line, label, sentence, summary_of, verdicts
+from tuner.report.summary import (
+    advice,
+    continuing_line,
+    deploy_line,
+    routed_label,
+    sentence,
+    summary_of,
+    verdicts,
+)
 from tuner.run import Run
 from tuner.storage.records import Row
 from tuner.validation.statistics import is_slower
 
-_MOST_TABLES = 2
+_MOST_TABLES, _SHOWN_CALLS = 2, 8
 _CHOICE_WIDTH = 31  # what is left of 80 columns
 
 
@@ -26,17 +35,24 @@ def print_run(run: Run, as_json: bool) -> None:
         print_json(summary_of(run))
         return
     setup = run.setup
-    if prediction := prediction_for(run):
-        click.echo(wrap(prediction.sentence, "  ") + "\n")
     if len(setup.shapes) <= _MOST_TABLES:
         print_rows(run.result.rows, setup.source)
     if len(setup.shapes) > _MOST_TABLES or (setup.regions and run.library.mpi):
         _print_maps(run)
+    if calls := call_table(run):
+        header, *rows = calls.rows(_SHOWN_CALLS, routed_label)
+        say(f"The application's calls, by their share of its {calls.prediction.time_name}:")
+        print_table(header, rows, "<>>>><")
+        for text in calls.prediction.sentences:
+            say(text)
+        click.echo(f"\nProve:  tuner verify {shlex.quote(str(run.folder))} -- COMMAND")
     click.echo(f"Report: {run.folder / 'report.html'}")
     is_tuned = any(verdict.is_tuned for verdict in verdicts(run.result.rows))
     click.echo(f"Deploy: {deploy_line(run)}" if is_tuned else "There is nothing to deploy.")
     for text in advice(run):
         say(f"Note: {text}")
+    if line := continuing_line(run):
+        click.echo(f"Continue: {line}")
 
 
 def print_rows(rows: Sequence[Row], source: Source) -> None:
@@ -48,8 +64,7 @@ def print_rows(rows: Sequence[Row], source: Source) -> None:
             speedup = row.speedup
             # The default against itself shows only noise, unless another rule reaches it.
             differs = row.route != "default" or (is_slower(speedup) and speedup.high < 1)
-            route = f"{row.route}: " if row.route in ("pin", "selector") else ""
-            choice = route + label(row.choice)
+            choice = routed_label(row.route, row.choice)
             lines.append(
                 [
                     format_size(row.size_bytes),

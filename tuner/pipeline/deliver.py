@@ -46,10 +46,15 @@ def deliver(folder: Path, store: Store, library: type[Library]) -> Run:
         trees = TreeCache(run.folder)
         trees.note_network(network)
         trees.note_rules(_as_rules(run), run.setup.placement)
+    describe(run)
+    return run
+
+
+def describe(run: Run) -> None:
+    """Write the run's summary and its report."""
     summary = orjson.dumps(summary_of(run), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
     write_whole(run.folder / "summary.json", summary.decode())
     write_report(run)
-    return run
 
 
 def keep_earlier_export(run: Run) -> None:

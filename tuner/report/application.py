@@ -1,150 +1,170 @@
-"""Work out what a run gains for an application, as predicted and as measured."""
+"""Predict what a run gains for an application, call by call."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median
-from typing import Any, ClassVar
+from typing import Any
 
-from topology.units import format_time
-from tuner.run import Run
-from tuner.storage.records import APPLICATION_TRIAL, RESULT, ApplicationTrial, Row, Speedup
-from tuner.validation.statistics import speedups
+from algorithms.candidate import Candidate, Delivery
+from topology.placement import Shape
+from topology.units import counted, format_time
+from tuner.plan import Plan
+from tuner.request import RecordedJob
+from tuner.storage.records import Result, Row, Setup
 from tuner.workload.calls import CallCount
-from tuner.workload.weights import calls_of, shape_distance, size_distance, time_of
+from tuner.workload.shares import Shares, shares_of
+from tuner.workload.weights import calls_of, own_time_of, shape_distance, size_distance, time_of
+
+
+@dataclass(frozen=True)
+class CallOutcome:
+    call: CallCount
+    shape: Shape  # for a call of no known layout, the largest that was searched
+    route: Delivery
+    choice: Candidate
+    speedup: float | None  # of its own time; None if no rule reaches it
+
+    @property
+    def tuned_time(self) -> float:
+        return self.call.waiting_s + own_time_of(self.call) / (self.speedup or 1)
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Holds the gain that an application's calls predict. Shares are of all collective time."""
+    """Weighs each rule's verified gain by the time that the application spent under it."""
 
-    reach: float
-    tunable: float
-    speedup: float
-    is_timed: bool  # the calls came with their seconds
-
-    @property
-    def sentence(self) -> str:
-        time = "recorded time" if self.is_timed else "time, as estimated from counts and sizes,"
-        return (
-            f"Rules reach {self.reach:.0%} of the {time} in collectives, where "
-            f"{self.tunable:.0%} can be tuned. Speed-up of all that time: {self.speedup:.2f}x "
-            "(predicted); tuner verify DIR -- COMMAND measures it."
-        )
-
-    @property
-    def json(self) -> dict[str, float]:
-        return {"reach": self.reach, "tunable": self.tunable, "weighted_speedup": self.speedup}
-
-
-def prediction_for(run: Run) -> Prediction | None:
-    """Predict the application's gain, or return None if the search was given no calls."""
-    calls = calls_of(run.result.attempt.goal.weights)
-    if not (total := sum(map(time_of, calls))):
-        return None
-    gains = [(time_of(call), _gain(run, call)) for call in calls]
-    return Prediction(
-        reach=sum(time for time, gain in gains if gain) / total,
-        tunable=sum(time_of(call) for call in calls if call.is_tunable) / total,
-        speedup=total / sum(time / (gain or 1) for time, gain in gains),
-        is_timed=calls[0].seconds is not None,
-    )
-
-
-def _gain(run: Run, call: CallCount) -> float | None:
-    """Return the speed-up at the nearest verified size, or None if no rule covers the call."""
-    if not call.is_tunable:
-        return None
-    shape = call.shape or max(run.setup.shapes, key=lambda shape: shape.ranks)
-    route, choice = run.result.plan.choice(call.collective, shape, call.size_bytes)
-    if route == "default":
-        return None
-
-    def distance(row: Row) -> tuple[object, ...]:
-        by_size = size_distance(row.size_bytes, call.size_bytes)
-        return shape_distance(row.shape, shape), row.choice != choice, by_size
-
-    rows = [r for r in run.result.rows if r.collective == call.collective and r.route != "default"]
-    return min(rows, key=distance).speedup.ratio if rows else 1.0
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    default_s: float
-    tuned_s: float
-    speedup: Speedup
-
-
-@dataclass(frozen=True)
-class TrialOutcome:
-    trial: ApplicationTrial
-    HEADER: ClassVar = ("time", "default", "tuned", "speed-up", "95% range")
-
-    @property
-    def command(self) -> str:
-        return self.trial.command
+    setup: Setup
+    result: Result
+    plan: Plan
 
     @cached_property
-    def _times(self) -> dict[str, _Comparison]:
-        """The wall and collective times, compared over pairs of runs. A failed trial has none."""
-        if self.trial.failure:
-            return {}
-        pairs = list(zip(self.trial.default, self.trial.tuned, strict=True))
-        times = {"wall": _compared([(a.wall_s, b.wall_s) for a, b in pairs])}
-        inside = [(a.collective_s or 0, b.collective_s or 0) for a, b in pairs]
-        return times | ({"collective": _compared(inside)} if all(map(all, inside)) else {})
+    def outcomes(self) -> list[CallOutcome]:
+        """Each kind of call, the heaviest first."""
+        calls = sorted(calls_of(self.result.attempt.goal.weights), key=time_of, reverse=True)
+        return list(map(self._outcome, calls))
 
     @property
-    def findings(self) -> list[str]:
-        if self.trial.failure:
-            return [f"Only under the export, the application {self.trial.failure}."]
-        wall = self._times["wall"].speedup
-        if wall.high < 1 and wall.ratio < 0.99:
-            return [f"The application is slower under the export: {wall.ratio:.2f}x (measured)."]
-        return []
+    def job(self) -> RecordedJob:
+        return self.result.attempt.goal.recorded
+
+    @cached_property
+    def shares(self) -> Shares | None:
+        return shares_of([each.call for each in self.outcomes], self.job)
+
+    @cached_property
+    def default_time(self) -> float:
+        """The time in all collectives. It is in seconds if the calls came with those."""
+        return sum(time_of(each.call) for each in self.outcomes)
+
+    @cached_property
+    def whole_time(self) -> float:
+        """The wall time where that is known, and else the time in collectives."""
+        return max(self.shares.wall_s if self.shares else 0, self.default_time)
+
+    @cached_property
+    def saved_time(self) -> float:
+        return self.default_time - sum(each.tuned_time for each in self.outcomes)
 
     @property
-    def sentence(self) -> str:
-        if self.findings:
-            return f"{self.findings[0]} Do not deploy it."
-        wall, runs = self._times["wall"].speedup, f"{len(self.trial.tuned)} runs each way"
-        if wall.low > 1:
-            return f"The application ran {wall.ratio:.2f}x as fast (measured, {runs})."
-        return f"The application's wall time shows no clear change (measured, {runs})."
+    def speedup(self) -> float:
+        return self.default_time / (self.default_time - self.saved_time)
 
     @property
-    def table(self) -> list[list[str]]:
-        return [
-            [
-                name,
-                format_time(each.default_s * 1e6),
-                format_time(each.tuned_s * 1e6),
-                f"{each.speedup.ratio:.2f}x",
-                f"{each.speedup.low:.2f}-{each.speedup.high:.2f}",
-            ]
-            for name, each in self._times.items()
+    def wall_speedup(self) -> float:
+        return self.whole_time / (self.whole_time - self.saved_time)
+
+    @property
+    def reach(self) -> float:
+        return sum(time_of(each.call) for each in self.outcomes if each.speedup) / self.default_time
+
+    @property
+    def tunable(self) -> float:
+        calls = (each.call for each in self.outcomes)
+        return sum(time_of(call) for call in calls if call.is_tunable) / self.default_time
+
+    @property
+    def selector_saving(self) -> float | None:
+        """The share of its time that the application saves by the selector, beyond the rest."""
+        if not self.plan.in_selector:
+            return None
+        lean = Prediction(self.setup, self.result, without_selector(self.plan))
+        return (self.saved_time - lean.saved_time) / (self.whole_time - lean.saved_time)
+
+    @property
+    def time_name(self) -> str:
+        return "wall time" if self.shares else "time in collectives"
+
+    @property
+    def sentences(self) -> list[str]:
+        is_timed = self.outcomes[0].call.seconds is not None
+        time = "recorded time" if is_timed else "time, as estimated from counts and sizes,"
+        texts = [
+            f"Rules reach {self.reach:.0%} of the {time} in collectives, where "
+            f"{self.tunable:.0%} can be tuned. Speed-up of all that time: {self.speedup:.2f}x "
+            "(predicted)."
         ]
+        if self.shares:
+            before, after = (self.whole_time, self.whole_time - self.saved_time)
+            texts.append(
+                f"The recorded run of {format_time(before * 1e6)} should take "
+                f"{format_time(after * 1e6)}: {self.wall_speedup:.2f}x as fast (predicted), of at "
+                f"most {self.shares.most_speedup:.2f}x."
+            )
+        if self.job.carried_to:
+            texts.append(
+                f"This is an assumption: the calls were recorded on {self.job.ranks} ranks on "
+                f"{counted(self.job.nodes or 0, 'node')}, and carried to {self.job.carried_to} "
+                "with their sizes and shares kept. Record a job of that size to be sure."
+            )
+        if (saving := self.selector_saving) is not None:
+            texts.append(
+                f"The selector saves {saving:.1%} of the {self.time_name} over files alone "
+                "(predicted)."
+            )
+        return texts
 
     @property
     def json(self) -> dict[str, Any]:
-        facts = {"source": "measured", "command": self.command, "runs": len(self.trial.tuned)}
-        for name in ("wall", "collective"):
-            each = self._times.get(name)
-            facts |= {
-                f"{name}_speedup": each and each.speedup.ratio,
-                f"{name}_interval": each and [each.speedup.low, each.speedup.high],
-                f"{name}_default_s": each and each.default_s,
-                f"{name}_tuned_s": each and each.tuned_s,
-            }
-        return facts | {"findings": self.findings}
+        to = self.job.carried_to
+        return {
+            "reach": self.reach,
+            "tunable": self.tunable,
+            "weighted_speedup": self.speedup,
+            "recorded": self.shares and self.shares.json,
+            "predicted_wall_seconds": self.shares and self.whole_time - self.saved_time,
+            "predicted_wall_speedup": self.shares and self.wall_speedup,
+            "selector_saving": self.selector_saving,
+            "carried_to": to and {"nodes": to.nodes, "ppn": to.ppn},
+        }
+
+    def _outcome(self, call: CallCount) -> CallOutcome:
+        """Give the call the speed-up of the nearest size that was verified."""
+        shape = call.shape or max(self.setup.shapes, key=lambda shape: shape.ranks)
+        route, choice = self.plan.choice(call.collective, shape, call.size_bytes)
+        if route is Delivery.DEFAULT or not call.is_tunable:
+            return CallOutcome(call, shape, Delivery.DEFAULT, Candidate(call.collective), None)
+
+        def distance(row: Row) -> tuple[object, ...]:
+            by_size = size_distance(row.size_bytes, call.size_bytes)
+            return shape_distance(row.shape, shape), row.choice != choice, by_size
+
+        rows = [
+            row for row in self._rows if (row.collective, row.route) == (call.collective, route)
+        ]
+        speedup = min(rows, key=distance).speedup.ratio if rows else 1.0
+        return CallOutcome(call, shape, route, choice, speedup)
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return [row for row in self.result.all_rows if not row.job]
 
 
-def latest_trial(run: Run) -> TrialOutcome | None:
-    """Return the application's last trial, unless the export has changed since."""
-    trial = run.store.last(APPLICATION_TRIAL)
-    return TrialOutcome(trial) if trial and trial.export == len(run.store.all(RESULT)) else None
+def without_selector(plan: Plan) -> Plan:
+    """Return the plan less the selector, and less any pin that was not timed without it."""
+    selected = {rule.collective for rule in plan.in_selector}
+    return plan.where(lambda r: r.delivery is Delivery.FILE or r.collective not in selected)
 
 
-def _compared(pairs_s: Sequence[tuple[float, float]]) -> _Comparison:
-    speedup = speedups({"": [default / tuned for default, tuned in pairs_s]})[""]
-    return _Comparison(median(p[0] for p in pairs_s), median(p[1] for p in pairs_s), speedup)
+def prediction_of(setup: Setup, result: Result) -> Prediction | None:
+    """Predict the application's gain, or return None if the search was given no calls."""
+    prediction = Prediction(setup, result, result.plan)
+    return prediction if prediction.default_time else None

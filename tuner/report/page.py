@@ -13,24 +13,28 @@ from topology.model import Level
 from topology.units import counted, format_size, format_time
 from tuner.library import ENV_SCRIPT
 from tuner.report import evidence, plots
-from tuner.report.application import latest_trial, prediction_for
+from tuner.report.calls import call_table
 from tuner.report.coverage import LEGEND, coverage, winner_maps
 from tuner.report.drawings import chosen_trees, draw_trees
 from tuner.report.summary import (
+    continuing_line,
     deploy_line,
     dropped_rules,
     failures_of,
     label,
     remarks,
+    routed_label,
     sentence,
     verdicts,
 )
+from tuner.report.trials import trials_of
 from tuner.run import Run
 from tuner.storage.records import EXPLORE, Setup
 from tuner.trees.layout import EDGE_NAMES
 from tuner.validation.statistics import geometric_mean
 
 _CLOSE_FACTOR = 1.25
+_SHOWN_CALLS = 16
 
 
 def render(run: Run) -> str:
@@ -69,15 +73,18 @@ def _content(run: Run) -> dict[str, object]:
     }
     pairs = evidence.model_pairs(run, medians_us.get(EXPLORE, {}))
     trees, failures = chosen_trees(run), failures_of(run)
-    dropped = dropped_rules(run)
+    dropped, calls, trials = dropped_rules(run), call_table(run), trials_of(run)
     return {
         "run": run,
         "source": run.setup.source,
         "release": version("mpi-tuner"),
         "plots": plots,
         "colours": plots.colours_of(list(final_gains)),
-        "prediction": prediction_for(run),
-        "trial": latest_trial(run),
+        "prediction": calls and calls.prediction,
+        "call_rows": calls and calls.rows(_SHOWN_CALLS, routed_label),
+        "trials": trials,
+        "trial": next((each for each in trials if each.is_current), None),
+        "continuing": continuing_line(run),
         "verdicts": outcomes,
         "gain": geometric_mean(verdict.gain for verdict in outcomes),
         "remarks": [text for text in remarks(run) if text not in dropped],

@@ -1,5 +1,6 @@
 """Put a run's outcome in figures and sentences, for the terminal, summary.json and the report."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from itertools import groupby
 from statistics import median
 from typing import Any
 
-from algorithms.candidate import Candidate
+from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
 from algorithms.compositions import is_selectors
 from algorithms.hierarchical.entries import LEVELS, MODES_OF, describe, modes_of
@@ -16,10 +17,11 @@ from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
 from topology.units import counted, format_size
-from tuner.report.application import prediction_for
+from tuner.report.calls import call_table
 from tuner.report.coverage import coverage_json, remarks_on_coverage
+from tuner.report.trials import trials_of
 from tuner.run import Run
-from tuner.storage.records import MEASUREMENT, Row
+from tuner.storage.records import MEASUREMENT, Result, Row
 from tuner.validation.statistics import geometric_mean
 
 VERSION = 1
@@ -94,6 +96,12 @@ def label(candidate: Candidate) -> str:
     return " ".join(filter(None, words))
 
 
+def routed_label(route: Delivery, candidate: Candidate) -> str:
+    """Name a choice, and what makes it unless that is a file."""
+    is_plain = route in (Delivery.DEFAULT, Delivery.FILE)
+    return label(candidate) if is_plain else f"{route}: {label(candidate)}"
+
+
 def failures_of(run: Run) -> list[Failure]:
     outcomes = (measurement.outcome for measurement in run.store.all(MEASUREMENT))
     return [outcome for outcome in outcomes if isinstance(outcome, Failure)]
@@ -149,8 +157,21 @@ def _warnings(run: Run) -> Iterator[str]:
         )
     if result.cut_short:
         yield "The job's time limit cut the search short; the same command goes on with it."
-    elif any(re.search("no time to|in time", text) for _, text in result.notes):
+    elif _lacked_time(result):
         yield "There was no time to prove every gain. Run the search again with a longer --budget."
+
+
+def _lacked_time(result: Result) -> bool:
+    return any(re.search("no time to|in time", text) for _, text in result.notes)
+
+
+def continuing_line(run: Run) -> str | None:
+    """Return the command that goes on from the run's samples, if time ran out with gain ahead."""
+    result, goal = run.result, run.result.attempt.goal
+    if not (goal.command and (result.cut_short or _lacked_time(result))):
+        return None
+    budget_s = goal.budget_s if result.cut_short else math.ceil(2 * goal.budget_s)
+    return shlex.join([*goal.command, f"--budget={budget_s:.15g}s"])
 
 
 def deploy_line(run: Run) -> str:
@@ -185,10 +206,11 @@ def verdicts_json(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 
 def summary_of(run: Run) -> dict[str, Any]:
-    prediction = prediction_for(run)
+    calls = call_table(run)
     return {
         "version": VERSION,
-        **(prediction.json if prediction else {}),
+        "trials": [each.json for each in trials_of(run)],
+        **({**calls.prediction.json, "calls": calls.json} if calls else {}),
         "source": run.setup.source,
         "verified": run.result.verified,
         "spent_s": run.result.spent_s,
@@ -207,4 +229,5 @@ def summary_of(run: Run) -> dict[str, Any]:
             for failure in failures_of(run)
         ],
         "remarks": remarks(run),
+        "continue_with": continuing_line(run),
     }
