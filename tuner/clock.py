@@ -40,6 +40,11 @@ _LARGE_SHARE, _CALLS_AT_A_SIZE = 1 / 3, 20
 # The default budget: for one collective on one layout, and for each further one of either.
 _FIRST_BUDGET_S, _FURTHER_BUDGET_S = 40.0, 26.0
 AUDIT_BUDGET_S, EXPORTING_BUDGET_S = 60.0, 180.0
+# An extension's default budget, which is at least so many starts, and its most of the job's time.
+EXTENDING_BUDGET_S, _STARTS_TO_EXTEND, _SHARE_OF_THE_JOB = 20.0, 5, 0.25
+_EXTENDING_SHARES = {Step.SEARCH: 0.0, Step.CONFIRM: 0.75, Step.CONFORM: 0.2, Step.VERIFY: 0.05}
+_MOST_INTERPOLATING_S = 5.0
+_SHORTLISTING_SHARE, _LONGEST_RACED_SHARE = 0.09, 0.04  # of its budget; the latter is for one call
 
 
 def usual_budget_s(searches: float) -> float:
@@ -64,6 +69,7 @@ class Clock:
         self.on_step: Callable[[], None] = lambda: None
         self.start_s = 0.0  # what starting the largest layout takes, once that is known
         self._most_ranks = 1
+        self._most_budget_s = math.inf  # to which an extension may lengthen it
         self._began = now()
         self._ends_s: dict[Step, float] = {}
         self._step_end_s = math.inf  # of the part that is running
@@ -143,6 +149,36 @@ class Clock:
         budget_s = (self.spent_s + job_left_s - _JOB_MARGIN_S - self.start_s) / (1 + _OVERRUN)
         self.is_cut_short |= budget_s < self.budget_s
         self.budget_s = min(self.budget_s, budget_s)
+
+    @property
+    def shortlisting_s(self) -> float:
+        """How long the cost model may think in an extension."""
+        return _SHORTLISTING_SHARE * self.budget_s
+
+    @property
+    def interpolating_s(self) -> float:
+        """How long it may think about the layouts between extensions, while other jobs wait."""
+        return min(max(self.shortlisting_s, self.budget_s - self.spent_s), _MOST_INTERPOLATING_S)
+
+    @property
+    def longest_raced_call_s(self) -> float:
+        return _LONGEST_RACED_SHARE * self.budget_s
+
+    def spare_the_job(self, job_left_s: float) -> None:
+        """Leave most of the job's time to its own work."""
+        self.end_with_job(job_left_s)
+        self._most_budget_s = self.spent_s + _SHARE_OF_THE_JOB * job_left_s
+        self.budget_s = min(self.budget_s, self._most_budget_s)
+
+    def reserve_for_extending(self, start_s: float, shape: Shape, may_lengthen: bool) -> None:
+        """Set aside the two launches after an extension's first, or refuse if they cannot fit."""
+        if may_lengthen and not self.is_cut_short:
+            self.budget_s = min(
+                max(self.budget_s, _STARTS_TO_EXTEND * start_s), self._most_budget_s
+            )
+        self.shares = _EXTENDING_SHARES
+        self.reserve(start_s, {Step.CONFORM: [shape], Step.VERIFY: [shape]})
+        self.check_fits([shape, shape])
 
     def begin(self, step: Step, subject: str, part: float = 1.0) -> float:
         """Start a step, or this part of what is left of it, and return when that must end."""

@@ -124,8 +124,12 @@ class Library(ABC):
         policy: Policy,
         held: Plan,
         has_time: Callable[[], bool],
+        only: Collection[Candidate] = (),
     ) -> list[Bundle]:
-        """Return the best uses of the candidates that need a setting, beside the `held` rules."""
+        """Return the best uses of the candidates that need a setting, beside the `held` rules.
+
+        Where time is short, `only` names the few that are considered for a pin.
+        """
         return []
 
     def without_known_faults(self, plan: Plan) -> tuple[Plan, list[Note]]:

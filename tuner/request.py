@@ -62,6 +62,7 @@ class Machine:
     profile: Path | None = None
     topology: Path | None = None
     thread_level: str = "single"
+    proven_launcher: str | None = None  # the scheduler's that a search found to work
 
     @property
     def source(self) -> Source | None:

@@ -13,7 +13,8 @@ from topology.model import Network
 from tuner.library import Export, Library, check_plans
 from tuner.plan import Note, Plan
 from tuner.search.rules import bridged
-from tuner.storage.records import KINDS, RESULT, SETUP, Result, Row, Setup
+from tuner.storage.extensions import extended
+from tuner.storage.records import EXTENSION, KINDS, RESULT, SETUP, Extension, Result, Row, Setup
 from tuner.storage.store import FILE_NAME, Store
 
 
@@ -24,6 +25,8 @@ class Run:
     library: Library
     result: Result  # without the rules that have since been found unsafe
     withdrawn: tuple[Note, ...] = ()  # a note on each of those rules
+    extensions: tuple[Extension, ...] = ()  # since the last search; the setup and result have them
+    unextended: "Run | None" = None
 
     @classmethod
     def read(cls, folder: Path, store: Store, libraries: Sequence[type[Library]]) -> "Run":
@@ -41,7 +44,29 @@ class Run:
             plan = plan.by(Delivery.ENVIRONMENT) + Plan(bridged(unpinned, setup.node_counts))
         plan, withdrawn = library.without_known_faults(plan)
         result = replace(result, plan=plan, notes=(*result.notes, *withdrawn), has_regions=True)
-        return cls(folder.absolute(), store, library, result, tuple(withdrawn))
+        run = cls(folder.absolute(), store, library, result, tuple(withdrawn))
+        return run.extended_by(store.all(EXTENSION)[len(finished.all(EXTENSION)) :])
+
+    def extended_by(self, extensions: Sequence[Extension]) -> "Run":
+        """Return the last search's run with these further layouts."""
+        run = self.searched
+        if not extensions:
+            return run
+        setup, result = extended(run.setup, run.result, extensions)
+        store = self.store.versions(RESULT)[-1].amended(SETUP, setup).amended(RESULT, result)
+        library = run.library.stored_in(store, setup)
+        assert library
+        plan, withdrawn = library.without_known_faults(result.plan)
+        result = replace(result, plan=plan, notes=(*result.notes, *withdrawn))
+        withdrawn = [*run.withdrawn, *withdrawn]
+        return Run(
+            run.folder, self.store, library, result, tuple(withdrawn), tuple(extensions), run
+        )
+
+    @property
+    def searched(self) -> "Run":
+        """The run as its last search left it."""
+        return self.unextended or self
 
     @property
     def setup(self) -> Setup:
@@ -75,8 +100,9 @@ def store_of(folder: Path) -> Store:
     """Read a folder's store. For `earlier-N`, that is its parent's store as it was back then."""
     named = re.fullmatch("earlier-([1-9][0-9]*)", folder.absolute().name)
     if named and not (folder / FILE_NAME).exists():
-        for version in Store.read(folder.absolute().parent).versions(RESULT)[int(named[1]) - 1 :]:
-            return version
+        for version in reversed(Store.read(folder.absolute().parent).versions(RESULT, EXTENSION)):
+            if len(version.all(RESULT)) == int(named[1]):
+                return version
     return Store.read(folder)
 
 
@@ -86,6 +112,7 @@ def check_records(store: Store, libraries: Sequence[type[Library]]) -> None:
     store.check(SETUP, _damage_in_setup)
     if setup := store.last(SETUP):
         check_plans(store, partial(_damage_in, setup))
+        store.check(EXTENSION, partial(_damage_in_extension, setup))
         _library_of(store, setup, libraries)
 
 
@@ -97,6 +124,12 @@ def _damage_in_setup(setup: Setup) -> Iterator[str]:
     counts = [count for shape in setup.shapes for count in (shape.nodes, shape.ppn)]
     if min(counts, default=0) < 1 or min(setup.sizes, default=-1) < 0:
         yield "its layouts or sizes are missing"
+
+
+def _damage_in_extension(setup: Setup, extension: Extension) -> Iterator[str]:
+    own = replace(setup, shapes=(extension.shape,))
+    yield from _damage_in_setup(own)
+    yield from _damage_in(own, extension.plan, extension.rows)
 
 
 def _damage_in(setup: Setup, plan: Plan, rows: Sequence[Row]) -> Iterator[str]:

@@ -89,12 +89,17 @@ class Pals:
 
 
 def choose_mpiexec(
-    library: InstalledMpi, hosts: Sequence[str], environment: Mapping[str, str]
+    library: InstalledMpi,
+    hosts: Sequence[str],
+    environment: Mapping[str, str],
+    proven: str | None = None,
 ) -> Launcher:
     """Choose the library's mpiexec or the one on the path, whichever forms one world."""
     on_path = which("mpiexec", path=environment.get("PATH"))
     paths = dict.fromkeys([library.program("mpiexec"), *([Path(on_path)] if on_path else [])])
     launchers = [_launcher_at(path, library, environment) for path in paths]
+    if known := [launcher for launcher in launchers if str(launcher) == proven]:
+        return known[0]
     faults = []
     # Where PALS is installed, only its jobs are given the network.
     for launcher in sorted(launchers, key=lambda each: not isinstance(each, Pals)):

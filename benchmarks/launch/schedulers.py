@@ -17,9 +17,16 @@ def current_job(environment: Mapping[str, str]) -> ScheduledJob | None:
 
 
 def launcher_in(
-    job: ScheduledJob, library: InstalledMpi, profile: Profile, environment: Mapping[str, str]
+    job: ScheduledJob,
+    library: InstalledMpi,
+    profile: Profile,
+    environment: Mapping[str, str],
+    proven: str | None = None,
 ) -> Launcher:
-    """Choose the first of the scheduler's usual launchers that forms one world of this library."""
+    """Choose the first of the scheduler's usual launchers that forms one world of this library.
+
+    The one named `proven` did so in an earlier job, and is taken without a trial.
+    """
     if isinstance(job, Allocation):
-        return choose_launcher(library, job, profile, environment)
-    return choose_mpiexec(library, job.hosts, environment)
+        return choose_launcher(library, job, profile, environment, proven)
+    return choose_mpiexec(library, job.hosts, environment, proven)

@@ -57,14 +57,16 @@ def command(
     from tuner.cli.output import warn
     from tuner.export.modulefile import loaded_modules_of, modulefile, settings_for_module
     from tuner.export.publish import hand_out
+    from tuner.extend.folder import locked
     from tuner.libraries import open_run
     from tuner.library import NextJob
     from tuner.request import parse_hosts
 
     if requires and not language:
         raise TunerError("--requires is for a modulefile; give --module tcl or --module lua")
-    run, job = open_run(folder), NextJob(parse_hosts(hosts), ppn, topology)
-    lasting = hand_out(run)
+    with locked(folder):
+        run, job = open_run(folder), NextJob(parse_hosts(hosts), ppn, topology)
+        lasting = hand_out(run)
     if language:
         given = {"hosts": hosts, "ppn": ppn, "topology": topology and topology.absolute()}
         options = [f"--{name}={value}" for name, value in given.items() if value]

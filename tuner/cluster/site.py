@@ -261,5 +261,5 @@ def _real_launcher(
     if machine.launcher:
         return CustomLauncher(machine.launcher)
     if allocation:
-        return launcher_in(allocation, library, profile, environment)
+        return launcher_in(allocation, library, profile, environment, machine.proven_launcher)
     return library.mpiexec("none" if is_crowded else "core")

@@ -18,7 +18,7 @@ from tuner.library import ENV_SCRIPT, Export, Library
 from tuner.messages import log
 from tuner.plan import Plan
 from tuner.run import Run
-from tuner.storage.records import RESULT
+from tuner.storage.records import EXTENSION, RESULT
 
 EXPORTS = "exports"  # in a run's folder: a copy of each export, which is what jobs are pointed at
 _ID_DIGITS = 12
@@ -178,7 +178,7 @@ def _edited(run: Run, differing: dict[str, str]) -> dict[str, str]:
         del differing[ENV_SCRIPT]
     if run.withdrawn or not differing:
         return {}
-    earlier = run.store.versions(RESULT)[:-1]
+    earlier = run.store.versions(RESULT, EXTENSION)[:-1]
     replaced = [Run.read(run.folder, store, [type(run.library)]).export.texts for store in earlier]
     texts = run.export.texts
     return {

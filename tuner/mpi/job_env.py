@@ -138,13 +138,15 @@ def _ranks_per_host(
 ) -> Sequence[int]:
     if not ppn and allocation and allocation.tasks_per_node and hosts == allocation.hosts:
         return allocation.tasks_per_node
-    return [ppn or max(shape.ppn for shape in setup.shapes)] * len(hosts)
+    tuned = [shape.ppn for shape in setup.shapes]
+    covered = [each for each in tuned if setup.covers(Shape(len(hosts), each))]
+    return [ppn or max(covered or tuned)] * len(hosts)
 
 
 def _say_what_is_left_out(plan: Plan, shape: Shape | None, counts: Sequence[int]) -> None:
     job = f"this job's {counted(sum(counts), 'rank')} on {counted(len(counts), 'node')}"
     if not (shape and any(rule.covers_shape(shape) for rule in plan.without(plan.pins).rules)):
-        log.warning(f"no rule or pin was tuned for {job}; the run's report shows what they cover")
+        log.warning(f"no rule or pin was tuned for {job}; tuner extend can add some")
     elif plan.pins:
         log.info(f"No pin is set, since none was seen to gain for {job}. The files' rules apply.")
 
@@ -161,6 +163,11 @@ def _nodes(
         return ()
     if nodes := locate_hosts(hosts, load_topology(topology) if topology else None, allocation):
         return nodes
+    return locate_as_the_run_did(setup, mpi, hosts)
+
+
+def locate_as_the_run_did(setup: Setup, mpi: MpiSetup, hosts: Sequence[str]) -> Sequence[Node]:
+    """Locate the hosts among the run's own, or by its topology file. Return none if both fail."""
     if not setup.source.is_real:
         return ()
     tuned = {node.name: node for node in setup.nodes}

@@ -68,7 +68,9 @@ def surveyed(
             "site's MPI, uninstall the wheel or set MPI4PY_LIBMPI"
         )
     fitted = _fitted_network(site, request)
-    own = record(replace(request.machine, backend=None), site.network, fitted)
+    launcher = str(site.launcher) if site.allocation else None
+    machine = replace(request.machine, backend=None, proven_launcher=launcher)
+    own = record(machine, site.network, fitted)
     store.add(kind, own)
     store.add(SETUP, setup)
     return site, setup, own

@@ -52,9 +52,13 @@ def deliver(folder: Path, store: Store, library: type[Library]) -> Run:
 
 def describe(run: Run) -> None:
     """Write the run's summary and its report."""
+    write_summary(run)
+    write_report(run)
+
+
+def write_summary(run: Run) -> None:
     summary = orjson.dumps(summary_of(run), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
     write_whole(run.folder / "summary.json", summary.decode())
-    write_report(run)
 
 
 def keep_earlier_export(run: Run) -> None:

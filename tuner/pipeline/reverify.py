@@ -9,6 +9,7 @@ from benchmarks.evaluators.interface import Evaluator, Source
 from topology.errors import TunerError
 from tuner.clock import Clock, Step
 from tuner.export.publish import restore
+from tuner.messages import log
 from tuner.mpi.survey import site_to_verify_on
 from tuner.pipeline.deliver import deliver, keep_earlier_export
 from tuner.pipeline.prove import as_dropped, launches_to_prove, split_rows
@@ -33,9 +34,9 @@ class Verification:
 
 def reverify(run: Run, machine: Machine, drop: bool, clock: Clock) -> Verification:
     """Try the folder's files again. With `drop`, export them anew less what is not borne out."""
+    whole, (run, rig) = run, _as_far_as_the_nodes_go(run, machine, drop)
     folder, library, setup, plan = run.folder, run.library, run.setup, run.result.plan
-    rig = _rig_for(run, machine, drop)
-    edited = [] if drop else restore(run)
+    edited = [] if drop else restore(whole)
     if errors := [(name, e) for name in edited for e in run.export.errors_in(folder / name)]:
         return Verification(rig.site.source, [], errors)
     collectives = list(dict.fromkeys(row.collective for row in run.result.rows))
@@ -63,11 +64,21 @@ def reverify(run: Run, machine: Machine, drop: bool, clock: Clock) -> Verificati
         rows, others = split_rows(setup, plan, timed, collectives)
         if not rows:
             raise TunerError("nothing could be timed within the budget", "give a longer --budget")
-        keep_earlier_export(replace(run, store=store))
+        keep_earlier_export(replace(whole, store=store))
         notes = (*run.result.notes, *as_dropped(wrong + pruned))
         store.add(RESULT, replace(run.result, plan=plan, rows=rows, other_rows=others, notes=notes))
         deliver(folder, store, type(library))
         return Verification(rig.site.source, rows, wrong + pruned)
+
+
+def _as_far_as_the_nodes_go(run: Run, machine: Machine, drop: bool) -> tuple[Run, Rig]:
+    """Leave out the extensions where the nodes are too few, or a new result will end them."""
+    if run.extensions and not drop:
+        try:
+            return run, _rig_for(run, machine, drop)
+        except TunerError as error:
+            log.info(f"The extensions are not verified: {error}.")
+    return run.searched, _rig_for(run.searched, machine, drop)
 
 
 def _rig_for(run: Run, machine: Machine, drop: bool) -> Rig:

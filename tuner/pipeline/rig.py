@@ -98,18 +98,20 @@ class Rig:
         except TimeUp:
             followed = plan.without([r for r in plan.in_files if r.collective not in proven])
             verdict = "could not be seen to take effect in time"
-        idle = (
-            r for r in plan.rules if not any(_is_same_reach(r, kept) for kept in followed.rules)
-        )
+        idle = (r for r in plan.rules if not any(is_same_reach(r, kept) for kept in followed.rules))
         notes = [note_on(rule, verdict) for rule in idle]
+        plan, wrong = self.right(followed, clock, until_s, proven)
+        return plan, notes + wrong
+
+    def right(
+        self, plan: Plan, clock: Clock, until_s: float, proven: Collection[str] = ()
+    ) -> tuple[Plan, list[Note]]:
+        """Drop the rules under which the library goes wrong."""
         if not (self.library.mpi and self.site.source.launches):
-            return followed, notes  # nccl-tests checks the data of every call that it times
+            return plan, []  # nccl-tests checks the data of every call that it times
         setup, network = self.library.setup, self.library.mpi.fitted_network
         rule_bytes = bytes_for_a_rule(self.site.source, network)
-        plan, wrong = conforming(
-            setup, followed, rule_bytes, self._first_fault, clock, until_s, proven
-        )
-        return plan, notes + wrong
+        return conforming(setup, plan, rule_bytes, self._first_fault, clock, until_s, proven)
 
     def _first_fault(self, shape: Shape, plan: Plan, cases: Iterable[Case]) -> FailedCase | None:
         assert isinstance(self.site, Site)
@@ -130,5 +132,5 @@ def with_compositions(single_us: Predict) -> Predict:
     return predict_us
 
 
-def _is_same_reach(rule: Rule, other: Rule) -> bool:
+def is_same_reach(rule: Rule, other: Rule) -> bool:
     return rule.collective == other.collective and replace(rule, candidate=other.candidate) == other

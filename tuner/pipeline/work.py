@@ -112,7 +112,7 @@ def working(
     rig: Rig, request: Request, goal: Goal, store: Store, earlier: Run | None, clock: Clock
 ) -> Iterator[Work]:
     """Start the goal's attempt, or go on with one that was interrupted."""
-    result, attempt = earlier.result if earlier else None, store.last(ATTEMPT)
+    result, attempt = earlier.searched.result if earlier else None, store.last(ATTEMPT)
     ends_at = rig.site.allocation and rig.site.allocation.ends_at
     try:
         with rig.baseline() as evaluator:

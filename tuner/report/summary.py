@@ -21,6 +21,7 @@ from tuner.report.calls import call_table
 from tuner.report.coverage import coverage_json, remarks_on_coverage
 from tuner.report.trials import trials_of
 from tuner.run import Run
+from tuner.storage.extensions import latest
 from tuner.storage.records import MEASUREMENT, Result, Row
 from tuner.validation.statistics import geometric_mean
 
@@ -217,6 +218,10 @@ def summary_of(run: Run) -> dict[str, Any]:
         "environment": run.setup.environment,
         "results": verdicts_json(run.result.rows),
         "coverage": coverage_json(run),
+        "extensions": [
+            {**asdict(each.shape), "budget_s": each.budget_s, "cut_short": each.cut_short}
+            for each in latest(run.extensions)
+        ],
         "pinned": [pin.collective for pin in run.result.plan.pins],
         "failures": [
             {

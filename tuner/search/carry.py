@@ -19,7 +19,10 @@ RIVALS = 3  # of the default, in each cell
 _LAYOUTS, _LEADERS = 2, 4  # the nearest ones, and the fastest in each of their cells, are carried
 _ALIKE_SIZES = size_distance(1, 4)  # share the model's error
 _VARIED = 3  # of the model's best in a cell have their parameters changed, one at a time
-_AS_GOOD = 1.08  # as the best: then one that serves more sizes is better, since each rule costs time
+_AS_GOOD = (
+    1.08  # as the best: then one that serves more sizes is better, since each rule costs time
+)
+_LOG_ERROR = 0.25  # of a prediction
 _HOPELESS = 3.0  # times the default's predicted time
 
 Times = Mapping[Cell, Mapping[Candidate, float]]
@@ -82,7 +85,7 @@ class Carrier:
         """What the model has been asked, less the error that it showed on the nearest layouts."""
         return {
             cell: [
-                Estimate(candidate, time_us, 0.0, 0, self._delivery_of(cell, candidate))
+                Estimate(candidate, time_us, _LOG_ERROR, 0, self._delivery_of(cell, candidate))
                 for candidate, time_us in self._times_us(cell).items()
             ]
             for cell in self.problem.cells
@@ -128,8 +131,23 @@ class Carrier:
             widest = sorted(close[cell], key=lambda candidate: -reach[candidate])[:1]
             by_model = _one_of_each([*widest, *ranked[cell]])
             measured = rivals(cell, self._best_forms(cell))
-            lists[cell] = self._distinct(cell, filter(None, chain(*zip_longest(by_model, measured))))
+            lists[cell] = self._distinct(
+                cell, filter(None, chain(*zip_longest(by_model, measured)))
+            )
         return lists
+
+    def time_us(self, cell: Cell, candidate: Candidate) -> float:
+        """Return the time that the model expects, or 0 if it was not asked."""
+        return self._times_us(cell).get(candidate, 0.0)
+
+    def asked_promise(self, cell: Cell, candidate: Candidate) -> float:
+        """Ask the model for a candidate's speed-up, which is 0 if it cannot run in the cell."""
+        if not self._forms(cell, candidate):
+            return 0.0
+        for each in (self.problem.baseline, candidate) if self.problem.predict_us else ():
+            assert self.problem.predict_us
+            self._predicted_us[cell][each] = self.problem.predict_us(cell.point(each))
+        return self.promise(cell, candidate)
 
     def promise(self, cell: Cell, candidate: Candidate) -> float:
         """Return the speed-up that the model expects, or infinity if it was not asked."""

@@ -252,6 +252,20 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Extension:
+    """The rules of a further layout. They hold beside the result before them, until the next."""
+
+    shape: Shape
+    nodes: tuple[Node, ...]  # the job's, if it is the folder's largest
+    plan: Plan
+    rows: tuple[Row, ...]
+    samples: tuple[Sample, ...]  # the race's medians, for later shortlists
+    budget_s: float
+    cut_short: bool  # so that a longer budget may do better
+    between: Plan = field(default_factory=Plan)  # of all the regions that no search covered
+
+
+@dataclass(frozen=True)
 class ApplicationRun:
     wall_s: PositiveFloat
     collective_s: PositiveFloat | None  # on the average rank; None if it could not be recorded
@@ -310,6 +324,7 @@ KINDS = (
     PREDICTION := Kind("prediction", Sample),  # the model's time for a point that was measured
     DECISION := Kind("decision", Decision),
     RESULT := Kind("result", Result),
+    EXTENSION := Kind("extension", Extension, "delete that one line, then extend the run again"),
     APPLICATION_TRIAL := Kind("application_trial", ApplicationTrial),
 )
 
@@ -329,7 +344,7 @@ declare(
     Rule, "candidate min_nodes max_nodes ppn min_bytes max_bytes max_ppn delivery assumes_no_spawn"
 )
 declare(Plan, "rules")
-declare(Machine, "backend hosts launcher profile topology thread_level")
+declare(Machine, "backend hosts launcher profile topology thread_level proven_launcher")
 declare(
     Policy, "pin assume_commutative selector assume_no_spawn assume_contiguous assume_same_datatype"
 )
@@ -354,6 +369,7 @@ declare(Decision, "attempt collective plan notes")
 declare(Speedup, "ratio low high")
 declare(Row, "collective shape size_bytes route choice default_us tuned_us speedup job")
 declare(Result, "attempt plan rows notes verified spent_s cut_short other_rows has_regions failed")
+declare(Extension, "shape nodes plan rows samples budget_s cut_short between")
 declare(ApplicationRun, "wall_s collective_s ranks nodes library")
 declare(
     ApplicationTrial,

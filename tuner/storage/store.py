@@ -114,10 +114,19 @@ class Store:
         records = self._records[kind.name]
         return self._decode(kind, *records[-1]) if records else None
 
-    def versions(self, kind: Kind[T]) -> list["Store"]:
-        """Return the store as it was just after each record of this kind."""
+    def amended(self, kind: Kind[T], value: T) -> "Store":
+        """Return the store as if it had a further record. Nothing is written."""
+        amended = Store(self.path)
+        amended._line_count, amended._records = self._line_count, self._records.copy()
+        record = (self._line_count, codec_of(kind.holds).encode(value))
+        amended._records[kind.name] = [*self._records[kind.name], record]
+        amended._decoded[kind.name] = [*self.all(kind), value]
+        return amended
+
+    def versions(self, *kinds: Kind[Any]) -> list["Store"]:
+        """Return the store as it was just after each record of these kinds."""
         versions = []
-        for last_line, _ in self._records[kind.name]:
+        for last_line in sorted(line for kind in kinds for line, _ in self._records[kind.name]):
             versions.append(version := Store(self.path))
             version._line_count = self._line_count
             for name, records in self._records.items():

@@ -157,4 +157,5 @@ def _cost(agenda: _Agenda, shape: Shape) -> int:
 def _is_fallback(rule: Rule, plan: Plan) -> bool:
     """Tell whether calls reach the rule only where a pin or the selector is off."""
     above = plan.by(Delivery.ENVIRONMENT, Delivery.PRELOAD).rules
-    return rule.delivery is Delivery.FILE and any(map(rule.meets, above))
+    hiding = (top for top in above if rule.outside(top.min_bytes, top.max_bytes) != [rule])
+    return rule.delivery is Delivery.FILE and any(map(rule.meets, hiding))

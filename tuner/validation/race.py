@@ -44,7 +44,12 @@ def one_launch(evaluator: Evaluator, points: Sequence[Point]) -> Iterator[list[P
 
 
 def race(
-    bench: Bench, points: Sequence[Point], series: str, until_s: float, bar: float = LEAST_GAIN
+    bench: Bench,
+    points: Sequence[Point],
+    series: str,
+    until_s: float,
+    bar: float = LEAST_GAIN,
+    planned_rounds: int = _PLANNED_ROUNDS,
 ) -> dict[Point, Raced]:
     """Time the points of one layout in turns with the default, in their order, until `until_s`.
 
@@ -57,7 +62,7 @@ def race(
         def still_open() -> list[Point]:
             return _still_open(_found(bench, arm), bar)
 
-        compare(bench, [arm], series, still_open, until_s, _PLANNED_ROUNDS, in_one_launch=True)
+        compare(bench, [arm], series, still_open, until_s, planned_rounds, in_one_launch=True)
     return _found(bench, arm)
 
 

@@ -142,12 +142,15 @@ def choose_launcher(
     allocation: Allocation,
     profile: Profile,
     environment: Mapping[str, str],
+    proven: str | None = None,
 ) -> Launcher:
-    """Choose the profile's launcher, or else the first that forms one world."""
+    """Choose the profile's launcher, the `proven` one, or else the first that forms one world."""
     if profile.container:
         _unpack(srun_launcher(allocation, profile, environment), environment)
-    faults = []
-    for launcher in _candidates(library, allocation, profile, environment):
+    faults, launchers = [], list(_candidates(library, allocation, profile, environment))
+    if known := [launcher for launcher in launchers if str(launcher) == proven]:
+        return known[0]
+    for launcher in launchers:
         shape = trial_shape(allocation.hosts)
         fault = launch_fault(launcher, library, shape, launcher.order, environment)
         if not fault:

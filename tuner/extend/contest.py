@@ -1,0 +1,182 @@
+"""One collective's part in an extension: its rivals, and the rules of those that win."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import takes_one_choice
+from algorithms.compositions import is_selectors
+from benchmarks.evaluators.interface import Point
+from tuner.clock import Clock
+from tuner.extend.problem import evidence_in, goal_of, problem_for
+from tuner.library import Bundle
+from tuner.pipeline.rig import Rig
+from tuner.pipeline.shortlist import rules_from_race, whole_reach
+from tuner.plan import Plan
+from tuner.run import Run
+from tuner.search.carry import Carrier, LaunchKey
+from tuner.search.problem import Cell, Problem, delivered_by
+from tuner.storage.records import Goal, Speedup
+from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
+
+_FIRST_THOUGHTS = 0.6  # of the model's time, before the launch's settings are chosen
+_TREES_FOR_A_BUNDLE = 2
+_PROMISING = 1.05
+_CLEAREST_PROMISE = 3.0  # a larger one is no more urgent
+_LATER_RIVAL, _BETWEEN_SIZES = 0.5, 0.4  # how much they are worth, beside a first one
+
+
+@dataclass
+class Contest:
+    """One collective's rivals."""
+
+    carrier: Carrier
+    shortlists: dict[Cell, list[Candidate]] = field(default_factory=dict)
+    bundle: Bundle | None = None  # a pin, or the selector's topology tree
+
+    @classmethod
+    def all_of(cls, run: Run, rig: Rig, launch_key: LaunchKey, clock: Clock) -> list["Contest"]:
+        """Shortlist the run's collectives, each with an equal part of the model's time."""
+        evidence, [shape] = evidence_in(run), rig.library.setup.shapes
+        goals = {row.collective: goal_of(run, row.collective) for row in run.result.rows}
+        problems = (problem_for(rig, shape, name, goal) for name, goal in goals.items())
+        problems_left = [problem for problem in problems if problem.cells]
+        placement = rig.library.setup.placement(shape)
+        contests, until_s = [], clock.spent_s + clock.shortlisting_s
+        while problems_left:
+            end_s = clock.spent_s + (until_s - clock.spent_s) / len(problems_left)
+            problem = problems_left.pop(0)
+            name = problem.baseline.collective
+            contests.append(contest := cls(Carrier(problem, placement, evidence(name))))
+            contest._shortlist(run, rig, goals[name], launch_key, clock, end_s)
+        return contests
+
+    @property
+    def problem(self) -> Problem:
+        return self.carrier.problem
+
+    @property
+    def name(self) -> str:
+        return self.problem.baseline.collective
+
+    def _shortlist(
+        self, run: Run, rig: Rig, goal: Goal, launch_key: LaunchKey, clock: Clock, end_s: float
+    ) -> None:
+        def key_of(point: Point) -> Hashable:  # the selector goes with any other settings
+            return None if is_selectors(point.candidate) else launch_key(point)
+
+        carrier, length_s = self.carrier, end_s - clock.spent_s
+        carrier.think(lambda: clock.spent_s < end_s - (1 - _FIRST_THOUGHTS) * length_s)
+        self.bundle = self._bundle(run, rig, goal, lambda: clock.spent_s < end_s + length_s)
+        chosen = key_of(self.bundle.points[0]) if self.bundle else carrier.best_launch(key_of)
+
+        def admits(point: Point) -> bool:
+            return key_of(point) in (None, chosen)
+
+        carrier.think(lambda: clock.spent_s < end_s, admits)
+        self.shortlists = carrier.shortlists(admits)
+
+    def _bundle(
+        self, run: Run, rig: Rig, goal: Goal, has_time: Callable[[], bool]
+    ) -> Bundle | None:
+        """Return the best use of a topology tree, if it promises more than files can give.
+
+        All of a folder's pins are set together, so one that has any can take no others.
+        """
+        held, cells, carrier = run.result.plan, _coarse(self.problem.cells), self.carrier
+        if held.pins:
+            own = (pin.candidate for pin in held.only(self.name).pins)
+            return next(
+                (Bundle(Delivery.ENVIRONMENT, dict.fromkeys(cells, c), 1) for c in own), None
+            )
+        ranking = {cell: ranked for cell, ranked in carrier.ranking.items() if cell in cells}
+        free = delivered_by(ranking, Delivery.FILE, Delivery.PRELOAD)
+        gains = {cell: free[cell][0].time_us / ranking[cell][0].time_us for cell in ranking}
+        ahead = sorted((c for c in gains if gains[c] >= LEAST_GAIN), key=lambda c: -gains[c])
+        trees = [*dict.fromkeys(ranking[cell][0].candidate for cell in ahead)][:_TREES_FOR_A_BUNDLE]
+        if not trees or len(ranking) < len(cells):
+            return None
+        problem = replace(self.problem, cells=tuple(cells))
+        for bundle in rig.library.bundles(problem, ranking, goal.policy, held, has_time, trees):
+            is_allowed = (
+                bundle.delivery is not Delivery.FILE and bundle.promises <= goal.policy.promises
+            )
+            if is_allowed and bundle.gain >= _PROMISING:
+                return bundle
+        return None
+
+    def urgencies(self, longest_us: float) -> dict[Point, tuple[int, float]]:
+        """Return each point to race with its sort key.
+
+        The best rival at every other size comes first, and then what promises most for its time.
+        """
+        carrier, default = self.carrier, self.problem.baseline
+        times_us = {cell: carrier.time_us(cell, default) for cell in self.problem.cells}
+        cells = [cell for cell, time_us in times_us.items() if time_us <= longest_us]
+        found: dict[Point, tuple[int, float]] = {}
+        for cell in cells:
+            is_coarse, weight = cell in _coarse(cells), self.problem.weigh(cell)
+            for place, rival in enumerate(self.shortlists[cell]):
+                promise = min(carrier.promise(cell, rival), _CLEAREST_PROMISE)
+                worth = weight * math.log(max(promise, 1.01)) * _LATER_RIVAL**place
+                worth *= 1 if is_coarse else _BETWEEN_SIZES
+                cost = math.sqrt((times_us[cell] or 1) / (times_us[cells[0]] or 1))
+                is_first = not place and promise >= _PROMISING and (is_coarse or weight > 1)
+                found[cell.point(rival)] = (0, cell.size_bytes) if is_first else (1, -worth / cost)
+        whole = self.bundle.points if self.bundle else []
+        if takes_one_choice(self.name) and cells:
+            for choice in self._for_all_sizes(cells):
+                whole += whole_reach(choice, self.problem.cells)
+        return found | {point: (0, point.size_bytes) for point in whole}
+
+    def _for_all_sizes(self, cells: Sequence[Cell]) -> list[Candidate]:
+        """Return the library's rival on the most shortlists, for a file that takes only one."""
+        listed = [c for cell in cells for c in self.shortlists[cell] if not is_selectors(c)]
+        return sorted(listed, key=lambda candidate: -listed.count(candidate))[:1]
+
+    def plan(self, found: Mapping[Point, Speedup]) -> Plan:
+        """Return the winners' rules, without a pin."""
+        own = {p: s for p, s in found.items() if p.candidate.collective == self.name}
+        trees = set(self.bundle.choices.values()) if self.bundle else set()
+        if self.bundle and self.bundle.delivery is Delivery.ENVIRONMENT:
+            own = {point: own[point] for point in own if point.candidate not in trees}
+        plan = rules_from_race(self.name, self.problem.cells, own)
+        plan = rules_from_race(self.name, self.problem.cells, own | dict(self._gaps(plan, own)))
+        return Plan(
+            tuple(
+                replace(rule, delivery=Delivery.PRELOAD) if rule.candidate in trees else rule
+                for rule in plan.rules
+            )
+        )
+
+    def _gaps(self, plan: Plan, found: Mapping[Point, Speedup]) -> Iterator[tuple[Point, Speedup]]:
+        """Give a size that there was no time for the winner next to it that the model prefers."""
+        raced = {Cell(point.shape, point.size_bytes) for point in found}
+        cells = self.problem.cells
+        for below, above in pairwise(cell for cell in cells if cell in raced):
+            ends = [plan.choice(self.name, c.shape, c.size_bytes)[1] for c in (below, above)]
+            gap = cells[cells.index(below) + 1 : cells.index(above)]
+            for cell in () if any(each.is_default for each in ends) else gap:
+                promises = {each: self.carrier.asked_promise(cell, each) for each in ends}
+                if promises[best := max(promises, key=promises.__getitem__)] > 1:
+                    yield cell.point(best), Speedup(LEAST_GAIN, LEAST_GAIN, LEAST_GAIN)
+
+    def pin_gains(self, plan: Plan, found: Mapping[Point, Speedup]) -> bool:
+        """Tell whether its pin is nowhere behind the default, and beats the plan overall."""
+        assert self.bundle
+        if any(point not in found or is_slower(found[point]) for point in self.bundle.points):
+            return False
+
+        def gain(choices: Mapping[Cell, Candidate]) -> float:
+            speedups = (found.get(cell.point(choice)) for cell, choice in choices.items())
+            ratios = (speedup.ratio if speedup else 1.0 for speedup in speedups)
+            return geometric_mean(ratios, map(self.problem.weigh, choices))
+
+        ruled = {c: plan.choice(self.name, c.shape, c.size_bytes)[1] for c in self.bundle.choices}
+        return gain(self.bundle.choices) >= max(LEAST_GAIN, _PROMISING * gain(ruled))
+
+
+def _coarse(cells: Sequence[Cell]) -> list[Cell]:
+    return sorted({*cells[:1], *cells[::-2]})

@@ -1,0 +1,86 @@
+"""Race all collectives' shortlists in one launch."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from algorithms.candidate import Delivery
+from algorithms.mpich.faults import Promise
+from benchmarks.evaluators.interface import Point, Sample
+from benchmarks.launch import deadline
+from topology.errors import TunerError
+from topology.units import counted
+from tuner.clock import Step
+from tuner.extend.contest import Contest
+from tuner.plan import Note, Plan
+from tuner.search import rules
+from tuner.search.bench import Bench
+from tuner.storage.records import MEASUREMENT, Speedup
+from tuner.validation.race import Raced, one_launch, race
+from tuning_json.table import Rule
+
+
+@dataclass(frozen=True)
+class Heat:
+    """What the race showed."""
+
+    contests: Sequence[Contest]
+    raced: Mapping[Point, Raced]
+    is_partial: bool  # some size's best rival was never timed
+    notes: Sequence[Note]
+
+    @property
+    def samples(self) -> tuple[Sample, ...]:
+        times_us = {point.under_default: each.default_us for point, each in self.raced.items()}
+        times_us |= {point: each.own_us for point, each in self.raced.items()}
+        return tuple(Sample(point, time_us, "race") for point, time_us in times_us.items())
+
+    def plan(self, held: Plan, barred: Callable[[Point], bool]) -> Plan:
+        """Return the winners' rules, with the `held` pins or else with new ones if those gain."""
+        found = {p: as_judged(raced) for p, raced in self.raced.items() if not barred(p)}
+        plan = sum((contest.plan(found) for contest in self.contests), Plan())
+        pins: list[Rule] = []
+        for contest in self.contests:
+            bundle = contest.bundle
+            if (
+                bundle
+                and bundle.delivery is Delivery.ENVIRONMENT
+                and contest.pin_gains(plan, found)
+            ):
+                new = rules.pinned(bundle.choices, Promise.NO_SPAWN in bundle.promises)
+                pins += held.only(contest.name).pins or new.rules
+        if not set(held.pins) <= set(pins):
+            return plan
+        return (plan + Plan(tuple(pins))).without_fallbacks()
+
+
+def as_judged(raced: Raced) -> Speedup:
+    """Take a gain that there was time to see only once as it is: a fresh launch tries it again."""
+    speedup = raced.speedup
+    return replace(speedup, low=speedup.ratio) if raced.rounds == 1 else speedup
+
+
+def race_all(contests: Sequence[Contest], bench: Bench, may_lengthen: bool) -> Heat:
+    """Start the one launch, learn from it what the others will cost, and race."""
+    clock = bench.clock
+    longest_us = clock.longest_raced_call_s * 1e6 if bench.evaluator.source.launches else math.inf
+    urgencies = {p: key for each in contests for p, key in each.urgencies(longest_us).items()}
+    points = sorted(urgencies, key=urgencies.__getitem__)
+    if not points:
+        return Heat(contests, {}, False, [])
+    with one_launch(bench.evaluator, points) as served:
+        if not served:
+            raise TunerError("the site's own rules keep one launch from timing any rival")
+        began_s, shape = clock.spent_s, served[0].shape
+        bench.measure({min(served, key=lambda point: point.size_bytes).under_default: 1})
+        deadline.check("the first launch")
+        start_s = bench.store.all(MEASUREMENT)[0].at_s - (bench.at_s - (clock.spent_s - began_s))
+        clock.reserve_for_extending(start_s * bench.evaluator.source.launches, shape, may_lengthen)
+        until_s = clock.begin(Step.CONFIRM, counted(len(served), "rival"))
+        raced = race(bench, served, "extend", until_s, planned_rounds=1)
+    if not raced:
+        raise TunerError("the time ran out before any rival was timed", "give a longer --budget")
+    failures = bench.failures().values()
+    notes = [(f.point.candidate.collective, f"{f.point.candidate}: {f.reason}") for f in failures]
+    firsts = (point for point in served if not urgencies[point][0] and not bench.has_failed(point))
+    return Heat(contests, raced, any(point not in raced for point in firsts), notes)

@@ -1,0 +1,125 @@
+"""Prove an extension's rules in two launches: their results in one, and their gain in the other."""
+
+import math
+from collections.abc import Mapping
+
+from algorithms.candidate import Delivery
+from benchmarks.evaluators.interface import Point
+from tuner.clock import Step
+from tuner.extend.heat import Heat
+from tuner.pipeline.prove import as_dropped
+from tuner.pipeline.rig import Rig
+from tuner.plan import Note, Plan
+from tuner.search.bench import Bench
+from tuner.storage.records import Row, Speedup, Stage
+from tuner.validation.prune import note_on
+from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower, median_us, speedups
+from tuning_json.table import EVERY_SIZE, Rule
+
+_UNDER_EXPORT = Stage("verify", under_export=True)
+_REPEATS = 5
+# The race has shown the gain. This launch is to show that the files bring it, despite its own luck.
+_LEAST_SHOWN = math.sqrt(LEAST_GAIN)
+
+
+def proven(
+    plan: Plan, held: Plan, heat: Heat, rig: Rig, bench: Bench
+) -> tuple[Plan, tuple[Row, ...], list[Note]]:
+    """Return the rules that are right and show their gain, the layout's rows, and what went."""
+    clock = bench.clock
+    plan, notes = rig.library.without_known_faults(plan)
+    dropped: list[Note] = []
+    if plan.rules:
+        plan, dropped = rig.right(plan, clock, clock.begin(Step.CONFORM, "export"))
+    rows = _timed(plan, heat, rig, bench) if plan.rules else []
+    failures = {f.point.candidate.collective: f for f in bench.failures(_UNDER_EXPORT).values()}
+    for name, failure in failures.items():
+        plan = plan.without(plan.only(name).rules)
+        dropped.append(
+            (name, f"a launch under the files failed ({failure.kind}): {failure.reason}")
+        )
+    for rule in plan.parts:
+        left, verdict = _borne_out(rule, [row for row in rows if row.is_under(rule)])
+        if left != [rule]:
+            plan = plan.without([rule]) + Plan(tuple(left))
+            dropped.append(note_on(rule, verdict, left))
+    if not set(held.pins) <= set(plan.pins):  # a folder's pins are set all together, or not at all
+        plan = plan.without(held.pins)
+    return plan, _all_rows(plan, rows, heat), [*notes, *as_dropped(dropped)]
+
+
+def _timed(plan: Plan, heat: Heat, rig: Rig, bench: Bench) -> list[Row]:
+    """Time the raced sizes under the export, against the default's times in the race."""
+    tuned = (p for p in heat.raced if not (p.root or plan.choice_at(p)[1].is_default))
+    chosen_last = sorted(tuned, key=lambda point: plan.choice_at(point)[1] == point.candidate)
+    won = {point.under_default: heat.raced[point] for point in chosen_last}
+    by_gain = sorted(won, key=lambda point: won[point].speedup.ratio)
+    # Each rule's clearest gain comes first, in case the time runs out.
+    best = {rule: point for point in by_gain for rule in plan.parts if _is_under(point, rule)}
+    points = [*dict.fromkeys([*best.values(), *sorted(won, key=lambda point: point.size_bytes)])]
+    clock = bench.clock
+    until_s = clock.begin(Step.VERIFY, "export")
+    with rig.under(plan) as evaluator:
+        bench.measure(dict.fromkeys(points, 1), _UNDER_EXPORT, clock.last_s, evaluator)
+        if evaluator.source.has_noise:
+            bench.measure(dict.fromkeys(points, _REPEATS), _UNDER_EXPORT, until_s, evaluator)
+    tuned_us = {point: median_us(each) for point, each in bench.samples(_UNDER_EXPORT).items()}
+    ratios = {p: [won[p].speedup.ratio, won[p].default_us / us] for p, us in tuned_us.items()}
+    rows = []
+    for point, speedup in speedups(ratios, exact=not rig.site.source.has_noise).items():
+        call = (point.candidate.collective, point.shape, point.size_bytes)
+        rows.append(
+            Row(*call, *plan.choice(*call), won[point].default_us, tuned_us[point], speedup)
+        )
+    return rows
+
+
+def _is_under(point: Point, rule: Rule) -> bool:
+    return rule.covers(point.candidate.collective, point.shape, point.size_bytes)
+
+
+def _borne_out(rule: Rule, rows: list[Row]) -> tuple[list[Rule], str]:
+    """Return what is left of a rule without the sizes that were slower, and why the rest went."""
+    if not rows:
+        return [], "could not be verified in time"
+    gains = {row.size_bytes: row.default_us / row.tuned_us for row in rows}
+    if rule.is_for_every_size:  # it falls whole, so noise is excused
+        slower = [row.size_bytes for row in rows if is_slower(row.speedup)]
+    else:
+        slower = [size_bytes for size_bytes, gain in gains.items() if gain < 1]
+    good = {size_bytes: gain for size_bytes, gain in gains.items() if size_bytes not in slower}
+    if not good or geometric_mean(good.values()) < _LEAST_SHOWN:
+        return [], "showed no gain in a fresh launch"
+    parts = [rule]
+    for size_bytes in slower:
+        first = max((size + 1 for size in good if size < size_bytes), default=0)
+        last = min((size - 1 for size in good if size > size_bytes), default=EVERY_SIZE)
+        parts = [piece for part in parts for piece in part.outside(first, last)]
+    return parts, "was slower at some sizes in a fresh launch"
+
+
+def _all_rows(plan: Plan, verified: list[Row], heat: Heat) -> tuple[Row, ...]:
+    """Return the rows of the rules that stay, and one for each size that keeps the default."""
+    rows: Mapping[Point, Row] = {
+        r.point: r for r in verified if plan.choice_at(r.point)[0] is r.route
+    }
+    untuned = {
+        point.under_default: raced.default_us
+        for point, raced in heat.raced.items()
+        if plan.choice_at(point)[0] is Delivery.DEFAULT and not point.root
+    }
+    same = Speedup(1.0, 1.0, 1.0)
+    plain = (
+        Row(
+            p.candidate.collective,
+            p.shape,
+            p.size_bytes,
+            Delivery.DEFAULT,
+            p.candidate,
+            us,
+            us,
+            same,
+        )
+        for p, us in untuned.items()
+    )
+    return tuple(sorted([*rows.values(), *plain], key=lambda row: (row.collective, row.size_bytes)))
