@@ -28,6 +28,8 @@ MODES_OF = {  # in the order of the C's patterns
     "bcast": (Mode.MERGE, Mode.TREE, Mode.SPLIT),
     "allgather": (Mode.MERGE, Mode.SPLIT),
     "reduce_scatter_block": (Mode.MERGE, Mode.SPLIT),
+    "gather": (Mode.MERGE, Mode.TREE),
+    "scatter": (Mode.MERGE, Mode.TREE),
 }
 
 

@@ -108,9 +108,9 @@ def _span(a, b, c, d):
 def prove(name, programs, root=0):
     """Raise Unsound unless all members finish, each with the right result in the same bits."""
     called, members = collective(name), range(len(programs))
-    run = _Run(programs, givers=[root] if name == "bcast" else members)
+    run = _Run(programs, givers=[root] if name in ("bcast", "scatter") else members)
     run.finish()
-    takers = {"bcast": set(members) - {root}, "reduce": {root}}.get(name, members)
+    takers = [member for member in members if called.result(member, len(members), root)]
     inputs, outputs = ([p.buffers[buffer] for p in programs] for buffer in (INPUT, OUTPUT))
     blocks = [(member / len(members), (member + 1) / len(members)) for member in members]
     for spans, has_blocks in ((inputs, called.gathers), (outputs, called.scatters)):

@@ -40,7 +40,14 @@ from benchmarks.preload.selector import (
     ready_for_trials,
     required_cvars,
 )
-from tests.programs import HERE, build_program, launch, run_awkward_calls, run_spawning
+from tests.programs import (
+    HERE,
+    build_program,
+    launch,
+    run_awkward_calls,
+    run_block_calls,
+    run_spawning,
+)
 from tests.safety.support import rule, tree
 from tests.support import loading_openmpi
 from topology.coordinates import format_coordinates
@@ -49,6 +56,7 @@ from topology.model import Level, Link, Network, Node
 from topology.placement import Placement, Shape
 
 NAMES = list(MODES_OF)  # in the order of the C's patterns
+WITH_SPLITS = NAMES[:5]
 SOURCES = HERE.parent.parent / "benchmarks/preload/algorithms/steps"
 
 
@@ -193,7 +201,7 @@ def test_so_they_do_on_shared_nodes_under_the_address_sanitizer(each_library, tm
 def test_scratch_memory_is_a_small_multiple_of_the_message(library, tmp_path):
     placement, message_bytes = scattered(Shape(7), 2), 1 << 20
     flat = hierarchical("allreduce", modes_spelt("mmme"), 16, 32768)
-    split = [hierarchical(name, modes_spelt("ssss"), 2) for name in NAMES]
+    split = [hierarchical(name, modes_spelt("ssss"), 2) for name in WITH_SPLITS]
     split += [scheme.candidate("allreduce") for scheme in first_schemes("allreduce")[1:]]
     calls = [
         (c, message_bytes // 4 // collective(c.collective).buffer_bytes(1, 7), 3, 3, 0)
@@ -214,7 +222,8 @@ def test_no_search_offers_one_that_would_need_more_scratch_memory():
 
 def job_rules(shape, allreduce):
     trees = [hierarchical(name, modes_spelt("mstt"), 3) for name in ("reduce", "bcast")]
-    splits = [hierarchical(name, modes_spelt("msss"), 3) for name in NAMES[3:]]
+    trees += [hierarchical(name, modes_spelt("mttt"), 3) for name in ("gather", "scatter")]
+    splits = [hierarchical(name, modes_spelt("msss"), 3) for name in WITH_SPLITS[3:]]
     return [
         replace(rule(candidate.with_params(chunk_size=256), shape, 1, 4000), min_nodes=2)
         for candidate in (allreduce, *trees, *splits)
@@ -269,6 +278,16 @@ def test_the_conformance_pass_finds_no_fault_nor_the_sanitizer(any_mpi, shape, s
     for each in rules:
         cases += cases_within(each.collective, shape.ranks, each.min_bytes, each.max_bytes, 1 << 18)
     assert first_fault(lambda: nullcontext(ready), shape.ranks, "single", cases) is None
+
+
+@pytest.mark.parametrize(
+    "shape", [Shape(5), pytest.param(Shape(3, 2), marks=pytest.mark.slow)], ids=str
+)
+def test_gather_and_scatter_go_by_the_arguments_that_count(any_mpi, shape, tmp_path):
+    """Each size has other messages, so a rank that went by an ignored count would hang."""
+    rules = [each for each in banded_rules(shape, 7) if each.collective in ("gather", "scatter")]
+    environment = under_rules(any_mpi, rules, scattered(shape, 7), tmp_path)
+    assert "selector" not in run_block_calls(any_mpi, shape, environment).stderr
 
 
 @pytest.mark.slow

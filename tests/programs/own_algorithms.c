@@ -23,7 +23,7 @@
         MPI_Abort(MPI_COMM_WORLD, 1);                                      \
     }
 
-enum { ALLREDUCE, REDUCE, BCAST, ALLGATHER, REDUCE_SCATTER_BLOCK, COLLECTIVES };
+enum { ALLREDUCE, REDUCE, BCAST, ALLGATHER, REDUCE_SCATTER_BLOCK, GATHER, SCATTER, COLLECTIVES };
 enum { IN_PLACE = 1, WITH_GAPS = 2 };  // odd ranks have the gaps
 
 static char doing[200];
@@ -38,12 +38,33 @@ static long bytes_sent(void) {
 
 static int input(int rank, int index, int salt) { return (rank + 1) * (index % 1009 + salt); }
 
+// block_calls.c tries these two with other datatypes.
+static void call_with_blocks(bool gathers, int count, int root, bool in_place, int salt, MPI_Comm comm) {
+    int rank, size;
+    MPI_Comm_rank(comm, &rank);
+    MPI_Comm_size(comm, &size);
+    int total = rank == root ? size * count : 0;
+    int *own = in_place ? MPI_IN_PLACE : calloc(count, sizeof(int)), *all = calloc(total, sizeof(int));
+    for (int i = 0; i < count && gathers; i++) (in_place ? all + rank * count : own)[i] = input(rank, i, salt);
+    for (int i = 0; i < total && !gathers; i++) all[i] = input(i / count, i % count, salt);
+    if (gathers) MPI_Gather(own, count, MPI_INT, all, count, MPI_INT, root, comm);
+    else MPI_Scatter(all, count, MPI_INT, own, count, MPI_INT, root, comm);
+    for (int i = 0; i < total; i++) CHECK(all[i] == input(i / count, i % count, salt));
+    for (int i = 0; i < count && !in_place; i++) CHECK(own[i] == input(rank, i, salt));
+    if (!in_place) free(own);
+    free(all);
+}
+
 // Buffers have their exact sizes, so that AddressSanitizer sees a step beyond them.
 static void call(int collective, int count, int root, int flags, int salt, MPI_Comm comm) {
     int rank, size;
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &size);
     root %= size;
+    if (collective >= GATHER) {
+        call_with_blocks(collective == GATHER, count, root, flags & IN_PLACE && rank == root, salt, comm);
+        return;
+    }
     bool reduces = collective != BCAST && collective != ALLGATHER;
     bool has_result = collective != REDUCE || rank == root;
     bool in_place = flags & IN_PLACE && has_result && collective != BCAST;

@@ -34,14 +34,21 @@ static bool can_stream(const struct job *job, struct argument given) {
     return given.type == job->call->type ? job->is_plain : is_plain((MPI_Datatype)given.type);
 }
 
+// Returns scratch memory that lasts until the call ends.
+static char *lend(struct job *job, int bytes) {
+    char *memory = borrow(bytes);
+    if (memory) job->borrowed[job->loans++] = memory;
+    else job->error = MPI_ERR_NO_MEM;
+    return memory;
+}
+
 // Makes the argument a side of the stream. One that cannot be streamed gets a packed stand-in.
 static void open_side(struct job *job, int buffer, struct argument given) {
     struct side *side = job->stream.sides + buffer;
     *side = (struct side){(char *)given.start, given.blocks, false};
     if (job->error || can_stream(job, given)) return;
     int bytes = given.blocks * job->bytes;
-    if (!(side->start = borrow(bytes))) job->error = MPI_ERR_NO_MEM;
-    else job->borrowed[job->loans++] = side->start;
+    side->start = lend(job, bytes);
     if (buffer == INPUT && !job->error)
         job->error = convert(job->own, given.start, given.blocks * given.count, (MPI_Datatype)given.type,
                              side->start, bytes, MPI_PACKED);
@@ -96,19 +103,52 @@ static void allgather(struct job *job) {
     run(job, call->in == MPI_IN_PLACE ? own_block(job, out) : in, out);
 }
 
+// Returns the buffer with everyone's blocks, which only the root has.
+static struct argument all_blocks(const struct job *job, const void *start) {
+    const struct call *call = job->call;
+    if (job->own->rank != call->root) return NOTHING;
+    return (struct argument){start, call->root_count, job->own->size, call->root_type};
+}
+
+static void gather(struct job *job) {
+    const struct call *call = job->call;
+    struct argument out = all_blocks(job, call->out), in = {call->in, call->count, 1, call->type};
+    run(job, call->in == MPI_IN_PLACE ? own_block(job, out) : in, out);
+}
+
+// In place, the root's buffer may be read-only, so its own block goes to scratch memory.
+static void scatter(struct job *job) {
+    struct argument out = output_of(job, 1);
+    if (out.start == MPI_IN_PLACE)
+        out = (struct argument){lend(job, job->bytes), job->bytes, 1, (handle)MPI_BYTE};
+    run(job, all_blocks(job, job->call->in), out);
+}
+
+// A null pointer may be MPI_BOTTOM, but only with a derived datatype.
+static bool holds_a_block(const struct job *job, const void *start, int64_t count, handle given) {
+    MPI_Datatype type = (MPI_Datatype)given;
+    MPI_Count size;
+    if (start == MPI_IN_PLACE || type == MPI_DATATYPE_NULL || pmpi.Type_size_x(type, &size)) return false;
+    return size * count == job->bytes && (start || !is_plain(type));
+}
+
+static bool has_sound_blocks(const struct job *job, const void *own, const void *all) {
+    const struct call *call = job->call;
+    bool is_root = job->own->rank == call->root;
+    if (own == MPI_IN_PLACE ? !is_root : !own && job->is_plain) return false;
+    return !is_root || holds_a_block(job, all, call->root_count, call->root_type);
+}
+
 static bool has_sound_arguments(enum pattern pattern, const struct job *job) {
     const struct call *call = job->call;
     if (call->root < 0 || call->root >= job->own->size) return false;
+    if (pattern == GATHER_TO_ROOT) return has_sound_blocks(job, call->in, call->out);
+    if (pattern == SCATTER_FROM_ROOT) return has_sound_blocks(job, call->out, call->in);
     if (pattern == TO_ROOT && job->own->rank != call->root)
         return call->in && call->in != MPI_IN_PLACE;
-    // A null pointer may be MPI_BOTTOM, but only with a derived datatype.
     if (call->out == MPI_IN_PLACE || (!call->out && job->is_plain)) return false;
-    if (pattern == GATHER_BLOCKS && call->in != MPI_IN_PLACE) {
-        MPI_Datatype type = (MPI_Datatype)call->in_type;
-        MPI_Count size;
-        if (type == MPI_DATATYPE_NULL || pmpi.Type_size_x(type, &size)) return false;
-        return size * call->in_count == job->bytes && (call->in || !is_plain(type));
-    }
+    if (pattern == GATHER_BLOCKS && call->in != MPI_IN_PLACE)
+        return holds_a_block(job, call->in, call->in_count, call->in_type);
     return !reduces(pattern) || (call->in != call->out && call->in);
 }
 
@@ -117,7 +157,8 @@ bool run_own(enum pattern pattern, const struct call *call, int64_t bytes, choos
     static void (*const COLLECTIVES[])(struct job *) = {
         [TO_ALL] = reduce,           [TO_ROOT] = reduce,
         [FROM_ROOT] = bcast,         [GATHER_BLOCKS] = allgather,
-        [SCATTER_BLOCKS] = reduce};
+        [SCATTER_BLOCKS] = reduce,   [GATHER_TO_ROOT] = gather,
+        [SCATTER_FROM_ROOT] = scatter};
     MPI_Comm comm = (MPI_Comm)call->comm;
     MPI_Datatype type = (MPI_Datatype)call->type;
     struct job job = {call, .bytes = bytes};

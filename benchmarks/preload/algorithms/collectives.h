@@ -4,12 +4,15 @@
 #include "steps/steps.h"
 
 // The arguments of a call. For an allgather, `count` and `type` are of the receiving side.
+// For a gather or a scatter, they are of this rank's own block.
 struct call {
     const void *in;
     void *out;  // also a broadcast's buffer
     int64_t count, in_count;
     handle type, in_type, op, comm;
     int root;
+    int64_t root_count;  // these two are of the buffer with all blocks, and nonsense but at the root
+    handle root_type;
     const void *shares;  // a reduce-scatter's counts, by rank; `count` is then their sum
     bool has_large_shares;
 };

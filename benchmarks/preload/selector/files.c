@@ -11,7 +11,8 @@ static const char *const COLLECTIVE_NAMES[COLLECTIVES] = {
     [BCAST] = "bcast",         [ALLREDUCE] = "allreduce",
     [REDUCE] = "reduce",       [IREDUCE] = "ireduce",
     [ALLGATHER] = "allgather", [REDUCE_SCATTER_BLOCK] = "reduce_scatter_block",
-    [REDUCE_SCATTER] = "reduce_scatter"};
+    [GATHER] = "gather",       [REDUCE_SCATTER] = "reduce_scatter",
+    [SCATTER] = "scatter"};
 
 // Computes the same sum as zlib, which is not worth loading into every process of a job.
 static uint32_t crc32(uint32_t sum, const void *data, size_t bytes) {

@@ -9,7 +9,7 @@
     X(Comm_set_attr) X(Comm_size) X(Comm_split_type) X(Query_thread) X(Type_size_x)                \
     X(T_cvar_get_index) X(T_cvar_get_info) X(T_cvar_handle_alloc) X(T_cvar_read) X(T_cvar_write)   \
     X(T_init_thread) X(Allgather) X(Allgatherv) X(Bcast) X(Gather) X(Reduce) X(Reduce_scatter)     \
-    X(Reduce_scatter_block) X(Scatter)
+    X(Reduce_scatter_block) X(Scatter) X(Comm_test_inter)
 
 extern struct program_mpi {
 #define DECLARE(name) typeof(&PMPI_##name) name;

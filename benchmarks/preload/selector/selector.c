@@ -247,13 +247,25 @@ static const struct rule *rule_for(enum collective collective, int64_t bytes) {
     return NULL;
 }
 
+// Leaves a gather's or a scatter's `count` and `type` with arguments that MPI does not ignore on
+// this rank. Returns false between two groups, where some ranks have none.
+static bool find_block(enum collective collective, struct call *call) {
+    int is_inter;
+    if (mpi.Comm_test_inter((MPI_Comm)call->comm, &is_inter) || is_inter) return false;
+    if ((collective == GATHER ? call->in : call->out) == MPI_IN_PLACE)
+        call->count = call->root_count, call->type = call->root_type;
+    return true;
+}
+
 bool selector_run(enum collective collective, struct call *call, const struct rule **found,
                   int *error) {
     if (is_reduction(collective) && !is_built_in((MPI_Op)call->op)) return false;
     // A bad argument is left for the call itself to report, on its own communicator.
-    MPI_Datatype type = (MPI_Datatype)call->type;
     MPI_Comm comm = (MPI_Comm)call->comm;
-    if (type == MPI_DATATYPE_NULL || comm == MPI_COMM_NULL) return false;
+    if (comm == MPI_COMM_NULL) return false;
+    if ((collective == GATHER || collective == SCATTER) && !find_block(collective, call)) return false;
+    MPI_Datatype type = (MPI_Datatype)call->type;
+    if (type == MPI_DATATYPE_NULL) return false;
     int shares = 1;  // uneven ones count as their mean
     if (call->shares && !mpi.Comm_size(comm, &shares)) call->count = shares_before(call, shares);
     if (call->count <= 0) return false;

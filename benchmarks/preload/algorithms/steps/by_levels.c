@@ -2,9 +2,8 @@
 // from the holders of some units to the holders of others, so a byte enters or leaves a unit once.
 #include <stdlib.h>
 
-#include "hierarchy.h"
+#include "block_tree.h"
 
-enum { MOST_DEPTH = 31 * LEVELS };  // each level nests at most 31 times
 enum { NO_BUFFER = -1 };
 
 // In each round, the member sends from what it holds, and takes a row from one unit or several.
@@ -24,8 +23,8 @@ static bool modes_suit(const struct scheme *scheme, enum pattern pattern) {
         char mode = scheme->modes[level];
         bool is_allowed = mode == MERGE      ? level < LEVELS - 1
                           : mode == EXCHANGE ? pattern == TO_ALL
-                          : mode == TREE     ? !exchanges && !has_blocks(pattern)
-                                             : !exchanges && mode == SPLIT;
+                          : mode == TREE     ? !exchanges && (!has_blocks(pattern) || is_rooted(pattern))
+                                             : !exchanges && mode == SPLIT && !has_blocks_at_root(pattern);
         if (!is_allowed) return false;
         exchanges |= mode == EXCHANGE;
     }
@@ -179,15 +178,20 @@ static void descend(struct walk *walk, const struct unit *unit, int depth) {
     descend(walk, own, depth + 1);
 }
 
+static void write_walk(struct writer *writer, const struct unit *all) {
+    enum pattern pattern = writer->team->pattern;
+    struct walk walk = {writer, pattern, writer->self, writer->root, .held = INPUT};
+    if (pattern != GATHER_BLOCKS) ascend(&walk, all, 0);
+    if (pattern != SCATTER_BLOCKS) descend(&walk, all, 0);
+    if (has_output(&walk)) add_copy(writer, walk.held, writer->program->buffers[OUTPUT], OUTPUT);
+}
+
 static void write_steps(struct writer *writer) {
     struct unit *all = writer->team->prepared;
     enum pattern pattern = writer->team->pattern;
-    struct walk walk = {writer, pattern, writer->self, writer->root, .held = INPUT};
-    if (is_rooted(pattern)) set_root(all, walk.root, true);
-    if (pattern != GATHER_BLOCKS) ascend(&walk, all, 0);
-    if (pattern != SCATTER_BLOCKS) descend(&walk, all, 0);
-    if (is_rooted(pattern)) set_root(all, walk.root, false);
-    if (has_output(&walk)) add_copy(writer, walk.held, writer->program->buffers[OUTPUT], OUTPUT);
+    if (is_rooted(pattern)) set_root(all, writer->root, true);
+    (has_blocks_at_root(pattern) ? write_block_tree : write_walk)(writer, all);
+    if (is_rooted(pattern)) set_root(all, writer->root, false);
 }
 
 static void *nest_team(const struct team *team) {
@@ -195,7 +199,7 @@ static void *nest_team(const struct team *team) {
 }
 
 static int share_in_team(const struct team *team, int member) {
-    return share_of(team->prepared, member);
+    return is_rooted(team->pattern) ? member : share_of(team->prepared, member);
 }
 
 const struct algorithm BY_LEVELS = {"levels", modes_suit, write_steps, nest_team, share_in_team,

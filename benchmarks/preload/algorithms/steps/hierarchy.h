@@ -2,6 +2,8 @@
 #pragma once
 #include "steps.h"
 
+enum { MOST_DEPTH = 31 * LEVELS };  // each level nests at most 31 times
+
 // How a unit's children combine their data. A unit with more children than the radix nests further.
 enum mode {
     MERGE = 'm',     // they do not: they count as children of the level above

@@ -96,8 +96,8 @@ bool write_program(struct program *program, struct team *team, int self, int roo
         return false;
     struct writer writer = {team, self, root, .program = program};
     struct span own = has_blocks(team->pattern) ? span_of(block_of(team, self), team->size) : WHOLE;
-    add_buffer(&writer, team->pattern == GATHER_BLOCKS ? own : WHOLE);
-    add_buffer(&writer, team->pattern == SCATTER_BLOCKS ? own : WHOLE);
+    add_buffer(&writer, team->pattern == GATHER_BLOCKS || team->pattern == GATHER_TO_ROOT ? own : WHOLE);
+    add_buffer(&writer, team->pattern == SCATTER_BLOCKS || team->pattern == SCATTER_FROM_ROOT ? own : WHOLE);
     if (!writer.failed) algorithm->write(&writer);
     if (writer.failed) free_program(program);
     return !writer.failed;

@@ -6,14 +6,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum pattern { TO_ALL, TO_ROOT, FROM_ROOT, GATHER_BLOCKS, SCATTER_BLOCKS };
+enum pattern { TO_ALL, TO_ROOT, FROM_ROOT, GATHER_BLOCKS, SCATTER_BLOCKS, GATHER_TO_ROOT, SCATTER_FROM_ROOT };
+
+static inline bool has_blocks_at_root(enum pattern pattern) {
+    return pattern == GATHER_TO_ROOT || pattern == SCATTER_FROM_ROOT;
+}
 
 static inline bool is_rooted(enum pattern pattern) {
-    return pattern == TO_ROOT || pattern == FROM_ROOT;
+    return pattern == TO_ROOT || pattern == FROM_ROOT || has_blocks_at_root(pattern);
 }
 
 static inline bool has_blocks(enum pattern pattern) {
-    return pattern == GATHER_BLOCKS || pattern == SCATTER_BLOCKS;
+    return pattern == GATHER_BLOCKS || pattern == SCATTER_BLOCKS || has_blocks_at_root(pattern);
 }
 
 static inline bool reduces(enum pattern pattern) {
