@@ -38,11 +38,6 @@ class Collective(NamedTuple):
     is_sized_by_each_rank: bool = False
 
     @property
-    def function(self) -> str:
-        """The name of the C function, in its large-count form if it takes counts."""
-        return f"MPI_{self.name.capitalize()}{'_c' * ('type' in self.parameters)}"
-
-    @property
     def is_rooted(self) -> bool:
         return "root" in self.parameters
 
@@ -58,6 +53,11 @@ class Collective(NamedTuple):
     def can_skew(self) -> bool:
         """Whether each pair of ranks has a count of its own."""
         return self.parameters.count("counts") == 2
+
+    def function(self, has_large_counts: bool) -> str:
+        """Return the name of the C function, in its large-count form if it has one."""
+        is_large = has_large_counts and "type" in self.parameters
+        return f"MPI_{self.name.capitalize()}{'_c' * is_large}"
 
     def block_counts(self, count: int, rank: int, ranks: int, root: int) -> list[int]:
         """Return the elements in this rank's block for each rank, which are as many either way.

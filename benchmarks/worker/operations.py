@@ -19,6 +19,8 @@ _DATA = 9
 _MIN_PINGS, _MAX_PINGS, _PING_PATIENCE_S = 3, 30, 0.02
 
 _ELEMENTS = {ELEMENT_BYTES: MPI.UNSIGNED, DOUBLE_BYTES: MPI.DOUBLE}  # by size
+_HAS_LARGE_COUNTS = MPI.Get_version() >= (4, 0)  # Open MPI 5 has none
+_COUNT = "q" if _HAS_LARGE_COUNTS else "i"
 _PERIOD_BYTES = _PERIOD * DOUBLE_BYTES
 _PIECE_BYTES = 16 * _PERIOD_BYTES  # compared at once, so that no whole right answer is kept
 
@@ -74,7 +76,7 @@ class Buffers:
         counts = called.block_counts(count, comm.rank, ranks, root)
         offsets = [count * rank for rank in range(ranks)]
         vectors = {
-            name: array("q", offsets if name == "offsets" else counts)
+            name: array(_COUNT, offsets if name == "offsets" else counts)
             for name in {"counts", "offsets", "shares"}.intersection(called.parameters)
         }
         words = {name: MPI.buffer(each).address for name, each in (buffers | vectors).items()}
@@ -84,7 +86,7 @@ class Buffers:
         objects["send"][1] = count * ranks if "shares" in vectors else layout  # as mpi4py has it
         return TimedCall(
             called.bind(comm, **objects, shares=vectors.get("shares"), op=MPI.SUM, root=root),
-            called.function,
+            called.function(_HAS_LARGE_COUNTS),
             [*(words[name] for name in called.parameters), comm.handle],
             not called.is_blocking,
             vectors,

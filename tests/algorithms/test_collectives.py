@@ -9,8 +9,10 @@ from algorithms.collectives import collective
 from algorithms.schedules import Scheduler
 from benchmarks.evaluators.session import compiled_loop
 from benchmarks.launch.commands import run_command
-from benchmarks.launch.launchers import Mpiexec
+from benchmarks.libraries import load_mpi
+from tests.programs import launch
 from tests.safety.support import placement_of
+from tests.support import loading_openmpi
 from topology.errors import TunerError
 from topology.placement import Shape
 
@@ -33,12 +35,14 @@ def test_the_descriptions_load_no_numpy():
     assert run_command([sys.executable, "-c", code]).output.split() == ["False"]
 
 
-def test_a_description_is_all_that_the_worker_needs(library):
-    mpiexec = Mpiexec(library.program("mpiexec"), binding="none").command(Shape(1, 3), [])
+@pytest.mark.parametrize("mpi", ["MPICH", pytest.param("Open MPI", marks=pytest.mark.slow)])
+def test_a_description_is_all_that_the_worker_needs(library, mpi):
+    """Open MPI has no large-count functions for the compiled loop to call."""
+    library = library if mpi == "MPICH" else load_mpi(os.environ | loading_openmpi())
     program = [sys.executable, str(Path(__file__).with_name("other_collectives.py"))]
-    environment = os.environ | {"MPI4PY_LIBMPI": str(library.path)}
-    finished = run_command([*mpiexec, *program, compiled_loop()], environment, timeout_s=40)
-    assert not finished.failure
-    *right, misdescribed = (line.split()[1:] for line in finished.output.splitlines())
+    environment = {"MPI4PY_LIBMPI": library.path}
+    finished = launch(library, Shape(3), environment, [*program, compiled_loop()])
+    assert not finished.returncode, finished.stderr
+    *right, misdescribed = (line.split()[1:] for line in finished.stdout.splitlines())
     assert right == [["True"] * 4] * 10
     assert misdescribed == ["False"] * 4
