@@ -8,6 +8,7 @@
 // and its first argument is the call of the next definition, so preloaded libraries form a chain.
 #pragma once
 #include "next.h"
+#include "peers.h"
 #include "signatures.h"
 
 #define INTERCEPT(name, SIGNATURE, BODY, ...)                                          \
@@ -35,19 +36,14 @@
         BODY(next arguments, __VA_ARGS__);                                         \
     }
 
-// Points an array of large counts at a copy of them as ints. Is false if one does not fit.
+// Points an array of large counts at a copy of them as ints. Is false if one does not fit. Where MPI
+// ignores an array, mpi4py passes NULL.
 #define NARROW(array, length)                                                     \
     ({                                                                            \
-        int items = length, fitting = 0;                                          \
+        int items = array ? length : 0, fitting = 0;                              \
         int *copy = __builtin_alloca(items * sizeof(int));                        \
         for (const int64_t *item = array; fitting < items && FITS(*item); item++) \
             copy[fitting++] = *item;                                              \
-        array = (const void *)copy;                                               \
+        if (array) array = (const void *)copy;                                    \
         fitting == items;                                                         \
     })
-
-static inline int local_ranks(handle comm) {
-    static void *cache;
-    int (*comm_size)(handle, int *) = find_once(&cache, find_next_symbol, "PMPI_Comm_size"), ranks;
-    return comm_size(comm, &ranks) ? 0 : ranks;
-}

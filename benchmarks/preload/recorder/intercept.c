@@ -52,10 +52,10 @@ COLLECTIVE(Gatherv, gatherv, GATHERV,
 COLLECTIVE(Scatterv, scatterv, SCATTERV,
            roughly(is_in_place(out) ? BLOCK(in_counts[root], in_type) : BLOCK(count, type)))
 COLLECTIVE(Neighbor_allgather, neighbor_allgather, ALLGATHER, BLOCK(count, type))
-COLLECTIVE(Neighbor_allgatherv, neighbor_allgatherv, ALLGATHERV, 0)
+COLLECTIVE(Neighbor_allgatherv, neighbor_allgatherv, NEIGHBOR_ALLGATHERV, 0)
 COLLECTIVE(Neighbor_alltoall, neighbor_alltoall, ALLGATHER, BLOCK(count, type))
-COLLECTIVE(Neighbor_alltoallv, neighbor_alltoallv, ALLTOALLV, 0)
-COLLECTIVE(Neighbor_alltoallw, neighbor_alltoallw, ALLTOALLW, 0)
+COLLECTIVE(Neighbor_alltoallv, neighbor_alltoallv, NEIGHBOR_ALLTOALLV, 0)
+COLLECTIVE(Neighbor_alltoallw, neighbor_alltoallw, NEIGHBOR_ALLTOALLW, 0)
 
 #define BOTH_NAMES(name, ...) ONE_FORM(MPI_##name, __VA_ARGS__) ONE_FORM(PMPI_##name, __VA_ARGS__)
 

@@ -51,6 +51,27 @@ buffer = array("i", [0] * 4000) if world.rank else data
 world.Bcast(buffer if world.rank else [buffer, 1, MPI.INT.Create_contiguous(4000).Commit()])
 assert buffer == data
 """
+# mpi4py makes these by their large-count forms, which the recorder has and Open MPI has not.
+WITH_ARRAYS_OF_COUNTS = """
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+own, every = bytes([world.rank] * 2), bytes([0, 0, 1, 1, 2, 2, 3, 3])
+ring = world.Create_cart([4], [True])
+beside = bytes((world.rank + step) % 4 for step in (-1, -1, 1, 1))
+world.Bcast(bytearray(100))
+for call, given, right in [
+    (world.Alltoallv, own * 4, every),
+    (world.Allgatherv, own, every),
+    (world.Gather, own, None if world.rank else every),
+    (world.Gatherv, own, None if world.rank else every),
+    (world.Scatter, every, own),
+    (world.Scatterv, every, own),
+    (ring.Neighbor_alltoallv, own * 2, beside),
+    (ring.Neighbor_allgatherv, own, beside),
+]:
+    call(given, found := right and bytearray(len(right)))
+    assert found == right, call
+"""
 
 
 @pytest.fixture(scope="module")
@@ -231,9 +252,10 @@ def test_the_selector_runs_its_own_algorithms_beside_the_rules(site, tmp_path):
 
 
 def test_a_program_is_recorded(site, tmp_path):
-    program = "from mpi4py import MPI; MPI.COMM_WORLD.Bcast(bytearray(100))"
     with launches(site, Shape(2, 2))() as launch:
-        command = ("--", *launch.command, sys.executable, "-c", program)
+        command = ("--", *launch.command, sys.executable, "-c", WITH_ARRAYS_OF_COUNTS)
         result = tuner("record", "-o", "calls.csv", *command, env=launch.environment, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "bcast,100,1,4,2," in (tmp_path / "calls.csv").read_text()
+    recorded = (tmp_path / "calls.csv").read_text()
+    for call in ("bcast,100", "alltoallv,2", "gather,2", "scatter,2", "neighbor_alltoallv,0"):
+        assert f"\n{call},1,4,2," in recorded
