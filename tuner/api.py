@@ -14,7 +14,10 @@ from topology.model import Topology
 from topology.sources import load_topology as _load_topology
 from tuner.clock import Clock
 from tuner.libraries import for_loaded_mpi, open_run
+from tuner.pipeline.audit import audit_into_folder
+from tuner.pipeline.audit_request import audit_request
 from tuner.pipeline.tune import tune_into_folder
+from tuner.report.cliffs import audit_json
 from tuner.report.summary import summary_of
 from tuner.workload.scope import search_request
 
@@ -73,16 +76,59 @@ def run_search(
         selector=selector,
         base=_path(base),
         calls=_paths(calls or ()),
-        backend=backend,
-        hosts=_listed(hosts),
-        launcher=launcher,
-        profile=_path(profile),
-        topology=None if isinstance(topology, Topology) else _path(topology),
         thread_level=thread_level,
+        **_machine(topology, backend, hosts, launcher, profile),
     )
     with search as parsed, clock.running(parsed.budget_s):
         request = replace(parsed, topology=loaded, sampler=sampler, pruner=pruner)
         return summary_of(tune_into_folder(*for_loaded_mpi(request), clock))
+
+
+def run_audit(
+    coll: str | Iterable[str] | None = None,
+    nodes: int | None = None,
+    *,
+    out: File | None = None,
+    ppn: int | None = None,
+    sizes: Items | None = None,
+    topology: Topology | File | None = None,
+    backend: str | None = None,
+    hosts: str | Iterable[str] | None = None,
+    launcher: str | None = None,
+    profile: File | None = None,
+    budget: str | float | None = None,
+    min_speedup: float | None = None,
+    thread_level: str | None = None,
+    calls: File | Iterable[File] | None = None,
+    base: File | None = None,
+    selector: bool = True,
+    assume_commutative: bool = False,
+    assume_contiguous: bool = False,
+    assume_same_datatype: bool = False,
+) -> dict[str, Any]:
+    """Do what `tuner audit` does, and return what it prints with --json."""
+    clock = Clock()
+    loaded = topology if isinstance(topology, Topology) else None
+    audit = audit_request(
+        out=_path(out),
+        no_selector=not selector,
+        min_speedup=min_speedup,
+        calls=_paths(calls or ()),
+        coll=_listed(coll),
+        nodes=_listed(nodes),
+        ppn=_listed(ppn),
+        sizes=_listed(sizes),
+        budget=None if budget is None else str(budget),
+        base=_path(base),
+        assume_commutative=assume_commutative,
+        assume_contiguous=assume_contiguous,
+        assume_same_datatype=assume_same_datatype,
+        thread_level=thread_level,
+        **_machine(topology, backend, hosts, launcher, profile),
+    )
+    with audit as asked, clock.running(asked.search.budget_s):
+        kind, request = for_loaded_mpi(replace(asked.search, topology=loaded))
+        return audit_json(*audit_into_folder(kind, request, asked, clock))
 
 
 def export_tuning(folder: File, output: File | None = None) -> str:
@@ -92,6 +138,22 @@ def export_tuning(folder: File, output: File | None = None) -> str:
     if output:
         write_whole(Path(output), text)
     return text
+
+
+def _machine(
+    topology: Topology | File | None,
+    backend: str | None,
+    hosts: str | Iterable[str] | None,
+    launcher: str | None,
+    profile: File | None,
+) -> dict[str, Any]:
+    return {
+        "topology": None if isinstance(topology, Topology) else _path(topology),
+        "backend": backend,
+        "hosts": _listed(hosts),
+        "launcher": launcher,
+        "profile": _path(profile),
+    }
 
 
 def _listed(items: Items | None) -> str | None:

@@ -97,6 +97,11 @@ class Library(ABC):
         return False
 
     @classmethod
+    def tunes(cls, collective: str) -> bool:
+        """Tell whether anything could take the default's place in this collective."""
+        return True
+
+    @classmethod
     @abstractmethod
     def survey(cls, request: Request, open_store: Callable[[], Store]) -> tuple[Self, AnySite]:
         """Get to know the library on the machine at hand, and store its setup.
@@ -112,6 +117,10 @@ class Library(ABC):
     @abstractmethod
     def candidates(self, collective: str, cell: Cell, policy: Policy) -> Candidates:
         """Return its own choices that this policy could export, the default among them."""
+
+    def default_choice(self, collective: str, cell: Cell) -> Candidate | None:
+        """Return the algorithm that it runs when left to itself, if it tells."""
+        return None
 
     def predictor(self, setup: Setup) -> Predict | None:
         """Return its cost model on this setup's nodes, if it has one."""

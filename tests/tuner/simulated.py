@@ -17,6 +17,8 @@ from topology.model import Link
 from tuner.clock import Clock
 from tuner.cluster.site import Site
 from tuner.libraries.mpich.library import Mpich
+from tuner.pipeline.audit import audit_into_folder
+from tuner.pipeline.audit_request import audit_request
 from tuner.pipeline.rig import with_compositions
 from tuner.pipeline.tune import tune_into_folder
 from tuner.storage.records import SETUP
@@ -56,6 +58,7 @@ class Cluster:
     wrong_under: object = lambda plan, case: False
     case_s: float = 0.004
     allocation: object = None
+    shares_launches: bool = False  # as real ranks do in an audit, where any launch times anything
     now_s: float = 0.0
     launches: list = field(default_factory=list)  # the plan of each, or None for forced candidates
     timed: list = field(default_factory=list)
@@ -64,6 +67,25 @@ class Cluster:
         self.random, self.plans = random.Random(0), {}
 
     def search(self, folder, coll, nodes, budget, sizes="8,2k,64k", request=None, **options):
+        self.began_s, clock = self.now_s, Clock(self._read_the_time)
+        given = {"coll": coll, "nodes": nodes, "sizes": sizes, "budget": str(budget), "out": folder}
+        with search_request(**_OPTIONS | given | options) as asked, clock.running(asked.budget_s):
+            return tune_into_folder(self._library(folder), replace(asked, **request or {}), clock)
+
+    def audit(self, folder, exports=False, **options):
+        """Return the audit, and the run of its export if it makes one."""
+        self.began_s, clock = self.now_s, Clock(self._read_the_time)
+        self.shares_launches = True
+        given = {"out": folder, "no_selector": False, "min_speedup": None, "budget": "60"}
+        given |= {"coll": None, "nodes": "12", "sizes": None}
+        with (
+            audit_request(**_OPTIONS | given | options) as asked,
+            clock.running(asked.search.budget_s),
+        ):
+            asked = replace(asked, exports=exports)
+            return audit_into_folder(self._library(folder), asked.search, asked, clock)
+
+    def _library(self, folder):
         cluster = self
 
         class Simulated(Mpich):
@@ -81,10 +103,7 @@ class Cluster:
                 cluster.plans[folder] = plan
                 return super().export(plan, folder)
 
-        self.began_s, clock = self.now_s, Clock(self._read_the_time)
-        given = {"coll": coll, "nodes": nodes, "sizes": sizes, "budget": str(budget), "out": folder}
-        with search_request(**_OPTIONS | given | options) as asked, clock.running(asked.budget_s):
-            return tune_into_folder(Simulated, replace(asked, **request or {}), clock)
+        return Simulated
 
     @property
     def took_s(self):
@@ -142,6 +161,8 @@ class _Evaluator:
         self.cluster, self.plan, self.running = cluster, plan, None
 
     def launch_key(self, point):
+        if self.cluster.shares_launches:
+            return None
         if point.candidate.algorithm == "levels":
             return point.job_shape, "levels"
         startup = startup_cvars(point.candidate)

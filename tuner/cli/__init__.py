@@ -14,6 +14,7 @@ from tuner.messages import log
 
 # Each command is the attribute `command` of the module with the same name.
 _COMMANDS = (
+    "audit",
     "record",
     "search",
     "verify",
@@ -49,6 +50,7 @@ def cli() -> None:
 
     \b
     Examples:
+      salloc -N16 tuner audit
       tuner search --coll allreduce --nodes 16
       salloc -N16 tuner search --coll allreduce,bcast --nodes 16
       eval "$(tuner env tuner-out)"

@@ -47,6 +47,10 @@ class GenericMpi(Library):
         return True
 
     @classmethod
+    def tunes(cls, collective: str) -> bool:
+        return collective in _SERVED
+
+    @classmethod
     def survey(cls, request: Request, open_store: Callable[[], Store]) -> tuple[Self, AnySite]:
         assert request.installed
         _check(request, request.installed)

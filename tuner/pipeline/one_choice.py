@@ -63,11 +63,11 @@ def _best(problem: Problem, ranking: Ranking) -> Bundle | None:
                 gains[candidate] = geometric_mean(ratios, map(problem.weigh, ranking))
     if not (best := max(gains, key=gains.__getitem__, default=None)):
         return None
-    checks = list(_checks(best, [cell for cell in ranking if cell in problem.cells]))
+    checks = list(checks_of(best, [cell for cell in ranking if cell in problem.cells]))
     return Bundle(Delivery.FILE, dict.fromkeys(ranking, best), gains[best], checks)
 
 
-def _checks(choice: Candidate, cells: Sequence[Cell]) -> Iterator[Point]:
+def checks_of(choice: Candidate, cells: Sequence[Cell]) -> Iterator[Point]:
     """Yield what the rule reaches beside the searched calls: far sizes, and skewed counts."""
     shape, searched = cells[0].shape, [cell.size_bytes for cell in cells]
     large = max(DOUBLE_BYTES, _BANDWIDTH_BYTES >> (shape.ranks - 1).bit_length())

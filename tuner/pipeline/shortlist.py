@@ -1,28 +1,39 @@
 """Pick a few rivals by the model alone, and make rules of those that win their race."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import filterfalse
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.compositions import is_selectors
+from algorithms.collectives import takes_one_choice
+from algorithms.compositions import is_composition, is_selectors
+from algorithms.hierarchical.entries import is_hierarchical
 from benchmarks.evaluators.interface import Point
 from benchmarks.evaluators.model import ModelEvaluator
+from tuner.pipeline.one_choice import checks_of, for_every_size
 from tuner.pipeline.search import problem_of
 from tuner.pipeline.work import Work
 from tuner.plan import Plan
 from tuner.search import rules
 from tuner.search.bench import Bench
 from tuner.search.predicted import rank_predictions
-from tuner.search.problem import Candidates, Cell, Ranking
+from tuner.search.problem import Candidates, Cell, Problem, Ranking
+from tuner.search.scan import WORTH_THE_SELECTOR
 from tuner.storage.records import Speedup
 from tuner.storage.store import Store
-from tuner.validation.confirm import winners
+from tuner.validation.confirm import is_gain, winners
+from tuner.validation.statistics import geometric_mean, is_slower
+from tuner.workload.weights import collective_efforts
 
-_WORTH_THE_SELECTOR = 1.1  # over a rule in a file, which needs nothing preloaded
+_OF_THE_LIBRARY = 2  # algorithms on a shortlist
 
 
 def ranked_by_model(work: Work, collective: str, cells: Iterable[Cell], until_s: float) -> Ranking:
-    """Rank all that needs no setting of the whole job. Cells past `until_s` get no rivals."""
+    """Rank all that needs no setting of the whole job.
+
+    Cells past `until_s` get no rivals. If that is all of them, the ends get each algorithm once.
+    """
     problem = problem_of(work, collective)
     assert problem.predict_us
 
@@ -32,7 +43,64 @@ def ranked_by_model(work: Work, collective: str, cells: Iterable[Cell], until_s:
 
     model = Bench(ModelEvaluator(problem.predict_us), Store(), work.bench.clock)
     narrowed = replace(problem, cells=tuple(cells), candidates=candidates, bisect=False)
-    return rank_predictions(narrowed, model, until_s)
+    ranking = rank_predictions(narrowed, model, until_s)
+    if not any(estimates[1:] for estimates in ranking.values()):
+        for cell in {min(ranking), max(ranking)}:
+            [default], offered = ranking[cell], candidates(cell)
+            firsts = {each.algorithm: each for each in reversed(list(offered))}.values()
+            ranking[cell] = [replace(default, candidate=c, delivery=offered[c]) for c in firsts]
+    return ranking
+
+
+def most_promising(ranking: Ranking) -> list[Point]:
+    """Return every rival once, at the size where it should gain most, the best first."""
+    gains = {
+        cell.point(estimate.candidate): default.time_us / estimate.time_us
+        for cell, estimates in ranking.items()
+        for default in estimates
+        if default.candidate.is_default
+        for estimate in estimates
+        if estimate is not default and estimate.time_us
+    }
+    bests = {point.candidate: point for point in sorted(gains, key=gains.__getitem__)}
+    return sorted(bests.values(), key=lambda point: -gains[point])
+
+
+def shortlisted(work: Work, collective: str, ranking: Ranking, served: Iterable[Point]) -> Problem:
+    """Return the problem of timing each size's few best rivals, of those that are `served`.
+
+    They are the library's best two algorithms, our own best, the compositions, and what the default
+    runs at the next sizes. A size that the model has not ranked takes its neighbours'.
+    """
+    problem, allowed = problem_of(work, collective), {point.candidate for point in served}
+    ranked = sorted(cell for cell in ranking if len(ranking[cell]) > 1)
+
+    def around(cell: Cell) -> list[Cell]:
+        return [c for c in ranked if c < cell][-1:] + [c for c in ranked if c > cell][:1]
+
+    def leaders(cell: Cell) -> list[Candidate]:
+        rivals = [e.candidate for e in ranking[cell] if e.candidate in allowed - {problem.baseline}]
+        bests: dict[str, Candidate] = {}
+        for rival in filterfalse(is_selectors, rivals):
+            bests.setdefault(rival.algorithm, rival)
+        nearby = [work.rig.library.default_choice(collective, each) for each in around(cell)]
+        return [
+            *list(bests.values())[:_OF_THE_LIBRARY],
+            *list(filter(is_hierarchical, rivals))[:1],
+            *(rival for rival in rivals if is_composition(rival) or rival in nearby),
+        ]
+
+    @cache
+    def candidates(cell: Cell) -> Candidates:
+        if cell in ranked:
+            return {rival: delivery_of(rival) for rival in leaders(cell)}
+        valid = {each.algorithm for each in problem.candidates(cell)}
+        borrowed = (rival for each in around(cell) for rival in candidates(each))
+        return {c: delivery_of(c) for c in borrowed if c.algorithm in valid or is_hierarchical(c)}
+
+    effort = collective_efforts(work.request.weights, work.request.collectives)[collective]
+    narrowed = replace(problem, cells=tuple(sorted(ranking)), candidates=candidates)
+    return replace(narrowed, weigh=lambda cell: effort * problem.weigh(cell))
 
 
 def delivery_of(candidate: Candidate) -> Delivery:
@@ -40,21 +108,49 @@ def delivery_of(candidate: Candidate) -> Delivery:
     return Delivery.PRELOAD if is_selectors(candidate) else Delivery.FILE
 
 
-def rules_from_race(collective: str, cells: Iterable[Cell], found: Mapping[Point, Speedup]) -> Plan:
-    """Return the rules of each cell's winner, for the cells' own layouts.
+def whole_reach(choice: Candidate, cells: Sequence[Cell]) -> list[Point]:
+    """Return the calls at which a file's one choice for all sizes of a layout must be raced."""
+    return [*(cell.point(choice) for cell in cells), *checks_of(choice, cells)]
 
-    A cell without one keeps the default, and so ends its neighbour's rule.
+
+def rules_from_race(collective: str, cells: Iterable[Cell], found: Mapping[Point, Speedup]) -> Plan:
+    """Return the rules of each cell's winner, for the cells' one layout.
+
+    A cell without one keeps the default, and so ends its neighbour's rule. Where a file takes one
+    choice for all sizes, that must not be slower anywhere in its `whole_reach`.
     """
-    raced: dict[Cell, list[Candidate]] = {cell: [] for cell in cells}
+    raced: dict[Cell, list[Candidate]] = {cell: [] for cell in sorted(cells)}
     for point in found:
-        if point.candidate.collective == collective:
-            raced.setdefault(Cell(point.shape, point.size_bytes), []).append(point.candidate)
-    default = Candidate(collective)
-    for_files = {c: [r for r in raced[c] if delivery_of(r) is Delivery.FILE] for c in raced}
-    best, in_files = (winners(each, found, default) for each in (raced, for_files))
+        cell = Cell(point.shape, point.size_bytes)
+        if point.candidate.collective == collective and cell in raced and not point.root:
+            raced[cell].append(point.candidate)
+    default, is_one = Candidate(collective), takes_one_choice(collective)
+    for_files = {cell: list(filterfalse(is_selectors, raced[cell])) for cell in raced}
+    in_files = _one_for_all(for_files, found) if is_one else winners(for_files, found, default)
+    best = winners(
+        {cell: list(filter(is_selectors, raced[cell])) for cell in raced}, found, default
+    )
     for cell, choice in in_files.items():
         own, rival = (found.get(cell.point(each)) for each in (choice, best[cell]))
-        if own and rival and rival.ratio < _WORTH_THE_SELECTOR * own.ratio:
+        if own and not (rival and rival.ratio >= WORTH_THE_SELECTOR * own.ratio):
             best[cell] = choice
-    chosen = (replace(r, delivery=delivery_of(r.candidate)) for r in rules.rules_from(best))
-    return rules.down_to_one_byte(Plan(tuple(chosen)), min(cell.size_bytes for cell in raced))
+    chosen = Plan(
+        tuple(replace(r, delivery=delivery_of(r.candidate)) for r in rules.rules_from(best))
+    )
+    if is_one:
+        chosen = chosen.by(Delivery.PRELOAD) + Plan(for_every_size(rules.rules_from(in_files), ()))
+    return rules.down_to_one_byte(chosen, min(raced).size_bytes)
+
+
+def _one_for_all(
+    raced: Mapping[Cell, Sequence[Candidate]], found: Mapping[Point, Speedup]
+) -> dict[Cell, Candidate]:
+    """Return for every cell the best candidate that gains somewhere and loses nowhere, if any."""
+    gains = {}
+    for choice in next(iter(raced.values())):
+        reach = [found.get(point) for point in whole_reach(choice, list(raced))]
+        if all(each and not is_slower(each) for each in reach):
+            speedups = list(filter(None, reach))
+            if any(map(is_gain, speedups)):
+                gains[choice] = geometric_mean(each.ratio for each in speedups)
+    return dict.fromkeys(raced, max(gains, key=gains.__getitem__)) if gains else {}

@@ -14,6 +14,7 @@ from topology.units import counted, format_size, format_time
 from tuner.library import ENV_SCRIPT
 from tuner.report import evidence, plots
 from tuner.report.calls import call_table
+from tuner.report.cliffs import CliffMap
 from tuner.report.coverage import LEGEND, coverage, winner_maps
 from tuner.report.drawings import chosen_trees, draw_trees
 from tuner.report.summary import (
@@ -29,7 +30,7 @@ from tuner.report.summary import (
 )
 from tuner.report.trials import trials_of
 from tuner.run import Run
-from tuner.storage.records import EXPLORE, Setup
+from tuner.storage.records import AUDIT, EXPLORE, Setup
 from tuner.trees.layout import EDGE_NAMES
 from tuner.validation.statistics import geometric_mean
 
@@ -72,6 +73,7 @@ def _content(run: Run) -> dict[str, object]:
         for name in dict.fromkeys(row.collective for row in rows)
     }
     pairs = evidence.model_pairs(run, medians_us.get(EXPLORE, {}))
+    audit = run.store.last(AUDIT)
     trees, failures = chosen_trees(run), failures_of(run)
     dropped, calls, trials = dropped_rules(run), call_table(run), trials_of(run)
     return {
@@ -93,6 +95,7 @@ def _content(run: Run) -> dict[str, object]:
         "script": script,
         "undo": undo_lines(script),
         "runners_up": evidence.runners_up(run, medians_us, failures),
+        "cliff_map": audit and CliffMap(audit),
         "coverage": coverage(run),
         "coverage_legend": LEGEND.format(source=run.setup.source),
         "winner_maps": winner_maps(rows),

@@ -295,6 +295,35 @@ class ApplicationTrial:
 
 
 @dataclass(frozen=True)
+class AuditedSize:
+    """The default at one size, and the best rival that an audit timed there."""
+
+    collective: str
+    size_bytes: int
+    default_ran: Candidate | None  # where the library tells
+    default_us: PositiveFloat
+    choice: Candidate  # the default, if no rival was timed
+    choice_us: PositiveFloat
+    confirmed: Speedup | None = None  # a gain that fresh samples bore out
+
+    @property
+    def ratio(self) -> float:
+        return self.confirmed.ratio if self.confirmed else self.default_us / self.choice_us
+
+
+@dataclass(frozen=True)
+class Audit:
+    source: Source
+    shape: Shape
+    collectives: tuple[str, ...]
+    bar: float  # the least speed-up that is a cliff
+    weights: tuple[Weight, ...]
+    findings: tuple[AuditedSize, ...]  # by collective, and then by size
+    spent_s: float
+    launches: int  # that timed collectives
+
+
+@dataclass(frozen=True)
 class TreeAddress:
     key: TreeKey
     nodes_id: str
@@ -325,6 +354,7 @@ KINDS = (
     DECISION := Kind("decision", Decision),
     RESULT := Kind("result", Result),
     EXTENSION := Kind("extension", Extension, "delete that one line, then extend the run again"),
+    AUDIT := Kind("audit", Audit),
     APPLICATION_TRIAL := Kind("application_trial", ApplicationTrial),
 )
 
@@ -375,6 +405,8 @@ declare(
     ApplicationTrial,
     "export command default tuned failure in_files date outputs agreed_lines tolerance",
 )
+declare(AuditedSize, "collective size_bytes default_ran default_us choice choice_us confirmed")
+declare(Audit, "source shape collectives bar weights findings spent_s launches")
 declare(TreeKey, "tree_type root k latencies reorder")
 declare(TreeAddress, "key nodes_id shape leaders_only")
 declare(TreeEntry, "address edges")

@@ -93,6 +93,9 @@ class Mpich(Library):
         throttles = throttled(collective, cell.shape.ranks) if collective in THROTTLED else ()
         return offered | dict.fromkeys(throttles, Delivery.ENVIRONMENT)
 
+    def default_choice(self, collective: str, cell: Cell) -> Candidate:
+        return self._choices.default_in(collective, cell)
+
     def predictor(self, setup: Setup) -> Predict:
         is_own = setup == self.setup
         return (self._choices if is_own else Choices(setup, self.mpi, self.trees)).predict_us

@@ -33,7 +33,7 @@ from tuner.request import Policy, Request
 from tuner.search.problem import Candidates, Cell, Predict
 from tuner.storage.records import OPENMPI_SETUP, OpenMpiSetup, Result, Row, Setup
 from tuner.storage.store import Store
-from tuning_json.openmpi.resolve import as_ruled
+from tuning_json.openmpi.resolve import as_ruled, follow
 from tuning_json.openmpi.rules import Component
 from tuning_json.table import Rule
 
@@ -74,6 +74,13 @@ class OpenMpi(Library):
             if is_safe(each, policy.promises)
             or (is_read_anyway and fault_of(each) is READS_IGNORED_TYPE)
         }
+
+    def default_choice(self, collective: str, cell: Cell) -> Candidate | None:
+        if self.is_outranked or collective not in TUNED:
+            return None
+        call = (collective, cell.shape, cell.size_bytes)
+        steps = follow(self.mpi.base.files, self.mpi.installed.han_outranks_tuned, call)
+        return [step.runs for step in steps if step.candidate.collective == collective][-1]
 
     def predictor(self, setup: Setup) -> Predict:
         files, has_han = self.mpi.base.files, self.mpi.installed.han_outranks_tuned
