@@ -191,10 +191,11 @@ def main() -> None:
             words = ["--coll", options.coll, "--out", name, *flags, *options.search_options]
             took_s = tune(bed, words, options.submit, folder)
         launcher, collectives = launcher_on(bed, folder), parse_collectives(options.coll)
-        for collective in collectives:
+        for timed in (*collectives, *["alltoallv_skewed"] * ("alltoallv" in collectives)):
+            collective = timed.removesuffix("_skewed")
             sizes = options.sizes or sizes_of(collective)
-            time_under = partial(time_us, bed, "", launcher, folder, collective, sizes=sizes)
-            print(f"\n{collective}, measured on the testbed: speed-up at {sizes} B, and overall")
+            time_under = partial(time_us, bed, "", launcher, folder, timed, sizes=sizes)
+            print(f"\n{timed}, measured on the testbed: speed-up at {sizes} B, and overall")
             began = time.monotonic()
             default = time_under("", _REPEATS)
             repeat_s = (time.monotonic() - began) / (_REPEATS + _UNTIMED_REPEATS)
