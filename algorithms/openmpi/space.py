@@ -6,7 +6,7 @@ from itertools import product
 from algorithms.candidate import Candidate
 from algorithms.collectives import takes_one_choice
 from algorithms.mpich.terms import Version
-from algorithms.openmpi.builtin import builtin_choice, builtin_steps
+from algorithms.openmpi.builtin import builtin_choice
 from algorithms.openmpi.catalog import (
     FANOUT,
     FLAT_TUNED,
@@ -48,14 +48,18 @@ def candidates(
         found.append(Candidate(collective, FLAT_TUNED))
         if collective not in _ALWAYS_SIMPLE:
             found.append(Candidate(collective, HAN_SIMPLE))
-    settings = list(settings_of(collective, version))
-    if takes_one_choice(collective):  # each must be on offer at all sizes, or at none
-        usual = set(builtin_steps(collective, shape.ranks).values())
-    else:
-        usual = {builtin_choice(collective, shape.ranks, size_bytes)}
-        settings = [each for each in settings if _is_distinct(each, shape.ranks, size_bytes)]
-    usual = {ruled} if ruled and not ruled.is_default else usual
-    found += [each for each in settings if {each} != usual]
+    if takes_one_choice(collective):  # each must be on offer at every size
+        return [*found, *settings_of(collective, version)]
+    usual = (
+        ruled
+        if ruled and not ruled.is_default
+        else builtin_choice(collective, shape.ranks, size_bytes)
+    )
+    found += [
+        candidate
+        for candidate in settings_of(collective, version)
+        if candidate != usual and _is_distinct(candidate, shape.ranks, size_bytes)
+    ]
     return [c for c in found if not any(size_bytes in sizes for sizes in unsuited_sizes(c, shape))]
 
 

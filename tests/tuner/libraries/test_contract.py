@@ -97,7 +97,7 @@ def test_files_can_choose_the_default_and_the_model_tells_candidates_apart(surve
         offered = library.candidates(name, call, goal.policy)
         times_us = {rig.predict_us(call.point(candidate)) for candidate in offered}
         assert all(0 < time_us < math.inf for time_us in times_us), name
-        assert len(times_us) > 1 or len(offered) == 1, name
+        assert len(times_us) > 1 or all(c.is_default or c.algorithm == "nb" for c in offered), name
 
 
 def test_the_default_and_a_rival_are_timed(surveyed, cell, plan):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 
 from algorithms.candidate import DEFAULT, Candidate, Delivery
+from algorithms.collectives import takes_one_choice
 from algorithms.cost import CostModel
 from algorithms.mpich.catalog import composition_of, layer_params, needs_coordinates
 from algorithms.mpich.faults import Promise, faults_of
@@ -40,6 +41,8 @@ class Choices:
         shape, size_bytes, is_threaded = cell.shape, cell.size_bytes, self._mpich.is_threaded
         call = Call(collective, world_of(shape), shape, size_bytes, multi_threaded=is_threaded)
         safe = filter(is_safe, self._space(collective, shape).candidates(size_bytes))
+        if takes_one_choice(collective) and self._mpich.base != self._mpich.builtin:
+            return list(safe)  # a site's default may differ by size, and a rule needs them all
         return unlike_default(self._mpich.base, self._version, safe, call)
 
     def _default_in(self, collective: str, cell: Cell) -> Candidate:
