@@ -74,6 +74,8 @@ class MpiEvaluator:
         running = (self._session.shape, *self._startup.items()) if self._session else None
         for batch in by_launch(self, points, running):
             startup = max((self._startup_for(point.candidate) for point in batch), key=len)
+            if not (startup or (self._session and self._session.shape == batch[0].job_shape)):
+                startup = self._shared
             refusal = None
             for point in batch:
                 if (point.communicator, point.candidate) in failed:
@@ -138,7 +140,7 @@ class MpiEvaluator:
 
     def _startup_for(self, candidate: Candidate) -> Mapping[str, str]:
         own = self._forcing(candidate).startup
-        return self._shared if own.items() <= self._shared.items() else own
+        return self._shared if own and own.items() <= self._shared.items() else own
 
     def _session_for(self, shape: Shape, startup: Mapping[str, str]) -> Session:
         try:

@@ -106,7 +106,7 @@ search_options = together(
         "--sizes",
         metavar="LIST",
         help="Tune these sizes of one rank's block, in bytes. A range steps by factors of 4. "
-        "[default: 8:1M, while a rank's buffer is at most 1M]",
+        "[default: from 8 until a rank's buffer is 1M, and on to 64M as time and memory allow]",
     ),
     machine_options,
     click.option(

@@ -1,6 +1,7 @@
 """The middle steps: confirming the search's leaders, and making rules of those that hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import takes_one_choice
@@ -15,30 +16,32 @@ from tuner.pipeline.work import Work
 from tuner.plan import Plan
 from tuner.search import rules
 from tuner.search.interpolation import Interpolation
-from tuner.search.problem import Cell, Ranking, delivered_by
+from tuner.search.problem import Cell
+from tuner.search.steady import Gains, steadiest, tie_in
 from tuner.storage.records import DECISION, Decision, Speedup
-from tuner.validation.confirm import finalists, speedups_over_default, undecided_leaders, winners
-from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
+from tuner.validation.confirm import Contenders, finalists, speedups_over_default, worth_verifying
+from tuner.validation.statistics import LEAST_GAIN, WORTH_A_CHANGE, geometric_mean, is_slower
 from tuning_json.table import Rule
 
 Confirmed = Mapping[Point, Speedup]
-Choices = Mapping[Cell, Candidate]
-Contenders = Mapping[Cell, Sequence[Candidate]]
+Gained = Mapping[Cell, float]  # the speed-up of what has been chosen
 
 
 def confirm(work: Work, leaders: Mapping[str, Leaders]) -> Confirmed:
     """Time all collectives' finalists against the default, in launches that they share."""
     points: list[Point] = []
+    runners_up: list[Point] = []
     for each in leaders.values():
-        for contenders in (_for_files(work, each), _for_the_selector(each)):
-            points += [cell.point(c) for cell, rivals in contenders.items() for c in rivals]
+        for cell, rivals in chain(_for_files(work, each).items(), _for_the_selector(each).items()):
+            points += map(cell.point, rivals[:1])
+            runners_up += map(cell.point, rivals[1:])
         for bundle in _allowed(work, each, Delivery.FILE, Delivery.ENVIRONMENT):
             points += bundle.points
     if not points:
         return {}
-    until_s = work.bench.clock.begin(Step.CONFIRM, counted(len(points), "finalist"))
+    until_s = work.bench.clock.begin(Step.CONFIRM, counted(len({*points, *runners_up}), "finalist"))
     series = f"confirm {work.attempt.number} {','.join(leaders)}"
-    return speedups_over_default(work.bench, points, series, until_s)
+    return speedups_over_default(work.bench, points, series, until_s, runners_up)
 
 
 def rules_from(work: Work, leaders: Mapping[str, Leaders], confirmed: Confirmed) -> Plan:
@@ -56,78 +59,71 @@ def rules_from(work: Work, leaders: Mapping[str, Leaders], confirmed: Confirmed)
 
 
 def _plan(work: Work, leaders: Leaders, confirmed: Confirmed) -> Plan:
-    problem, setup, contenders = leaders.problem, work.setup, _for_files(work, leaders)
-    best = winners(contenders, confirmed, problem.baseline, leaders.in_files)
+    problem, setup = leaders.problem, work.setup
+    gains = worth_verifying(_sound(work, _for_files(work, leaders)), confirmed, leaders.ranking)
+    best = _steadiest(gains, leaders)
+    gained = {cell: gains[cell].get(choice, 1.0) for cell, choice in best.items()}
     for bundle in _allowed(work, leaders, Delivery.FILE):
-        best |= bundle.choices if _gains(bundle, leaders, best, confirmed) else {}
-    files = _rules(work, best, contenders, leaders.in_files, confirmed, Delivery.FILE)
+        best |= bundle.choices if _gains(bundle, leaders, gained, confirmed) else {}
+    files = rules.rules_from(best)
     if not work.rig.library.mpi:
         return Plan(files)
     if takes_one_choice(problem.baseline.collective):
         files = one_choice.for_every_size(files, setup.regions)
     else:
         interpolation = Interpolation(problem, leaders.in_files, leaders.holds)
-        files += interpolation.rules_between(rules.rules_from(best), setup.regions)
-    selected = rules.bridged(_selected(work, leaders, best, confirmed), setup.node_counts)
+        files += interpolation.rules_between(files, setup.regions)
+    selected = rules.bridged(_selected(work, leaders, gained, confirmed), setup.node_counts)
     plan = rules.down_to_one_byte(Plan(files + selected), min(c.size_bytes for c in problem.cells))
     for bundle in _allowed(work, leaders, Delivery.ENVIRONMENT):
-        if _gains(bundle, leaders, best, confirmed):
+        if _gains(bundle, leaders, gained, confirmed):
             plan += rules.pinned(bundle.choices, Promise.NO_SPAWN in bundle.promises)
     return plan
 
 
 def _selected(
-    work: Work, leaders: Leaders, in_files: Choices, confirmed: Confirmed
+    work: Work, leaders: Leaders, in_files: Gained, confirmed: Confirmed
 ) -> tuple[Rule, ...]:
     """Return the selector's rules, for where it beats what the files choose."""
-    contenders = {
-        cell: [
-            rival
-            for rival in rivals
-            if cell.point(rival) not in confirmed
-            or _ratio(cell, rival, confirmed) > _ratio(cell, in_files[cell], confirmed)
-        ]
-        for cell, rivals in _for_the_selector(leaders).items()
+    ours = worth_verifying(_sound(work, _for_the_selector(leaders)), confirmed, leaders.ranking)
+    leave = leaders.problem.baseline
+    gains = {cell: {leave: WORTH_A_CHANGE * in_files[cell], **ours[cell]} for cell in ours}
+    return rules.rules_from(_steadiest(gains, leaders), Delivery.PRELOAD)
+
+
+def _steadiest(gains: Gains, leaders: Leaders) -> dict[Cell, Candidate]:
+    chosen = steadiest(gains, tie_in(leaders.ranking), leaders.problem.weigh)
+    return dict.fromkeys(gains, leaders.problem.baseline) | chosen
+
+
+def _sound(work: Work, contenders: Contenders) -> Contenders:
+    has_failed = work.bench.has_failed
+    return {
+        cell: [rival for rival in rivals if not has_failed(cell.point(rival))]
+        for cell, rivals in contenders.items()
     }
-    best = winners(contenders, confirmed, leaders.problem.baseline, leaders.ranking)
-    return _rules(work, best, contenders, leaders.ranking, confirmed, Delivery.PRELOAD)
-
-
-def _rules(
-    work: Work,
-    best: Choices,
-    contenders: Contenders,
-    ranking: Ranking,
-    confirmed: Confirmed,
-    delivery: Delivery,
-) -> tuple[Rule, ...]:
-    """Return the winners' rules, and those of clear leaders that there was no time to confirm.
-
-    The latter get rules of their own, so that they cannot pass on a neighbour's gain.
-    """
-    leaders = undecided_leaders(contenders, confirmed, ranking, work.bench.has_failed)
-    undecided = {
-        cell: leaders.get(cell, chosen) if chosen.is_default else Candidate(chosen.collective)
-        for cell, chosen in best.items()
-    }
-    return rules.rules_from(best, delivery) + rules.rules_from(undecided, delivery)
 
 
 def _for_files(work: Work, leaders: Leaders) -> Contenders:
     if takes_one_choice(leaders.problem.baseline.collective):  # its bundles choose
         return dict.fromkeys(leaders.in_files, ())
-    return finalists(leaders.in_files, work.bench.evaluator.launch_key)
+    return finalists(leaders.in_files, work.bench.evaluator.launch_key, leaders.problem.weigh)
 
 
 def _for_the_selector(leaders: Leaders) -> Contenders:
-    """Return each cell's favourites that promise more than a file can, a timed one among them."""
-    bundles = [bundle for bundle in leaders.bundles if bundle.delivery is Delivery.PRELOAD]
-    contenders = {}
-    for cell, estimates in delivered_by(leaders.ranking, Delivery.PRELOAD).items():
-        ahead = [e for e in estimates if e.time_us < leaders.in_files[cell][0].time_us]
-        favourites = [*ahead[:1], *[estimate for estimate in ahead if estimate.samples][:1]]
-        bundled = [bundle.choices[cell] for bundle in bundles if cell in bundle.choices]
-        contenders[cell] = list(dict.fromkeys([*bundled, *(e.candidate for e in favourites)]))
+    """Return each cell's finalists among those that keep up with the files, and the bundles'."""
+    tie, ranking = tie_in(leaders.ranking), {}
+    for cell, estimates in leaders.ranking.items():
+        limit_us = tie * leaders.in_files[cell][0].time_us
+        ranking[cell] = [
+            e
+            for e in estimates
+            if e.candidate.is_default or (e.delivery is Delivery.PRELOAD and e.time_us < limit_us)
+        ]
+    contenders = finalists(ranking, weigh=leaders.problem.weigh)
+    for bundle in leaders.bundles:
+        for cell, choice in bundle.choices.items() if bundle.delivery is Delivery.PRELOAD else ():
+            contenders[cell] = list(dict.fromkeys([choice, *contenders[cell]]))
     return contenders
 
 
@@ -136,19 +132,14 @@ def _allowed(work: Work, leaders: Leaders, *deliveries: Delivery) -> list[Bundle
     return [b for b in leaders.bundles if b.delivery in deliveries and b.promises <= promises]
 
 
-def _gains(bundle: Bundle, leaders: Leaders, best: Choices, confirmed: Confirmed) -> bool:
-    """Tell whether it beats the files' choices overall, and is nowhere behind the default."""
+def _gains(bundle: Bundle, leaders: Leaders, in_files: Gained, confirmed: Confirmed) -> bool:
+    """Tell whether it gains overall, also over the files, and is nowhere behind the default."""
     if any(point not in confirmed or is_slower(confirmed[point]) for point in bundle.points):
         return False
-    gains = (
-        _ratio(cell, choice, confirmed) / _ratio(cell, best[cell], confirmed)
-        for cell, choice in bundle.choices.items()
-    )
-    return geometric_mean(gains, map(leaders.problem.weigh, bundle.choices)) >= LEAST_GAIN
-
-
-def _ratio(cell: Cell, candidate: Candidate, confirmed: Confirmed) -> float:
-    return 1.0 if candidate.is_default else confirmed[cell.point(candidate)].ratio
+    weights = list(map(leaders.problem.weigh, bundle.choices))
+    own = (confirmed[cell.point(choice)].ratio for cell, choice in bundle.choices.items())
+    to_beat = WORTH_A_CHANGE * geometric_mean((in_files[cell] for cell in bundle.choices), weights)
+    return geometric_mean(own, weights) >= max(LEAST_GAIN, to_beat)
 
 
 def _advice(work: Work, leaders: Leaders, plan: Plan) -> Iterator[str]:

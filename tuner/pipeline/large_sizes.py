@@ -19,16 +19,16 @@ _LEAST_GROWTH = 1.5  # of a call's time, from one size to the next
 
 def add_large_sizes(work: Work) -> None:
     """Give each collective the large sizes that it can afford, unless the user chose the sizes."""
-    library, setup = work.rig.library, work.setup
-    if not (library.mpi and setup.most_buffer_bytes) or work.request.weights:
+    setup = work.setup
+    if not (work.rig.library.mpi and setup.most_buffer_bytes) or work.request.weights:
         return
     settled = setup.large_sizes if work.resumed_s else {}
     names = [name for name in work.collectives if COLLECTIVES[name].size_key]
     call_s = work.bench.clock.large_call_s(setup.layouts) / max(1, len(names))
     found = {name: tuple(_affordable(work, name, call_s)) for name in names if name not in settled}
-    if (grown := replace(setup, large_sizes=setup.large_sizes | found)) != setup:
-        work.bench.store.add(SETUP, grown)
-        work.rig = replace(work.rig, library=replace(library, setup=grown))
+    if not found.items() <= setup.large_sizes.items():
+        setup.large_sizes.update(found)  # in place, so that the library keeps its predictions
+        work.bench.store.add(SETUP, setup)
 
 
 def _affordable(work: Work, collective: str, left_s: float) -> Iterator[int]:

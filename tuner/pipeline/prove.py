@@ -1,12 +1,12 @@
 """The last steps: checking a plan's results, and verifying its gains in fresh launches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, compress
 from operator import not_
 
 from algorithms.candidate import Delivery
-from benchmarks.evaluators.interface import Sample
+from benchmarks.evaluators.interface import Point, Sample
 from topology.errors import TunerError
 from topology.placement import Shape
 from topology.units import counted
@@ -14,9 +14,10 @@ from tuner.clock import Step
 from tuner.library import Library, layouts_of
 from tuner.pipeline.work import Work
 from tuner.plan import Note, Plan
-from tuner.storage.records import PREDICTION, Result, Row, Setup
+from tuner.storage.records import PREDICTION, Result, Row, Setup, Speedup
 from tuner.validation import verify as verification
 from tuner.validation.points import ends_of_rules, points_to_verify
+from tuner.validation.statistics import median_us
 from tuner.validation.verify import FEWEST_PAIRS, without_unverified
 
 
@@ -65,15 +66,17 @@ def verify(work: Work, plan: Plan) -> Result:
         f"verify {work.attempt.number}",
         clock.begin(Step.VERIFY, "export"),
         earlier=[row for rows in proven.values() for row in rows],
+        new=work.collectives,
     )
     plan, unverified = without_unverified(plan, timed)
     timed = [row for row in timed if row.point not in extra]
-    rows, others = split_rows(setup, plan, timed, [*work.kept, *work.collectives])
-    if not rows:
+    order = [*work.kept, *work.collectives]
+    if not split_rows(setup, plan, timed, order)[0]:
         raise TunerError(
             "the time ran out before anything was verified",
             "run the command again with a longer --budget, or in a longer job",
         )
+    rows, others = split_rows(setup, plan, [*timed, *_unreached(work, plan, points, timed)], order)
     _store_predictions(work)
     kept_notes = (
         [note for note in work.earlier.notes if note[0] in work.kept] if work.earlier else []
@@ -103,6 +106,19 @@ def split_rows(
 
 def as_dropped(findings: Sequence[Note]) -> list[Note]:
     return [(collective, f"dropped, since {text}") for collective, text in findings]
+
+
+def _unreached(
+    work: Work, plan: Plan, points: Sequence[Point], timed: Sequence[Row]
+) -> Iterator[Row]:
+    """Yield the search's time of each untuned call that has no row, so that it counts as 1."""
+    samples, known = work.bench.samples(), {row.point for row in timed}
+    for point in points:
+        route, default = plan.choice_at(point)
+        if route is Delivery.DEFAULT and point in samples and point not in known:
+            call = (default.collective, point.shape, point.size_bytes)
+            time_us = median_us(samples[point])
+            yield Row(*call, route, default, time_us, time_us, Speedup(1.0, 1.0, 1.0))
 
 
 def _affordable(work: Work, plan: Plan) -> Plan:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
@@ -24,6 +25,7 @@ from tuner.search.interpolation import Holds, holding_when_packed, led_by_those_
 from tuner.search.problem import Candidates, Cell, Problem, Ranking, delivered_by
 from tuner.search.rules import rules_from
 from tuner.storage.records import ATTEMPT, DECISION, MEASUREMENT, PHASE_DONE, PhaseDone
+from tuner.validation.race import one_launch
 from tuner.workload.weights import collective_efforts, weigher
 
 
@@ -91,8 +93,14 @@ def search(work: Work) -> dict[str, Leaders]:
     return leaders
 
 
-def best_opener(ranking: Ranking, launch_key: Callable[[Point], Hashable]) -> list[Point]:
-    """Return a small call of the kind of launch that serves all cells best, if any kind matters."""
+def sharing_a_launch(work: Work) -> AbstractContextManager[object]:
+    """Let one launch serve all collectives, each with the start-up settings that suit it best."""
+    openers = [point for name in work.collectives for point in _openers(work, name)]
+    return one_launch(work.bench.evaluator, openers)
+
+
+def best_openers(ranking: Ranking, launch_key: Callable[[Point], Hashable]) -> list[Point]:
+    """Return a small call of each kind of launch, first of the one that serves all cells best."""
     openers: dict[Hashable, Point] = {}
     best_us: dict[Cell, dict[Hashable, float]] = {cell: {} for cell in ranking}
     for cell in sorted(ranking):
@@ -105,7 +113,21 @@ def best_opener(ranking: Ranking, launch_key: Callable[[Point], Hashable]) -> li
         served = (min(t.get(key, math.inf), t.get(None, math.inf)) for t in best_us.values())
         return sum(map(math.log, served))
 
-    return [openers[key] for key in sorted(filter(None, openers), key=log_time)[:1]]
+    return [openers[key] for key in sorted(filter(None, openers), key=log_time)]
+
+
+def _openers(work: Work, collective: str) -> list[Point]:
+    """Return the best openers on the largest layout, as the model has them."""
+    bench, shape = work.bench, max(work.setup.shapes, key=lambda shape: shape.ranks)
+    problem, launch_key = problem_of(work, collective), bench.evaluator.launch_key
+    cells = tuple(cell for cell in problem.cells if cell.shape == shape)
+    is_guided = bench.evaluator.source.launches and problem.predict_us
+    if not (is_guided and problem.sampler == "model"):
+        return []
+    if not any(launch_key(cells[-1].point(c)) for c in problem.candidates(cells[-1])):
+        return []
+    predicted = explore(replace(problem, cells=cells, bisect=False), bench, until_s=0)
+    return best_openers(predicted, launch_key)
 
 
 def _start_s(work: Work) -> float:
@@ -113,12 +135,8 @@ def _start_s(work: Work) -> float:
     bench, shape = work.bench, max(work.setup.shapes, key=lambda shape: shape.ranks)
     if not bench.evaluator.source.launches:
         return 0.0
-    problem = problem_of(work, work.collectives[0])
-    cells = tuple(cell for cell in problem.cells if cell.shape == shape)
-    first = [cells[0].point(problem.baseline)]
-    if problem.predict_us and problem.sampler == "model":
-        predicted = explore(replace(problem, cells=cells, bisect=False), bench, until_s=0)
-        first += best_opener(predicted, bench.evaluator.launch_key)
+    name = work.collectives[0]
+    first = [Point(shape, Candidate(name), work.setup.sizes_of(name)[0]), *_openers(work, name)[:1]]
     began_s, known = bench.at_s, len(bench.store.all(MEASUREMENT))
     bench.measure({point: len(bench.samples().get(point, ())) + 1 for point in first})
     deadline.check("the first launch")

@@ -11,7 +11,7 @@ from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
 from tuner.pipeline.large_sizes import add_large_sizes
 from tuner.pipeline.prove import conforming, verify
 from tuner.pipeline.rig import Rig
-from tuner.pipeline.search import search, time_a_launch
+from tuner.pipeline.search import search, sharing_a_launch, time_a_launch
 from tuner.pipeline.work import Work, goal_of, grown, is_finished, working
 from tuner.request import Request
 from tuner.run import Run
@@ -20,9 +20,10 @@ from tuner.storage.records import RESULT, Result
 
 def tune(work: Work) -> Result:
     """Find the fastest candidates, and return the rules that fresh launches bear out."""
-    time_a_launch(work)
-    add_large_sizes(work)
-    leaders = search(work)
+    with sharing_a_launch(work):
+        time_a_launch(work)
+        add_large_sizes(work)
+        leaders = search(work)
     plan = rules_from(work, leaders, confirm(work, leaders))
     plan = conforming(work, plan)
     return verify(work, plan)

@@ -1,14 +1,17 @@
 """Map where a run's rules apply, how much of that was tried, and which candidates won."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import COLLECTIVES
 from topology.placement import Shape
+from topology.units import format_size
+from tuner.request import GRID_STEP, LARGE_BUFFER_BYTES
 from tuner.run import Run
-from tuner.storage.records import Row
+from tuner.storage.records import Row, Setup
 
 State = Literal["verified", "predicted", "interpolated", "left alone"]
 LEGEND = (
@@ -92,9 +95,9 @@ def coverage_json(run: Run) -> list[dict[str, Any]]:
 def remarks_on_coverage(run: Run) -> Sequence[str]:
     setup, plan = run.setup, run.result.plan
     rules = plan.without(plan.pins).rules
+    texts = list(_sizes_left_out(setup))
     if not rules or not run.library.mpi:
-        return []
-    texts = []
+        return texts
     if any(rule.max_bytes and not rule.is_for_every_size for rule in rules):
         texts.append("Above the largest size searched, no rule applies and the default stays.")
     for name in dict.fromkeys(rule.collective for rule in rules if rule.is_for_every_size):
@@ -104,6 +107,19 @@ def remarks_on_coverage(run: Run) -> Sequence[str]:
             f"The rules cover {nodes} nodes only; --nodes 2:{nodes} tunes every count up to it."
         )
     return texts
+
+
+def _sizes_left_out(setup: Setup) -> Iterator[str]:
+    ranks, names = max(shape.ranks for shape in setup.shapes), defaultdict(list)
+    for name in setup.large_sizes:
+        largest = setup.sizes_of(name)[-1]
+        if COLLECTIVES[name].buffer_bytes(GRID_STEP * largest, ranks) <= LARGE_BUFFER_BYTES:
+            names[largest].append(name)
+    if limits := [f"{format_size(size)} ({', '.join(each)})" for size, each in names.items()]:
+        yield (
+            f"Sizes above {' and '.join(limits)} were left out, for lack of time or memory. "
+            "A longer --budget goes further."
+        )
 
 
 @dataclass(frozen=True)

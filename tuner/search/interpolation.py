@@ -15,7 +15,7 @@ from tuner.storage.records import Setup
 from tuning_json.table import Rule
 
 _LEADERS = 6  # of each neighbour's ranking are considered
-_LEAST_GAIN = 1.06  # a margin for the layouts that no launch will try
+_LEAST_GAIN = 1.13  # with a margin for the layouts that no launch will try
 _TIE = 1.03
 _LEAST_WHEN_PACKED = 0.95
 _LEADERS_THAT_HOLD = 3  # of each cell; the model is not asked about those behind them

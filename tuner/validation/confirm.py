@@ -3,18 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import takewhile
 
 from algorithms.candidate import Candidate
 from benchmarks.evaluators.interface import Point
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell, Estimate, Ranking
+from tuner.search.steady import Gains, steadiest, tie_in
 from tuner.storage.records import Speedup
 from tuner.validation.paired import Arm, compare
+from tuner.validation.race import one_launch
 from tuner.validation.statistics import LEAST_GAIN, speedups
 
-_TIE = 1.02
-_WORTH_CONFIRMING, _WORTH_VERIFYING = 1.05, 1.15
+_WORTH_CONFIRMING, _CLEAR_LEAD = 1.05, 1.2
 _NEAR = 1.06
 _WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
@@ -23,27 +23,33 @@ _STARTS_TO_AFFORD_ONE = 5  # that would fit in the time
 # A forced algorithm skips the walk through MPICH's trees, which the same choice in a file does not.
 _FORCING_SAVES_US = 0.1
 
+Contenders = Mapping[Cell, Sequence[Candidate]]
+
 
 def finalists(
-    ranking: Ranking, launch_key: Callable[[Point], Hashable] = lambda point: None
+    ranking: Ranking,
+    launch_key: Callable[[Point], Hashable] = lambda point: None,
+    weigh: Callable[[Cell], float] = lambda cell: 1.0,
 ) -> dict[Cell, list[Candidate]]:
-    """Return each cell's leader and those near it. One that leads elsewhere saves a rule."""
+    """Return each cell's best that also suits its neighbours, then its leader and those near it."""
     ranking = _in_few_launches(ranking, launch_key)
-    leaders = {estimates[0].candidate for estimates in ranking.values() if estimates}
-    chosen = {}
-    for cell, estimates in ranking.items():
-        rivals = list(takewhile(lambda estimate: not estimate.candidate.is_default, estimates))
-        # Each finalist costs launches, and some are only the default under another name.
-        default_us = _default_us(estimates)
-        rivals = [rival for rival in rivals if rival.time_us * _WORTH_CONFIRMING <= default_us]
-        near = [rival.candidate for rival in rivals[1:] if _is_near(rival, rivals[0])]
-        near.sort(key=lambda candidate: candidate not in leaders)
-        chosen[cell] = [*(rival.candidate for rival in rivals[:1]), *near][:_FINALISTS]
+    # Each finalist costs launches, and some are only the default under another name.
+    gains = {
+        cell: {c: gain for c, gain in _searched(estimates).items() if gain >= _WORTH_CONFIRMING}
+        for cell, estimates in ranking.items()
+    }
+    chosen: dict[Cell, list[Candidate]] = {cell: [] for cell in ranking}
+    for cell, steady in steadiest(gains, tie_in(ranking), weigh).items():
+        rivals = [estimate for estimate in ranking[cell] if estimate.candidate in gains[cell]]
+        near = (rival.candidate for rival in rivals if _is_near(rival, rivals[0]))
+        chosen[cell] = list(dict.fromkeys([steady, *near]))[:_FINALISTS]
     return chosen
 
 
-def _default_us(estimates: Sequence[Estimate]) -> float:
-    return next((e.time_us for e in estimates if e.candidate.is_default), math.inf)
+def _searched(estimates: Sequence[Estimate]) -> dict[Candidate, float]:
+    """Return each candidate's speed-up, as the search estimates it."""
+    default_us = next((e.time_us for e in estimates if e.candidate.is_default), None)
+    return {e.candidate: default_us / e.time_us for e in estimates} if default_us else {}
 
 
 def _is_near(rival: Estimate, leader: Estimate) -> bool:
@@ -71,17 +77,22 @@ def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) 
 
 
 def speedups_over_default(
-    bench: Bench, points: Iterable[Point], series: str, until_s: float
+    bench: Bench,
+    points: Iterable[Point],
+    series: str,
+    until_s: float,
+    runners_up: Iterable[Point] = (),
 ) -> dict[Point, Speedup]:
     """Return each point's speed-up over the default, timed in turns with it in the same launches.
 
-    Where time is short, large sizes go, and the search's own launch makes the first round:
-    verification still has fresh ones.
+    Where time is short, the runners-up go and then the large sizes, and the search's own launch
+    makes the first round: verification still has fresh ones.
     """
     clock, source = bench.clock, bench.evaluator.source
     if until_s - clock.spent_s >= _STARTS_TO_AFFORD_ONE * clock.start_s:
         bench.close()
-    arm = Arm(sorted(dict.fromkeys(points), key=lambda p: (p.shape.ranks, p.size_bytes)))
+    turns = dict.fromkeys(runners_up, 1) | dict.fromkeys(points, 0)
+    arm = Arm(sorted(turns, key=lambda p: (p.shape.ranks, turns[p], p.size_bytes)))
     handicap_us = _FORCING_SAVES_US if source.is_real else 0.0
 
     def found() -> dict[Point, Speedup]:
@@ -95,7 +106,8 @@ def speedups_over_default(
         sound = [point for point in arm.points if not bench.has_failed(point)]
         return _still_open(sound, found(), for_ties_too=len(arm.rounds) < _ROUNDS_FOR_TIES)
 
-    compare(bench, [arm], series, still_open, until_s)
+    with one_launch(bench.evaluator, arm.points):
+        compare(bench, [arm], series, still_open, until_s)
     return found()
 
 
@@ -115,69 +127,44 @@ def _still_open(
     return [p for p in points if p not in found or is_open(found[p], by_cell[p.under_default])]
 
 
-def undecided_leaders(
-    contenders: Mapping[Cell, Sequence[Candidate]],
-    confirmed: Mapping[Point, Speedup],
-    ranking: Ranking,
-    has_failed: Callable[[Point], bool],
-) -> dict[Cell, Candidate]:
-    """Return the best contender where time ran out, if all that was seen shows a clear gain."""
-    leaders = {}
-    for cell, rivals in contenders.items():
-        points = [cell.point(candidate) for candidate in rivals]
-        timed = {point.candidate: confirmed[point] for point in points if point in confirmed}
-        if not points or any(map(has_failed, points)) or any(map(is_gain, timed.values())):
-            continue
-        ratios = {candidate: speedup.ratio for candidate, speedup in timed.items()}
-        searched = _default_us(ranking[cell]) / ranking[cell][0].time_us
-        if min(searched, max(ratios.values(), default=searched)) >= _WORTH_VERIFYING:
-            leaders[cell] = max(ratios, key=ratios.__getitem__, default=rivals[0])
-    return leaders
-
-
 def is_gain(speedup: Speedup) -> bool:
     return speedup.low > 1 and speedup.ratio >= LEAST_GAIN
 
 
 def winners(
-    contenders: Mapping[Cell, Sequence[Candidate]],
-    confirmed: Mapping[Point, Speedup],
-    default: Candidate,
-    ranking: Ranking | None = None,
+    contenders: Contenders, confirmed: Mapping[Point, Speedup], default: Candidate
 ) -> dict[Cell, Candidate]:
-    """Return each cell's best confirmed gain. Among ties, take the one that makes fewest rules.
-
-    Confirmation alone says what is a gain. Which is the best, the search's `ranking` helps to say.
-    """
-    cells = sorted(contenders)
-    tied = {
-        cell: _tied(cell, contenders[cell], confirmed, (ranking or {}).get(cell, [])) or [default]
-        for cell in cells
+    """Return each cell's best confirmed gain. Among ties, take the one that makes fewest rules."""
+    gains = {
+        cell: {c: s.ratio for c, s in _timed(cell, rivals, confirmed).items() if is_gain(s)}
+        for cell, rivals in contenders.items()
     }
-    chosen: dict[Cell, Candidate] = {}
-
-    def reach(candidate: Candidate, cell: Cell) -> tuple[bool, int, int]:
-        same_shape = [other for other in cells if other.shape == cell.shape]
-        index = same_shape.index(cell)
-        continues = index > 0 and chosen[same_shape[index - 1]] == candidate
-        ahead = takewhile(lambda other: candidate in tied[other], same_shape[index:])
-        return continues, len(list(ahead)), sum(candidate in tied[other] for other in cells)
-
-    for cell in cells:
-        chosen[cell] = max((reach(c, cell), -i, c) for i, c in enumerate(tied[cell]))[-1]
-    return chosen
+    return dict.fromkeys(sorted(contenders), default) | steadiest(gains)
 
 
-def _tied(
-    cell: Cell,
-    candidates: Sequence[Candidate],
-    confirmed: Mapping[Point, Speedup],
-    estimates: Sequence[Estimate],
-) -> list[Candidate]:
-    found = {c: confirmed[cell.point(c)] for c in candidates if cell.point(c) in confirmed}
-    gains = {candidate: speedup.ratio for candidate, speedup in found.items() if is_gain(speedup)}
-    searched_us = {estimate.candidate: estimate.time_us for estimate in estimates}
-    if searched_us.keys() >= gains.keys():
-        gains = {c: math.sqrt(gain / searched_us[c]) for c, gain in gains.items()}
-    best_first = sorted(gains, key=gains.__getitem__, reverse=True)
-    return [c for c in best_first if gains[c] * _TIE >= gains[best_first[0]]]
+def worth_verifying(
+    contenders: Contenders, confirmed: Mapping[Point, Speedup], ranking: Ranking
+) -> Gains:
+    """Return the contenders that hold, each with the mean of its searched and confirmed gain.
+
+    Where time ran out before a verdict, one goes on if all that was seen of it shows a gain.
+    """
+    gains = {}
+    for cell, rivals in contenders.items():
+        searched, timed = _searched(ranking[cell]), _timed(cell, rivals, confirmed)
+        means = {c: math.sqrt(s.ratio * searched.get(c, s.ratio)) for c, s in timed.items()}
+        gains[cell] = {
+            candidate: means[candidate]
+            for candidate, found in timed.items()
+            if is_gain(found)
+            or (found.ratio > 1 and min(found.high, means[candidate]) >= LEAST_GAIN)
+        }
+        if not timed:
+            gains[cell] = {c: searched[c] for c in rivals if searched.get(c, 1) >= _CLEAR_LEAD}
+    return gains
+
+
+def _timed(
+    cell: Cell, rivals: Sequence[Candidate], confirmed: Mapping[Point, Speedup]
+) -> dict[Candidate, Speedup]:
+    return {c: confirmed[cell.point(c)] for c in rivals if cell.point(c) in confirmed}

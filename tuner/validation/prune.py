@@ -1,6 +1,6 @@
 """Taking out of a plan whatever its verification did not bear out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from algorithms.candidate import Candidate, Delivery
@@ -11,11 +11,11 @@ from tuner.storage.records import Row
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower, speedups
 from tuning_json.table import EVERY_SIZE, Rule
 
-# Two-sided: of rules that gain nothing, 1 in 20 passes the first, and 1 in 250 the second.
-_CONFIDENCE, _CONTROLLED_CONFIDENCE = 0.9, 0.992
+# Two-sided: of rules that gain nothing, 1 in 20 passes the first, and 1 in 100 the second.
+_CONFIDENCE, _CONTROLLED_CONFIDENCE = 0.9, 0.98
 # To stop early takes far more, so that looking after every round adds under 1 in 500.
 _EARLY_CONFIDENCE = 0.9995
-_HOLDS_ELSEWHERE = 0.97  # communicators that run at once disturb each other
+_HOLDS_ELSEWHERE, _FAR_BEHIND = 0.97, 0.85  # communicators that run at once disturb each other
 
 Ratios = dict[Row, Sequence[float]]  # one from each pair of launches
 
@@ -32,8 +32,11 @@ class Trial:
     side_effects: Mapping[Row, Sequence[Rule]] = field(default_factory=dict)
 
 
-def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
-    """Return what is left of the plan, and why the rest went. Rules not on trial stay."""
+def prune(plan: Plan, trial: Trial, new: Collection[str] = ()) -> tuple[Plan, list[Note]]:
+    """Return what is left of the plan, and why the rest went. Rules not on trial stay.
+
+    The `new` collectives' rules must gain enough to last. Others did so once, and need only gain.
+    """
     notes: list[Note] = []
     failures = {failure.point.candidate.collective: failure for failure in trial.failures}
     for collective, failure in failures.items():
@@ -49,6 +52,9 @@ def prune(plan: Plan, trial: Trial) -> tuple[Plan, list[Note]]:
     for index, rule in enumerate(rules):
         is_refuted = groups[index] and index not in shown
         parts, reason = ([], "showed no gain") if is_refuted else _trimmed(rule, trial)
+        left_rows = [row for row in groups[index] if any(map(row.is_under, parts))]
+        if rule.collective in new and left_rows and _is_slight(left_rows):
+            parts, reason = [], f"gained under {LEAST_GAIN - 1:.0%}, which seldom lasts"
         if parts != [rule]:
             left[rule] = parts
             notes.append(note_on(rule, reason, left[rule]))
@@ -85,14 +91,21 @@ def _rows_at_home(rules: Sequence[Rule], trial: Trial) -> list[list[Row]]:
     return [[row for row in trial.ratios if row.is_under(rule) and not row.job] for rule in rules]
 
 
+def _is_slight(rows: Sequence[Row]) -> bool:
+    """Tell whether they gain too little together, and none of them clearly gains enough."""
+    mean = geometric_mean(row.speedup.ratio for row in rows)
+    return max(mean, *(row.speedup.low for row in rows)) < LEAST_GAIN
+
+
 def _are_faster(ratios: Ratios, groups: Sequence[Sequence[Row]], confidence: float) -> set[int]:
     """Return the indices of the groups that gain over all their sizes, the clearly slower aside."""
-    overall = {}
+    overall, sizes = {}, {}
     for index, rows in enumerate(groups):
         by_size = [ratios[row] for row in rows if row.speedup.high >= 1]
         overall[index] = [geometric_mean(launch) for launch in zip(*by_size, strict=False)]
+        sizes[index] = max(1, len(by_size))
     # Single sizes take part to lend their noise, where there are few rules.
-    found = speedups({**ratios, **overall}, confidence)
+    found = speedups({**ratios, **overall}, confidence, sizes=sizes)
     return {index for index in overall if index in found and found[index].low > 1}
 
 
@@ -133,8 +146,9 @@ def _is_too_slow(rule: Rule, row: Row, files_gain: float) -> bool:
     """Tell whether the row is behind the default, or clearly behind what the files alone gain."""
     if rule.is_for_every_size:  # it falls whole, so noise is excused
         return is_slower(row.speedup)
-    is_behind = row.speedup.ratio < (_HOLDS_ELSEWHERE if row.job else 1)
-    return is_behind or row.speedup.high < files_gain
+    if row.job:  # no gain is asked there, so noise alone would cut every second size out
+        return row.speedup.ratio < (_HOLDS_ELSEWHERE if row.speedup.high < 1 else _FAR_BEHIND)
+    return row.speedup.ratio < 1 or row.speedup.high < files_gain
 
 
 def _gains_above(point: Point, choice: Candidate, trial: Trial) -> bool:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from itertools import count, starmap
@@ -38,6 +38,7 @@ def verify(
     series: str,
     until_s: float,
     earlier: Sequence[Row] = (),
+    new: Collection[str] = (),
 ) -> Verdict:
     """Try the plan and prune it, until all that is left has been borne out.
 
@@ -54,7 +55,7 @@ def verify(
         trial = put_on_trial(plan, pending, bench, under, reaches, name, until_s)
         rows |= {(row.point, row.route): row for row in trial.ratios}
         unreached = [each for each in trial.unreached if each[0].candidate.collective not in proven]
-        pruned, reasons = prune(plan, replace(trial, unreached=unreached))
+        pruned, reasons = prune(plan, replace(trial, unreached=unreached), new)
         failed = {failure.point.candidate.collective for failure in trial.failures}
         if failed and pruned == plan:
             raise TunerError(f"the library fails even with no rule: {trial.failures[0].reason}")

@@ -13,7 +13,7 @@ from algorithms.candidate import Candidate, Delivery
 from tests.tuner.simulated import Cluster, OnlyRings, thin_global_links
 from topology.errors import TunerError
 from topology.placement import Shape
-from tuner.pipeline.search import best_opener
+from tuner.pipeline.search import best_openers
 from tuner.report.summary import advice, verdicts
 from tuner.search.problem import Cell, Estimate
 from tuner.storage.records import EXPLORE, MEASUREMENT
@@ -68,6 +68,17 @@ def test_the_default_sizes_go_as_far_as_the_budget_allows(slowdown, mib, folder)
     assert_within(cluster, 40)
     assert max(rule.max_bytes for rule in run.result.plan.rules) == mib << 20
     assert max(row.size_bytes for row in run.result.rows) == mib << 20
+    assert any(f"above {mib} MiB (bcast) were left out" in t for t in advice(run)) == (mib < 64)
+
+
+def test_a_size_that_there_is_no_time_to_verify_counts_as_no_gain(folder):
+    def factor(point):
+        is_verifying = any(cluster.launches)
+        return 3000 if is_verifying and point.size_bytes == 2048 else 1
+
+    run = (cluster := Cluster(factor=factor)).search(folder, "allreduce", "8", 200, no_pin=True)
+    assert [(r.size_bytes, r.speedup.ratio) for r in run.result.rows][-1] == (65536, 1)
+    assert run.result.rows[0].speedup.ratio > 1.2
 
 
 def test_large_sizes_stay_within_the_jobs_memory(folder, monkeypatch):
@@ -302,5 +313,6 @@ def test_the_first_launch_is_of_the_kind_that_serves_all_sizes_best():
         middle: ranked(knomial=20, kary=30, default=40),
         large: ranked(default=100, kary=110, knomial=900),
     }
-    assert best_opener(ranking, launch_key) == [small.point(Candidate("bcast", "knomial"))]
-    assert best_opener(ranking, lambda point: None) == []
+    assert [p.candidate.algorithm for p in best_openers(ranking, launch_key)] == ["knomial", "kary"]
+    assert {point.size_bytes for point in best_openers(ranking, launch_key)} == {8}
+    assert best_openers(ranking, lambda point: None) == []

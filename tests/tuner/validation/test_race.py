@@ -91,7 +91,7 @@ def test_one_launch_serves_all_whose_start_up_variables_agree():
     own = Point(SHAPE, OWN, 8)
     with one_launch(evaluator, [kary, knomial, other, own]) as served:
         assert served == [kary, other, own]
-        assert len({evaluator.launch_key(p) for p in (*served, own.under_default)}) == 1
+        assert len({evaluator.launch_key(p) for p in served}) == 1
     assert evaluator.launch_key(own.under_default) is None
 
 

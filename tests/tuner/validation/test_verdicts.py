@@ -22,8 +22,8 @@ from tuner.validation.confirm import (
     finalists,
     is_gain,
     speedups_over_default,
-    undecided_leaders,
     winners,
+    worth_verifying,
 )
 from tuner.validation.points import points_to_verify
 from tuner.validation.prune import prune
@@ -279,24 +279,45 @@ def test_only_what_holds_on_other_nodes_too_is_kept():
 
 
 @pytest.mark.parametrize(
-    ("searched_us", "confirmed", "has_failed", "goes_on"),
+    ("searched_us", "confirmed", "goes_on"),
     [
-        (50, None, False, True),
-        (95, None, False, False),
-        (50, None, True, False),
-        (50, Speedup(1, 0.9, 1.1), False, False),
-        (50, Speedup(1.3, 0.96, 1.75), False, True),
-        (95, Speedup(1.3, 0.96, 1.75), False, False),
-        (50, Speedup(2, 1.5, 2.7), False, False),
+        (50, None, True),
+        (87, None, False),
+        (50, Speedup(1, 0.9, 1.1), False),
+        (50, Speedup(1.06, 1.04, 1.08), False),
+        (50, Speedup(1.3, 0.96, 1.75), True),
+        (95, Speedup(1.12, 0.85, 1.5), False),
+        (95, Speedup(1.12, 1.05, 1.2), True),
     ],
-    ids=["untimed", "slight", "failed", "refuted", "open", "open but slight", "confirmed"],
+    ids=["untimed", "slight", "refuted", "too small", "open", "open but slight", "confirmed"],
 )
-def test_only_a_clear_leader_goes_on_without_a_verdict(searched_us, confirmed, has_failed, goes_on):
+def test_only_a_gain_or_a_clear_leader_goes_on(searched_us, confirmed, goes_on):
     cell, leader = Cell(SHAPE, 8), RIVALS[0]
     ranking = {cell: [Estimate(leader, searched_us, 0, 1), Estimate(DEFAULT, 100, 0, 1)]}
     verdicts = {cell.point(leader): confirmed} if confirmed else {}
-    found = undecided_leaders(finalists(ranking), verdicts, ranking, lambda point: has_failed)
-    assert found == ({cell: leader} if goes_on else {})
+    assert list(worth_verifying(finalists(ranking), verdicts, ranking)[cell]) == [leader] * goes_on
+
+
+def test_a_leader_within_noise_of_its_neighbours_choice_gets_no_rule_of_its_own():
+    def ranked(*times_us):
+        estimates = map(Estimate, [DEFAULT, *RIVALS], [200, *times_us], [0.04] * 3, [1] * 3)
+        return sorted(estimates, key=lambda estimate: estimate.time_us)
+
+    times_us = [(100, 110), (107, 100), (100, 110), (130, 100)]
+    ranking = {
+        Cell(SHAPE, size): ranked(*us) for size, us in zip(SETUP.sizes, times_us, strict=True)
+    }
+    assert [rivals[0] for rivals in finalists(ranking).values()] == [RIVALS[0]] * 3 + [RIVALS[1]]
+    heavy = finalists(ranking, weigh=lambda cell: 1 if cell.size_bytes == 128 else 0.01)
+    assert heavy[Cell(SHAPE, 128)][0] == RIVALS[1]
+
+
+@pytest.mark.parametrize(("tuned_us", "is_kept"), [(93, False), (88, True)])
+def test_a_new_rule_must_gain_a_tenth(tuned_us, is_kept):
+    cluster = Cluster(0, lambda c, size: 100 if c.is_default else tuned_us, noise=0.005)
+    trial = cluster.put_on_trial(WHOLE)
+    assert prune(WHOLE, trial)[0] == WHOLE
+    assert prune(WHOLE, trial, new=["bcast"])[0] == (WHOLE if is_kept else Plan())
 
 
 @pytest.mark.parametrize(("left_s", "launches"), [(3, 1), (100, 2)])
