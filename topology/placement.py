@@ -7,7 +7,7 @@ from topology.model import Level, Node
 
 MAX_PPN = 1024
 MAX_RANKS = 2_500_000
-_GOLDEN_RATIO = 1.618033988749895  # sorting by its multiples moves neighbours far apart
+_TURN = 0.38  # of the nodes; no simple fraction, so that no switch keeps its ranks
 
 
 @dataclass(frozen=True, order=True)
@@ -35,7 +35,7 @@ class Communicator:
 
     shape: Shape
     job: Shape
-    is_shuffled: bool = False  # the nodes are first put in another order, as another job's would be
+    is_elsewhere: bool = False  # it starts at another node, so its switches get other shares
 
     def __post_init__(self) -> None:
         if self.shape.nodes > self.job.nodes or self.shape.ppn > self.job.ppn:
@@ -46,13 +46,12 @@ class Communicator:
 
     @property
     def is_world(self) -> bool:
-        return self.shape == self.job and not self.is_shuffled
+        return self.shape == self.job and not self.is_elsewhere
 
     def members(self, rank: int) -> list[int]:
         """Return the job's ranks in this rank's block, in order, or none if it is left over."""
-        order = list(range(self.job.nodes))
-        if self.is_shuffled:
-            order.sort(key=lambda node: node * _GOLDEN_RATIO % 1)
+        first = int(_TURN * self.job.nodes) | 1 if self.is_elsewhere else 0
+        order = [*range(first, self.job.nodes), *range(first)]
         node, local = order.index(rank // self.job.ppn), rank % self.job.ppn
         node, local = node - node % self.shape.nodes, local - local % self.shape.ppn
         nodes, places = range(node, node + self.shape.nodes), range(local, local + self.shape.ppn)

@@ -45,7 +45,7 @@ class Point:
     size_bytes: int
     root: int = 0
     job: Shape | None = None  # None where the communicator is the world
-    is_shuffled: bool = False  # it takes the job's nodes in another order
+    is_elsewhere: bool = False  # it starts at another of the job's nodes
 
     @property
     def job_shape(self) -> Shape:
@@ -54,7 +54,7 @@ class Point:
 
     @property
     def communicator(self) -> Communicator:
-        return Communicator(self.shape, self.job_shape, self.is_shuffled)
+        return Communicator(self.shape, self.job_shape, self.is_elsewhere)
 
     @property
     def under_default(self) -> "Point":

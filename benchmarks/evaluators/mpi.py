@@ -52,7 +52,8 @@ class MpiEvaluator:
         self._cleanup = ExitStack()
 
     def launch_key(self, point: Point) -> Hashable:
-        startup = self._startup_for(point.candidate)
+        own = self._forcing(point.candidate).startup
+        startup = self._shared if own and own.items() <= self._shared.items() else own
         return (point.job_shape, *startup.items()) if startup else None
 
     @contextmanager
@@ -73,9 +74,11 @@ class MpiEvaluator:
         failed: set[tuple[Communicator, Candidate]] = set()
         running = (self._session.shape, *self._startup.items()) if self._session else None
         for batch in by_launch(self, points, running):
-            startup = max((self._startup_for(point.candidate) for point in batch), key=len)
-            if not (startup or (self._session and self._session.shape == batch[0].job_shape)):
-                startup = self._shared
+            startup = dict(
+                item for p in batch for item in self._forcing(p.candidate).startup.items()
+            )
+            if not self._running(batch[0].job_shape, startup):
+                startup = {**self._shared, **startup}
             refusal = None
             for point in batch:
                 if (point.communicator, point.candidate) in failed:
@@ -138,9 +141,10 @@ class MpiEvaluator:
     def _forcing(self, candidate: Candidate) -> Forcing:
         return (forcing_own if is_selectors(candidate) else self._library.forcing)(candidate)
 
-    def _startup_for(self, candidate: Candidate) -> Mapping[str, str]:
-        own = self._forcing(candidate).startup
-        return self._shared if own and own.items() <= self._shared.items() else own
+    def _running(self, shape: Shape, startup: Mapping[str, str]) -> Session | None:
+        """Return the running launch if it has this layout and these variables."""
+        fits = self._session and self._session.shape == shape
+        return self._session if fits and startup.items() <= self._startup.items() else None
 
     def _session_for(self, shape: Shape, startup: Mapping[str, str]) -> Session:
         try:
@@ -149,8 +153,7 @@ class MpiEvaluator:
             raise TunerError(f"{error}; run tuner doctor") from error
 
     def _start_unless_running(self, shape: Shape, startup: Mapping[str, str]) -> Session:
-        running = self._session
-        if running and running.shape == shape and startup.items() <= self._startup.items():
+        if running := self._running(shape, startup):
             return running
         self.close()
         cores = "own" if self.source.is_real else "shared"

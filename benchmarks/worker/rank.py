@@ -135,11 +135,11 @@ class Rank:
 
 
 @cache
-def _own_block(shape: tuple[int, ...], job: tuple[int, ...], is_shuffled: bool) -> Group:
+def _own_block(shape: tuple[int, ...], job: tuple[int, ...], is_elsewhere: bool) -> Group:
     from topology.placement import Communicator, Shape  # few launches need it
 
     rank = MPI.COMM_WORLD.rank
-    members = Communicator(Shape(*shape), Shape(*job), is_shuffled).members(rank)
+    members = Communicator(Shape(*shape), Shape(*job), is_elsewhere).members(rank)
     colour, place = (members[0], members.index(rank)) if members else (MPI.UNDEFINED, 0)
     return Group(MPI.COMM_WORLD.Split(colour, place), members)
 

@@ -26,10 +26,10 @@ def test_every_layout_between_the_searched_ones_is_in_one_region(node_counts, pp
         assert len(region.nodes) == 1 or all(n.bit_count() > 1 for n in region.nodes)
 
 
-def test_shuffled_communicators_share_no_rank_and_keep_nodes_whole():
-    communicator = Communicator(Shape(3, 2), Shape(7, 2), is_shuffled=True)
+def test_communicators_elsewhere_share_no_rank_and_keep_nodes_whole():
+    communicator = Communicator(Shape(3, 2), Shape(7, 2), is_elsewhere=True)
     blocks = {tuple(communicator.members(rank)) for rank in range(14)} - {()}
-    assert blocks == {(0, 1, 10, 11, 4, 5), (8, 9, 2, 3, 12, 13)}
+    assert blocks == {(6, 7, 8, 9, 10, 11), (12, 13, 0, 1, 2, 3)}
 
 
 SHAPES = st.sets(st.builds(Shape, st.integers(1, 12), st.integers(1, 4)), min_size=1, max_size=6)

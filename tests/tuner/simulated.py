@@ -189,7 +189,7 @@ class _Evaluator:
             )
             cluster.timed.append(runs)
             time_us = cluster.predict_us(
-                replace(runs, job=None, is_shuffled=False)
+                replace(runs, job=None, is_elsewhere=False)
             ) * cluster.factor(runs)
             try:
                 cluster.wait(0.01 + time_us * 1e-6 * SLOWDOWN)

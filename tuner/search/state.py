@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 from scipy.optimize import nnls
@@ -70,8 +71,10 @@ class SearchState:
         self.running: JobKey | None = None
         self._launch_names: set[str] = set()
         if latest := bench.latest:
-            self.running = (latest.shape, bench.evaluator.launch_key(latest))
-            self._launch_names.add(bench.samples()[latest][-1].launch)
+            self._launch_names.add(launch := bench.samples()[latest][-1].launch)
+            timed = (point for point, own in bench.samples().items() if own[-1].launch == launch)
+            keys = filter(None, map(bench.evaluator.launch_key, chain([latest], timed)))
+            self.running = (latest.shape, next(keys, None))
         self.launches_persist = True  # until one is seen to end with its call
         self._add(sorted({*problem.cells, *self._earlier_midpoints()}))
 

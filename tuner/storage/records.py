@@ -220,12 +220,14 @@ class Row:
     default_us: float
     tuned_us: float
     speedup: Speedup
-    job: Shape | None = None  # where it ran on shuffled nodes of this job, and not as a job itself
+    job: Shape | None = None  # where it ran on other nodes of this job, and not as a job itself
 
     @property
     def point(self) -> Point:
         default = Candidate(self.collective)
-        return Point(self.shape, default, self.size_bytes, job=self.job, is_shuffled=bool(self.job))
+        return Point(
+            self.shape, default, self.size_bytes, job=self.job, is_elsewhere=bool(self.job)
+        )
 
     def is_under(self, rule: Rule) -> bool:
         """Tell whether this rule chose the row's algorithm."""
@@ -367,7 +369,7 @@ declare(
     Network, "links send_overhead_us protocol_steps reduce_bytes_per_us acknowledged_above_bytes"
 )
 declare(Candidate, "collective algorithm params")
-declare(Point, "shape candidate size_bytes root job is_shuffled")
+declare(Point, "shape candidate size_bytes root job is_shuffled=is_elsewhere")
 declare(Sample, "point time_us launch")
 declare(Failure, "point kind reason")
 declare(

@@ -1,7 +1,7 @@
 """The search's leaders against the default, interleaved, in calls that it has not seen."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from algorithms.candidate import Candidate
@@ -12,11 +12,10 @@ from tuner.search.steady import Gains, steadiest, tie_in
 from tuner.storage.records import Speedup
 from tuner.validation.paired import Arm, compare
 from tuner.validation.race import one_launch
-from tuner.validation.statistics import LEAST_GAIN, speedups
+from tuner.validation.statistics import LEAST_GAIN, WORTH_A_CHANGE, speedups
 
 _WORTH_CONFIRMING, _CLEAR_LEAD = 1.05, 1.2
 _NEAR = 1.06
-_WORTH_A_LAUNCH = 1.03
 _FINALISTS = 3
 _ROUNDS_FOR_TIES = 3
 _STARTS_TO_AFFORD_ONE = 5  # that would fit in the time
@@ -70,7 +69,7 @@ def _in_few_launches(ranking: Ranking, launch_key: Callable[[Point], Hashable]) 
     kept = dict.fromkeys(key for cell in ranking for key in keys[cell] if key)
     while kept:
         least_missed = min(kept, key=lambda key: loss(kept.keys() - {key}))
-        if loss(kept.keys() - {least_missed}) > _WORTH_A_LAUNCH:
+        if loss(kept.keys() - {least_missed}) > max(WORTH_A_CHANGE, tie_in(ranking)):
             break
         del kept[least_missed]
     return {cell: list(left(cell, set(kept))) for cell in ranking}
@@ -106,7 +105,9 @@ def speedups_over_default(
         sound = [point for point in arm.points if not bench.has_failed(point)]
         return _still_open(sound, found(), for_ties_too=len(arm.rounds) < _ROUNDS_FOR_TIES)
 
-    with one_launch(bench.evaluator, arm.points):
+    needs = Counter(map(bench.evaluator.launch_key, arm.points))
+    commonest_first = sorted(arm.points, key=lambda p: -needs[bench.evaluator.launch_key(p)])
+    with one_launch(bench.evaluator, commonest_first):
         compare(bench, [arm], series, still_open, until_s)
     return found()
 

@@ -74,12 +74,12 @@ def _sizes_for_each_rule(
 def _elsewhere(
     setup: Setup, plan: Plan, default: Candidate, searched: Sequence[int]
 ) -> Iterator[Point]:
-    """Yield calls under file rules on shuffled nodes, in as many communicators as fit the job."""
+    """Yield calls under file rules on other nodes, in as many communicators as fit the job."""
     for shape in setup.shapes:
         job = max(each for each in setup.shapes if each.ppn == shape.ppn)
         for size_bytes in _every_other(searched) if job.nodes > 2 else ():
             if plan.choice(default.collective, shape, size_bytes)[0] is Delivery.FILE:
-                yield Point(shape, default, size_bytes, job=job, is_shuffled=True)
+                yield Point(shape, default, size_bytes, job=job, is_elsewhere=True)
 
 
 def _is_tuned(plan: Plan, default: Candidate, shape: Shape, size_bytes: int) -> bool:

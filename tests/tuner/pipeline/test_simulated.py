@@ -10,8 +10,10 @@ import pytest
 from optuna.pruners import BasePruner, NopPruner
 
 from algorithms.candidate import Candidate, Delivery
+from tests.topology.shapes import shuffled
 from tests.tuner.simulated import Cluster, OnlyRings, thin_global_links
 from topology.errors import TunerError
+from topology.example import example_dragonfly
 from topology.placement import Shape
 from tuner.pipeline.search import best_openers
 from tuner.report.summary import advice, verdicts
@@ -23,6 +25,14 @@ from tuning_json.mpich.lint import new_errors
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     monkeypatch.setattr("tuner.pipeline.deliver.write_report", lambda run: None)
+
+
+@pytest.fixture(autouse=True)
+def shuffled_ranks(monkeypatch):
+    """Give every search gains that noise cannot hide."""
+    monkeypatch.setattr(
+        "tuner.cluster.site.example_dragonfly", lambda nodes: shuffled(example_dragonfly(nodes))
+    )
 
 
 @pytest.fixture(autouse=True, scope="module")

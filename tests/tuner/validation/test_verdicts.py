@@ -104,7 +104,7 @@ class Simulated:
             if candidate.algorithm == "default":
                 candidate = self.plan.choice("bcast", SHAPE, point.size_bytes)[1]
             time_us = cluster.time_us(candidate, point.size_bytes)
-            if point.is_shuffled:
+            if point.is_elsewhere:
                 time_us = cluster.elsewhere_us(candidate, point.size_bytes)
             if not time_us:
                 yield Failure(point, "wrong result", "as the test wishes")
