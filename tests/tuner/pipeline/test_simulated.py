@@ -83,10 +83,14 @@ def test_the_default_sizes_go_as_far_as_the_budget_allows(slowdown, mib, folder)
 
 def test_a_size_that_there_is_no_time_to_verify_counts_as_no_gain(folder):
     def factor(point):
+        if point.size_bytes == 8:
+            return 1 if point.candidate.is_default else 0.5
         is_verifying = any(cluster.launches)
-        return 3000 if is_verifying and point.size_bytes == 2048 else 1
+        return 10 if not point.candidate.is_default else 60 if is_verifying else 1
 
-    run = (cluster := Cluster(factor=factor)).search(folder, "allreduce", "8", 200, no_pin=True)
+    run = (cluster := Cluster(factor=factor)).search(folder, "allreduce", "8", 40, no_pin=True)
+    verified = (m for m in run.store.all(MEASUREMENT) if m.stage.under_export)
+    assert max(m.outcome.point.size_bytes for m in verified) < 65536
     assert [(r.size_bytes, r.speedup.ratio) for r in run.result.rows][-1] == (65536, 1)
     assert run.result.rows[0].speedup.ratio > 1.2
 
