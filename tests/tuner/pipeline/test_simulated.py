@@ -88,10 +88,10 @@ def test_a_size_that_there_is_no_time_to_verify_counts_as_no_gain(folder):
         is_verifying = any(cluster.launches)
         return 10 if not point.candidate.is_default else 60 if is_verifying else 1
 
-    run = (cluster := Cluster(factor=factor)).search(folder, "allreduce", "8", 40, no_pin=True)
+    run = (cluster := Cluster(factor=factor)).search(folder, "allreduce", "8", 40, "8,2k,64k,1M")
     verified = (m for m in run.store.all(MEASUREMENT) if m.stage.under_export)
-    assert max(m.outcome.point.size_bytes for m in verified) < 65536
-    assert [(r.size_bytes, r.speedup.ratio) for r in run.result.rows][-1] == (65536, 1)
+    assert max(m.outcome.point.size_bytes for m in verified) < 1 << 20
+    assert [(r.size_bytes, r.speedup.ratio) for r in run.result.rows][-1] == (1 << 20, 1)
     assert run.result.rows[0].speedup.ratio > 1.2
 
 
