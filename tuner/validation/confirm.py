@@ -128,16 +128,19 @@ def _still_open(
     return [p for p in points if p not in found or is_open(found[p], by_cell[p.under_default])]
 
 
-def is_gain(speedup: Speedup) -> bool:
-    return speedup.low > 1 and speedup.ratio >= LEAST_GAIN
+def is_gain(speedup: Speedup, bar: float = LEAST_GAIN) -> bool:
+    return speedup.low > 1 and speedup.ratio >= bar
 
 
 def winners(
-    contenders: Contenders, confirmed: Mapping[Point, Speedup], default: Candidate
+    contenders: Contenders,
+    confirmed: Mapping[Point, Speedup],
+    default: Candidate,
+    bar: float = LEAST_GAIN,
 ) -> dict[Cell, Candidate]:
     """Return each cell's best confirmed gain. Among ties, take the one that makes fewest rules."""
     gains = {
-        cell: {c: s.ratio for c, s in _timed(cell, rivals, confirmed).items() if is_gain(s)}
+        cell: {c: s.ratio for c, s in _timed(cell, rivals, confirmed).items() if is_gain(s, bar)}
         for cell, rivals in contenders.items()
     }
     return dict.fromkeys(sorted(contenders), default) | steadiest(gains)

@@ -38,7 +38,7 @@ from tuner.storage.records import (
 )
 from tuner.storage.same_run import continued
 from tuner.validation.confirm import winners
-from tuner.validation.statistics import geometric_mean, speedups
+from tuner.validation.statistics import WORTH_A_CHANGE, geometric_mean, speedups
 from tuning_json.table import Rule
 
 # By point and log: the time out of place and, where there is one, in place.
@@ -58,7 +58,7 @@ def import_logs(library: Flavour, logs: Sequence[LabelledLog], folder: Path) -> 
         contenders = defaultdict(list)
         for point in (point for point in gains if point.candidate.collective == collective):
             contenders[Cell(point.shape, point.size_bytes)].append(point.candidate)
-        best = winners(contenders, gains, default)
+        best = winners(contenders, gains, default, WORTH_A_CHANGE)
         rules += rules_from(best)
         for cell, choice in best.items():
             default_us = geometric_mean(each[0] for each in times[cell.point(default)])
