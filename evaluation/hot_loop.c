@@ -26,7 +26,7 @@ static int compare_doubles(const void *left, const void *right) {
 
 static double median_us(char collective, int bytes) {
     static double own_us[MOST_CALLS], slowest_us[MOST_CALLS];
-    int calls = BYTES_PER_SIZE / bytes, count = bytes / sizeof(unsigned);
+    int calls = BYTES_PER_SIZE / bytes, count = bytes / sizeof(double);
     calls = calls > MOST_CALLS ? MOST_CALLS : calls < FEWEST_CALLS ? FEWEST_CALLS : calls;
     size_t room = (bytes / PAGE + 1) * (size_t)PAGE;
     void *input = aligned_alloc(PAGE, room), *output = aligned_alloc(PAGE, room);
@@ -37,11 +37,11 @@ static double median_us(char collective, int bytes) {
         MPI_Barrier(MPI_COMM_WORLD);
         double began_us = now_us();
         if (collective == 'b')
-            MPI_Bcast(output, count, MPI_UNSIGNED, 0, MPI_COMM_WORLD);
+            MPI_Bcast(output, count, MPI_DOUBLE, 0, MPI_COMM_WORLD);
         else if (collective == 'r')
-            MPI_Reduce(input, output, count, MPI_UNSIGNED, MPI_SUM, 0, MPI_COMM_WORLD);
+            MPI_Reduce(input, output, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD);
         else
-            MPI_Allreduce(input, output, count, MPI_UNSIGNED, MPI_SUM, MPI_COMM_WORLD);
+            MPI_Allreduce(input, output, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
         own_us[call < 0 ? 0 : call] = now_us() - began_us;
     }
     MPI_Allreduce(own_us, slowest_us, calls, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);

@@ -47,6 +47,7 @@ RIVALS = {
     "reduce": Candidate.of("reduce", "binomial", composition="gamma"),
 }
 TINY_BYTES = 8
+_AGREEMENT = 1.15  # between the tuner's speed-up and C's
 _TIMEOUT_S = 600
 
 
@@ -85,6 +86,11 @@ class Rig:
             default_us, tuned_us = times[::order]
             yield default_us, tuned_us
 
+    def tuner_us(self, points: Sequence[Point], script: Path | None = None) -> list[float]:
+        with closing(self.site.evaluator(self.folder, script)) as evaluator:
+            outcomes = (evaluator.measure([point]) for point in points)
+            return [median_us(o for o in each if isinstance(o, Sample)) for each in outcomes]
+
     def exported(self, plan: Plan) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         publish(self.library, plan, folder)
@@ -115,13 +121,44 @@ def tiny(rig: Rig, launches: int) -> bool:
     for collective in RIVALS:
         ours, theirs = [], []
         for _ in range(launches):
-            with closing(rig.site.evaluator()) as evaluator:
-                outcomes = evaluator.measure([Point(SHAPE, Candidate(collective), TINY_BYTES)])
-                ours.append(median_us(o for o in outcomes if isinstance(o, Sample)))
+            ours += rig.tuner_us([Point(SHAPE, Candidate(collective), TINY_BYTES)])
             theirs += rig.c_us(collective, [TINY_BYTES])
         print(f"  {collective:<10} tuner {median(ours):.2f} us, C {median(theirs):.2f} us")
         gaps_us.append(abs(median(ours) - median(theirs)))
     return max(gaps_us) <= 1
+
+
+def agreement(rig: Rig, rounds: int) -> bool:
+    """Time the same export with the tuner and with C in turns, since the machine itself changes."""
+    sizes = [4096 << step for step in range(0, 11, 2)]
+    script = rig.exported(plan_of((sizes[0], sizes[-1])))
+    points = [Point(SHAPE, Candidate(name), size) for name in RIVALS for size in sizes]
+    found: dict[Point, list[tuple[float, float]]] = {point: [] for point in points}
+    for _ in range(rounds):
+        for name in RIVALS:
+            own = [point for point in points if point.candidate.collective == name]
+            # As in a search, large calls have run before.
+            ours = (rig.tuner_us([own[-1], *own], arm)[1:] for arm in (None, script))
+            times_us = zip(own, *ours, *next(rig.c_pairs(name, sizes, script, 1)), strict=True)
+            for point, default_us, tuned_us, c_default_us, c_tuned_us in times_us:
+                found[point].append((default_us / tuned_us, c_default_us / c_tuned_us))
+    print(f"Speed-ups of fixed rules, medians of {rounds} rounds (target: within 15% of C's)")
+    gaps = []
+    for point, pairs in found.items():
+        tuner, c = map(median, zip(*pairs, strict=True))
+        gaps.append(median(tuner / c for tuner, c in pairs))
+        call = f"{point.candidate.collective:<10} {format_size(point.size_bytes):>8}"
+        print(f"  {call}  tuner {tuner:.2f}, C {c:.2f}, tuner over C {gaps[-1]:.2f}")
+    return _agree(gaps)
+
+
+def _agree(gaps: Sequence[float]) -> bool:
+    """Say how the tuner's speed-ups over C's spread, and whether all are near 1."""
+    near = sum(1 / _AGREEMENT <= gap <= _AGREEMENT for gap in gaps)
+    if gaps:
+        spread = f"{min(gaps):.2f} to {max(gaps):.2f}, typically {geometric_mean(gaps):.2f}"
+        print(f"  The tuner's speed-up over C's is {spread}; {near} of {len(gaps)} within 15%")
+    return near == len(gaps)
 
 
 def untouched(rig: Rig, trials: int) -> bool:
@@ -173,27 +210,28 @@ def tree(rig: Rig, pairs: int) -> bool:
     return max(added) < 50
 
 
-def gains_by_c(rig: Rig, out: Path, collective: str, pairs: int) -> list[tuple[Row, Speedup]]:
-    """Time with the C program each size at which the search claims that a rule clearly gains."""
+def gains_by_c(
+    rig: Rig, out: Path, collective: str, pairs: int
+) -> Iterator[tuple[Row, Speedup, float]]:
+    """Yield each row that claims a clear gain, with C's speed-up and C's time of the default."""
     rows = open_run(out).result.rows
     gains = [row for row in rows if row.route != "default" and row.speedup.low > 1]
     sizes = [row.size_bytes for row in gains]
     launches = list(rig.c_pairs(collective, sizes, out / ENV_SCRIPT, pairs if gains else 0))
     found = speedups({row: [a[i] / b[i] for a, b in launches] for i, row in enumerate(gains)})
     for index, (row, speedup) in enumerate(found.items()):
-        # If the two defaults differ, the machine itself has changed, as virtual machines do.
         default_us = median(default[index] for default, _ in launches)
         print(
             f"    {format_size(row.size_bytes):>8}  tuner {row.speedup.ratio:.2f} from "
             f"{row.default_us:.3g} us, C {with_range(speedup)} from {default_us:.3g} us"
         )
-    return list(found.items())
+        yield row, speedup, default_us
 
 
 def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
     """Run searches, and count the gains at which the C program does not find the export faster."""
     print(f"{count} searches of {budget}; each exported gain in {pairs} pairs of C launches")
-    by_c: list[tuple[Row, Speedup]] = []
+    by_c: list[tuple[Row, Speedup, float]] = []
     for number in range(count):
         collective = list(RIVALS)[number % len(RIVALS)]
         out = rig.folder / f"search-{number}"
@@ -202,19 +240,27 @@ def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
         subprocess.run(command, check=True, capture_output=True, timeout=_TIMEOUT_S)
         print(f"  {collective}, seed {number}", flush=True)
         by_c += gains_by_c(rig, out, collective, pairs)
-    contradicted = sum(speedup.ratio <= 1 for _, speedup in by_c)
+    contradicted = sum(speedup.ratio <= 1 for _, speedup, _ in by_c)
     print(f"  C contradicts {contradicted} of {len(by_c)} gains (target: none)")
     for collective in RIVALS:
-        if found := [speedup.ratio for row, speedup in by_c if row.collective == collective]:
+        if found := [speedup.ratio for row, speedup, _ in by_c if row.collective == collective]:
             span = f"{min(found):.2f}x to {max(found):.2f}x"
             print(f"  {collective} gains {span} in C, typically {geometric_mean(found):.2f}x")
-    return not contradicted
+    # If the two defaults differ, the machine itself has changed, as virtual machines do.
+    gaps = [
+        row.speedup.ratio / speedup.ratio
+        for row, speedup, default_us in by_c
+        if 1 / _AGREEMENT <= row.default_us / default_us <= _AGREEMENT
+    ]
+    print(f"  At {len(gaps)} of them, both took the same time for the default")
+    return _agree(gaps) and not contradicted
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     figures = {
         "tiny": (9, "8 bytes against C, in N launches"),
+        "agreement": (9, "the speed-ups of fixed rules against C's, in N rounds"),
         "untouched": (8, "sizes that no rule touches, in N verifications"),
         "false_rules": (20, "rules kept when both arms are the same, in N verifications"),
         "tree": (60, "what a deeper tree costs a tiny call, in N pairs of launches"),
@@ -228,6 +274,7 @@ def main() -> int:
     options = parser.parse_args()
     chosen = {name: count for name in figures if (count := getattr(options, name))}
     measure = {"tiny": tiny, "untouched": untouched, "false_rules": false_rules, "tree": tree}
+    measure["agreement"] = agreement
     measure["searches"] = lambda rig, count: searches(rig, count, options.budget, options.pairs)
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder))

@@ -13,6 +13,7 @@ from mpi4py import MPI
 from algorithms.collectives import collective
 from benchmarks.launch.shared_memory import unname_own_segments
 from benchmarks.worker import OWN_ALGORITHM
+from benchmarks.worker.heap import forget_larger_blocks
 from benchmarks.worker.loop import CompiledLoop, Loop, TimedCall, python_loop
 from benchmarks.worker.operations import Buffers, Group
 from benchmarks.worker.team import Team
@@ -104,10 +105,12 @@ class Rank:
         called, group = collective(name), self._group
         if not group.members:
             return self._time(python_loop, TimedCall(lambda: None), **when)
+        buffer_bytes = called.buffer_bytes(size_bytes, group.comm.size)
+        forget_larger_blocks(buffer_bytes)
         call = self._buffers.collective(called, group.comm, size_bytes, root)
         timing = self._time(self._loop, call, **when)
         is_right = self._buffers.is_right(called, group, size_bytes, root)
-        self._buffers.clear(called.buffer_bytes(size_bytes, group.comm.size))
+        self._buffers.clear(buffer_bytes)
         return timing._replace(is_right=is_right)
 
     def burst(self, messages: Sequence[Sequence[int]], size_bytes: int, **when: Any) -> Timing:

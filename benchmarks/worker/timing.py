@@ -6,8 +6,9 @@ from typing import NamedTuple
 REPEAT_FOR_S = 0.002
 _MAX_BATCHES, _MAX_CALIBRATIONS = 3, 6
 _BATCH_S, _MAX_CALLS = 0.001, 48
-_LONG_BATCH_S, _FEW_CALLS = 0.004, 5  # a batch's first call is cold, so two or three are too few
-_ROOM, _GAP_S = 1.3, 1e-6
+# Megabytes take several calls to settle in a shared cache, and leave it again while a rank waits.
+_LONG_BATCH_S, _FEW_CALLS = 0.012, 10
+_ROOM, _GAP_S, _MOST_SLACK = 1.15, 1e-6, 1.25
 _LATE_SHARE, _LATE_FLOOR_S = 0.03, 0.5e-6
 
 
@@ -54,14 +55,15 @@ def time_in_batches(run: Callable[[Batch], Timing]) -> list[float]:
     """Take one sample from each batch. The batches that find the right period are the warm-up."""
     expected_s = run(Batch()).finished_s[0]
     times_s: list[float] = []
-    timed_s, calibrations = 0.0, 0
+    timed_s, calibrations, needs_slack = 0.0, 0, False
     while timed_s < REPEAT_FOR_S and len(times_s) < _MAX_BATCHES:
         batch = Batch.for_calls_of(expected_s)
         timing = run(batch)
         undisturbed_s = timing.undisturbed_s(batch.period_s)
         is_clean = 2 * len(undisturbed_s) >= batch.calls
         time_s = _typical(undisturbed_s or timing.finished_s[:1])
-        fits = is_clean and batch.period_s < 2 * Batch.for_calls_of(time_s).period_s
+        slack = batch.period_s / Batch.for_calls_of(time_s).period_s
+        fits = is_clean and slack < (2 if needs_slack else _MOST_SLACK)
         is_warm = calibrations > 0 or batch.calls == 1
         if (fits and is_warm) or calibrations == _MAX_CALIBRATIONS:
             times_s.append(time_s)
@@ -69,6 +71,7 @@ def time_in_batches(run: Callable[[Batch], Timing]) -> list[float]:
         else:
             calibrations += 1
         is_crowded = not is_clean and batch.calls > 1
+        needs_slack |= is_crowded
         expected_s = 1.5 * batch.period_s if is_crowded else time_s
     return times_s
 

@@ -1,8 +1,12 @@
 """The worker's batches and clocks: on simulated ranks whose truth is known, then on real ones."""
 
+import os
 import shlex
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -50,6 +54,50 @@ def test_samples_are_those_of_a_hot_call_alone(first_us, usual_us):
     costs_s = (time_us * US for time_us in [*first_us, *[usual_us] * 1000])
     times_s = time_in_batches(pipelined_bcast(costs_s))
     assert times_s == pytest.approx([usual_us * US] * max(1, len(times_s)))
+
+
+def test_calls_that_cool_while_ranks_wait_are_timed_close_together():
+    def run(batch):
+        idle_s = max(0.0, batch.period_s - 500 * US)
+        costs_s = [(500 + 500 / 3**index) * US + idle_s / 3 for index in range(batch.calls)]
+        return pipelined_bcast(iter(costs_s))(batch)
+
+    assert max(time_in_batches(run)) < 1.25 * 500 * US
+
+
+def test_calls_that_vary_widely_do_not_search_for_a_period_for_long():
+    batches, costs_s = [], cycle([100 * US, 140 * US, 100 * US])
+    run = pipelined_bcast(costs_s)
+    times_s = time_in_batches(lambda batch: batches.append(batch) or run(batch))
+    assert len(batches) <= 4 + len(times_s) and 100 * US <= min(times_s) <= max(times_s) < 120 * US
+
+
+FAULTS_OF_TWO_BUFFERS = """
+import ctypes, resource
+from benchmarks.worker.heap import forget_larger_blocks
+
+def call(size_bytes):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    buffers = [ctypes.create_string_buffer(b"1" * 8, size_bytes) for _ in range(2)]
+    for buffer in buffers:
+        ctypes.memset(buffer, 1, size_bytes)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+for size_bytes in (8 << 20, 8 << 20, 1 << 20, 1 << 20, 1 << 20):
+    forget_larger_blocks(size_bytes)
+    faults = call(size_bytes)
+print(faults)
+"""
+
+
+@pytest.mark.parametrize(
+    "site",
+    [{}, {"GLIBC_TUNABLES": "glibc.malloc.trim_threshold=0x8000000:glibc.malloc.mmap_max=0"}],
+)
+def test_a_larger_call_hides_no_page_faults_unless_the_site_keeps_its_memory(site):
+    command = [sys.executable, "-c", FAULTS_OF_TWO_BUFFERS]
+    faults = int(subprocess.check_output(command, env=os.environ | site, timeout=60))
+    assert (faults > 0) == (not site)
 
 
 def test_ranks_that_never_start_on_time_still_give_samples():
