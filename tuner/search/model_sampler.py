@@ -12,6 +12,7 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
+from algorithms.compositions import is_composition
 from benchmarks.evaluators.interface import Point
 from tuner.search.acquisition import expected_gains
 from tuner.search.batches import Request, best_batch
@@ -30,6 +31,7 @@ _BASELINE_SHARE = 0.02  # of the time left, for which the baseline is timed what
 _FAVOURITES = 3  # algorithms that every cell times, if the model ranks them
 _FAVOURITES_SHARE = 0.4  # of the budget
 _FAVOURITES_WITHIN = np.log(1.5)  # of the leader
+_PROBED_EVERY = 4  # sizes
 _BLIND_SHARE = 0.001  # of the budget, up to which a first sample may skip the smaller sizes
 _SLIGHT_WEIGHT = 0.1  # of the mean weight
 
@@ -162,7 +164,9 @@ class ModelSampler(BaseSampler):
             (turn, costs_s[cell][index], cell, index)
             for cell, posterior in posteriors.items()
             if cell.shape == state.running[0] and state.weights[cell] >= least_weight
-            for turn, index in enumerate(self._favourites(cell, posterior))
+            for turn, index in enumerate(
+                self._favourites(cell, posterior) + self._probes(cell, posterior)
+            )
         )
         top_rate = max(request.gain / request.cost_s for request in requests)
         by_point = {(request.cell, request.index): request for request in requests}
@@ -187,6 +191,21 @@ class ModelSampler(BaseSampler):
             if keys[index] is None or (cell.shape, keys[index]) == running:
                 best.setdefault(posterior.candidates[index].algorithm, index)
         return list(best.values())
+
+    def _probes(self, cell: Cell, posterior: Posterior) -> list[int]:
+        """Return the compositions at every few sizes, unless they need a new launch.
+
+        They win where the library is faster or slower than any model knows, as with offloading.
+        """
+        state = self._state
+        if cell not in [c for c in state.problem.cells if c.shape == cell.shape][::_PROBED_EVERY]:
+            return []
+        return [
+            index
+            for index in posterior.alive.tolist()
+            if is_composition(posterior.candidates[index])
+            and state.launch_keys[cell][index] in (None, state.running_key)
+        ]
 
     def _requests(
         self, cell: Cell, posteriors: Mapping[Cell, Posterior], costs_s: Floats, min_rate: float
