@@ -20,6 +20,8 @@ COMPOSITIONS = {  # by collective; a name lists the calls that it makes
     "allgather": ("by_gather+bcast", "by_allgatherv"),
     "reduce_scatter_block": ("by_allreduce", "by_reduce+scatter", "by_reduce_scatter"),
     "reduce_scatter": ("by_allreduce",),
+    "gather": ("by_allgather",),
+    "scatter": ("by_bcast",),
 }
 _EVERY_NAME = {name for names in COMPOSITIONS.values() for name in names}
 # These give every rank a buffer that only the root of the call itself has.

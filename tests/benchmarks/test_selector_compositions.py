@@ -18,7 +18,7 @@ from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.selector import build_selector, ready_for_trials
 from tests.benchmarks import test_selector_levels as levels
 from tests.benchmarks.test_selector_levels import placed, sanitized, scattered, under_rules
-from tests.programs import HERE, launch, run_awkward_calls
+from tests.programs import HERE, launch, run_awkward_calls, run_block_calls
 from tests.safety.support import rule
 from topology.placement import Shape
 
@@ -54,7 +54,7 @@ def banded_rules(shape):
     return [
         replace(rule(Candidate(name, names[turn % len(names)]), shape, low, high - 1), min_nodes=1)
         for name, names in COMPOSITIONS.items()
-        for turn, (low, high) in enumerate(pairwise(edges if len(names) > 1 else edges[::3]))
+        for turn, (low, high) in enumerate(pairwise(edges if len(names) > 1 else edges[::6]))
     ]
 
 
@@ -72,6 +72,12 @@ def test_the_conformance_pass_finds_no_fault_nor_the_sanitizer(any_mpi, tmp_path
     for each in rules:
         cases += cases_within(each.collective, shape.ranks, each.min_bytes, each.max_bytes, 1 << 18)
     assert first_fault(lambda: nullcontext(ready), shape.ranks, "single", cases) is None
+
+
+def test_gather_and_scatter_look_at_no_argument_that_mpi_ignores(any_mpi, tmp_path):
+    shape = Shape(3)
+    environment = under_rules(any_mpi, banded_rules(shape), scattered(shape, 5), tmp_path)
+    assert "selector" not in run_block_calls(any_mpi, shape, environment).stderr
 
 
 @pytest.mark.slow

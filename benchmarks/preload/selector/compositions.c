@@ -54,10 +54,8 @@ static char *packed(struct job *job, const void *from, int count, MPI_Datatype t
 }
 
 // Returns a copy of the block that this rank gives to a gathering.
-static char *own_block(struct job *job) {
-    const struct call *call = job->call;
-    if (call->in != MPI_IN_PLACE)
-        return packed(job, call->in, call->in_count, (MPI_Datatype)call->in_type, job->bytes);
+static char *own_block(struct job *job, int count, handle type) {
+    if (job->call->in != MPI_IN_PLACE) return packed(job, job->in, count, (MPI_Datatype)type, job->bytes);
     MPI_Aint lower, extent;
     pmpi.Type_get_extent(job->type, &lower, &extent);
     MPI_Aint start = (MPI_Aint)job->out + extent * job->count * job->own->rank;
@@ -145,7 +143,7 @@ static void bcast_by_shares(struct job *job) {
 
 static void allgather_by_gather_bcast(struct job *job) {
     int ranks = job->own->size;
-    char *block = own_block(job), *all = landing(job, ranks);
+    char *block = own_block(job, job->call->in_count, job->call->in_type), *all = landing(job, ranks);
     CALL(job, Gather, block, job->bytes, MPI_BYTE, all, job->bytes, MPI_BYTE, 0);
     CALL(job, Bcast, all, ranks * job->bytes, MPI_BYTE, 0);
     deliver(job, all, ranks);
@@ -153,9 +151,32 @@ static void allgather_by_gather_bcast(struct job *job) {
 
 static void allgather_by_allgatherv(struct job *job) {
     int ranks = job->own->size, *shares = even_shares(job, job->bytes);
-    char *block = own_block(job), *all = landing(job, ranks);
+    char *block = own_block(job, job->call->in_count, job->call->in_type), *all = landing(job, ranks);
     CALL(job, Allgatherv, block, job->bytes, MPI_BYTE, all, shares, shares + ranks, MPI_BYTE);
     deliver(job, all, ranks);
+}
+
+static void gather_by_allgather(struct job *job) {
+    int ranks = job->own->size;
+    char *block = own_block(job, job->count, job->call->type);
+    if (job->is_root) {  // the result has a datatype of its own
+        job->count = job->call->root_count;
+        job->is_plain = is_plain(job->type = (MPI_Datatype)job->call->root_type);
+    }
+    char *all = job->is_root ? landing(job, ranks) : lend(job, ranks * job->bytes);
+    CALL(job, Allgather, block, job->bytes, MPI_BYTE, all, job->bytes, MPI_BYTE);
+    if (job->is_root) deliver(job, all, ranks);
+}
+
+// The root sends a copy, since some broadcasts write to the root's buffer.
+static void scatter_by_bcast(struct job *job) {
+    const struct call *call = job->call;
+    int ranks = job->own->size, total = ranks * job->bytes;
+    MPI_Datatype root_type = (MPI_Datatype)call->root_type;
+    char *all = job->is_root ? packed(job, call->in, ranks * call->root_count, root_type, total)
+                             : lend(job, total);
+    CALL(job, Bcast, all, total, MPI_BYTE, call->root);
+    if (job->out != MPI_IN_PLACE) deliver(job, all + job->own->rank * job->bytes, 1);
 }
 
 static void keep_share_of_allreduce(struct job *job, int total, int first, int count) {
@@ -201,6 +222,8 @@ static const struct composition {
     {REDUCE_SCATTER_BLOCK, "by_reduce+scatter", blocks_by_reduce_and_scatter},
     {REDUCE_SCATTER_BLOCK, "by_reduce_scatter", blocks_by_reduce_scatter},
     {REDUCE_SCATTER, "by_allreduce", shares_by_allreduce},
+    {GATHER, "by_allgather", gather_by_allgather},
+    {SCATTER, "by_bcast", scatter_by_bcast},
     {0},
 };
 
@@ -216,7 +239,9 @@ static bool applies(enum collective collective, const struct call *call, struct 
     bool has_blocks = collective != ALLREDUCE && collective != REDUCE && collective != BCAST;
     if (own->size == 1 || !own->nodes || bytes >= INT_MAX / (has_blocks ? own->size : 1)) return false;
     if (call->root < 0 || call->root >= own->size) return false;
-    if (collective == REDUCE && own->rank != call->root && call->in == MPI_IN_PLACE) return false;
+    bool is_root = own->rank == call->root, is_to_root = collective == REDUCE || collective == GATHER;
+    if (is_to_root && !is_root && call->in == MPI_IN_PLACE) return false;
+    if (collective == GATHER && is_root && (MPI_Datatype)call->root_type == MPI_DATATYPE_NULL) return false;
     MPI_Datatype type = (MPI_Datatype)call->type;
     return !is_reduction(collective) || (is_plain(type) && is_valid_reduction(own, type, (MPI_Op)call->op));
 }
