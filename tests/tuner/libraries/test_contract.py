@@ -10,6 +10,7 @@ import pytest
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
+from algorithms.compositions import COMPOSITIONS
 from algorithms.openmpi.catalog import TUNED
 from benchmarks.evaluators.interface import Sample
 from benchmarks.launch.commands import source_script
@@ -115,6 +116,18 @@ def test_an_export_is_followed_conforms_and_can_be_timed(surveyed, cell, plan):
     with rig.under(plan) as tuned:
         outcomes = list(tuned.measure([cell.point(DEFAULT)]))
     assert outcomes and all(isinstance(outcome, Sample) for outcome in outcomes)
+
+
+def test_every_composition_is_predicted_and_timed_and_one_conforms(surveyed, cell):
+    rig, bench, *_ = surveyed
+    if not rig.library.mpi:
+        pytest.skip("only an MPI library has the selector")
+    points = [cell.point(Candidate(name, c)) for name in COMPOSITIONS for c in COMPOSITIONS[name]]
+    bench.measure(dict.fromkeys(points, 1))
+    assert all(0 < rig.predict_us(point) < math.inf and bench.samples()[point] for point in points)
+    bench.evaluator.close()
+    plan = Plan(rules_from({cell: points[0].candidate}, Delivery.PRELOAD))
+    assert rig.conforming(plan, ["allreduce"], bench.clock, math.inf) == (plan, [])
 
 
 def test_a_job_is_pointed_at_a_tuning_file_that_holds_the_rule(surveyed, plan):
