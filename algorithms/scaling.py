@@ -40,13 +40,13 @@ def carried(
         return kin
     # A library's faults can rule out all but its smallest radix.
     widths = [form.number(name) for form in _scaled(candidate, spans, size_bytes)]
-    forms = (
+    widened = (
         each.with_params(**{name: width})
         for width in widths
         for each in kin
         if each.number(name) >= min(width, 3)
     )
-    return list(dict.fromkeys(forms))
+    return list(dict.fromkeys(widened))
 
 
 def _scaled(

@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING
 from topology.errors import TunerError
 
 if TYPE_CHECKING:
-    from tuner.api import export_tuning, load_topology, run_audit, run_search
+    from tuner.api import export_tuning, extend_tuning, load_topology, run_audit, run_search
 
-__all__ = ["TunerError", "export_tuning", "load_topology", "run_audit", "run_search"]
+__all__ = [
+    "TunerError",
+    "export_tuning",
+    "extend_tuning",
+    "load_topology",
+    "run_audit",
+    "run_search",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -13,12 +13,14 @@ from topology.files import write_whole
 from topology.model import Topology
 from topology.sources import load_topology as _load_topology
 from tuner.clock import Clock
+from tuner.extend import Order, extend
 from tuner.libraries import for_loaded_mpi, open_run
 from tuner.pipeline.audit import audit_into_folder
 from tuner.pipeline.audit_request import audit_request
 from tuner.pipeline.tune import tune_into_folder
 from tuner.report.cliffs import audit_json
 from tuner.report.summary import summary_of
+from tuner.request import parse_budget_s, parse_machine
 from tuner.workload.scope import search_request
 
 File = str | os.PathLike[str]
@@ -129,6 +131,25 @@ def run_audit(
     with audit as asked, clock.running(asked.search.budget_s):
         kind, request = for_loaded_mpi(replace(asked.search, topology=loaded))
         return audit_json(*audit_into_folder(kind, request, asked, clock))
+
+
+def extend_tuning(
+    folder: File,
+    *,
+    out: File | None = None,
+    budget: str | float | None = None,
+    nodes: int | None = None,
+    ppn: int | None = None,
+    hosts: str | Iterable[str] | None = None,
+    topology: File | None = None,
+    launcher: str | None = None,
+    profile: File | None = None,
+) -> dict[str, Any]:
+    """Do what `tuner extend` does, and return what it prints with --json."""
+    clock = Clock()
+    machine = parse_machine(**_machine(topology, None, hosts, launcher, profile))
+    budget_s = None if budget is None else parse_budget_s(str(budget))
+    return extend(Order(Path(folder), _path(out), budget_s, nodes, ppn, machine), clock).json
 
 
 def export_tuning(folder: File, output: File | None = None) -> str:

@@ -17,6 +17,7 @@ _COMMANDS = (
     "audit",
     "record",
     "search",
+    "extend",
     "verify",
     "export",
     "env",

@@ -65,7 +65,7 @@ def extend(order: Order, clock: Clock) -> Outcome:
             with locked(folder, create=True):
                 pass  # from now on readers take the lock, long before anything is written
             run = extend_folder(folder, shape, order.machine, order.budget_s, clock)
-            return Outcome(folder, shape, "extended", run=run)
+            return Outcome(folder, shape, "extended" if run else "covered", run=run)
         except Exception as error:
             is_known = isinstance(error, TunerError | OSError)
             reason = str(error) if is_known else f"internal error: {error!r}"

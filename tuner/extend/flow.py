@@ -14,14 +14,16 @@ from tuner.clock import EXTENDING_BUDGET_S, Clock
 from tuner.cluster.site import Site, open_site
 from tuner.export.publish import restore
 from tuner.extend.contest import Contest
-from tuner.extend.folder import locked
+from tuner.extend.folder import Covered, locked
 from tuner.extend.heat import race_all
 from tuner.extend.merge import add_to_folder, fitting_plan
 from tuner.extend.proof import proven
 from tuner.libraries import open_run
 from tuner.messages import log
 from tuner.mpi.job_env import locate_as_the_run_did
+from tuner.pipeline.deliver import write_summary
 from tuner.pipeline.rig import Rig
+from tuner.report.summary import summary_of
 from tuner.request import BACKENDS, Machine
 from tuner.run import Run
 from tuner.search.bench import Bench
@@ -50,11 +52,17 @@ def extension_of(run: Run, rig: Rig, clock: Clock, may_lengthen: bool) -> Extens
 
 def extend_folder(
     folder: Path, shape: Shape, machine: Machine, budget_s: float | None, clock: Clock
-) -> Run:
-    """Measure beside any other jobs, in a place of our own, and only then wait for the folder."""
+) -> Run | None:
+    """Return the extended run, or None if it covers the layout already.
+
+    It measures beside any other jobs, in a place of its own, and only then waits for the folder.
+    """
     with locked(folder):
         run = open_run(folder)
         edited = restore(run)
+        if Covered(summary_of(run)).includes(shape, budget_s):  # since its summary was read
+            write_summary(run)
+            return None
     if edited:
         raise TunerError(f"an extension would undo the edits of {', '.join(edited)}")
     if run.is_replaced:

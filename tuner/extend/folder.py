@@ -51,7 +51,9 @@ class Covered:
 
     def usual_ppn(self, nodes: int) -> int:
         """Return the most ranks per node that this count is tuned for, or else any was searched."""
-        ppns = [band["ppn"][1] for band in self.summary["coverage"] if _has(band["nodes"], nodes)]
+        ppns: list[int] = [
+            band["ppn"][1] for band in self.summary["coverage"] if _has(band["nodes"], nodes)
+        ]
         searched = self._layouts("results") - self._layouts("extensions")
         return max(ppns or [shape.ppn for shape in searched])
 

@@ -35,7 +35,7 @@ class Heat:
         times_us |= {point: each.own_us for point, each in self.raced.items()}
         return tuple(Sample(point, time_us, "race") for point, time_us in times_us.items())
 
-    def plan(self, held: Plan, barred: Callable[[Point], bool]) -> Plan:
+    def plan(self, held: Plan, barred: Callable[[Point], bool] = lambda point: False) -> Plan:
         """Return the winners' rules, with the `held` pins or else with new ones if those gain."""
         found = {p: as_judged(raced) for p, raced in self.raced.items() if not barred(p)}
         plan = sum((contest.plan(found) for contest in self.contests), Plan())
@@ -71,11 +71,7 @@ def race_all(contests: Sequence[Contest], bench: Bench, may_lengthen: bool) -> H
     with one_launch(bench.evaluator, points) as served:
         if not served:
             raise TunerError("the site's own rules keep one launch from timing any rival")
-        began_s, shape = clock.spent_s, served[0].shape
-        bench.measure({min(served, key=lambda point: point.size_bytes).under_default: 1})
-        deadline.check("the first launch")
-        start_s = bench.store.all(MEASUREMENT)[0].at_s - (bench.at_s - (clock.spent_s - began_s))
-        clock.reserve_for_extending(start_s * bench.evaluator.source.launches, shape, may_lengthen)
+        clock.reserve_for_extending(_start_s(bench, served), served[0].shape, may_lengthen)
         until_s = clock.begin(Step.CONFIRM, counted(len(served), "rival"))
         raced = race(bench, served, "extend", until_s, planned_rounds=1)
     if not raced:
@@ -84,3 +80,13 @@ def race_all(contests: Sequence[Contest], bench: Bench, may_lengthen: bool) -> H
     notes = [(f.point.candidate.collective, f"{f.point.candidate}: {f.reason}") for f in failures]
     firsts = (point for point in served if not urgencies[point][0] and not bench.has_failed(point))
     return Heat(contests, raced, any(point not in raced for point in firsts), notes)
+
+
+def _start_s(bench: Bench, points: Sequence[Point]) -> float:
+    """Start the launch with a small call, and return how long that took."""
+    if not bench.evaluator.source.launches:
+        return 0.0
+    began_s = bench.at_s
+    bench.measure({min(points, key=lambda point: point.size_bytes).under_default: 1})
+    deadline.check("the first launch")
+    return bench.store.all(MEASUREMENT)[0].at_s - began_s

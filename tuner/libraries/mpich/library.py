@@ -107,6 +107,7 @@ class Mpich(Library):
         policy: Policy,
         held: Plan,
         has_time: Callable[[], bool],
+        only: Collection[Candidate] = (),
     ) -> list[Bundle]:
         name, choices = problem.baseline.collective, self._choices
         bundler = Bundler(problem, ranking, has_time)
@@ -125,7 +126,10 @@ class Mpich(Library):
         offered = (
             c for cell in cells if has_time() for c in choices.offered(name, cell, policy.promises)
         )
-        trees, version = list(filter(needs_coordinates, offered)), self.mpi.installed.version
+        trees, version = (
+            list(filter(needs_coordinates, only or offered)),
+            self.mpi.installed.version,
+        )
         # The second shows what further promises would gain.
         allowed, bolder = (bundler.pin(trees, version, p) for p in (policy.promises, list(Promise)))
         return allowed + [pin for pin in bolder if not pin.promises <= policy.promises]
