@@ -8,7 +8,7 @@ from functools import reduce
 import pytest
 
 from algorithms.candidate import Candidate
-from algorithms.collectives import COLLECTIVES
+from algorithms.collectives import COLLECTIVES, takes_one_choice
 from algorithms.mpich.terms import WAVE
 from benchmarks.conformance.cases import cases_within
 from benchmarks.conformance.driver import FailedCase
@@ -29,6 +29,7 @@ from tuner.messages import log
 from tuner.pipeline.rig import Rig
 from tuner.plan import Plan
 from tuner.validation.conformance import conforming
+from tuning_json.table import EVERY_SIZE
 
 SHAPE = Shape(5)
 RING = Candidate("allreduce", "ring")
@@ -92,8 +93,10 @@ def test_good_rules_of_every_collective_pass(each_library, shape, tmp_path, capl
         Candidate.of("iallreduce", "tsp_recexch_multiple_buffer", k=3),
         tree("ibcast", "tsp_tree", "knomial_1", chunk_size=0),
     ]
-    assert {candidate.collective for candidate in candidates} == set(COLLECTIVES)
     plan = Plan(tuple(rule(candidate, shape, 8, 1 << 20) for candidate in candidates))
+    for name in filter(takes_one_choice, COLLECTIVES):
+        plan += Plan((rule(Candidate(name, "nb"), shape, 0, EVERY_SIZE),))
+    assert {each.collective for each in plan.rules} == set(COLLECTIVES)
     assert checked(each_library, plan, tmp_path, shape) == (plan, [])
     assert not caplog.messages  # no case was excused, as a wrong expected answer would be
 

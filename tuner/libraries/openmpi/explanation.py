@@ -45,8 +45,10 @@ def explain(source: Run | UsersFile, where: Where, operation: Operation) -> Expl
     explanation = _under(files, has_han, where, operation)
     before = _under(openmpi.base.files, has_han, where, operation)
     is_same = [s.candidate for s in before.steps] == [s.candidate for s in explanation.steps]
-    route = Delivery.DEFAULT if is_same else Delivery.FILE
     rule = find_rule(plan.in_files, *where)
+    # A rule for every size can name what the default runs at this one.
+    is_ruled = not is_same or (rule and rule.is_for_every_size)
+    route = Delivery.FILE if is_ruled else Delivery.DEFAULT
     if is_built_in and (selected := find_rule(plan.in_selector, *where)):
         route, rule = Delivery.PRELOAD, selected
         _, shape, size_bytes = where

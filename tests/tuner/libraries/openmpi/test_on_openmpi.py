@@ -238,6 +238,15 @@ def test_a_whole_search_gives_a_folder_that_the_commands_read(tmp_path):
     assert json.loads(run("explain", "tuner-out", *call).stdout)["evidence"]["route"] == "file"
 
 
+def test_one_rule_serves_a_scatter_also_where_it_is_the_default(tmp_path):
+    run = partial(tuner, env=loading_openmpi(), cwd=tmp_path)
+    scope = ("--coll", "scatter", "--nodes", "8", "--sizes", "8,1k", "--backend", "model")
+    assert run("search", *scope, "--assume-same-datatype").returncode == 0
+    for size in ("8", "32k", "1M"):  # the default has another algorithm at each
+        call = ("--coll", "scatter", "--ranks", "8", "--bytes", size, "--json")
+        assert json.loads(run("explain", "tuner-out", *call).stdout)["evidence"]["route"] == "file"
+
+
 def test_the_selector_runs_its_own_algorithms_beside_the_rules(site, tmp_path):
     shape, chain = Shape(3, 2), Candidate.of("bcast", "pipeline", segsize=0)
     rig = rig_on(site, shape, tmp_path)
