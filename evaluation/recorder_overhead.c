@@ -1,4 +1,4 @@
-// Times collectives on one rank, where they do next to nothing. The argument is a thread level.
+// Times calls on one rank, where they do next to nothing. The argument is a thread level.
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,6 +17,8 @@ static void iallreduce(MPI_Comm comm) {
     MPI_Iallreduce(MPI_IN_PLACE, &data, 1, MPI_INT, MPI_SUM, comm, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
+
+static void send(MPI_Comm comm) { MPI_Send(&data, 1, MPI_INT, MPI_PROC_NULL, 0, comm); }
 
 static void report(const char *name, void (*call)(MPI_Comm), MPI_Comm comm) {
     double best_ns = 0;
@@ -37,6 +39,7 @@ int main(int argc, char **argv) {
     report("allreduce", allreduce, copy);
     report("barrier", barrier, copy);
     report("iallreduce and wait", iallreduce, copy);
+    report("send", send, copy);
     MPI_Comm_free(&copy);
     return MPI_Finalize();
 }

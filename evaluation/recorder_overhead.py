@@ -36,7 +36,12 @@ def main() -> int:
                 ]
                 if not tapped.recording():
                     sys.exit(tapped.why_nothing())
-            for call, calls in (("allreduce", 1), ("barrier", 1), ("iallreduce and wait", 2)):
+            for call, calls in (
+                ("allreduce", 1),
+                ("barrier", 1),
+                ("iallreduce and wait", 2),
+                ("send", 1),
+            ):
                 before, after = (min(pair[side][call] for pair in rounds) for side in (0, 1))
                 added_ns.append((after - before) / calls)
                 print(

@@ -97,7 +97,7 @@ void end_call(const char *name, int64_t bytes, handle comm, const void *request)
     struct kind kind = {name, bytes, group_of((MPI_Comm)comm)};
     lock();
     struct arrival *arrival =
-        note_arrival(tally(kind, 1, ticks), began_ticks, ticks, collective_ticks + other_ticks);
+        note_arrival(tally(&kind, 1, ticks), began_ticks, ticks, collective_ticks + other_ticks);
     collective_ticks += ticks;
     if (request)
         add_pending((struct pending){*(const MPI_Request *)request, kind, 0, arrival,
@@ -156,7 +156,7 @@ void end_wait(struct waiting *waiting, const void *array) {
     collective_ticks += ticks * waiting->count;
     tally_other(ticks * (waiting->active - waiting->count));
     for (struct pending *each = waiting->taken; each < waiting->taken + waiting->count; each++) {
-        tally(each->kind, 0, ticks);
+        tally(&each->kind, 0, ticks);
         if (each->arrival && each->arrival->key == each->key) {
             each->arrival->inside += ticks;
             each->arrival->lasted = now - each->began;

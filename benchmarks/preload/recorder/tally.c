@@ -20,13 +20,13 @@ void *resized(void *memory, size_t bytes) {
     abort();
 }
 
-static struct row *slot_for(struct table *in, struct kind kind) {
-    uint64_t mixed = (uintptr_t)kind.name * 31 + kind.bytes + kind.group;
+static inline struct row *slot_for(struct table *in, const struct kind *kind) {
+    uint64_t mixed = (uintptr_t)kind->name * 31 + kind->bytes + kind->group;
     for (size_t at = mixed * 0x9e3779b97f4a7c15 >> 40;; at++) {
         struct row *row = &in->rows[at & (in->slots - 1)];
         struct kind *held = &row->kind;
         if (!held->name ||
-            (held->name == kind.name && held->bytes == kind.bytes && held->group == kind.group))
+            (held->name == kind->name && held->bytes == kind->bytes && held->group == kind->group))
             return row;
     }
 }
@@ -37,7 +37,7 @@ static void grow(void) {
     struct table *larger = memset(resized(NULL, bytes), 0, bytes);
     larger->slots = slots;
     for (struct row *row = old->rows; row < old->rows + old->slots; row++)
-        if (row->is_used) *slot_for(larger, row->kind) = *row;
+        if (row->is_used) *slot_for(larger, &row->kind) = *row;
     table = larger;
 }
 
@@ -46,8 +46,8 @@ static struct row *row_for_new(struct kind kind) {
         int64_t step = INT64_C(1) << (61 - __builtin_clzll(kind.bytes));
         kind.bytes = (kind.bytes + step - 1) & -step;
     }
-    if (rows_in_use >= GROUPED_ROWS && !slot_for(table, kind)->is_used) kind.group = 0;
-    struct row *row = slot_for(table, kind);
+    if (rows_in_use >= GROUPED_ROWS && !slot_for(table, &kind)->is_used) kind.group = 0;
+    struct row *row = slot_for(table, &kind);
     if (!row->is_used) {
         row->kind = kind;
         row->sample = new_sample(kind.name, kind.bytes, kind.group);
@@ -63,10 +63,10 @@ static void add(_Atomic int64_t *sum, int64_t term) {
     atomic_store_explicit(sum, before + term, memory_order_relaxed);
 }
 
-struct sample *tally(struct kind kind, int64_t calls, int64_t ticks) {
+struct sample *tally(const struct kind *kind, int64_t calls, int64_t ticks) {
     if (2 * rows_in_use >= table->slots) grow();
     struct row *row = slot_for(table, kind);
-    if (!row->kind.name) row = row_for_new(kind);
+    if (!row->kind.name) row = row_for_new(*kind);
     add(&row->calls, calls);
     add(&row->ticks, ticks);
     return row->sample;

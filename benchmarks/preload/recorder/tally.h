@@ -32,7 +32,7 @@ extern struct table {
 extern _Atomic int64_t other_ticks;
 
 // Adds to the kind's row, and returns the row's sample.
-struct sample *tally(struct kind kind, int64_t calls, int64_t ticks);
+struct sample *tally(const struct kind *kind, int64_t calls, int64_t ticks);
 void tally_other(int64_t ticks);
 
 // Calls realloc, and ends the program where that fails.
