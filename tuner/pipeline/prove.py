@@ -39,14 +39,17 @@ def conforming(work: Work, plan: Plan) -> Plan:
     until_s = work.bench.clock.begin(Step.CONFORM, "export")
     tuned = [*work.kept, *work.collectives]
     plan, dropped = work.rig.conforming(
-        plan, tuned, work.bench.clock, until_s, _still_proven(work, plan)
+        plan, tuned, work.bench.clock, until_s, _still_proven(work, plan), work.bench.heavy
     )
     work.notes += [*withdrawn, *as_dropped(dropped)]
     return plan
 
 
-def verify(work: Work, plan: Plan) -> Result:
-    """Time the plan's very files against the default, and keep the rules that gain."""
+def verify(work: Work, plan: Plan, spare_s: float = 0.0) -> Result:
+    """Time the plan's very files against the default, and keep the rules that gain.
+
+    Rounds beyond the fewest leave `spare_s` of the command's time for a later step.
+    """
     rig, bench, clock, setup = work.rig, work.bench, work.bench.clock, work.setup
     is_real, proven = rig.site.source.launches, _still_proven(work, plan)
     # New rules can reach the calls of other collectives, which are then timed again if time lasts.
@@ -64,7 +67,7 @@ def verify(work: Work, plan: Plan) -> Result:
         rig.under,
         rig.library.reaches,
         f"verify {work.attempt.number}",
-        clock.begin(Step.VERIFY, "export"),
+        min(clock.begin(Step.VERIFY, "export"), clock.last_s - spare_s),
         earlier=[row for rows in proven.values() for row in rows],
         new=work.collectives,
     )
@@ -141,9 +144,13 @@ def _affordable(work: Work, plan: Plan) -> Plan:
 
 
 def _layouts_in_time(work: Work, *steps: Step) -> list[Shape]:
-    """Return as many as these steps have time for: the searched ones first, from the largest."""
-    shapes = work.setup.shapes
-    layouts = sorted(layouts_of(work.rig.library), key=lambda s: (s not in shapes, -s.ranks))
+    """Return as many as these steps have time for: the heaviest, and then the largest searched."""
+
+    def turn(shape: Shape) -> tuple[float, ...]:
+        share = sum(each for point, each in work.bench.shares.items() if point.shape == shape)
+        return -share, shape not in work.setup.shapes, -shape.ranks
+
+    layouts = sorted(layouts_of(work.rig.library), key=turn)
     while len(layouts) > 1:
         launches = launches_to_prove(work.rig.library, layouts)
         if work.bench.clock.has_room_for(chain(*(launches[step] for step in steps))):

@@ -90,6 +90,7 @@ class Rig:
         clock: Clock,
         until_s: float,
         proven: Collection[str] = (),
+        heavy: Collection[Point] = (),
     ) -> tuple[Plan, list[Note]]:
         """Drop the rules that the library does not follow, or under which it goes wrong."""
         try:
@@ -100,18 +101,23 @@ class Rig:
             verdict = "could not be seen to take effect in time"
         idle = (r for r in plan.rules if not any(is_same_reach(r, kept) for kept in followed.rules))
         notes = [note_on(rule, verdict) for rule in idle]
-        plan, wrong = self.right(followed, clock, until_s, proven)
+        plan, wrong = self.right(followed, clock, until_s, proven, heavy)
         return plan, notes + wrong
 
     def right(
-        self, plan: Plan, clock: Clock, until_s: float, proven: Collection[str] = ()
+        self,
+        plan: Plan,
+        clock: Clock,
+        until_s: float,
+        proven: Collection[str] = (),
+        heavy: Collection[Point] = (),
     ) -> tuple[Plan, list[Note]]:
         """Drop the rules under which the library goes wrong."""
         if not (self.library.mpi and self.site.source.launches):
             return plan, []  # nccl-tests checks the data of every call that it times
         setup, network = self.library.setup, self.library.mpi.fitted_network
         rule_bytes = bytes_for_a_rule(self.site.source, network)
-        return conforming(setup, plan, rule_bytes, self._first_fault, clock, until_s, proven)
+        return conforming(setup, plan, rule_bytes, self._first_fault, clock, until_s, proven, heavy)
 
     def _first_fault(self, shape: Shape, plan: Plan, cases: Iterable[Case]) -> FailedCase | None:
         assert isinstance(self.site, Site)

@@ -6,6 +6,7 @@ from functools import cache
 from tuner.clock import Clock
 from tuner.library import Library
 from tuner.messages import log
+from tuner.pipeline import heavy_calls
 from tuner.pipeline.choose import confirm, rules_from
 from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
 from tuner.pipeline.large_sizes import add_large_sizes
@@ -23,10 +24,13 @@ def tune(work: Work) -> Result:
     with sharing_a_launch(work):
         time_a_launch(work)
         add_large_sizes(work)
+        heavy_calls.weigh_calls(work)
         leaders = search(work)
-    plan = rules_from(work, leaders, confirm(work, leaders))
-    plan = conforming(work, plan)
-    return verify(work, plan)
+    confirmed = confirm(work, leaders)
+    plan = rules_from(work, leaders, confirmed)
+    result = verify(work, conforming(work, plan), heavy_calls.kept_for_runners_up_s(work))
+    result = heavy_calls.with_runners_up(work, leaders, confirmed, plan, result)
+    return heavy_calls.without_a_needless_selector(work, result)
 
 
 def tune_into_folder(kind: type[Library], request: Request, clock: Clock) -> Run:

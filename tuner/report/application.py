@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from algorithms.candidate import Candidate, Delivery
+from algorithms.collectives import COLLECTIVES
 from topology.placement import Shape
 from topology.units import counted, format_time
 from tuner.plan import Plan
@@ -22,10 +23,12 @@ class CallOutcome:
     route: Delivery
     choice: Candidate
     speedup: float | None  # of its own time; None if no rule reaches it
+    least_time: float = 0.0  # that its own time can fall to
 
     @property
     def tuned_time(self) -> float:
-        return self.call.waiting_s + own_time_of(self.call) / (self.speedup or 1)
+        own = own_time_of(self.call)
+        return self.call.waiting_s + max(own / (self.speedup or 1), min(own, self.least_time))
 
 
 @dataclass(frozen=True)
@@ -150,8 +153,23 @@ class Prediction:
         rows = [
             row for row in self._rows if (row.collective, row.route) == (call.collective, route)
         ]
-        speedup = min(rows, key=distance).speedup.ratio if rows else 1.0
-        return CallOutcome(call, shape, route, choice, speedup)
+        if not rows:
+            return CallOutcome(call, shape, route, choice, 1.0)
+        row = min(rows, key=distance)
+        return CallOutcome(call, shape, route, choice, row.speedup.ratio, self._least_s(call, row))
+
+    def _least_s(self, call: CallCount, row: Row) -> float:
+        """Return what the calls take at the benchmark's tuned time, where all ranks wait that long.
+
+        A program's ranks seldom start a call together, which hides some of a slow default's time.
+        """
+        called, job = COLLECTIVES[call.collective], self.job
+        is_comparable = self.setup.source.is_real and job.wall_s and not job.carried_to
+        if not (is_comparable and job.ranks and called.is_blocking) or called.is_rooted:
+            return 0.0
+        calls_per_rank = call.count * (call.ranks or job.ranks) / job.ranks
+        by_size = min(1.0, call.size_bytes / row.size_bytes) if row.size_bytes else 1.0
+        return calls_per_rank * by_size * row.tuned_us / 1e6
 
     @cached_property
     def _rows(self) -> list[Row]:

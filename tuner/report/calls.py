@@ -93,7 +93,7 @@ class CallTable:
         ]
         if not chosen:
             return f"nothing was shown to beat the default by {LEAST_GAIN - 1:.0%}"
-        texts = [text for about, text in notes if about in (name, "export")]
+        texts = [text for about, text in notes if about in (name, "export", "selector")]
         dropped = [t.partition("dropped, since ")[2].rstrip(".") for t in texts if "dropped, " in t]
         for rule in chosen:
             own = (re.match(rf"{re.escape(str(rule))} (?:\(.*?\) )?(.*)", text) for text in dropped)

@@ -17,13 +17,16 @@ from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
 from topology.units import counted, format_size
+from tuner.report.application import prediction_of
 from tuner.report.calls import call_table
 from tuner.report.coverage import coverage_json, remarks_on_coverage
 from tuner.report.trials import trials_of
 from tuner.run import Run
 from tuner.storage.extensions import latest
-from tuner.storage.records import MEASUREMENT, Result, Row
+from tuner.storage.records import MEASUREMENT, Row
 from tuner.validation.statistics import geometric_mean
+from tuner.workload.shares import LEAST_SAVING
+from tuner.workload.weights import own_time_of
 
 VERSION = 1
 _NOISY_FACTOR = 1.3
@@ -158,18 +161,26 @@ def _warnings(run: Run) -> Iterator[str]:
         )
     if result.cut_short:
         yield "The job's time limit cut the search short; the same command goes on with it."
-    elif _lacked_time(result):
+    elif _lacked_time(run):
         yield "There was no time to prove every gain. Run the search again with a longer --budget."
 
 
-def _lacked_time(result: Result) -> bool:
-    return any(re.search("no time to|in time", text) for _, text in result.notes)
+def _lacked_time(run: Run) -> bool:
+    """Tell whether time cost a rule. For an application, it must be of a call that matters."""
+    late = {about for about, text in run.result.notes if re.search("no time to|in time", text)}
+    if not (prediction := prediction_of(run.setup, run.result)):
+        return bool(late)
+    untuned = (
+        each.call for each in prediction.outcomes if each.call.is_tunable and not each.speedup
+    )
+    left = sum(own_time_of(call) for call in untuned if late & {call.collective, "export"})
+    return left >= LEAST_SAVING * prediction.whole_time
 
 
 def continuing_line(run: Run) -> str | None:
     """Return the command that goes on from the run's samples, if time ran out with gain ahead."""
     result, goal = run.result, run.result.attempt.goal
-    if not (goal.command and (result.cut_short or _lacked_time(result))):
+    if not (goal.command and (result.cut_short or _lacked_time(run))):
         return None
     budget_s = goal.budget_s if result.cut_short else math.ceil(2 * goal.budget_s)
     return shlex.join([*goal.command, f"--budget={budget_s:.15g}s"])

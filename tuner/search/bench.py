@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import pairwise
 
@@ -15,6 +15,7 @@ from tuner.storage.records import EXPLORE, MEASUREMENT, Measurement, Stage
 from tuner.storage.store import Store
 
 Failures = dict[tuple[Shape, Candidate], Failure]
+_HEAVY_SHARE = 0.05
 
 
 class Bench:
@@ -23,6 +24,7 @@ class Bench:
     def __init__(self, evaluator: Evaluator, store: Store, clock: Clock) -> None:
         self.evaluator, self.store, self.clock = evaluator, store, clock
         self.latest: Point | None = None  # what the search timed last, if its launch still runs
+        self.shares: Mapping[Point, float] = {}  # of an application's time, by the default's point
         self._failures: dict[Hashable, Failures] = defaultdict(dict)
         self._samples: dict[Stage, dict[Point, list[Sample]]] = defaultdict(dict)
         earlier = store.all(MEASUREMENT)
@@ -45,6 +47,25 @@ class Bench:
     def has_failed(self, point: Point, stage: Stage = EXPLORE) -> bool:
         """Tell whether the candidate has failed on this layout, at whatever size."""
         return (point.shape, point.candidate) in self.failures(stage)
+
+    @property
+    def heavy(self) -> set[Point]:
+        """The calls in which the application spends much of its time."""
+        return {point for point, share in self.shares.items() if share >= _HEAVY_SHARE}
+
+    def heaviest_first(self, points: Iterable[Point]) -> list[Point]:
+        """Sort by the application's time at each size and above, so that sizes still ascend."""
+
+        def share(point: Point) -> float:
+            call = (point.candidate.collective, point.shape)
+            return sum(
+                each
+                for other, each in self.shares.items()
+                if (other.candidate.collective, other.shape) == call
+                and other.size_bytes >= point.size_bytes
+            )
+
+        return sorted(points, key=share, reverse=True)
 
     def measure(
         self,

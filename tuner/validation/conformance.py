@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from algorithms.candidate import Delivery
 from benchmarks.conformance.cases import Case, cases_at_the_edges, cases_within, cost, essence
 from benchmarks.conformance.driver import BATCH_CASES, VERBS, FailedCase
-from benchmarks.evaluators.interface import Source
+from benchmarks.evaluators.interface import Point, Source
 from benchmarks.launch.deadline import TimeUp
 from topology.errors import TunerError
 from topology.model import Network
@@ -39,12 +39,15 @@ def conforming(
     clock: Clock,
     until_s: float,
     proven: Collection[str] = (),
+    heavy: Collection[Point] = (),
 ) -> tuple[Plan, list[Note]]:
     """Return the rules that met all their cases by `until_s`, and a note on each other one.
 
     Each launch has its share of the time, and what the launches before it did not need. The rules
-    of `proven` collectives met their cases in an earlier command.
+    of `proven` collectives met their cases in an earlier command. Those for `heavy` calls go first.
     """
+    calls = [(point.candidate.collective, point.shape, point.size_bytes) for point in heavy]
+    light = {rule for rule in plan.parts if not any(rule.covers(*call) for call in calls)}
     launches: dict[tuple[Shape, bool], _Agenda] = defaultdict(list)
     for shape in sorted(setup.layouts, key=lambda shape: shape.ranks):
         # A pin is the same on all layouts, so the searched ones will do for it.
@@ -56,7 +59,7 @@ def conforming(
         agendas = [
             _agenda(r, shape, plan, setup, rule_bytes) for r in rules if r.collective not in proven
         ]
-        for agenda in sorted(agendas, key=lambda agenda: _cost(agenda, shape)):
+        for agenda in sorted(agendas, key=lambda each: (each[0][0] in light, _cost(each, shape))):
             launches[shape, _is_fallback(agenda[0][0], plan)] += agenda
     checker, spare_s = _Checker(plan, first_fault, clock), 0.0
     for_calls_s = until_s - clock.spent_s - clock.launches_s(shape for shape, _ in launches)

@@ -14,6 +14,7 @@ from tuner.validation.statistics import median_us
 
 _MOST_ROUNDS = 16
 _REPEATS = 3  # a median of three calls sheds an outlier
+_HEAVY_REPEATS = 9  # an application's gain hangs on a few sizes, which cannot pool their evidence
 
 Pairs = dict[Point, tuple[float, float]]  # of one round: the default's time, and the arm's
 
@@ -94,7 +95,7 @@ def _heats(
     bench: Bench, arms: Sequence[Arm], wanted: Collection[Point], stage: Stage
 ) -> list[list[_Launch]]:
     """Group a round's points into heats, each of the launches whose times are compared."""
-    own = [[point for point in arm.points if point in wanted] for arm in arms]
+    own = [bench.heaviest_first(p for p in arm.points if p in wanted) for arm in arms]
     if not arms[0].export:
         groups = by_launch(bench.evaluator, own[0])
         # Every layout's first launch, which has most of its points, comes before any one's second.
@@ -157,10 +158,12 @@ def _run(
             bench.measure(dict.fromkeys(points, 1), stage, ends_s, evaluator)
             is_one_shot = evaluator.launch_key(points[0].under_default)  # a repeat is a new launch
             if evaluator.source.has_noise and not (is_one_shot or limits.in_one_launch):
-                # Launches differ more than calls do, so repeats may cost half a start at most.
-                repeats = {point: _REPEATS for point in points if point in timed}
-                until_s = min(usual_s, clock.spent_s + clock.start_s / 2)
-                bench.measure(repeats, stage, until_s, evaluator)
+                # Launches differ more than calls do, so each set of repeats may cost half a start.
+                every = dict.fromkeys(filter(timed.__contains__, points), _REPEATS)
+                heavy = {p: _HEAVY_REPEATS for p in every if p.under_default in bench.heavy}
+                for repeats in (heavy, every):
+                    until_s = min(usual_s, clock.spent_s + clock.start_s / 2)
+                    bench.measure(repeats, stage, until_s, evaluator)
             if not limits.in_one_launch:
                 bench.close(evaluator)
         if is_deciding:

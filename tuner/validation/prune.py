@@ -51,7 +51,7 @@ def prune(plan: Plan, trial: Trial, new: Collection[str] = ()) -> tuple[Plan, li
     left: dict[Rule, list[Rule]] = {}
     for index, rule in enumerate(rules):
         is_refuted = groups[index] and index not in shown
-        parts, reason = ([], "showed no gain") if is_refuted else _trimmed(rule, trial)
+        parts, reason = ([], _why_not_shown(groups[index])) if is_refuted else _trimmed(rule, trial)
         left_rows = [row for row in groups[index] if any(map(row.is_under, parts))]
         if rule.collective in new and left_rows and _is_slight(left_rows):
             parts, reason = [], f"gained under {LEAST_GAIN - 1:.0%}, which seldom lasts"
@@ -95,6 +95,14 @@ def _is_slight(rows: Sequence[Row]) -> bool:
     """Tell whether they gain too little together, and none of them clearly gains enough."""
     mean = geometric_mean(row.speedup.ratio for row in rows)
     return max(mean, *(row.speedup.low for row in rows)) < LEAST_GAIN
+
+
+def _why_not_shown(rows: Sequence[Row]) -> str:
+    """Tell a rule that gains nothing from one whose gain the noise still hid."""
+    mean = geometric_mean(row.speedup.ratio for row in rows)
+    if mean < LEAST_GAIN:
+        return "showed no gain"
+    return f"seemed to gain {mean:.2f}x, but that could not be told from noise in time"
 
 
 def _are_faster(ratios: Ratios, groups: Sequence[Sequence[Row]], confidence: float) -> set[int]:

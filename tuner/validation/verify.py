@@ -70,7 +70,7 @@ def verify(
                 again.add(point)
         rows = {key: row for key, row in rows.items() if row.point not in again}
         plan, notes, pending = pruned, notes + reasons, [p for p in points if p in again]
-    return plan, _rows_of(plan, rows), notes
+    return plan, rows_of(plan, rows), notes
 
 
 def without_unverified(plan: Plan, rows: Sequence[Row]) -> tuple[Plan, list[Note]]:
@@ -187,7 +187,7 @@ def _controlled(ratios: dict[Row, Sequence[float]]) -> dict[Row, Sequence[float]
     return controlled
 
 
-def _rows_of(plan: Plan, rows: dict[tuple[Point, Delivery], Row]) -> list[Row]:
+def rows_of(plan: Plan, rows: dict[tuple[Point, Delivery], Row]) -> list[Row]:
     """Return the rows that describe the plan, and those of its files' fallbacks."""
     files, any_row = plan.by(Delivery.FILE), {row.point: row for row in rows.values()}
     found = []

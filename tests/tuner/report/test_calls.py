@@ -8,6 +8,7 @@ from algorithms.candidate import Delivery
 from tests.tuner.report.stored import SHAPE, TREE, stored_run
 from topology.placement import Shape
 from tuner.plan import Plan
+from tuner.report.application import prediction_of
 from tuner.report.page import render
 from tuner.report.summary import summary_of
 from tuner.request import RecordedJob
@@ -60,6 +61,16 @@ def test_the_wall_time_gains_only_the_calls_own_time(run):
     assert "<h1>1.25x on the application's wall time" in render(run)
 
 
+def test_calls_that_hold_all_ranks_get_no_faster_than_in_the_benchmark(run):
+    as_allreduce = replace(TREE, collective="allreduce")
+    rows = [replace(row, collective="allreduce", choice=as_allreduce) for row in run.result.rows]
+    plan = Plan((replace(SMALL, candidate=as_allreduce),))
+    weights, job = (("allreduce", 8, 4e5, 8, 8, 5.0),), RecordedJob(8, 8, 10, 1)
+    result = with_goal(run, weights=weights, recorded=job).result
+    prediction = prediction_of(run.setup, replace(result, plan=plan, rows=tuple(rows)))
+    assert prediction.saved_time == pytest.approx(5 - 4e5 * rows[0].tuned_us / 1e6)
+
+
 def test_carried_calls_are_called_an_assumption_and_predict_no_wall_time(run):
     job = RecordedJob(4, 2, 10, 1, carried_to=Shape(8))
     run = with_goal(run, weights=(("bcast", 8, 1.0, 8, 8, 5.0),), recorded=job)
@@ -75,7 +86,9 @@ def test_the_selector_is_credited_only_with_what_files_do_not_gain(run):
         replace(row, route=Delivery.PRELOAD, speedup=replace(row.speedup, ratio=4))
         for row in in_files
     ]
-    result = replace(run.result, plan=Plan((SMALL, selected)), rows=rows, other_rows=in_files)
+    result = replace(
+        run.result, plan=Plan((SMALL, selected)), rows=(*rows,), other_rows=(*in_files,)
+    )
     weights, job = (("bcast", 8, 1.0, 8, SHAPE.nodes, 4.0),), RecordedJob(8, 8, 10, 1)
     run = with_goal(replace(run, result=result), weights=weights, recorded=job)
     assert summary_of(run)["selector_saving"] == pytest.approx(1 / 8)
@@ -88,3 +101,6 @@ def test_a_search_that_lacked_time_gives_the_command_that_continues(run):
     run = with_goal(run, notes, command=command)
     assert summary_of(run)["continue_with"] == "tuner search '--out=/my <run>' --budget=180s"
     assert "/my &lt;run&gt;" in render(run)
+    for seconds, matters in ((1.0, True), (0.01, False)):
+        weights = (("bcast", 8, 1.0, 8, 8, 5.0), ("bcast", 65536, 1.0, 8, 8, seconds))
+        assert bool(summary_of(with_goal(run, notes, weights=weights))["continue_with"]) == matters

@@ -16,7 +16,7 @@ from tuner.search.bench import Bench
 from tuner.search.explore import explore
 from tuner.search.problem import Cell, Estimate, Problem
 from tuner.search.rules import pinned, rules_from
-from tuner.storage.records import MEASUREMENT, Setup, Speedup
+from tuner.storage.records import MEASUREMENT, Row, Setup, Speedup
 from tuner.storage.store import Store
 from tuner.validation.confirm import (
     finalists,
@@ -26,7 +26,7 @@ from tuner.validation.confirm import (
     worth_verifying,
 )
 from tuner.validation.points import points_to_verify
-from tuner.validation.prune import prune
+from tuner.validation.prune import Trial, prune
 from tuner.validation.statistics import speedups
 from tuner.validation.verify import put_on_trial, verify
 from tuning_json.table import Rule
@@ -184,6 +184,15 @@ def test_a_rule_loses_the_stretch_in_which_it_is_slower():
             "it stays for 8 B to 128 B and 2 KiB to 32 KiB.",
         )
     ]
+
+
+def test_a_gain_that_noise_still_hides_is_not_called_none():
+    rule = Rule(RIVALS[0], 8, 8, 1, 1, 8)
+    row = Row("bcast", Shape(8), 8, rule.delivery, rule.candidate, 14, 10, Speedup(1.4, 0.5, 4))
+    ratios = {row: [2.0, 0.98]}
+    plan, [(_, note)] = prune(Plan((rule,)), Trial(ratios, ratios, [], []))
+    assert plan == Plan()
+    assert "seemed to gain 1.40x" in note
 
 
 def test_a_rule_that_mpich_ignores_is_dropped():
