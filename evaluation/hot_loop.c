@@ -10,8 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
-enum { MOST_CALLS = 1000, FEWEST_CALLS = 40, BYTES_PER_SIZE = 16 << 20, PAGE = 4096 };
+enum { MOST_CALLS = 1000, FEWEST_CALLS = 40, BYTES_PER_SIZE = 16 << 20 };
+enum { PAGE = 4096, CACHE_LINE = 64 };
 
 static double now_us(void) {
     struct timespec now;
@@ -28,9 +30,12 @@ static double median_us(char collective, int bytes) {
     static double own_us[MOST_CALLS], slowest_us[MOST_CALLS];
     int calls = BYTES_PER_SIZE / bytes, count = bytes / sizeof(double);
     calls = calls > MOST_CALLS ? MOST_CALLS : calls < FEWEST_CALLS ? FEWEST_CALLS : calls;
-    size_t room = (bytes / PAGE + 1) * (size_t)PAGE;
-    void *input = aligned_alloc(PAGE, room), *output = aligned_alloc(PAGE, room);
-    if (!input || !output) MPI_Abort(MPI_COMM_WORLD, 2);
+    // The library's own buffers follow these, each launch at another place in a page. Right behind
+    // a page's start, AMD's processors take twice as long to copy into them.
+    size_t room = bytes + (size_t)CACHE_LINE * (getpid() * 37L % (PAGE / CACHE_LINE));
+    void *input = NULL, *output = NULL;
+    if (posix_memalign(&input, PAGE, room) || posix_memalign(&output, PAGE, room))
+        MPI_Abort(MPI_COMM_WORLD, 2);
     memset(input, 1, bytes);
     memset(output, 1, bytes);
     for (int call = -calls / 4; call < calls; call++) {  // those below zero warm up

@@ -236,7 +236,7 @@ def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
         collective = list(RIVALS)[number % len(RIVALS)]
         out = rig.folder / f"search-{number}"
         words = f"search --nodes 1 --ppn 2 --coll {collective} --budget {budget} --seed {number}"
-        command = [sys.executable, "-m", "tuner", *words.split(), "--out", str(out)]
+        command = [sys.executable, "-m", "tuner", *words.split(), "--sizes=8:4M", f"--out={out}"]
         subprocess.run(command, check=True, capture_output=True, timeout=_TIMEOUT_S)
         print(f"  {collective}, seed {number}", flush=True)
         by_c += gains_by_c(rig, out, collective, pairs)
