@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from algorithms.candidate import Candidate
+from algorithms.collectives import Collective, collective
 from algorithms.cost.estimate import Estimate
 from algorithms.cost.fabric import Fabric
 from algorithms.cost.levels import Chunking, Load
@@ -11,7 +12,7 @@ from algorithms.cost.replay import Replay
 from algorithms.hierarchical.entries import Scheme, is_hierarchical, scheme_of
 from algorithms.hierarchical.steps import stages_of
 from algorithms.schedules import Scheduler, TreeBuilder
-from algorithms.schedules.steps import Schedule
+from algorithms.schedules.steps import Pipeline, Ring, Round, Schedule, Step
 from algorithms.trees import build_tree
 from topology.model import Network
 from topology.placement import Placement
@@ -20,6 +21,9 @@ from topology.placement import Placement
 _MOST_REPLAYED_RANKS = 64
 _MOST_REPLAYED_MESSAGES = 2000
 _KEPT_RANKS = 200_000  # summed over the kept loads of our own algorithms
+# From this size on, glibc maps a buffer anew in each call, and every page of it faults.
+_LEAST_FRESH_BYTES = 32 << 20
+_SUMS_PER_FRESH_BYTE = 4  # that takes as long as summing the buffer so many times
 
 
 class CostModel:
@@ -44,7 +48,16 @@ class CostModel:
         """Predict the time from a common start to the last rank's end. Idle calls take time too."""
         if is_hierarchical(candidate):
             return self._own_us(candidate, size_bytes, root) or self._call_us
-        return self._time_us(self._schedule(candidate, size_bytes, root)) or self._call_us
+        schedule = self._schedule(candidate, size_bytes, root)
+        return self._time_us(schedule) + self._scratch_us(candidate, schedule) or self._call_us
+
+    def _scratch_us(self, candidate: Candidate, schedule: Schedule) -> float:
+        """Return the time that a library takes to get a buffer for sums or blocks in transit."""
+        called = collective(candidate.collective)
+        scratch_bytes = max((_scratch_bytes(step, called) for step in schedule), default=0)
+        if scratch_bytes < _LEAST_FRESH_BYTES:
+            return 0.0
+        return _SUMS_PER_FRESH_BYTE * scratch_bytes / self._fabric.network.reduce_bytes_per_us
 
     def _own_us(self, candidate: Candidate, size_bytes: int, root: int) -> float:
         name, ranks = candidate.collective, self._placement.ranks
@@ -59,3 +72,18 @@ class CostModel:
         if self._replay and sum(s.message_count for s in schedule) <= _MOST_REPLAYED_MESSAGES:
             return self._replay.time_us(schedule)
         return self._estimate.time_us(schedule)
+
+
+def _scratch_bytes(step: Step, called: Collective) -> int:
+    if isinstance(step, Round) and step.manner.reduces:
+        return step.split.total_bytes
+    if isinstance(step, Round):
+        # Only an allgather has room in its result for the blocks that a rank passes on.
+        lacks_room = called.scatters or (called.gathers and called.is_rooted)
+        passes_on = lacks_room and not isinstance(step.pattern.width, int)
+        return passes_on * step.split.total_bytes // 2
+    if isinstance(step, Pipeline) and any(manner.reduces for _, manner in step.sweeps):
+        return step.total_bytes
+    if isinstance(step, Ring) and step.reduces:  # it sums in the result, if that has room
+        return step.split.total_bytes if called.scatters else step.split.each_bytes
+    return 0

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from algorithms.cost.fabric import Fabric, Floats
+from algorithms.cost.fabric import LEAST_INTERLEAVED_BYTES, Fabric, Floats
 from algorithms.schedules.steps import (
     Ints,
     Manner,
@@ -54,6 +54,7 @@ class _Traffic:
     alone_us_per_byte: Floats
     queued_us_per_byte: Floats  # behind all that are posted no later
     abreast_us_per_byte: Floats  # beside those posted in the same turn
+    interleaved_us_per_byte: Floats  # beside its sender's others
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Estimate:
         self._room = _KEPT_ROUND_MESSAGES
         self._tree_router = cache(self._new_tree_router)
         self._ring_traffic = lru_cache(maxsize=16)(self._route_ring)
+        self._ring_us = lru_cache(maxsize=1)(self._time_ring)  # each segment repeats the same ring
 
     def time_us(self, schedule: Schedule) -> float:
         clocks_us = np.zeros(self._fabric.ranks)
@@ -95,7 +97,8 @@ class Estimate:
         elif isinstance(step, Rotation):
             self._rotation(step, clocks_us)
         else:
-            self._ring(step, clocks_us)
+            ranks = self._ring_traffic(step.comm).sources
+            clocks_us[ranks] = clocks_us[ranks].max() + self._ring_us(step)
         return 0.0
 
     def _is_within_nodes(self, comm: RankGroup) -> bool:
@@ -125,9 +128,10 @@ class Estimate:
         waits = handshake_us + receipt_us > 0
         flight_us = handshake_us + traffic.latency_us + traffic.alone_us_per_byte * sizes
         usual_bytes = sizes if isinstance(sizes, int) else sizes.mean()
-        arrive_us = flight_us + np.maximum(
-            traffic.posted_us, traffic.queued_us_per_byte * usual_bytes
-        )
+        queued_us_per_byte = traffic.queued_us_per_byte
+        if manner.interleaves and usual_bytes >= LEAST_INTERLEAVED_BYTES:
+            queued_us_per_byte = np.maximum(queued_us_per_byte, traffic.interleaved_us_per_byte)
+        arrive_us = flight_us + np.maximum(traffic.posted_us, queued_us_per_byte * usual_bytes)
         if manner.sends is Wait.IN_TURN:
             flight_us += traffic.abreast_us_per_byte * usual_bytes
             held_us = np.where(waits, flight_us + receipt_us, traffic.overhead_us)
@@ -215,8 +219,8 @@ class Estimate:
         rank_us = max((busy_us[edges.sources] + sending_us).max(), busy_us.max())
         return end_us, max(link_us, rank_us)
 
-    def _ring(self, step: Ring, clocks_us: Floats) -> None:
-        """Move the clocks on by one piece's lap, or by all pieces on the slowest edge if longer."""
+    def _time_ring(self, step: Ring) -> float:
+        """Return the time of one piece's lap, or of all pieces on the slowest edge if longer."""
         traffic = self._ring_traffic(step.comm)
         manner = Manner(reduces=step.reduces)
         sizes, counts = np.unique(step.pieces()[2], return_counts=True)
@@ -232,8 +236,7 @@ class Estimate:
         hop_us = (arrive_us - traffic.queued_us_per_byte * size_bytes + work_us).mean()
         lap_us = counts.sum() * hop_us
         laps = (step.comm.size - 1) / step.comm.size
-        ranks = traffic.sources
-        clocks_us[ranks] = clocks_us[ranks].max() + laps * max(lap_us, held_us.max())
+        return float(laps * max(lap_us, held_us.max()))
 
     def _rotation(self, step: Rotation, clocks_us: Floats) -> None:
         step = replace(step, window=min(step.window, _SAMPLED_DISTANCES))
@@ -317,18 +320,22 @@ class Estimate:
                 cost[crossing] = np.maximum(cost[crossing], messages * us_per_byte)
         levels = fabric.levels(sources, targets)
         latency_us, overhead_us = fabric.latency_us[levels], fabric.overhead_us[levels]
+        is_far = levels > Level.NODE
+        siblings = is_far * np.bincount(first, is_far)[first]
+        card_bytes_per_us = fabric.network.links[Level.SWITCH].bandwidth_bytes_per_us
         return _Traffic(
             order=order,
             sources=sources,
             targets=targets,
             latency_us=latency_us,
-            far_latency_us=latency_us * (levels > Level.NODE),
+            far_latency_us=latency_us * is_far,
             overhead_us=overhead_us,
             first=first,
             posted_us=turns * overhead_us,
             alone_us_per_byte=alone,
             queued_us_per_byte=queued - alone,
             abreast_us_per_byte=abreast - alone,
+            interleaved_us_per_byte=siblings / card_bytes_per_us - alone,
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count
 
-from algorithms.cost.fabric import Fabric
+from algorithms.cost.fabric import LEAST_INTERLEAVED_BYTES, Fabric
 from algorithms.schedules.steps import Manner, Schedule, Wait
 from topology.model import Level
 
@@ -38,6 +38,7 @@ class _Transfer:
     expected_us: float | None = None  # when its receive was posted
     arrived_us: float | None = None
     released_us: float | None = None  # when its sender may go on
+    earliest_us: float = 0.0  # when it can have left, beside its sender's other long messages
 
 
 _Turn = tuple[list[_Transfer], list[_Transfer], Manner]  # one rank's sends and receives of a round
@@ -106,6 +107,8 @@ class _Run:
             if manner.receives is Wait.TOGETHER:
                 for transfer in receives:
                     self._expect(transfer, now_us)
+            if manner.interleaves and len(sends) > 1:
+                _interleave(sends, now_us)
             for transfer in sends:
                 self._send(transfer, now_us)
                 now_us += transfer.route.overhead_us
@@ -188,7 +191,8 @@ class _Run:
         return through_us
 
     def _cross_last(self, transfer: _Transfer, now_us: float) -> None:
-        transfer.arrived_us = self._cross(transfer, now_us) + transfer.route.latency_us
+        through_us = max(self._cross(transfer, now_us), transfer.earliest_us)
+        transfer.arrived_us = through_us + transfer.route.latency_us
         if transfer.acknowledged:
             self._at(transfer.arrived_us, self._acknowledge, transfer)
         elif transfer.handshake_latencies:
@@ -203,6 +207,16 @@ class _Run:
         through_us = max(now_us, self._free_at_us[back.first_link], *queues_us)
         transfer.released_us = through_us + back.latency_us
         next(self._ranks[transfer.source], None)
+
+
+def _interleave(sends: list[_Transfer], now_us: float) -> None:
+    """Let the long messages to other nodes share their sender's link equally."""
+    long = [t for t in sends if t.route.between_nodes and t.size_bytes >= LEAST_INTERLEAVED_BYTES]
+    for transfer in long:
+        route, size_bytes = transfer.route, transfer.size_bytes
+        sent_bytes = sum(min(other.size_bytes, size_bytes) for other in long)
+        handshake_us = transfer.handshake_latencies * route.latency_us
+        transfer.earliest_us = now_us + handshake_us + sent_bytes * route.first_us_per_byte
 
 
 def _slices(transfer: _Transfer) -> int:

@@ -27,6 +27,7 @@ from algorithms.schedules.steps import (
     REDUCING,
     Manner,
     Pattern,
+    Pipeline,
     RankGroup,
     Ring,
     Rotation,
@@ -34,6 +35,7 @@ from algorithms.schedules.steps import (
     Schedule,
     Split,
     Step,
+    Sweep,
     Wait,
     one_message,
 )
@@ -42,6 +44,7 @@ from topology.placement import Shape
 
 _BLOCKING_AND_REDUCING = Manner(sends=Wait.IN_TURN, reduces=True)
 _REDUCING_IN_TURN = Manner(Wait.IN_TURN, Wait.IN_TURN, reduces=True)
+_MOST_RANKS_IN_TURN = 64  # a round for each of more would be slow to predict
 
 TreeOf = Callable[[Invocation], Sweeps]
 
@@ -158,7 +161,12 @@ def _rabenseifner_allreduce(call: Invocation) -> Iterator[Step]:
 
 def _gather_in_sync(call: Invocation) -> Iterator[Step]:
     """Ask each rank in turn for its first segment, which the rest of its block follows."""
-    size_bytes = call.size_bytes
+    size_bytes, last = call.size_bytes, call.comm.size - 1
+    if last >= _MOST_RANKS_IN_TURN:  # round trips to one rank stand in, with half a block each way
+        asking, half_bytes = one_message(0, last), -(-size_bytes // 2)
+        ways = tuple((Sweep((each,)), Manner()) for each in (asking, asking.reversed))
+        yield Pipeline(call.from_root, ways, last * half_bytes, half_bytes)
+        return
     first_bytes = min(segment_bytes(call.candidate) or size_bytes, size_bytes)
     for rank in filter(call.root.__ne__, range(call.comm.size)):
         asking = one_message(call.root, rank)

@@ -33,6 +33,11 @@ class Manner:
     receives: Wait = Wait.TOGETHER
     reduces: bool = False  # else what arrives replaces what was there
 
+    @property
+    def interleaves(self) -> bool:
+        """Whether a rank's long sends share its link, so that even the first one arrives late."""
+        return self.sends is not Wait.IN_TURN and self.receives is not Wait.DETACHED
+
 
 REDUCING = Manner(reduces=True)
 BLOCKING = Manner(sends=Wait.IN_TURN)
@@ -220,7 +225,7 @@ class Ring:
         offsets = np.repeat(starts, counts) + within * piece
         return counts, offsets, np.minimum(piece, np.repeat(ends, counts) - offsets)
 
-    @property
+    @cached_property
     def message_count(self) -> int:
         return len(self.pieces()[1]) * (self.comm.size - 1) * len(self.comm.firsts)
 

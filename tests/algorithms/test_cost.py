@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,12 +13,13 @@ from algorithms.cost import CostModel
 from algorithms.cost.estimate import Estimate
 from algorithms.cost.fabric import Fabric
 from algorithms.cost.replay import Replay
+from algorithms.openmpi.schedules import schedule_of
 from algorithms.schedules import Scheduler
 from algorithms.trees import build_tree
 from tests.algorithms.cost_cases import LINKS, SLOW_NETWORK, every_candidate, scattered
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.model import Link, Network, Node, ProtocolStep
-from topology.placement import Placement
+from topology.placement import Placement, Shape
 
 PLAIN = Network(LINKS, send_overhead_us=0, reduce_bytes_per_us=float("inf"))
 RENDEZVOUS = replace(EXAMPLE_NETWORK, protocol_steps=(ProtocolStep(16_384, 2),))
@@ -57,6 +59,13 @@ def test_ranks_of_one_node_use_its_memory(time_us):
 
 def test_a_senders_messages_queue_on_its_link(time_us):
     assert time_us(PLAIN, ONE_SWITCH, flat_bcast(), SIZE) == 500 + 3 * 1000
+
+
+@pytest.mark.parametrize(("size_bytes", "sends"), [(12_500, 3), (SIZE, 4)])
+def test_long_sends_that_are_posted_together_all_arrive_late(time_us, size_bytes, sends):
+    """The root's first child has two children and its second has none."""
+    time = time_us(PLAIN, placed(*[(0, 0)] * 5), flat_bcast(k=2), size_bytes)
+    assert time == 2 * 500 + sends * size_bytes / 125
 
 
 def test_each_send_costs_its_overhead(time_us):
@@ -103,6 +112,31 @@ def test_a_ring_takes_two_laps(time_us):
 def test_reducing_takes_time(time_us):
     network = replace(PLAIN, reduce_bytes_per_us=1250)
     assert time_us(network, ONE_SWITCH, Candidate("reduce", "binomial"), SIZE) == 2 * (1500 + 100)
+
+
+@pytest.mark.parametrize(
+    ("name", "algorithm", "least_mib"),
+    [
+        ("allreduce", "recursive_doubling", 32),
+        ("allreduce", "ring", 128),
+        ("scatter", "binomial", 16),
+    ],
+)
+def test_a_scratch_buffer_of_32_mib_costs_its_page_faults(name, algorithm, least_mib):
+    model = CostModel(replace(PLAIN, reduce_bytes_per_us=125), ONE_SWITCH)
+    sizes = (least_mib << shift for shift in (18, 19, 20))
+    quarter, half, whole = (model.predict_us(Candidate(name, algorithm), size) for size in sizes)
+    assert half == pytest.approx(2 * quarter, rel=0.02)
+    assert whole == pytest.approx(2 * half + 4 * 2**25 / 125, rel=0.02)
+
+
+def test_a_gather_in_turns_costs_alike_whether_or_not_it_is_spelt_out():
+    def each_rank_us(shape):
+        schedule = partial(schedule_of, shape, False)
+        model = CostModel(PLAIN, placed(*[(0, 0)] * shape.nodes), schedule=schedule)
+        return model.predict_us(Candidate("gather", "linear_sync"), SIZE) / (shape.nodes - 1)
+
+    assert each_rank_us(Shape(65)) == pytest.approx(each_rank_us(Shape(64)), rel=0.01)
 
 
 @pytest.mark.parametrize("network", [SLOW_NETWORK, RENDEZVOUS], ids=["receipts", "rendezvous"])
