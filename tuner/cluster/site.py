@@ -32,7 +32,7 @@ from benchmarks.preload.selector import (
 )
 from topology.coordinates import format_coordinates
 from topology.errors import TunerError
-from topology.example import EXAMPLE_NETWORK, example_dragonfly
+from topology.example import TYPICAL_NETWORK, example_dragonfly
 from topology.files import scratch_folder, write_whole
 from topology.locate import place
 from topology.model import Network, Node, Topology
@@ -177,7 +177,7 @@ def open_site(
         allocation=allocation,
         hosts=hosts,
         nodes=nodes,
-        network=(topology and topology.network) or EXAMPLE_NETWORK,
+        network=(topology and topology.network) or TYPICAL_NETWORK,
         tuning_files=library.tuning_files_in(inherited),
     )
 
@@ -235,7 +235,7 @@ def _modelled_topology(source: Source, shapes: Sequence[Shape], given: Topology 
             f"{counted(topology.group_count, 'group')})."
         )
     elif not given.network:
-        log.warning("the topology gives no latencies, so the example dragonfly's are used")
+        log.warning("the topology gives no latencies, so a typical InfiniBand network's are used")
     if len(topology.nodes) < node_count:
         raise TunerError(
             f"the topology has {len(topology.nodes)} nodes, too few for --nodes {node_count}"
