@@ -15,6 +15,7 @@ from algorithms.mpich.catalog import builds_by_allgather
 from algorithms.mpich.cvars import PREFIX, startup_cvars, switchable_cvars
 from algorithms.mpich.entries import ALGORITHMS
 from algorithms.mpich.terms import SUPPORTED_VERSIONS, Version
+from benchmarks.emulator import slowdown_for
 from benchmarks.installation import Forcing, InstalledMpi, Loaded, loadable
 from benchmarks.launch.commands import WORKER_COMMAND
 from benchmarks.launch.job import run_launch
@@ -123,7 +124,10 @@ class InstalledMpich(InstalledMpi):
 
     def emulated(self, described: Network) -> Network:
         """Model libfabric's TCP: no handshake up to 1 MiB, and a receipt above 128 bytes."""
-        return replace(described, protocol_steps=(), acknowledged_above_bytes=128)
+        sums = described.reduce_bytes_per_us * slowdown_for(described)  # they are not slowed
+        return replace(
+            described, protocol_steps=(), reduce_bytes_per_us=sums, acknowledged_above_bytes=128
+        )
 
     def honours_tuning_file(
         self, launcher: Launcher, hosts: Sequence[str], environment: Mapping[str, str], folder: Path
