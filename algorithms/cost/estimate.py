@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from algorithms.cost.fabric import LEAST_INTERLEAVED_BYTES, Fabric, Floats
+from algorithms.cost.fabric import Fabric, Floats
 from algorithms.schedules.steps import (
     Ints,
     Manner,
@@ -54,7 +54,7 @@ class _Traffic:
     alone_us_per_byte: Floats
     queued_us_per_byte: Floats  # behind all that are posted no later
     abreast_us_per_byte: Floats  # beside those posted in the same turn
-    interleaved_us_per_byte: Floats  # beside its sender's others
+    interleaved_us_per_byte: Floats  # beside its sender's others, if all have a handshake
 
 
 @dataclass(frozen=True)
@@ -129,8 +129,9 @@ class Estimate:
         flight_us = handshake_us + traffic.latency_us + traffic.alone_us_per_byte * sizes
         usual_bytes = sizes if isinstance(sizes, int) else sizes.mean()
         queued_us_per_byte = traffic.queued_us_per_byte
-        if manner.interleaves and usual_bytes >= LEAST_INTERLEAVED_BYTES:
-            queued_us_per_byte = np.maximum(queued_us_per_byte, traffic.interleaved_us_per_byte)
+        if manner.sends is not Wait.IN_TURN and handshake_us.any():
+            shared_us_per_byte = (handshake_us > 0) * traffic.interleaved_us_per_byte
+            queued_us_per_byte = np.maximum(queued_us_per_byte, shared_us_per_byte)
         arrive_us = flight_us + np.maximum(traffic.posted_us, queued_us_per_byte * usual_bytes)
         if manner.sends is Wait.IN_TURN:
             flight_us += traffic.abreast_us_per_byte * usual_bytes

@@ -11,7 +11,6 @@ from topology.model import Level, Network
 from topology.placement import Placement
 
 Floats = NDArray[np.float64]
-LEAST_INTERLEAVED_BYTES = 16_384  # a shorter message leaves in one burst
 
 
 class Fabric:

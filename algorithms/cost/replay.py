@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count
 
-from algorithms.cost.fabric import LEAST_INTERLEAVED_BYTES, Fabric
+from algorithms.cost.fabric import Fabric
 from algorithms.schedules.steps import Manner, Schedule, Wait
 from topology.model import Level
 
@@ -107,7 +107,7 @@ class _Run:
             if manner.receives is Wait.TOGETHER:
                 for transfer in receives:
                     self._expect(transfer, now_us)
-            if manner.interleaves and len(sends) > 1:
+            if manner.sends is not Wait.IN_TURN and len(sends) > 1:
                 _interleave(sends, now_us)
             for transfer in sends:
                 self._send(transfer, now_us)
@@ -210,11 +210,11 @@ class _Run:
 
 
 def _interleave(sends: list[_Transfer], now_us: float) -> None:
-    """Let the long messages to other nodes share their sender's link equally."""
-    long = [t for t in sends if t.route.between_nodes and t.size_bytes >= LEAST_INTERLEAVED_BYTES]
+    """Share a sender's link among its messages with a handshake, which are all fetched at once."""
+    long = [transfer for transfer in sends if transfer.handshake_latencies]
     for transfer in long:
-        route, size_bytes = transfer.route, transfer.size_bytes
-        sent_bytes = sum(min(other.size_bytes, size_bytes) for other in long)
+        route = transfer.route
+        sent_bytes = sum(min(other.size_bytes, transfer.size_bytes) for other in long)
         handshake_us = transfer.handshake_latencies * route.latency_us
         transfer.earliest_us = now_us + handshake_us + sent_bytes * route.first_us_per_byte
 

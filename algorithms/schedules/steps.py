@@ -33,11 +33,6 @@ class Manner:
     receives: Wait = Wait.TOGETHER
     reduces: bool = False  # else what arrives replaces what was there
 
-    @property
-    def interleaves(self) -> bool:
-        """Whether a rank's long sends share its link, so that even the first one arrives late."""
-        return self.sends is not Wait.IN_TURN and self.receives is not Wait.DETACHED
-
 
 REDUCING = Manner(reduces=True)
 BLOCKING = Manner(sends=Wait.IN_TURN)

@@ -61,11 +61,11 @@ def test_a_senders_messages_queue_on_its_link(time_us):
     assert time_us(PLAIN, ONE_SWITCH, flat_bcast(), SIZE) == 500 + 3 * 1000
 
 
-@pytest.mark.parametrize(("size_bytes", "sends"), [(12_500, 3), (SIZE, 4)])
-def test_long_sends_that_are_posted_together_all_arrive_late(time_us, size_bytes, sends):
+@pytest.mark.parametrize(("above_bytes", "expected_us"), [(SIZE, 4000), (SIZE - 1, 2 * 3500)])
+def test_sends_with_a_handshake_share_their_link(time_us, above_bytes, expected_us):
     """The root's first child has two children and its second has none."""
-    time = time_us(PLAIN, placed(*[(0, 0)] * 5), flat_bcast(k=2), size_bytes)
-    assert time == 2 * 500 + sends * size_bytes / 125
+    network = replace(PLAIN, protocol_steps=(ProtocolStep(above_bytes, 2),))
+    assert time_us(network, placed(*[(0, 0)] * 5), flat_bcast(k=2), SIZE) == expected_us
 
 
 def test_each_send_costs_its_overhead(time_us):

@@ -8,7 +8,7 @@ import click
 from algorithms.hierarchical.outline import legend
 from algorithms.trees import Tree, TreeKey, build_tree, fallback_reason
 from topology.errors import TunerError
-from topology.example import TYPICAL_NETWORK
+from topology.example import EXAMPLE_NETWORK
 from topology.model import Network
 from topology.placement import Placement
 from topology.units import counted
@@ -133,8 +133,8 @@ def show(subject: Subject, dumped: Tree | None, form: str, fold: bool | None) ->
     if key and (reason := fallback_reason(key, placement, subject.leaders_only)):
         warn(f"{reason}, so MPICH builds {'a k-ary tree' if key.latencies else 'a chain'} instead")
     if not subject.network:
-        note("No latencies are known here, so times are predicted for a typical network.")
-    placed = PlacedTree(tree, placement, subject.network or TYPICAL_NETWORK)
+        note("No latencies are known here, so times are predicted for an example network.")
+    placed = PlacedTree(tree, placement, subject.network or EXAMPLE_NETWORK)
     remark = legend(key.tree_type) if key else ""
 
     if form == "json":

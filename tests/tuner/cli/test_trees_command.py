@@ -64,7 +64,7 @@ def test_the_terminal_drawing_keeps_the_files_numbers():
         "|-3       68       7  switch     2.20 us",
         "`-1       68       0             1.40 us",
     ]
-    assert "typical network" in result.stderr
+    assert "example network" in result.stderr
 
 
 def test_coordinates_as_people_save_them_give_the_same_drawing(tmp_path):
