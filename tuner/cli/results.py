@@ -45,7 +45,9 @@ def print_run(run: Run, as_json: bool) -> None:
         print_table(header, rows, "<>>>><")
         for text in calls.prediction.sentences:
             say(text)
-        click.echo(f"\nProve:  tuner verify {shlex.quote(str(run.folder))} -- COMMAND")
+        click.echo()
+        if calls.prediction.reach:
+            click.echo(f"Prove:  tuner verify {shlex.quote(str(run.folder))} -- COMMAND")
     click.echo(f"Report: {run.folder / 'report.html'}")
     is_tuned = any(verdict.is_tuned for verdict in verdicts(run.result.rows))
     click.echo(f"Deploy: {deploy_line(run)}" if is_tuned else "There is nothing to deploy.")

@@ -165,7 +165,7 @@ class _Application:
         loaded, tuned = recording.library, self.tuned.library_path
         if loaded and tuned and loaded != tuned.resolve():
             self._warn(f"the program loads {loaded}, but the run tuned {tuned}")
-        library = loaded and os.fsencode(loaded).decode(errors="replace")
+        library = os.fsencode(loaded).decode(errors="replace") if loaded else None
         collective_s = sum(map(time_of, recording.calls))
         job = (recording.job_ranks, recording.job_nodes)
         return ApplicationRun(wall_s, collective_s, *job, library)

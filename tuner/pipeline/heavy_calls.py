@@ -104,7 +104,7 @@ def with_runners_up(
 def without_a_needless_selector(work: Work, result: Result) -> Result:
     """Leave out the selector if it saves the application too little to be worth preloading."""
     prediction = prediction_of(work.setup, result)
-    saving = prediction and prediction.selector_saving
+    saving = prediction.selector_saving if prediction else None
     if not prediction or saving is None or saving >= LEAST_SAVING or work.kept_plan.in_selector:
         return result
     text = (

@@ -92,7 +92,7 @@ class CallTable:
             if rule.covers(name, outcome.shape, outcome.call.size_bytes)
         ]
         if not chosen:
-            return f"nothing was shown to beat the default by {LEAST_GAIN - 1:.0%}"
+            return f"nothing beat the default by {LEAST_GAIN - 1:.0%}"
         texts = [text for about, text in notes if about in (name, "export", "selector")]
         dropped = [t.partition("dropped, since ")[2].rstrip(".") for t in texts if "dropped, " in t]
         for rule in chosen:
@@ -127,4 +127,4 @@ def _why_untunable(call: CallCount) -> str | None:
 
 def call_table(run: Run) -> CallTable | None:
     prediction = prediction_of(run.setup, run.result)
-    return prediction and CallTable(run, prediction)
+    return CallTable(run, prediction) if prediction else None

@@ -142,7 +142,8 @@ def trials_of(run: Run) -> list[TrialOutcome]:
 
     The one that should lead comes first: of today's rules, with a finding if any has, and latest.
     """
-    plans, latest = [result.plan for result in run.store.all(RESULT)], {}
+    plans = [result.plan for result in run.store.all(RESULT)]
+    latest: dict[tuple[str, str], TrialOutcome] = {}
     for trial in reversed(run.store.all(APPLICATION_TRIAL)):
         outcome = TrialOutcome(trial, plans[trial.export - 1 : trial.export] == plans[-1:])
         latest.setdefault((outcome.layout, trial.command), outcome)

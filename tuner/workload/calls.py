@@ -114,7 +114,8 @@ def format_recording(recording: Recording) -> str:
 def read_recording(*paths: Path, note: Callable[[str], None] = lambda text: None) -> Recording:
     """Read files as one, adding up repeated rows. Tell `note` what is skipped or assumed."""
     calls: list[CallCount] = []
-    facts, runs = Recording(()), []
+    runs: list[tuple[float, ...]] = []
+    facts = Recording(())
     for path in paths:
         facts, found, times = _read(path, facts, note)
         calls += found

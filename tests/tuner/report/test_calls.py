@@ -32,7 +32,7 @@ def test_each_call_has_its_rule_or_a_reason_the_heaviest_first(run):
     reasons = {
         ("bcast", 8, 8, 8): None,
         ("bcast", 65536, 8, 8): "its rule was dropped, since it was slower at 64 KiB",
-        ("bcast", 4096, 8, 8): "nothing was shown to beat the default",
+        ("bcast", 4096, 8, 8): "nothing beat the default",
         ("bcast", 1 << 20, 8, 8): "larger than the sizes that were searched",
         ("bcast", 8, 4, 4): "this layout was not searched",
         ("bcast", 8, 7, 2): "unequal ranks",
