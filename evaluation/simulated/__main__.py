@@ -4,7 +4,7 @@
     python -m evaluation.simulated --keep FOLDER
     python -m evaluation.simulated --keep FOLDER --layouts 128x8 --sizes 8,32K,1M
 
-A size is that of a rank's larger buffer, so for allgather and reduce-scatter it holds all blocks.
+A size is that of a rank's larger buffer, which for allgather and its like holds all blocks.
 The status is 1 if an algorithm of ours fails.
 """
 

@@ -44,7 +44,8 @@ static const struct scheme *choose(enum pattern pattern, int64_t bytes, int node
 static int call_ours(const double *in, double *out) {
     struct call call = {.in = in, .out = out, .count = line.count, .in_count = line.count,
                         .type = (handle)MPI_DOUBLE, .in_type = (handle)MPI_DOUBLE,
-                        .op = (handle)MPI_SUM, .comm = (handle)MPI_COMM_WORLD};
+                        .op = (handle)MPI_SUM, .comm = (handle)MPI_COMM_WORLD,
+                        .root_count = line.count, .root_type = (handle)MPI_DOUBLE};
     int error;
     bool has_run = run_own(line.pattern, &call, line.count * sizeof *in, choose, &error);
     return has_run ? error : MPI_ERR_OTHER;
@@ -58,24 +59,26 @@ static int call_stock(const double *in, double *out) {
     case TO_ROOT: return MPI_Reduce(in, out, count, MPI_DOUBLE, MPI_SUM, 0, world);
     case FROM_ROOT: return MPI_Bcast(out, count, MPI_DOUBLE, 0, world);
     case GATHER_BLOCKS: return MPI_Allgather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, world);
-    default: return MPI_Reduce_scatter_block(in, out, count, MPI_DOUBLE, MPI_SUM, world);
+    case SCATTER_BLOCKS: return MPI_Reduce_scatter_block(in, out, count, MPI_DOUBLE, MPI_SUM, world);
+    case GATHER_TO_ROOT: return MPI_Gather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, 0, world);
+    case SCATTER_FROM_ROOT: return MPI_Scatter(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, 0, world);
     }
+    return MPI_ERR_OTHER;
 }
 
 // Returns a rank's input. Sums of these are exact, and show a missing or misplaced share.
 static double value(int of_rank, int index) { return (1. + of_rank * of_rank) * (1 + index); }
 
 static bool has_right_values(const double *out) {
-    if (line.pattern == TO_ROOT && rank) return true;
-    double weights = 0;
-    for (int each = 0; each < ranks; each++) weights += value(each, 0);
-    int count = line.count, first = line.pattern == SCATTER_BLOCKS ? rank * count : 0;
-    for (int i = 0; i < count * (line.pattern == GATHER_BLOCKS ? ranks : 1); i++) {
-        double right = line.pattern == FROM_ROOT       ? value(0, i)
-                       : line.pattern == GATHER_BLOCKS ? value(i / count, i % count)
-                                                       : weights * value(0, first + i);
-        if (out[i] != right) return false;
-    }
+    enum pattern pattern = line.pattern;
+    if (rank && (pattern == TO_ROOT || pattern == GATHER_TO_ROOT)) return true;
+    bool gathers = pattern == GATHER_BLOCKS || pattern == GATHER_TO_ROOT;
+    int count = line.count, first = has_blocks(pattern) ? rank * count : 0;
+    double weight = 0;
+    for (int each = 0; each < (reduces(pattern) ? ranks : 1); each++) weight += value(each, 0);
+    for (int i = 0; i < count * (gathers ? ranks : 1); i++)
+        if (out[i] != (gathers ? value(i / count, i % count) : weight * value(0, first + i)))
+            return false;
     return true;
 }
 

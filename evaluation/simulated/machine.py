@@ -73,13 +73,17 @@ def platform_xml(shape: Shape) -> str:
 def bound_us(name: str, shape: Shape, size_bytes: int) -> float:
     """Return the longest latency, plus the time of a node's link, its memory or a rank's sums."""
     called, placement = collective(name), placement_of(shape)
-    passes = 2 if name == "allreduce" else 1
-    link_share = passes * (shape.nodes - 1) / shape.nodes
-    if called.is_rooted:
+    # These are the shares of the buffer that must cross a node's link and its memory.
+    link_share, memory_share = (shape.nodes - 1) / shape.nodes, shape.ppn - 1.0
+    if name == "allreduce":
+        link_share, memory_share = 2 * link_share, 2 * memory_share
+    elif name in ("bcast", "reduce"):
         link_share = shape.nodes > 1
+    elif called.is_rooted:
+        memory_share /= shape.ranks
     us_per_byte = max(
         link_share / NETWORK.links[Level.SWITCH].bandwidth_bytes_per_us,
-        passes * (shape.ppn - 1) / NETWORK.links[Level.NODE].bandwidth_bytes_per_us,
+        memory_share / NETWORK.links[Level.NODE].bandwidth_bytes_per_us,
         called.reduces * (shape.ranks - 1) / shape.ranks / NETWORK.reduce_bytes_per_us,
     )
     latency_us = NETWORK.links[placement.level_between(0, shape.ranks - 1)].latency_us

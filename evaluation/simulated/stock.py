@@ -53,6 +53,8 @@ _LAPS = {
         "mpich_pair": 1,
         "ompi_ring": 1,
     },
+    "gather": {"ompi_basic_linear": 0, "ompi_binomial": 0, "mvapich2_two_level": 0},
+    "scatter": {"ompi_basic_linear": 0, "ompi_linear_nb": 0, "ompi_binomial": 0},
 }
 
 
