@@ -127,3 +127,12 @@ def test_real_mpich_on_an_emulated_network():
     assert found.links[Level.GLOBAL].latency_us == pytest.approx(20_000, rel=0.5)
     assumed = site.library.emulated(topology.network)
     assert found.acknowledged_above_bytes == assumed.acknowledged_above_bytes
+
+
+def test_an_imported_topology_gets_uplinks_that_carry_several_nodes(tmp_path):
+    (file := tmp_path / "topology.conf").write_text(
+        "SwitchName=a Nodes=n[0-3]\nSwitchName=b Nodes=n[4-7]\nSwitchName=top Switches=a,b\n"
+    )
+    network = open_site(Machine("model", topology=file), [Shape(8)]).network
+    _, card, *uplinks = (link.bandwidth_bytes_per_us for link in network.links)
+    assert min(uplinks) > 4 * card
