@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.collectives import COLLECTIVES
+from algorithms.collectives import COLLECTIVES, takes_one_choice
 from algorithms.compositions import COMPOSITIONS
 from algorithms.openmpi.catalog import TUNED
 from benchmarks.evaluators.interface import Sample
@@ -98,7 +98,8 @@ def test_files_can_choose_the_default_and_the_model_tells_candidates_apart(surve
         offered = library.candidates(name, call, goal.policy)
         times_us = {rig.predict_us(call.point(candidate)) for candidate in offered}
         assert all(0 < time_us < math.inf for time_us in times_us), name
-        assert len(times_us) > 1 or all(c.is_default or c.algorithm == "nb" for c in offered), name
+        # A single choice for all sizes is offered also where it only spells the default.
+        assert len(times_us) > 1 or len(offered) == 1 or takes_one_choice(name), name
 
 
 def test_the_default_and_a_rival_are_timed(surveyed, cell, plan):
