@@ -184,7 +184,7 @@ class _Evaluator:
         for point in points:
             runs = (
                 point
-                if self.plan is None
+                if self.plan is None or not point.candidate.is_default
                 else replace(point, candidate=self.plan.choice_at(point)[1])
             )
             cluster.timed.append(runs)

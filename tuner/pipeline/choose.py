@@ -37,11 +37,13 @@ def confirm(work: Work, leaders: Mapping[str, Leaders]) -> Confirmed:
             runners_up += map(cell.point, rivals[1:])
         for bundle in _allowed(work, each, Delivery.FILE, Delivery.ENVIRONMENT):
             points += bundle.points
-    if not points:
-        return {}
+    # A single choice for all sizes is the default's own at some, where noise must not refute it.
+    alike = {p: Speedup(1.0, 1.0, 1.0) for p in points if one_choice.is_usual(work.rig.library, p)}
+    if not (points := [point for point in points if point not in alike]):
+        return alike
     until_s = work.bench.clock.begin(Step.CONFIRM, counted(len({*points, *runners_up}), "finalist"))
     series = f"confirm {work.attempt.number} {','.join(leaders)}"
-    return speedups_over_default(work.bench, points, series, until_s, runners_up)
+    return alike | speedups_over_default(work.bench, points, series, until_s, runners_up)
 
 
 def rules_from(work: Work, leaders: Mapping[str, Leaders], confirmed: Confirmed) -> Plan:
@@ -64,7 +66,9 @@ def _plan(work: Work, leaders: Leaders, confirmed: Confirmed) -> Plan:
     best = _steadiest(gains, leaders)
     gained = {cell: gains[cell].get(choice, 1.0) for cell, choice in best.items()}
     for bundle in _allowed(work, leaders, Delivery.FILE):
-        best |= bundle.choices if _gains(bundle, leaders, gained, confirmed) else {}
+        if _gains(bundle, leaders, gained, confirmed):
+            best |= bundle.choices
+            gained |= {cell: confirmed[cell.point(best[cell])].ratio for cell in bundle.choices}
     files = rules.rules_from(best)
     if not work.rig.library.mpi:
         return Plan(files)

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.collectives import COLLECTIVES, SKEWED
+from algorithms.collectives import COLLECTIVES, SKEWED, takes_one_choice
 from algorithms.mpich.terms import DOUBLE_BYTES
 from benchmarks.evaluators.interface import Point
 from topology.regions import Region
-from tuner.library import Bundle
+from tuner.library import Bundle, Library
 from tuner.search.problem import Cell, Problem, Ranking
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean
 from tuning_json.table import EVERY_SIZE, Rule
@@ -40,6 +40,12 @@ def narrowed(ranking: Ranking, bundles: Sequence[Bundle]) -> Ranking:
         cell: [e for e in estimates if e.candidate.is_default or e.candidate == chosen.get(cell)]
         for cell, estimates in ranking.items()
     }
+
+
+def is_usual(library: Library, point: Point) -> bool:
+    """Tell whether a single choice only names what the library runs in this call anyway."""
+    name, cell = point.candidate.collective, Cell(point.shape, point.size_bytes)
+    return takes_one_choice(name) and library.default_choice(name, cell) == point.candidate
 
 
 def for_every_size(searched: Sequence[Rule], regions: Sequence[Region]) -> tuple[Rule, ...]:

@@ -30,6 +30,7 @@ class Trial:
     unreached: list[tuple[Point, Delivery]]  # for lack of time
     # Rows with no rule that are slower, since these rules for other calls reach them too.
     side_effects: Mapping[Row, Sequence[Rule]] = field(default_factory=dict)
+    unchanged: Collection[Row] = ()  # under a file's rule that names the default's own choice
 
 
 def prune(plan: Plan, trial: Trial, new: Collection[str] = ()) -> tuple[Plan, list[Note]]:
@@ -132,7 +133,8 @@ def _trimmed(rule: Rule, trial: Trial) -> tuple[list[Rule], str]:
     ]
     rows += [row for row, causes in trial.side_effects.items() if rule in causes]
     in_files = {row.point: row.speedup.ratio for row in trial.ratios if row.route is Delivery.FILE}
-    slow = [row for row in rows if _is_too_slow(rule, row, in_files.get(row.point, 0))]
+    changed = (row for row in rows if row not in trial.unchanged)
+    slow = [row for row in changed if _is_too_slow(rule, row, in_files.get(row.point, 0))]
     slower = sorted({row.size_bytes for row in slow})
     good = [row.size_bytes for row in rows if not row.job and row.size_bytes not in slower]
     largest = max((row.size_bytes for row in rows if not row.job), default=-1)

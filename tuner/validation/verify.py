@@ -112,7 +112,14 @@ def put_on_trial(
     trial = _trial(arms)
     slower = [r for r in trial.ratios if r.route is Delivery.DEFAULT and is_slower(r.speedup)]
     causes = {row: [rule for rule in plan.in_files if reaches(rule, row)] for row in slower}
-    return replace(trial, side_effects={row: rules for row, rules in causes.items() if rules})
+    side_effects = {row: rules for row, rules in causes.items() if rules}
+    unchanged = [
+        row
+        for rule in plan.in_files
+        for row in trial.ratios
+        if rule.is_for_every_size and row.is_under(rule) and not reaches(rule, row)
+    ]
+    return replace(trial, side_effects=side_effects, unchanged=unchanged)
 
 
 def _tuned(plan: Plan, points: Sequence[Point]) -> list[Point]:

@@ -30,21 +30,19 @@ class CheckedCall:
         own = [self._values(Block(rank, index)) for index in range(called.input_blocks(ranks))]
         result = [self._values(block) for block in called.result(rank, ranks, self.root)]
         junk = [[(_JUNK,) * len(self.data.element_on(rank).fields)] * PERIOD] * len(result)
-        send: object = None
-        receive: object = None
-        if called.is_rooted and called.scatters:  # only the root has an input, and its result in it
+        send: object
+        receive: object
+        if called.is_rooted and called.scatters:  # in place, the root's result stays in its input
             send = self._buffer(called, own, own) if rank == self.root else None
-            receive, before = MPI.IN_PLACE if send and in_place else None, junk
+            receive = MPI.IN_PLACE if send and in_place else self._buffer(called, junk, result)
         elif result and in_place:
             # A lone block of input lies where the result will have it.
             before = own if len(own) >= len(result) else [*junk[:rank], *own, *junk[rank + 1 :]]
-            send = MPI.IN_PLACE
+            send, receive = MPI.IN_PLACE, self._buffer(called, before, result)
         else:
-            before = junk
-            if "send" in called.parameters or not result:
-                send = self._buffer(called, own, own)
-        if result and receive is None:
-            receive = self._buffer(called, before, result)
+            has_input = "send" in called.parameters or not result
+            send = self._buffer(called, own, own) if has_input else None
+            receive = self._buffer(called, junk, result) if result else None
         buffers = {"send": send, "receive": receive, "buffer": receive or send}
         called.bind(self.comm, **buffers, shares=[self.count] * ranks, op=self.op, root=self.root)()
         return all(buffer.holds(*blocks) for buffer, blocks in self._expected)

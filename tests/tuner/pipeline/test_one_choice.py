@@ -8,9 +8,11 @@ from algorithms.candidate import Candidate, Delivery
 from tests.safety.support import rule, selector_plan
 from tests.tuner.runs import mpich_on
 from tests.tuner.simulated import Cluster
+from tests.tuning_json.trees import builtin
 from topology.errors import TunerError
 from topology.placement import Shape
 from tuner.plan import Plan
+from tuning_json.mpich.graft import graft
 from tuning_json.table import EVERY_SIZE
 
 SMALL, LARGE = 1024, 16_384
@@ -48,6 +50,23 @@ def test_a_gain_at_some_sizes_gives_a_rule_that_tests_none(name, tmp_path):
 def test_a_loss_anywhere_leaves_the_default(is_slow, tmp_path):
     run = searched(tmp_path, "alltoallv", lambda point: 1.3 if is_slow(point) else 0.3)
     assert run.result.plan == Plan()
+
+
+def test_noise_refutes_no_choice_where_it_is_the_defaults_own(library, tmp_path):
+    """The site's file is at fault for large calls only. Small ones seem slower under the rule."""
+    shape, slow, plain = Shape(8), Candidate("gather", "nb"), Candidate("gather", "binomial")
+    from_elements = LARGE // 2 // 8  # which is what MPICH's key counts
+    sites_own = graft(builtin(library), [rule(slow, shape, from_elements)], library.version)
+    (tmp_path / "site.json").write_text(sites_own.mpir)
+
+    def factor(point):
+        is_large = point.size_bytes >= LARGE // 2
+        return (0.3 if is_large else 1.08) if point.candidate == plain else 1
+
+    run = Cluster(factor=factor).search(
+        tmp_path / "run", "gather", "8", 400, f"{SMALL},{LARGE}", base=tmp_path / "site.json"
+    )
+    assert run.result.plan.rules == (rule(plain, shape, 0, EVERY_SIZE),)
 
 
 def test_layouts_between_get_the_choice_only_if_both_sides_have_it(tmp_path):
