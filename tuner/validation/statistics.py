@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, median, variance
 from typing import TypeVar
 
-from benchmarks.evaluators.interface import Sample
+from benchmarks.evaluators.interface import Point, Sample
 from tuner.storage.records import Speedup
 
 # Over the default. On the machines that PICO measured, winners that promised less lost in another
@@ -17,6 +18,7 @@ WORTH_A_CHANGE = 1.03  # of one gain over another
 _BORROWED_DEGREES, _BORROWED_FROM_MANY = 4, 8
 _SHARED_NOISE = 0.4  # the part of a size's variance that its neighbours in that launch have too
 _MAX_LOG = 5.0
+_STALL = 1.12
 _UNSEEN_MARGIN = 0.3  # in log time, where nothing was timed twice
 
 Key = TypeVar("Key", bound=Hashable)
@@ -29,6 +31,17 @@ def is_slower(speedup: Speedup) -> bool:
 
 def median_us(samples: Iterable[Sample]) -> float:
     return median(sample.time_us for sample in samples)
+
+
+def stalled(samples: Mapping[Point, Sequence[Sample]]) -> list[Point]:
+    """Return the points of one launch that took clearly longer than a larger size did."""
+    least_us: dict[Point, float] = {}
+    found = []
+    for point in sorted(samples, key=lambda point: -point.size_bytes):
+        kind, time_us = replace(point, size_bytes=0), median_us(samples[point])
+        least_us[kind] = min(time_us, least_us.get(kind, math.inf))
+        found += [point] * (time_us > _STALL * least_us[kind])
+    return found[::-1]
 
 
 def geometric_mean(values: Iterable[float], weights: Iterable[float] | None = None) -> float:
