@@ -62,11 +62,14 @@ class Site:
     def placement(self, shape: Shape) -> Placement:
         return Placement(self.nodes[: shape.nodes], shape.ppn)
 
+    def ranks_on_a_machine(self, shapes: Sequence[Shape]) -> int:
+        return max(shape.ppn if self.hosts else shape.ranks for shape in shapes)
+
     def most_buffer_bytes(self, shapes: Sequence[Shape]) -> float:
         """Return the largest buffer that ranks have memory for, if nodes are like this machine."""
         if not self.source.launches:
             return math.inf
-        ranks = max(shape.ppn if self.hosts else shape.ranks for shape in shapes)
+        ranks = self.ranks_on_a_machine(shapes)
         limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks]
         for name, sharing in (("SLURM_MEM_PER_NODE", ranks), ("SLURM_MEM_PER_CPU", 1)):
             if mib := int(self.environment.get(name, 0)):

@@ -135,12 +135,13 @@ def _located(site: Site, earlier: Setup | None, folder: Path) -> Site:
 def _check_memory(site: Site, request: Request) -> None:
     """Refuse sizes that do not fit in memory."""
     most_ranks = max(shape.ranks for shape in request.shapes)
+    ranks = site.ranks_on_a_machine(request.shapes)
     buffer_bytes = site.most_buffer_bytes(request.shapes)
     for name in request.collectives:
         most_bytes = buffer_bytes / COLLECTIVES[name].buffer_bytes(1, most_ranks)
         if max(sizes_for(name, request.sizes, most_ranks, request.most_buffer_bytes)) > most_bytes:
             raise TunerError(
-                f"--sizes: for {name}, the ranks on one machine have memory for messages "
+                f"--sizes: for {name}, {ranks} ranks on one machine have memory for messages "
                 f"of at most {format_size(int(most_bytes))}"
             )
 

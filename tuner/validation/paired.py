@@ -10,7 +10,7 @@ from benchmarks.evaluators.interface import Evaluator, Failure, Point, by_launch
 from tuner.clock import Clock
 from tuner.search.bench import Bench
 from tuner.storage.records import Stage
-from tuner.validation.statistics import median_us
+from tuner.validation.statistics import median_us, stalled
 
 _MOST_ROUNDS = 16
 _REPEATS = 3  # a median of three calls sheds an outlier
@@ -159,6 +159,9 @@ def _run(
             is_one_shot = evaluator.launch_key(points[0].under_default)  # a repeat is a new launch
             if evaluator.source.has_noise and not (is_one_shot or limits.in_one_launch):
                 # Launches differ more than calls do, so each set of repeats may cost half a start.
+                until_s = min(urgent_s, clock.spent_s + clock.start_s / 2)
+                for point in stalled(timed):
+                    bench.measure({point: _REPEATS}, stage, until_s, evaluator)
                 every = dict.fromkeys(filter(timed.__contains__, points), _REPEATS)
                 heavy = {p: _HEAVY_REPEATS for p in every if p.under_default in bench.heavy}
                 for repeats in (heavy, every):

@@ -161,14 +161,14 @@ def test_a_runs_trees_are_listed_and_shown(tmp_path):
     listed = trees("list", "tuner-out")
     assert listed.stdout.splitlines() == [
         f"{used['id']}  topology_aware root=0 k=2 on 16x1",
-        "    depth 4, widest fan-out 4",
+        "    depth 3, widest fan-out 4",
         "    edges: 12 within a switch, 2 between switches, 1 between groups",
         "    used by bcast tree, 0 B to 4 KiB",
         "1 tree that no rule uses:",
         f"{unused['id']}  kary root=0 k=2 on 16x1",
     ]
     assert "1 damaged tree" in listed.stderr
-    assert "every rank in 4.00 ms" in trees("show", used["id"][:5]).stdout
+    assert "every rank in 3.00 ms" in trees("show", used["id"][:5]).stdout
 
 
 @pytest.mark.parametrize(

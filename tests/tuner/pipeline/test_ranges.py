@@ -49,9 +49,7 @@ def test_ranges_mix_with_lists():
 def test_every_count_gets_rules_down_to_one_byte(library, tmp_path, nodes):
     summary = search(tmp_path, nodes)
     for count in range(4, 17):
-        tuned = [is_tuned(library, tmp_path, Shape(count), size) for size in (1, 4, 512)]
-        # Where 8 nodes fill two switches, recursive doubling cannot be beaten at 8 bytes.
-        assert tuned == [count != 8, count != 8, True]
+        assert all(is_tuned(library, tmp_path, Shape(count), size) for size in (1, 4, 512))
     assert not is_tuned(library, tmp_path, Shape(17), 8)
     assert not is_tuned(library, tmp_path, Shape(13), 1024)
     spans = [band["nodes"] for band in summary["coverage"]]
@@ -84,7 +82,7 @@ def test_no_rule_of_a_range_loses_where_a_small_job_is_packed_into_one_switch(tm
 
 
 def test_ranks_per_node_between_two_searched_ones_get_rules(library, tmp_path):
-    summary = search(tmp_path, 8, ppn="1:4", sizes="512")
+    summary = search(tmp_path, 8, ppn="1:4", sizes="512", topology=ROOT / "examples/shuffled.toml")
     assert [result["ppn"] for result in summary["results"]] == [1, 2, 4]
     assert open_run(tmp_path).result.plan.choice("allreduce", Shape(8, 3), 512)[0] == "file"
     assert all(is_tuned(library, tmp_path, Shape(8, ppn), 512) for ppn in range(1, 5))

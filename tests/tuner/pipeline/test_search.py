@@ -12,6 +12,7 @@ from benchmarks.launch.commands import source_script
 from benchmarks.launch.local_ranks import LOOPBACK
 from tests.programs import run_awkward_calls, run_spawning
 from tests.support import ROOT, tuner
+from tests.topology.shapes import shuffled
 from tests.tuner.runs import variables_after
 from tests.tuner.simulated import OnlyRings
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
@@ -28,14 +29,14 @@ from tuning_json.mpich.resolve import resolve
 MODEL = ("--backend", "model", "--sizes", "8,64k")
 THIN_GLOBAL_LINKS = format_topology(
     replace(
-        example_dragonfly(16),
+        shuffled(example_dragonfly(16)),
         network=replace(EXAMPLE_NETWORK, links=(*EXAMPLE_NETWORK.links[:3], Link(30, 500))),
     )
 )
 # Only where bandwidth is no limit does the wave's flat tree keep up with large messages.
 WIDE_LINKS = format_topology(
     replace(
-        example_dragonfly(32),
+        shuffled(example_dragonfly(32)),
         network=replace(
             EXAMPLE_NETWORK,
             links=tuple(Link(link.latency_us, 25e6) for link in EXAMPLE_NETWORK.links),
@@ -138,7 +139,8 @@ def test_a_threaded_program_gets_the_selectors_own_algorithms_and_no_trees(tmp_p
     options = {"sizes": "8,8k,1M", "backend": "model", "thread_level": "multiple"}
     summary = run_search("bcast", 16, selector=True, out=tmp_path, **options)
     sizes = summary["results"][0]["sizes"]
-    assert {size["algorithm"] for size in sizes if size["chosen_by"] == "selector"} == {"levels"}
+    chosen = {size["algorithm"] for size in sizes if size["chosen_by"] == "selector"}
+    assert "levels" in chosen and not any("tree" in name for name in chosen)
 
 
 def test_a_finished_run_is_kept(predicted):

@@ -195,6 +195,20 @@ def test_a_gain_that_noise_still_hides_is_not_called_none():
     assert "seemed to gain 1.40x" in note
 
 
+def test_a_call_that_stalls_once_is_timed_again_and_cuts_no_hole():
+    def time_us(candidate, size_bytes):
+        if (candidate, size_bytes) == (RIVALS[0], 512) and not stalls:
+            stalls.append(size_bytes)
+            return 1000
+        return 100 if candidate.is_default else 50
+
+    cluster, stalls = Cluster(0, time_us, noise=0.01), []
+    cluster.call_s = lambda size_bytes: 0.15  # too long to repeat them all
+    plan, rows, _ = cluster.verify(WHOLE, left_s=12)
+    assert (plan, stalls) == (WHOLE, [512])
+    assert min(row.speedup.ratio for row in rows) > 1.8
+
+
 def test_a_rule_that_mpich_ignores_is_dropped():
     cluster = Cluster(1, lambda candidate, size: 100, noise=0.01)
     plan, _, [(_, note)] = cluster.verify(Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),)))
