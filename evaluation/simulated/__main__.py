@@ -62,7 +62,7 @@ def cells_of(name: str, smpi: Smpi, asked: argparse.Namespace) -> Iterator[Cell]
     space, model = HierarchicalSpace(name, placement, NETWORK), CostModel(NETWORK, placement)
     buffers = {block_bytes(name, shape, size): size for size in sorted(asked.sizes)}
     given = [c for text in asked.candidate if not any(flaws_in(c := candidate_of(name, text)))]
-    predicted_us = {}
+    predicted_us: dict[Call, float] = {}
     for size in buffers:
         offered = given if asked.candidate else space.candidates(size)
         all_us = {Call(each, size): model.predict_us(each, size) for each in offered}

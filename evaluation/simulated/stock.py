@@ -11,7 +11,7 @@ _SELECTORS = ("mpich", "ompi")  # each chooses as that library does
 # By SMPI's name, how often an algorithm's data passes from rank to rank through all of them.
 # Left out are ompi_split_bintree, NTSB and the mvapich2 and impi selectors, which hang or crash,
 # and rab, whose sums take no time.
-_LAPS = {
+_LAPS: dict[str, dict[str, float]] = {
     "allreduce": {
         "rdb": 0,
         "rab_rdb": 0,
