@@ -46,6 +46,19 @@ class _Spans(Split):
         return elements.astype(np.int64) * self.element_bytes
 
 
+class _Round(NamedTuple):
+    """What one round asks of its busiest link and its busiest rank."""
+
+    latency_us: float
+    sending_us: float  # the overheads of all messages but one
+    receiving_us: float
+    overheads_us: float  # of a rank's sends and receives together
+    link_us_per_byte: float
+    reducing_us_per_byte: float
+    rows: int  # messages to one rank, each of which is summed as it arrives
+    far_share: float  # the longest message between nodes
+
+
 class Load:
     """Sums up what some stages ask of the links and the ranks, for each chunk and byte."""
 
@@ -55,7 +68,7 @@ class Load:
             s: Pattern(s.sources, s.targets, 2 * np.arange(len(s.sources))) for s in stages
         }
         self.messages = sum(len(stage.sources) for stage in stages)
-        self._rounds: list[tuple[float, float, float, float]] = []
+        self._rounds: list[_Round] = []
         links_us, ranks_us = np.zeros_like(fabric.us_per_byte), np.zeros(fabric.ranks)
         work_us, received = np.zeros(fabric.ranks), np.zeros(fabric.ranks)
         for stage in stages:
@@ -69,21 +82,26 @@ class Load:
                 np.bincount(ends, fabric.overhead_us[levels], fabric.ranks)
                 for ends in (sources, targets)
             )
-            arriving = np.bincount(targets, shares, fabric.ranks)
-            received += arriving
-            reducing_us = stage.reduces * arriving / fabric.network.reduce_bytes_per_us
+            summed = stage.reduces * np.bincount(targets, shares, fabric.ranks)
+            received += summed
+            reducing_us = summed / fabric.network.reduce_bytes_per_us
+            overhead_us = fabric.overhead_us[levels].max()  # the latency has one at each end
             self._rounds.append(
-                (
-                    float(fabric.latency_us[levels].max()),
-                    float(max(sending_us.max(), receiving_us.max())),
-                    float(link_us.max() + reducing_us.max()),
-                    float((shares * (levels > 0)).max()),
+                _Round(
+                    latency_us=float(fabric.latency_us[levels].max()),
+                    sending_us=float(sending_us.max() - overhead_us),
+                    receiving_us=float(receiving_us.max() - overhead_us),
+                    overheads_us=float((sending_us + receiving_us).max()),
+                    link_us_per_byte=float(link_us.max()),
+                    reducing_us_per_byte=float(reducing_us.max()),
+                    rows=int(np.bincount(targets).max()),
+                    far_share=float((shares * (levels > 0)).max()),
                 )
             )
             links_us += link_us
             ranks_us += sending_us + receiving_us
             work_us += reducing_us
-        self.scratch_chunks = float(received.max())  # a rank has room for all that it will receive
+        self.scratch_chunks = float(received.max())  # a rank has room for all that it will sum
         self._busiest = float(links_us.max()), float(ranks_us.max()), float(work_us.max())
 
     def first_chunk(self, chunking: Chunking) -> tuple[Round, ...]:
@@ -108,11 +126,18 @@ class Load:
 
     def rough_us(self, chunking: Chunking) -> float:
         """Estimate the time as if each round began when the one before had ended everywhere."""
-        now_us = end_us = 0.0
-        for latency_us, overhead_us, us_per_byte, far_share in self._rounds:
-            handshake, has_receipt = self._fabric.protocol(int(far_share * chunking.chunk_bytes))
-            now_us += (
-                (1 + handshake) * latency_us + overhead_us + us_per_byte * chunking.chunk_bytes
+        now_us, end_us, size_bytes = 0.0, 0.0, chunking.chunk_bytes
+        for each in self._rounds:
+            handshake, has_receipt = self._fabric.protocol(int(each.far_share * size_bytes))
+            latency_us = (1 + handshake) * each.latency_us
+            link_us = each.link_us_per_byte * size_bytes
+            reducing_us = each.reducing_us_per_byte * size_bytes
+            one_us = link_us / each.rows
+            last_arrives_us = latency_us + max(link_us, each.sending_us + one_us)
+            now_us += max(
+                last_arrives_us + reducing_us / each.rows,
+                latency_us + one_us + each.receiving_us + reducing_us,
+                each.overheads_us + reducing_us,
             )
-            end_us = max(end_us, now_us + has_receipt * latency_us)
+            end_us = max(end_us, now_us + has_receipt * each.latency_us)
         return end_us + self.rest_us(chunking)

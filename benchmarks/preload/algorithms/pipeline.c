@@ -9,7 +9,7 @@
 #include "scratch.h"
 
 // Chunks in flight are limited by these, but two always may be. Ranks need not agree on their number.
-enum { MOST_REQUESTS = 1024, MOST_SCRATCH_BYTES = 4 << 20, FEWEST_SLOTS = 2 };
+enum { MOST_REQUESTS = 1024, MOST_SCRATCH_BYTES = 8 << 20, FEWEST_SLOTS = 2 };
 // Libfabric's TCP stops reading from a peer that has sent so many messages with no receive posted.
 // A rank with more chunks in flight than its peer could so block what the peer's oldest chunk needs.
 enum { MOST_UNEXPECTED = 64 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 // The fewest children that need no more tiers than the radix does.
-static int fan_of(int parts, int radix) {
+static int least_fan(int parts, int radix) {
     int tiers = 0;
     for (int64_t reach = 1; reach < parts; reach *= radix) tiers++;
     for (int fan = 2;; fan++) {
@@ -11,6 +11,14 @@ static int fan_of(int parts, int radix) {
         for (int tier = 0; tier < tiers && reach < parts; tier++) reach *= fan;
         if (reach >= parts) return fan;
     }
+}
+
+// Equal children need fewer messages, which is worth a few more of them.
+static int fan_of(int parts, int radix) {
+    int least = least_fan(parts, radix);
+    for (int fan = least; fan <= radix && fan < 2 * least; fan++)
+        if (parts % fan == 0) return fan;
+    return least;
 }
 
 static void count_holders(struct unit *unit) {
