@@ -3,6 +3,7 @@
 //     mpicc -O2 -o time_collectives time_collectives.c
 //     mpiexec ./time_collectives COLLECTIVE REPEATS BYTES...
 //
+// Calls carry ints, or doubles after -DDOUBLES.
 // A size is one rank's block, which a barrier ignores. In alltoallv_skewed, every fourth rank
 // exchanges whole blocks with all, and other pairs exchange an eighth of one or nothing.
 // Prints one JSON line per size: the median time from a common start until the last rank finished.
@@ -15,6 +16,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+
+#ifdef DOUBLES
+typedef double element;
+#define ELEMENT MPI_DOUBLE
+#else
+typedef int element;
+#define ELEMENT MPI_INT
+#endif
 
 enum collective {
     BCAST, IBCAST, REDUCE, IREDUCE, ALLREDUCE, IALLREDUCE, ALLGATHER, ALLGATHERV, ALLTOALL,
@@ -30,7 +39,8 @@ struct call {
     enum collective collective;
     int count;  // of one block
     size_t inputs, outputs;  // elements
-    int *input, *output, *counts, *offsets;
+    element *input, *output;
+    int *counts, *offsets;
 };
 
 enum { ROOT = 0, PINGS = 10, WARM_UPS = 2, MAX_LATE_STARTS_PER_REPEAT = 5 };
@@ -151,33 +161,34 @@ static bool is_right(const struct call *call) {
 }
 
 static void make(const struct call *call) {
-    int *in = call->input, *out = call->output, n = call->count;
+    element *in = call->input, *out = call->output;
+    int n = call->count;
     MPI_Comm world = MPI_COMM_WORLD;
     MPI_Request request = MPI_REQUEST_NULL;
     switch (call->collective) {
-        case BCAST: MPI_Bcast(out, n, MPI_INT, ROOT, world); break;
-        case IBCAST: MPI_Ibcast(out, n, MPI_INT, ROOT, world, &request); break;
-        case REDUCE: MPI_Reduce(in, out, n, MPI_INT, MPI_SUM, ROOT, world); break;
-        case IREDUCE: MPI_Ireduce(in, out, n, MPI_INT, MPI_SUM, ROOT, world, &request); break;
-        case ALLREDUCE: MPI_Allreduce(in, out, n, MPI_INT, MPI_SUM, world); break;
-        case IALLREDUCE: MPI_Iallreduce(in, out, n, MPI_INT, MPI_SUM, world, &request); break;
-        case ALLGATHER: MPI_Allgather(in, n, MPI_INT, out, n, MPI_INT, world); break;
+        case BCAST: MPI_Bcast(out, n, ELEMENT, ROOT, world); break;
+        case IBCAST: MPI_Ibcast(out, n, ELEMENT, ROOT, world, &request); break;
+        case REDUCE: MPI_Reduce(in, out, n, ELEMENT, MPI_SUM, ROOT, world); break;
+        case IREDUCE: MPI_Ireduce(in, out, n, ELEMENT, MPI_SUM, ROOT, world, &request); break;
+        case ALLREDUCE: MPI_Allreduce(in, out, n, ELEMENT, MPI_SUM, world); break;
+        case IALLREDUCE: MPI_Iallreduce(in, out, n, ELEMENT, MPI_SUM, world, &request); break;
+        case ALLGATHER: MPI_Allgather(in, n, ELEMENT, out, n, ELEMENT, world); break;
         case ALLGATHERV:
-            MPI_Allgatherv(in, n, MPI_INT, out, call->counts, call->offsets, MPI_INT, world);
+            MPI_Allgatherv(in, n, ELEMENT, out, call->counts, call->offsets, ELEMENT, world);
             break;
-        case ALLTOALL: MPI_Alltoall(in, n, MPI_INT, out, n, MPI_INT, world); break;
+        case ALLTOALL: MPI_Alltoall(in, n, ELEMENT, out, n, ELEMENT, world); break;
         case ALLTOALLV:
         case ALLTOALLV_SKEWED:
-            MPI_Alltoallv(in, call->counts, call->offsets, MPI_INT, out, call->counts,
-                          call->offsets, MPI_INT, world);
+            MPI_Alltoallv(in, call->counts, call->offsets, ELEMENT, out, call->counts,
+                          call->offsets, ELEMENT, world);
             break;
-        case GATHER: MPI_Gather(in, n, MPI_INT, out, n, MPI_INT, ROOT, world); break;
-        case SCATTER: MPI_Scatter(in, n, MPI_INT, out, n, MPI_INT, ROOT, world); break;
+        case GATHER: MPI_Gather(in, n, ELEMENT, out, n, ELEMENT, ROOT, world); break;
+        case SCATTER: MPI_Scatter(in, n, ELEMENT, out, n, ELEMENT, ROOT, world); break;
         case REDUCE_SCATTER:
-            MPI_Reduce_scatter(in, out, call->counts, MPI_INT, MPI_SUM, world);
+            MPI_Reduce_scatter(in, out, call->counts, ELEMENT, MPI_SUM, world);
             break;
         case REDUCE_SCATTER_BLOCK:
-            MPI_Reduce_scatter_block(in, out, n, MPI_INT, MPI_SUM, world);
+            MPI_Reduce_scatter_block(in, out, n, ELEMENT, MPI_SUM, world);
             break;
         default: MPI_Barrier(world);
     }
@@ -230,9 +241,9 @@ static struct call prepare(enum collective collective, int count) {
     call.inputs = (size_t)count * (scatters ? ranks : 1);
     call.outputs = (size_t)count * (gathers ? ranks : 1);
     // One allocation holds all four arrays.
-    call.input = allocate((call.inputs + call.outputs + 2 * ranks) * sizeof(int));
+    call.input = allocate((call.inputs + call.outputs + 2 * ranks) * sizeof(element));
     call.output = call.input + call.inputs;
-    call.counts = call.output + call.outputs;
+    call.counts = (int *)(call.output + call.outputs);
     call.offsets = call.counts + ranks;
     for (size_t i = 0; i < call.inputs; i++) call.input[i] = input_of(rank, i);
     for (int peer = 0; peer < ranks; peer++) {
@@ -245,7 +256,7 @@ static struct call prepare(enum collective collective, int count) {
 // Returns, on the root, whether the figure can be trusted.
 static bool time_size(enum collective collective, int bytes, int repeats, double round_trip_us) {
     if (collective == BARRIER) bytes = 0;
-    struct call prepared = prepare(collective, bytes / sizeof(int));
+    struct call prepared = prepare(collective, bytes / sizeof(element));
     int kept = 0, late_starts = 0;
     double *times_us = allocate(repeats * sizeof *times_us);
     double lead_us = round_trip_us + 200.0 * ranks;
@@ -294,11 +305,11 @@ int main(int argc, char **argv) {
     enum collective collective = 0;
     while (argc > 1 && collective < COLLECTIVES && strcmp(argv[1], NAMES[collective])) collective++;
     bool usable = argc > 3 && collective < COLLECTIVES && parse_multiple(argv[2], 1);
-    for (int i = 3; i < argc; i++) usable = usable && parse_multiple(argv[i], sizeof(int));
+    for (int i = 3; i < argc; i++) usable = usable && parse_multiple(argv[i], sizeof(element));
     if (!usable) {
         if (rank == ROOT)
             fprintf(stderr, "usage: time_collectives COLLECTIVE REPEATS BYTES...\n"
-                            "Each size is a positive multiple of 4.\n");
+                            "Each size is a positive multiple of %zu.\n", sizeof(element));
         MPI_Finalize();
         return 2;
     }
