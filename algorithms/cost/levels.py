@@ -49,6 +49,7 @@ class _Spans(Split):
 class _Round(NamedTuple):
     """What one round asks of its busiest link and its busiest rank."""
 
+    path_us: float  # what it adds to the longest chain of latencies
     latency_us: float
     sending_us: float  # the overheads of all messages but one
     receiving_us: float
@@ -71,6 +72,7 @@ class Load:
         self._rounds: list[_Round] = []
         links_us, ranks_us = np.zeros_like(fabric.us_per_byte), np.zeros(fabric.ranks)
         work_us, received = np.zeros(fabric.ranks), np.zeros(fabric.ranks)
+        reached_us = np.zeros(fabric.ranks)  # if only latency counted
         for stage in stages:
             sources, targets, shares = stage.sources, stage.targets, np.diff(stage.spans).ravel()
             levels = fabric.levels(sources, targets)
@@ -86,9 +88,12 @@ class Load:
             received += summed
             reducing_us = summed / fabric.network.reduce_bytes_per_us
             overhead_us = fabric.overhead_us[levels].max()  # the latency has one at each end
+            before_us, latencies_us = reached_us.max(), fabric.latency_us[levels]
+            np.maximum.at(reached_us, targets, reached_us[sources] + latencies_us)
             self._rounds.append(
                 _Round(
-                    latency_us=float(fabric.latency_us[levels].max()),
+                    path_us=float(reached_us.max() - before_us),
+                    latency_us=float(latencies_us.max()),
                     sending_us=float(sending_us.max() - overhead_us),
                     receiving_us=float(receiving_us.max() - overhead_us),
                     overheads_us=float((sending_us + receiving_us).max()),
@@ -129,7 +134,7 @@ class Load:
         now_us, end_us, size_bytes = 0.0, 0.0, chunking.chunk_bytes
         for each in self._rounds:
             handshake, has_receipt = self._fabric.protocol(int(each.far_share * size_bytes))
-            latency_us = (1 + handshake) * each.latency_us
+            latency_us = (1 + handshake) * each.path_us
             link_us = each.link_us_per_byte * size_bytes
             reducing_us = each.reducing_us_per_byte * size_bytes
             one_us = link_us / each.rows

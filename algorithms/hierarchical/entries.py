@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
     collectives: tuple[str, ...]
     has_modes: bool = False
-    radices: tuple[int, ...] = ()  # that a search offers, if it has a radix
+    radices: tuple[int, ...] = ()  # that a search offers, the main two first
     most_ranks: int = INT_MAX  # for which a search offers it
     most_radix: int = INT_MAX
 
@@ -46,9 +46,9 @@ class Entry(NamedTuple):
 _UNROOTED = ("allreduce", "allgather", "reduce_scatter_block")
 # By the name that the C gives it, which no library may use for an algorithm of its own.
 OWN_ALGORITHMS = {
-    LEVELS: Entry(tuple(MODES_OF), has_modes=True, radices=(16, 4, 2)),
-    "circulant": Entry(_UNROOTED, radices=(16, 8, 4, 2)),
-    "disjoint_trees": Entry(("allreduce", "reduce", "bcast"), radices=(2, 3, 4), most_radix=4),
+    LEVELS: Entry(tuple(MODES_OF), has_modes=True, radices=(16, 4, 8, 2)),
+    "circulant": Entry(_UNROOTED, radices=(16, 4, 8, 2)),
+    "disjoint_trees": Entry(("allreduce", "reduce", "bcast"), radices=(2, 4, 3), most_radix=4),
     # The rounds of these two grow with the ranks, and so does the time that predicting them takes.
     "placed_ring": Entry(_UNROOTED, most_ranks=256),
     "placed_chain": Entry(("reduce", "bcast"), most_ranks=256),

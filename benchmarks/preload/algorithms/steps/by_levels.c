@@ -98,24 +98,25 @@ static void take(struct walk *walk, const struct unit *own, const struct unit *o
     }
 }
 
-// Each child starts with the one after itself, so that not all send to the same one at once.
-static const struct unit *after(const struct unit *unit, const struct unit *own, int distance) {
-    return unit->children + (own - unit->children + unit->fan + distance) % unit->fan;
+static int compare_rounds(const void *left, const void *right) {
+    return ((const struct step *)left)->round - ((const struct step *)right)->round;
 }
 
-static int compare_peers(const void *left, const void *right) {
-    return ((const struct step *)left)->peer - ((const struct step *)right)->peer;
-}
-
-// For the same reason, each member starts with the peer after itself.
+// Orders the latest steps. Each member first sends to the peer after itself, so that not all send to
+// the same one at once. It therefore hears first from the one before itself. Sums keep their order.
 static void stagger(const struct walk *walk, int first_step) {
-    struct program *program = walk->writer->program;
-    int members = walk->writer->team->size, count = program->step_count - first_step;
+    struct writer *writer = walk->writer;
+    int members = writer->team->size, count = writer->program->step_count - first_step;
     if (count < 2) return;
-    struct step *sends = program->steps + first_step;
-    for (int i = 0; i < count; i++) sends[i].peer += members * (sends[i].peer < walk->self);
-    qsort(sends, count, sizeof *sends, compare_peers);
-    for (int i = 0; i < count; i++) sends[i].peer %= members;
+    struct step *steps = writer->program->steps + first_step;
+    for (int i = 0; i < count; i++) {
+        int ahead = (steps[i].peer - walk->self + members) % members;
+        int turns[] = {[SEND] = ahead, [COPY] = members, [RECEIVE] = 2 * members - ahead,
+                       [COMBINE] = 2 * members + i};
+        steps[i].round = turns[steps[i].action];
+    }
+    qsort(steps, count, sizeof *steps, compare_rounds);
+    for (int i = 0; i < count; i++) steps[i].round = writer->round;
 }
 
 // Rows are summed as they arrive. The member's own comes second, which spares copying it.
@@ -127,7 +128,10 @@ static void go_up(struct walk *walk, const struct unit *unit, const struct unit 
         if (contains(unit, walk->root)) take(walk, unit, child_with(unit, walk->root), true);
         return;
     }
-    for (int row = 0; row < unit->fan; row++) take(walk, unit, after(unit, own, -(row < 2 ? 1 - row : row)), false);
+    for (int row = 0; row < unit->fan; row++) {
+        int behind = row < 2 ? 1 - row : row;
+        take(walk, unit, unit->children + (own - unit->children + unit->fan - behind) % unit->fan, false);
+    }
 }
 
 static void go_down(struct walk *walk, const struct unit *unit, const struct unit *own) {
@@ -135,8 +139,8 @@ static void go_down(struct walk *walk, const struct unit *unit, const struct uni
     int first_step = walk->writer->program->step_count;
     for (const struct unit *child = unit->children; child < unit->children + unit->fan; child++)
         if (all_get || contains(child, walk->root)) give(walk, unit, child);
-    stagger(walk, first_step);
     if (all_get || contains(own, walk->root)) take(walk, own, unit, true);
+    stagger(walk, first_step);
 }
 
 // Every copy gets a row from each child, in the same order, so all compute the same bits.
@@ -146,8 +150,9 @@ static void exchange(struct walk *walk, const struct unit *unit, const struct un
     for (int i = 0; i < unit->fan; i++)
         for (int other = copy; other < children[i].copies; other += own->copies)
             give(walk, keeper, keeper_of(children + i, other));
+    for (int i = 0; i < unit->fan; i++)
+        take(walk, keeper, keeper_of(children + i, copy % children[i].copies), false);
     stagger(walk, first_step);
-    for (int i = 0; i < unit->fan; i++) take(walk, keeper, keeper_of(children + i, copy % children[i].copies), false);
 }
 
 static void begin_round(struct walk *walk, int round, bool is_final) {
