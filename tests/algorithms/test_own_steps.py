@@ -64,7 +64,7 @@ def flat_exchange():
     """Return three programs. The first sends twice, copies its own row and adds the others."""
     programs = programs_of("allreduce", Scheme(LEVELS, "mmme", 3), scattered(3, 1))
     actions = [step.action for step in programs[0].steps]
-    assert actions == [SEND, SEND, COPY, RECEIVE, COMBINE, RECEIVE, COMBINE]
+    assert actions == [SEND, SEND, COPY, RECEIVE, RECEIVE, COMBINE, COMBINE]
     return programs
 
 
@@ -77,15 +77,15 @@ def change(steps, index, **fields):
 
 
 FAULTS = {
-    r"contributions \[0, 2\]": lambda steps: steps.pop(4),
-    r"contributions \[0, 1, 1, 2\]": lambda steps: steps.insert(4, steps[4]),
-    "different orders": lambda steps: (swap(steps, 3, 5), swap(steps, 4, 6)),
+    r"contributions \[0, 2\]": lambda steps: steps.pop(5),
+    r"contributions \[0, 1, 1, 2\]": lambda steps: steps.insert(5, steps[5]),
+    "different orders": lambda steps: swap(steps, 5, 6),
     "all wait": lambda steps: steps.pop(0),
     "never received": lambda steps: steps.append(steps[0]),
-    "lacks a result": lambda steps: [steps.pop(index) for index in (6, 4, 2)],
-    "before it is there": lambda steps: swap(steps, 5, 6),
+    "lacks a result": lambda steps: [steps.pop(index) for index in (6, 5, 2)],
+    "before it is there": lambda steps: swap(steps, 4, 5),
     "changes what it is sending": lambda steps: steps.insert(4, steps[0]._replace(buffer=OUTPUT)),
-    "over other data": lambda steps: change(steps, 5, buffer=2),
+    "over other data": lambda steps: change(steps, 3, buffer=2),
     "ends differ": lambda steps: change(steps, 3, span=(0.0, 0.5)),
     "oversteps": lambda steps: change(steps, 6, span=(0.0, 1.5)),
     "changes the input": lambda steps: change(steps, 6, other=INPUT),
