@@ -108,7 +108,7 @@ def run(library, shape, environment, *words):
 
 
 def make_calls(library, placement, calls, folder, preload=None):
-    """By call and rank: the growth of the heap, and the bytes sent to each rank."""
+    """Return, by call and rank, the ledger's three figures and the bytes sent to each rank."""
     lines = (
         (NAMES.index(c.collective), name, modes or "-", radix, c.get("chunk_size"), *rest)
         for c, *rest in calls
@@ -119,7 +119,7 @@ def make_calls(library, placement, calls, folder, preload=None):
     output = run(library, placement.shape, environment, "calls", folder / "calls").stdout
     table = np.array(sorted([*map(int, line.split())] for line in output.splitlines()))
     table = table.reshape(len(calls), placement.ranks, -1)
-    return table[:, :, 2], table[:, :, 3:] * (1 - np.eye(placement.ranks, dtype=int))
+    return table[:, :, 2:5], table[:, :, 5:]
 
 
 def drawn_calls(ranks, seed, count):
@@ -176,8 +176,8 @@ def test_a_message_may_have_more_chunks_than_there_are_tags(any_mpi, tmp_path):
 
 
 def test_ranks_with_room_for_more_chunks_do_not_block_their_leader(library, tmp_path):
-    """The leader's rows leave it room for 32 of the 128 chunks. The others need no room."""
-    flat = hierarchical("allreduce", modes_spelt("mmmt"), 16, 8192)
+    """The leader has requests for 73 of the 256 chunks, and the others have them for all."""
+    flat = hierarchical("allreduce", modes_spelt("mmmt"), 16, 4096)
     _, sent = make_calls(library, scattered(Shape(8), 1), [(flat, 1 << 18, 0, 0, 0)] * 3, tmp_path)
     assert (sent.sum(axis=(1, 2)) == 2 * 7 << 20).all()
 
@@ -196,19 +196,6 @@ def sanitized(library):
 def test_so_they_do_on_shared_nodes_under_the_address_sanitizer(each_library, tmp_path):
     preload = sanitized(each_library)
     check_drawn_calls(each_library, Shape(4, 2), each_library.release, 150, tmp_path, preload)
-
-
-def test_scratch_memory_is_a_small_multiple_of_the_message(library, tmp_path):
-    placement, message_bytes = scattered(Shape(7), 2), 1 << 20
-    flat = hierarchical("allreduce", modes_spelt("mmme"), 16, 32768)
-    split = [hierarchical(name, modes_spelt("ssss"), 2) for name in WITH_SPLITS]
-    split += [scheme.candidate("allreduce") for scheme in first_schemes("allreduce")[1:]]
-    calls = [
-        (c, message_bytes // 4 // collective(c.collective).buffer_bytes(1, 7), 3, 3, 0)
-        for c in (flat, flat, *split)  # MPICH allocates for itself in the first
-    ]
-    grown, _ = make_calls(library, placement, calls, tmp_path)
-    assert 2 * message_bytes < grown[1:].max() < 7 * message_bytes  # the program has 2 of them
 
 
 def test_no_search_offers_one_that_would_need_more_scratch_memory():

@@ -12,6 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ledger.h"
+
 #if MPI_VERSION < 4
 #define MPI_Type_create_resized_c MPI_Type_create_resized
 #define MPI_Reduce_c MPI_Reduce
@@ -29,11 +31,17 @@ enum { IN_PLACE = 1, WITH_GAPS = 2 };  // odd ranks have the gaps
 static char doing[200];
 static int world_rank, world_size;
 static long *spied_bytes;
+static struct ledger *ledger = &(struct ledger){0};  // or that of a selector that has one
 
 static long bytes_sent(void) {
     long sum = 0;
     for (int rank = 0; rank < world_size; rank++) sum += spied_bytes[rank];
     return sum;
+}
+
+static void watch(int which, const int *buffer, int count) {
+    ledger->watched[which][0] = (const char *)buffer;
+    ledger->watched[which][1] = (const char *)(buffer + count);
 }
 
 static int input(int rank, int index, int salt) { return (rank + 1) * (index % 1009 + salt); }
@@ -47,6 +55,7 @@ static void call_with_blocks(bool gathers, int count, int root, bool in_place, i
     int *own = in_place ? MPI_IN_PLACE : calloc(count, sizeof(int)), *all = calloc(total, sizeof(int));
     for (int i = 0; i < count && gathers; i++) (in_place ? all + rank * count : own)[i] = input(rank, i, salt);
     for (int i = 0; i < total && !gathers; i++) all[i] = input(i / count, i % count, salt);
+    watch(0, own, in_place ? 0 : count), watch(1, all, total);
     if (gathers) MPI_Gather(own, count, MPI_INT, all, count, MPI_INT, root, comm);
     else MPI_Scatter(all, count, MPI_INT, own, count, MPI_INT, root, comm);
     for (int i = 0; i < total; i++) CHECK(all[i] == input(i / count, i % count, salt));
@@ -82,6 +91,7 @@ static void call(int collective, int count, int root, int flags, int salt, MPI_C
         MPI_Type_create_resized_c(MPI_INT, 0, stride * sizeof(int), &type);
         MPI_Type_commit(&type);
     }
+    watch(0, in, inputs), watch(1, out, has_result ? room : 0);
     void *from = in_place ? MPI_IN_PLACE : in;
     if (collective == ALLREDUCE) MPI_Allreduce(from, out, count, type, MPI_SUM, comm);
     else if (collective == REDUCE) MPI_Reduce_c(from, out, count, type, MPI_SUM, root, comm);
@@ -113,7 +123,7 @@ static MPI_Comm drawn_communicator(unsigned seed) {
 
 static void make_calls(const char *path) {
     bool (*try)(const char *, const char *, int, int) = dlsym(RTLD_DEFAULT, "mpi_tuner_try");
-    size_t *spied_heap = dlsym(RTLD_DEFAULT, "spied_heap");
+    ledger = dlsym(RTLD_DEFAULT, "ledger") ?: ledger;
     FILE *file = fopen(path, "r");
     MPI_Comm comms[4] = {MPI_COMM_WORLD};
     for (int i = 1; i < 4; i++) comms[i] = drawn_communicator(i);
@@ -124,10 +134,12 @@ static void make_calls(const char *path) {
                &count, &root, &flags, &comm);
         CHECK(try(name, modes, radix, chunk));
         memset(spied_bytes, 0, world_size * sizeof(long));
-        struct mallinfo2 heap = mallinfo2();
-        size_t heap_before = *spied_heap = heap.uordblks + heap.hblkhd;
-        call(collective, count, root, flags, line + 1, comms[comm]);
-        int at = sprintf(report, "%d %d %zu", line, world_rank, *spied_heap - heap_before);
+        MPI_Comm used = comms[comm < 0 ? 0 : comm];
+        if (comm < 0) MPI_Comm_dup(MPI_COMM_WORLD, &used);  // and it is kept
+        struct ledger before = *ledger;
+        call(collective, count, root, flags, line + 1, used);
+        int at = sprintf(report, "%d %d %ld %ld %ld", line, world_rank, ledger->allocations - before.allocations,
+                         ledger->held_bytes - before.held_bytes, ledger->touches - before.touches);
         for (int rank = 0; rank < world_size; rank++)
             at += sprintf(report + at, " %ld", spied_bytes[rank]);
         dprintf(1, "%s\n", report);
