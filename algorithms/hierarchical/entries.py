@@ -48,7 +48,7 @@ _UNROOTED = ("allreduce", "allgather", "reduce_scatter_block")
 OWN_ALGORITHMS = {
     LEVELS: Entry(tuple(MODES_OF), has_modes=True, radices=(16, 4, 8, 2)),
     "circulant": Entry(_UNROOTED, radices=(16, 4, 8, 2)),
-    "disjoint_trees": Entry(("allreduce", "reduce", "bcast"), radices=(2, 4, 3), most_radix=4),
+    "disjoint_trees": Entry(("reduce", "bcast"), radices=(2, 4, 3), most_radix=4),
     # The rounds of these two grow with the ranks, and so does the time that predicting them takes.
     "placed_ring": Entry(_UNROOTED, most_ranks=256),
     "placed_chain": Entry(("reduce", "bcast"), most_ranks=256),

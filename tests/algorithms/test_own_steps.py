@@ -1,10 +1,14 @@
 """The steps of our own algorithms: proved by the checker, and read by the cost model."""
 
+import math
 import random
 from itertools import product
 
+import numpy as np
 import pytest
 
+from algorithms.cost.fabric import Fabric
+from algorithms.cost.levels import Chunking, Load
 from algorithms.hierarchical.entries import (
     LEVELS,
     MODES_OF,
@@ -33,7 +37,7 @@ from tests.algorithms.checker import (
 from tests.support import tuner
 from topology.errors import TunerError
 from topology.example import EXAMPLE_NETWORK
-from topology.model import Level, Node
+from topology.model import Level, Link, Network, Node
 from topology.placement import Placement
 
 EACH = [(a, name) for a, entry in OWN_ALGORITHMS.items() for name in entry.collectives]
@@ -43,6 +47,10 @@ def scattered(nodes, ppn, seed=0):
     draw = random.Random(seed)
     switches = [draw.randrange(7) for _ in range(nodes)]
     return Placement(tuple(Node(f"n{i}", s // 3, s) for i, s in enumerate(switches)), ppn)
+
+
+def flat(nodes, ppn=1):
+    return Placement(tuple(Node(f"n{i}", 0, 0) for i in range(nodes)), ppn)
 
 
 @pytest.mark.parametrize(("algorithm", "name"), EACH)
@@ -57,7 +65,42 @@ def test_every_scheme_is_proved_on_seeded_placements(algorithm, name):
 @pytest.mark.parametrize(("algorithm", "name"), EACH)
 def test_so_is_one_on_a_large_ragged_placement(algorithm, name):
     scheme = all_schemes(algorithm, name, list(Level), [4])[0]
-    prove(name, programs_of(name, scheme, scattered(45, 3), 77), 77)
+    nodes = 15 if algorithm == "placed_ring" else 45  # which has many more steps
+    prove(name, programs_of(name, scheme, scattered(nodes, 3), 37), 37)
+
+
+def busiest_link(stages, placement):
+    """Return the most chunks that enter or leave any node, switch or group."""
+    network = Network((Link(1, 1e9), *[Link(1, 1)] * 3), 0, reduce_bytes_per_us=1e9)
+    return Load(Fabric(network, placement), stages).rest_us(Chunking(1, 2, 1))
+
+
+@pytest.mark.parametrize("name", OWN_ALGORITHMS["circulant"].collectives)
+@pytest.mark.parametrize("radix", [2, 3])
+def test_a_circulant_needs_no_extra_round_or_byte_at_any_count(name, radix):
+    passes = 2 if name == "allreduce" else 1
+    for nodes in range(2, 30):
+        stages = stages_of(name, Scheme("circulant", radix=radix), flat(nodes))
+        assert len(stages) == passes * len(np.base_repr(nodes - 1, radix))
+        assert busiest_link(stages, flat(nodes)) == pytest.approx(passes * (nodes - 1) / nodes)
+
+
+@pytest.mark.parametrize("name", ["bcast", "reduce"])
+@pytest.mark.parametrize("radix", [2, 3, 4])
+def test_disjoint_trees_load_each_node_once_and_stay_shallow(name, radix):
+    for nodes in range(2, 45):
+        scheme, placement = Scheme("disjoint_trees", radix=radix), flat(nodes, nodes % 2 + 1)
+        prove(name, programs_of(name, scheme, placement, 1), 1)
+        assert busiest_link(stages_of(name, scheme, placement, 1), placement) == pytest.approx(1)
+        assert len(stages_of(name, scheme, flat(nodes))) <= math.log(nodes, radix) + 3
+
+
+@pytest.mark.parametrize("name", ["bcast", "reduce"])
+def test_a_chain_loads_every_link_once_from_any_root(name):
+    placement = scattered(13, 2)
+    for root in range(placement.ranks):
+        stages = stages_of(name, Scheme("placed_chain"), placement, root)
+        assert busiest_link(stages, placement) == pytest.approx(1)
 
 
 def flat_exchange():
@@ -136,8 +179,10 @@ def test_no_library_has_an_algorithm_of_the_same_name():
 
 @pytest.mark.parametrize(("algorithm", "name"), EACH)
 def test_each_is_offered_at_some_size(algorithm, name):
-    space = HierarchicalSpace(name, scattered(7, 1), EXAMPLE_NETWORK)
-    offered = [c for size in (8, 1 << 16, 1 << 24) for c in space.candidates(size)]
+    spaces = [HierarchicalSpace(name, p, EXAMPLE_NETWORK) for p in (scattered(7, 1), flat(13))]
+    shortlists = [space.candidates(size) for space in spaces for size in (8, 1 << 16, 1 << 24)]
+    offered = [candidate for shortlist in shortlists for candidate in shortlist]
+    assert all(0 < len(shortlist) <= 7 for shortlist in shortlists)
     assert algorithm in {candidate.algorithm for candidate in offered}
     assert not [flaw for candidate in offered for flaw in flaws_in(candidate)]
 

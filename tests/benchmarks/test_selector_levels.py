@@ -175,6 +175,13 @@ def test_a_message_may_have_more_chunks_than_there_are_tags(any_mpi, tmp_path):
     assert sent.any(axis=(1, 2)).all()
 
 
+def test_a_long_last_chunk_is_halved_and_still_right(library, tmp_path):
+    names, count = ("allreduce", "reduce"), 500_001
+    calls = [(first_schemes(name)[0].candidate(name, 1 << 20), count, 1, 1, 0) for name in names]
+    _, sent = make_calls(library, scattered(Shape(2), 1), calls, tmp_path)
+    assert sent[0].sum() == 2 * 4 * count and sent[1].any()
+
+
 def test_ranks_with_room_for_more_chunks_do_not_block_their_leader(library, tmp_path):
     """The leader has requests for 73 of the 256 chunks, and the others have them for all."""
     flat = hierarchical("allreduce", modes_spelt("mmmt"), 16, 4096)

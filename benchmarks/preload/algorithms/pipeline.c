@@ -13,6 +13,7 @@ enum { MOST_REQUESTS = 1024, MOST_SCRATCH_BYTES = 8 << 20, FEWEST_SLOTS = 2 };
 // Libfabric's TCP stops reading from a peer that has sent so many messages with no receive posted.
 // A rank with more chunks in flight than its peer could so block what the peer's oldest chunk needs.
 enum { MOST_UNEXPECTED = 64 };
+enum { MOST_LAST_BYTES = 256 << 10 };
 
 // A chunk in flight.
 struct flight {
@@ -31,6 +32,7 @@ struct run {
     int blocks;         // in a chunk
     bool is_staged[2];  // whether INPUT and OUTPUT lie in scratch
     size_t *offsets;    // by buffer, where it starts in a flight's scratch
+    int64_t started;    // the elements of the chunks that have taken off
     int error;
 };
 
@@ -113,10 +115,20 @@ static void begin_step(struct run *run, const struct flight *flight, int index) 
         copy(run, start, onto, bytes);
 }
 
+// Returns the length of the chunk that starts at this element. No sums hide the last chunk's way to
+// the result, so a long one is halved, again and again.
+static int64_t chunk_from(const struct run *run, int64_t first) {
+    const struct stream *stream = run->stream;
+    int64_t left = stream->elements - first;
+    if (left > stream->chunk_elements) return stream->chunk_elements;
+    bool tapers = first && reduces(run->route->pattern) && !has_blocks(run->route->pattern);
+    return tapers && left * stream->element_bytes > MOST_LAST_BYTES ? left / 2 : left;
+}
+
 static void take_off(struct run *run, struct flight *flight, int64_t chunk) {
-    int64_t most = run->stream->chunk_elements, left = run->stream->elements - chunk * most;
-    flight->first = chunk * most;
-    flight->elements = left < most ? left : most;
+    flight->first = run->started;
+    flight->elements = chunk_from(run, run->started);
+    run->started += flight->elements;
     flight->tag = tag_for(run->own, chunk % TAGS);
     flight->next = 0;
     stage(run, flight, INPUT);
@@ -153,9 +165,10 @@ static void abandon(const struct program *program, struct flight *flight, MPI_Re
 // All chunks
 
 // Returns how many chunks may be in flight at once. Staging differs by rank, so it does not count.
-static int count_slots(const struct run *run, int64_t chunks) {
-    if (chunks == 1) return 1;
-    int64_t messages = 0, bytes = 0, slots = TAGS;
+static int count_slots(const struct run *run) {
+    int64_t messages = 0, bytes = 0, slots = 0;
+    for (int64_t first = 0; first < run->stream->elements && slots < TAGS; slots++) first += chunk_from(run, first);
+    if (slots == 1) return 1;
     for (int index = 0; index < run->program->step_count; index++)
         messages += is_message(run->program->steps + index);
     for (int buffer = OUTPUT + 1; buffer < run->program->buffer_count; buffer++) bytes += room_for(run, buffer);
@@ -166,20 +179,20 @@ static int count_slots(const struct run *run, int64_t chunks) {
     if (slots < FEWEST_SLOTS) slots = FEWEST_SLOTS;
     if (!run->route->scheme.algorithm->treats_all_alike && slots * run->route->most_sends > MOST_UNEXPECTED)
         slots = MOST_UNEXPECTED / run->route->most_sends ?: 1;
-    return slots < chunks ? slots : chunks;
+    return slots;
 }
 
 // `awaited` has a request for each chunk in flight, from the oldest, and none for one that is done.
-static void fly(struct run *run, int64_t chunks, int slots, struct flight *flights, MPI_Request *awaited) {
+static void fly(struct run *run, int slots, struct flight *flights, MPI_Request *awaited) {
     int64_t oldest = 0;
     int flying = 0, index;
-    while (oldest < chunks && !run->error) {
+    while ((flying || run->started < run->stream->elements) && !run->error) {
         if (flying && awaited[0] == MPI_REQUEST_NULL) {
             memmove(awaited, awaited + 1, --flying * sizeof *awaited);
             oldest++;
             continue;
         }
-        if (flying < slots && oldest + flying < chunks) {
+        if (flying < slots && run->started < run->stream->elements) {
             index = flying++;
             take_off(run, flights + (oldest + index) % slots, oldest + index);
         } else if ((run->error = pmpi.Waitany(flying, awaited, &index, MPI_STATUS_IGNORE))) {
@@ -201,8 +214,7 @@ int run_program(const struct communicator *own, const struct route *route, const
         if (buffer <= OUTPUT) run.is_staged[buffer] = needs_staging(&run, buffer);
         offsets[buffer + 1] = offsets[buffer] + room_for(&run, buffer);
     }
-    int64_t chunks = (stream->elements + stream->chunk_elements - 1) / stream->chunk_elements;
-    int slots = count_slots(&run, chunks);
+    int slots = count_slots(&run);
 
     char *scratch = borrow(slots * (offsets[buffers] + sizeof(struct flight) + sizeof(MPI_Request)));
     if (!scratch) return MPI_ERR_NO_MEM;
@@ -212,7 +224,7 @@ int run_program(const struct communicator *own, const struct route *route, const
         flights[slot].requests = (void *)flights[slot].scratch;
         for (int index = 0; index < steps; index++) flights[slot].requests[index] = MPI_REQUEST_NULL;
     }
-    fly(&run, chunks, slots, flights, (void *)(flights + slots));
+    fly(&run, slots, flights, (void *)(flights + slots));
     if (!run.error) give_back(scratch);  // or else it is left to the abandoned requests
     return run.error;
 }

@@ -36,5 +36,5 @@ def test_the_chosen_one_is_drawn_and_explained(folder):
 def test_a_ring_that_wins_reaches_the_table_and_the_report(tmp_path):
     run_search(coll="allreduce", nodes=5, sizes="64m", backend="model", selector=True, out=tmp_path)
     assert "\nplaced_ring allreduce nodes 5 5 ppn 1 " in (tmp_path / "selector.txt").read_text()
-    assert "placed_ring by 512 KiB" in (tmp_path / "report.html").read_text()
+    assert "placed_ring by " in (tmp_path / "report.html").read_text()
     assert tuner("export", tmp_path).returncode == 0

@@ -131,41 +131,53 @@ static struct links member_links(const struct writer *writer, int parts, int par
     return links;
 }
 
-// Returns the buffer with the sum. The children's parts arrive in about the opposite of their order.
-static int sum_children(struct writer *writer, const struct links *links, struct span span) {
-    int sums = !links->depth ? OUTPUT : links->fan ? add_buffer(writer, span) : INPUT;
-    if (!links->fan) return add_copy(writer, INPUT, span, sums), sums;
-    add_receive(writer, sums, span, links->children[links->fan - 1]);
-    add_combine(writer, INPUT, span, sums);
-    for (int i = links->fan - 1; i--;) add_summand(writer, sums, span, links->children[i]);
-    return sums;
+// One part of the chunk, at this member.
+struct part {
+    struct links links;
+    struct span span;
+    int held;
+};
+
+// The children's sums arrive in about the opposite of their order.
+static void sum_children(struct writer *writer, struct part *part) {
+    const struct links *links = &part->links;
+    part->held = !links->depth ? OUTPUT : links->fan ? add_buffer(writer, part->span) : INPUT;
+    if (!links->fan) return add_copy(writer, INPUT, part->span, part->held);
+    add_receive(writer, part->held, part->span, links->children[links->fan - 1]);
+    add_combine(writer, INPUT, part->span, part->held);
+    for (int i = links->fan - 1; i--;) add_summand(writer, part->held, part->span, links->children[i]);
 }
 
-// A round is the messages between two depths. None is deeper than there are members.
-static void write_parts(struct writer *writer, int parts) {
-    enum pattern pattern = writer->team->pattern;
-    struct links links[MOST_PARTS];
-    int sums[MOST_PARTS], members = writer->team->size, least = members, most = 0;
-    for (int part = 0; part < parts; part++) {
-        links[part] = member_links(writer, parts, part);
-        if (links[part].depth < least) least = links[part].depth;
-        if (links[part].depth > most) most = links[part].depth;
+// A round is the messages between one depth and the next. None is deeper than there are members.
+static void go_up(struct writer *writer, struct part *parts, int count, int depth) {
+    writer->round = writer->team->size - depth;
+    for (struct part *part = parts; part < parts + count; part++)
+        if (part->links.depth == depth + 1) add_send(writer, part->held, part->span, part->links.parent);
+    for (struct part *part = parts; part < parts + count; part++)
+        if (part->links.depth == depth) sum_children(writer, part);
+}
+
+static void go_down(struct writer *writer, struct part *parts, int count, int depth) {
+    writer->round = depth;
+    for (struct part *part = parts; part < parts + count; part++)
+        for (int i = 0; i < part->links.fan && part->links.depth == depth; i++)
+            add_send(writer, depth ? OUTPUT : INPUT, part->span, part->links.children[i]);
+    for (struct part *part = parts; part < parts + count; part++)
+        if (part->links.depth == depth + 1) add_receive(writer, OUTPUT, part->span, part->links.parent);
+}
+
+static void write_parts(struct writer *writer, int count) {
+    struct part parts[MOST_PARTS];
+    int least = writer->team->size, most = 0;
+    for (int i = 0; i < count; i++) {
+        parts[i] = (struct part){member_links(writer, count, i), span_of(i, count), INPUT};
+        if (parts[i].links.depth < least) least = parts[i].links.depth;
+        if (parts[i].links.depth > most) most = parts[i].links.depth;
     }
-    for (int depth = most; depth >= least - 1 && depth >= 0 && reduces(pattern); depth--) {
-        writer->round = members - depth;
-        for (int part = 0; part < parts; part++)
-            if (links[part].depth == depth + 1) add_send(writer, sums[part], span_of(part, parts), links[part].parent);
-        for (int part = 0; part < parts; part++)
-            if (links[part].depth == depth) sums[part] = sum_children(writer, links + part, span_of(part, parts));
-    }
-    for (int depth = least - 1; depth <= most && pattern != TO_ROOT; depth++) {
-        writer->round = members + 1 + depth;
-        int held = depth || reduces(pattern) ? OUTPUT : INPUT;
-        for (int part = 0; part < parts; part++)
-            for (int i = 0; i < links[part].fan && links[part].depth == depth; i++)
-                add_send(writer, held, span_of(part, parts), links[part].children[i]);
-        for (int part = 0; part < parts && depth >= 0; part++)
-            if (links[part].depth == depth + 1) add_receive(writer, OUTPUT, span_of(part, parts), links[part].parent);
+    if (least) least--;  // for the message with a parent
+    for (int turn = 0; turn <= most - least; turn++) {
+        if (writer->team->pattern == TO_ROOT) go_up(writer, parts, count, most - turn);
+        else go_down(writer, parts, count, least + turn);
     }
 }
 
@@ -173,13 +185,13 @@ static void write_trees(struct writer *writer) { write_parts(writer, writer->tea
 
 static void write_chain(struct writer *writer) { write_parts(writer, 1); }
 
-static bool trees_suit(const struct scheme *scheme, enum pattern pattern) {
-    return !has_blocks(pattern) && 2 <= scheme->radix && scheme->radix <= MOST_PARTS;
-}
-
 static bool chain_suits(const struct scheme *scheme, enum pattern pattern) {
     (void)scheme;
-    return is_rooted(pattern) && !has_blocks(pattern);
+    return pattern == TO_ROOT || pattern == FROM_ROOT;
+}
+
+static bool trees_suit(const struct scheme *scheme, enum pattern pattern) {
+    return chain_suits(scheme, pattern) && 2 <= scheme->radix && scheme->radix <= MOST_PARTS;
 }
 
 const struct algorithm DISJOINT_TREES = {"disjoint_trees", trees_suit, write_trees, list_nodes, .treats_all_alike = false};
