@@ -3,41 +3,42 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-enum { MOST_KEPT = 8, MOST_KEPT_BYTES = 32 << 20 };
+enum { SHELVES = 8, MOST_KEPT_BYTES = 32 << 20 };
 
 struct loan {
+    int shelf;  // SHELVES if all were in use
     size_t bytes;
     _Alignas(ALIGNMENT) char memory[];
 };
 
-static struct loan *kept[MOST_KEPT];
+// A call takes the first free shelves, so when it is repeated, it finds its own loans there.
+static struct loan *shelves[SHELVES];
+static bool is_in_use[SHELVES];
 
-static struct loan *take_any(void) {
-    struct loan *loan = NULL;
-    for (int i = 0; i < MOST_KEPT && !loan; i++)
-        loan = __atomic_exchange_n(kept + i, NULL, __ATOMIC_ACQUIRE);
-    return loan;
+static void release(int shelf, struct loan *loan) {
+    if (shelf == SHELVES || (loan && loan->bytes > MOST_KEPT_BYTES)) free(loan), loan = NULL;
+    if (shelf == SHELVES) return;
+    shelves[shelf] = loan;
+    __atomic_clear(is_in_use + shelf, __ATOMIC_RELEASE);
 }
 
 void *borrow(size_t bytes) {
-    struct loan *loan = take_any();
+    int shelf = 0;
+    while (shelf < SHELVES && __atomic_test_and_set(is_in_use + shelf, __ATOMIC_ACQUIRE)) shelf++;
+    struct loan *loan = shelf < SHELVES ? shelves[shelf] : NULL;
     if (loan && loan->bytes >= bytes) return loan->memory;
     free(loan);
-    if (!(loan = aligned_alloc(ALIGNMENT, sizeof *loan + aligned(bytes)))) return NULL;
-    loan->bytes = bytes;
+    if (!(loan = aligned_alloc(ALIGNMENT, sizeof *loan + aligned(bytes)))) return release(shelf, NULL), NULL;
+    *loan = (struct loan){shelf, bytes};
     return loan->memory;
 }
 
 void give_back(void *memory) {
     struct loan *loan = (void *)((char *)memory - offsetof(struct loan, memory));
-    for (int i = 0; i < MOST_KEPT && loan->bytes <= MOST_KEPT_BYTES; i++) {
-        struct loan *none = NULL;
-        if (__atomic_compare_exchange_n(kept + i, &none, loan, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
-            return;
-    }
-    free(loan);
+    release(loan->shelf, loan);
 }
 
 void free_scratch(void) {
-    for (struct loan *loan; (loan = take_any());) free(loan);
+    for (int shelf = 0; shelf < SHELVES; shelf++)
+        if (!is_in_use[shelf]) free(shelves[shelf]), shelves[shelf] = NULL;
 }
