@@ -59,6 +59,7 @@ def command(
     from tuner.clock import Clock
 
     clock = Clock()
+    clock.on_step = lambda: note(f"[{clock.spent_s:2.0f} s] {clock.label}")
 
     from tuner.extend import Order, extend
     from tuner.request import parse_budget_s, parse_machine
