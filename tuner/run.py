@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from algorithms.candidate import Delivery
@@ -81,7 +81,7 @@ class Run:
     def library_path(self) -> Path | None:
         return self.library.mpi.installed.path if self.library.mpi else None
 
-    @property
+    @cached_property
     def export(self) -> Export:
         return self.library.export(self.result.plan, self.folder)
 

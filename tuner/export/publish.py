@@ -120,6 +120,13 @@ def restore(run: Run) -> list[str]:
     return _restore(run)[1]
 
 
+def edited_files(run: Run) -> dict[str, str]:
+    """Return the texts of the files that the user has edited, by name."""
+    texts = (export := run.export).texts
+    found = _texts_in(run.folder, export)
+    return _edited(run, {name: text for name, text in found.items() if text != texts[name]})
+
+
 def hand_out(run: Run) -> Path:
     """Restore the run's folder, and return the copy of its export that nothing will change."""
     return _restore(run)[0]
@@ -133,7 +140,7 @@ def was_handed_out(name: str, text: str, folder: Path) -> bool:
 def _restore(run: Run) -> tuple[Path, list[str]]:
     export, folder, plan = run.export, run.folder, run.result.plan
     found = _texts_in(folder, export)
-    edited = _edited(run, {n: text for n, text in found.items() if text != export.texts[n]})
+    edited = edited_files(run)
     for collective, text in run.withdrawn:
         log.warning(f"{collective}: {text}")
     for name in edited:

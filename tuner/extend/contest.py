@@ -19,13 +19,15 @@ from tuner.run import Run
 from tuner.search.carry import Carrier, LaunchKey
 from tuner.search.problem import Cell, Problem, delivered_by
 from tuner.storage.records import Goal, Speedup
+from tuner.validation.race import Raced
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
 
 _FIRST_THOUGHTS = 0.6  # of the model's time, before the launch's settings are chosen
 _TREES_FOR_A_BUNDLE = 2
 _PROMISING = 1.05
-_CLEAREST_PROMISE = 3.0  # a larger one is no more urgent
-_LATER_RIVAL, _BETWEEN_SIZES = 0.5, 0.4  # how much they are worth, beside a first one
+_MOST_PROMISE = 30.0  # which also stands for one that the model was not asked about
+_DOUBT = 0.1  # of the model, in log time
+_NEIGHBOURS_LOSS = 1.03
 
 
 @dataclass
@@ -107,29 +109,46 @@ class Contest:
                 return bundle
         return None
 
-    def urgencies(self, longest_us: float) -> dict[Point, tuple[int, float]]:
-        """Return each point to race with its sort key.
+    def drop_calls_over(self, longest_us: float) -> None:
+        default, lists = self.problem.baseline, self.shortlists
+        self.shortlists = {
+            c: lists[c] for c in lists if self.carrier.time_us(c, default) <= longest_us
+        }
 
-        The best rival at every other size comes first, and then what promises most for its time.
-        """
-        carrier, default = self.carrier, self.problem.baseline
-        times_us = {cell: carrier.time_us(cell, default) for cell in self.problem.cells}
-        cells = [cell for cell, time_us in times_us.items() if time_us <= longest_us]
-        found: dict[Point, tuple[int, float]] = {}
+    @property
+    def rivals(self) -> list[Point]:
+        return [cell.point(rival) for cell, rivals in self.shortlists.items() for rival in rivals]
+
+    @property
+    def opening(self) -> list[Point]:
+        """What is timed first: every other size's best rival, and what stands or falls whole."""
+        cells, points = list(self.shortlists), self.bundle.points if self.bundle else []
         for cell in cells:
-            is_coarse, weight = cell in _coarse(cells), self.problem.weigh(cell)
-            for place, rival in enumerate(self.shortlists[cell]):
-                promise = min(carrier.promise(cell, rival), _CLEAREST_PROMISE)
-                worth = weight * math.log(max(promise, 1.01)) * _LATER_RIVAL**place
-                worth *= 1 if is_coarse else _BETWEEN_SIZES
-                cost = math.sqrt((times_us[cell] or 1) / (times_us[cells[0]] or 1))
-                is_first = not place and promise >= _PROMISING and (is_coarse or weight > 1)
-                found[cell.point(rival)] = (0, cell.size_bytes) if is_first else (1, -worth / cost)
-        whole = self.bundle.points if self.bundle else []
-        if takes_one_choice(self.name) and cells:
+            if cell in _coarse(cells) or self.problem.weigh(cell) > 1:
+                rivals = self.shortlists[cell]
+                promising = [r for r in rivals if self.carrier.promise(cell, r) >= _PROMISING]
+                points += map(cell.point, promising[:1])
+        if takes_one_choice(self.name):
             for choice in self._for_all_sizes(cells):
-                whole += whole_reach(choice, self.problem.cells)
-        return found | {point: (0, point.size_bytes) for point in whole}
+                points += whole_reach(choice, self.problem.cells)
+        return points
+
+    def worth(self, point: Point, raced: Mapping[Point, Raced]) -> float:
+        """Return what timing a rival may add to the gains so far, for the time that it takes."""
+        carrier, cell = self.carrier, Cell(point.shape, point.size_bytes)
+        seen = [
+            each.speedup.ratio
+            for p, each in raced.items()
+            if p.under_default == point.under_default
+        ]
+        promises = {r: min(carrier.promise(cell, r), _MOST_PROMISE) for r in self.shortlists[cell]}
+        # A size that nothing was timed at gets the winner next to it.
+        have = max([1.0, *(seen or [max(promises.values()) / _NEIGHBOURS_LOSS])])
+        lead = math.log(promises[point.candidate] / have)
+        gain = max(0.0, lead) + _DOUBT * math.exp(min(0.0, lead) / _DOUBT)
+        sizes = (cell, self.problem.cells[0])
+        own_us, least_us = (carrier.time_us(each, self.problem.baseline) or 1.0 for each in sizes)
+        return self.problem.weigh(cell) * gain * math.sqrt(least_us / own_us)
 
     def _for_all_sizes(self, cells: Sequence[Cell]) -> list[Candidate]:
         """Return the library's rival on the most shortlists, for a file that takes only one."""

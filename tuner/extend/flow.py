@@ -12,11 +12,12 @@ from topology.model import Node
 from topology.placement import Shape
 from tuner.clock import EXTENDING_BUDGET_S, Clock
 from tuner.cluster.site import Site, open_site
-from tuner.export.publish import restore
+from tuner.export.publish import edited_files, restore
 from tuner.extend.contest import Contest
 from tuner.extend.folder import Covered, locked
 from tuner.extend.heat import race_all
 from tuner.extend.merge import add_to_folder, fitting_plan
+from tuner.extend.problem import with_unseen_levels
 from tuner.extend.proof import proven
 from tuner.libraries import open_run
 from tuner.messages import log
@@ -59,8 +60,9 @@ def extend_folder(
     """
     with locked(folder):
         run = open_run(folder)
-        edited = restore(run)
+        edited = edited_files(run)
         if Covered(summary_of(run)).includes(shape, budget_s):  # since its summary was read
+            restore(run)
             write_summary(run)
             return None
     if edited:
@@ -77,7 +79,7 @@ def extend_folder(
         if site.allocation and site.allocation.ends_at:
             clock.spare_the_job(site.allocation.ends_at - time.time())
         setup = replace(run.setup, shapes=(shape,), nodes=site.nodes)
-        rig = Rig(replace(run.library, setup=setup), site, scratch)
+        rig = Rig(replace(run.library, setup=setup, mpi=with_unseen_levels(run)), site, scratch)
         extension = extension_of(run, rig, clock, may_lengthen=not budget_s)
         return add_to_folder(run, extension, site, clock)
 

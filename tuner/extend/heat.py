@@ -19,6 +19,8 @@ from tuner.storage.records import MEASUREMENT, Speedup
 from tuner.validation.race import Raced, one_launch, race
 from tuning_json.table import Rule
 
+_SERIES = "extend"
+
 
 @dataclass(frozen=True)
 class Heat:
@@ -26,7 +28,7 @@ class Heat:
 
     contests: Sequence[Contest]
     raced: Mapping[Point, Raced]
-    is_partial: bool  # some size's best rival was never timed
+    is_partial: bool  # some rival was never timed
     notes: Sequence[Note]
 
     @property
@@ -61,25 +63,34 @@ def as_judged(raced: Raced) -> Speedup:
 
 
 def race_all(contests: Sequence[Contest], bench: Bench, may_lengthen: bool) -> Heat:
-    """Start the one launch, learn from it what the others will cost, and race."""
+    """Start the one launch, learn from it what the others will cost, and race.
+
+    The opening is timed once. The other rivals follow, first where it left most to gain.
+    """
     clock = bench.clock
-    longest_us = clock.longest_raced_call_s * 1e6 if bench.evaluator.source.launches else math.inf
-    urgencies = {p: key for each in contests for p, key in each.urgencies(longest_us).items()}
-    points = sorted(urgencies, key=urgencies.__getitem__)
-    if not points:
+    for contest in contests if bench.evaluator.source.launches else ():
+        contest.drop_calls_over(clock.longest_raced_call_s * 1e6)
+    opening = sorted((p for each in contests for p in each.opening), key=lambda p: p.size_bytes)
+    contest_of = {point: contest for contest in contests for point in contest.rivals}
+    if not (opening or contest_of):
         return Heat(contests, {}, False, [])
-    with one_launch(bench.evaluator, points) as served:
+    with one_launch(bench.evaluator, [*opening, *contest_of]) as served:
         if not served:
             raise TunerError("the site's own rules keep one launch from timing any rival")
         clock.reserve_for_extending(_start_s(bench, served), served[0].shape, may_lengthen)
-        until_s = clock.begin(Step.CONFIRM, counted(len(served), "rival"))
-        raced = race(bench, served, "extend", until_s, planned_rounds=1)
+        until_s = clock.begin(Step.CONFIRM, counted(len(set(served)), "rival"))
+        opening = [point for point in opening if point in served]
+        raced = race(bench, opening, _SERIES, until_s, bar=math.inf, planned_rounds=1)
+        others = [point for point in served if point not in opening]
+        others.sort(key=lambda point: -contest_of[point].worth(point, raced))
+        # The same series goes on with the opening's samples.
+        raced = race(bench, [*raced, *others], _SERIES, until_s, planned_rounds=1)
     if not raced:
         raise TunerError("the time ran out before any rival was timed", "give a longer --budget")
     failures = bench.failures().values()
     notes = [(f.point.candidate.collective, f"{f.point.candidate}: {f.reason}") for f in failures]
-    firsts = (point for point in served if not urgencies[point][0] and not bench.has_failed(point))
-    return Heat(contests, raced, any(point not in raced for point in firsts), notes)
+    is_partial = any(point not in raced and not bench.has_failed(point) for point in served)
+    return Heat(contests, raced, is_partial, notes)
 
 
 def _start_s(bench: Bench, points: Sequence[Point]) -> float:

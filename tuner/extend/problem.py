@@ -7,13 +7,14 @@ from functools import cache
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
 from benchmarks.evaluators.interface import Point, Sample
+from topology.model import Level
 from topology.placement import Shape
 from tuner.cluster.site import Site
 from tuner.pipeline.rig import Rig
 from tuner.run import Run
 from tuner.search.carry import Evidence, times_of
 from tuner.search.problem import Candidates, Cell, Problem
-from tuner.storage.records import MEASUREMENT, PREDICTION, RESULT, Goal
+from tuner.storage.records import MEASUREMENT, PREDICTION, RESULT, Goal, MpiSetup
 from tuner.workload.carrying import carried
 from tuner.workload.weights import as_weight, calls_of, weigher
 
@@ -25,6 +26,21 @@ def goal_of(run: Run, collective: str) -> Goal:
     """Return the last command that tuned a collective, whose options and calls hold for it."""
     goals = [result.attempt.goal for result in run.store.all(RESULT)]
     return [goals[-1], *(goal for goal in goals if collective in goal.collectives)][-1]
+
+
+def with_unseen_levels(run: Run) -> MpiSetup:
+    """Return the run's machine, with a longer latency for each level that its probe never crossed.
+
+    It grows as the described network's does. There is no launch to spare for another probe.
+    """
+    mpi, nodes = run.library.mpi, run.searched.setup.nodes
+    assert mpi
+    seen = max(nodes[0].level_to(node) for node in nodes)
+    links, described = list(mpi.fitted_network.links), mpi.described_network.links
+    for level in list(Level)[seen + 1 :] if run.setup.source.is_real else ():
+        growth = described[level].latency_us / described[level - 1].latency_us
+        links[level] = replace(links[level], latency_us=growth * links[level - 1].latency_us)
+    return replace(mpi, fitted_network=replace(mpi.fitted_network, links=tuple(links)))
 
 
 def evidence_in(run: Run) -> Callable[[str], Evidence]:

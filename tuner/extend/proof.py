@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from statistics import median
 
 from algorithms.candidate import Delivery
 from benchmarks.evaluators.interface import Point
@@ -11,8 +12,10 @@ from tuner.pipeline.prove import as_dropped
 from tuner.pipeline.rig import Rig
 from tuner.plan import Note, Plan
 from tuner.search.bench import Bench
+from tuner.search.problem import Cell
 from tuner.storage.records import Row, Speedup, Stage
 from tuner.validation.prune import note_on
+from tuner.validation.race import Raced
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower, median_us, speedups
 from tuning_json.table import EVERY_SIZE, Rule
 
@@ -30,7 +33,8 @@ def proven(
     plan, notes = rig.library.without_known_faults(plan)
     dropped: list[Note] = []
     if plan.rules:
-        plan, dropped = rig.right(plan, clock, clock.begin(Step.CONFORM, "export"))
+        until_s = clock.begin(Step.CONFORM, "export")
+        plan, dropped = rig.right(plan, clock, until_s, heavy=_heaviest(plan, heat))
     rows = _timed(plan, heat, rig, bench) if plan.rules else []
     failures = {f.point.candidate.collective: f for f in bench.failures(_UNDER_EXPORT).values()}
     for name, failure in failures.items():
@@ -48,11 +52,27 @@ def proven(
     return plan, _all_rows(plan, rows, heat), [*notes, *as_dropped(dropped)]
 
 
-def _timed(plan: Plan, heat: Heat, rig: Rig, bench: Bench) -> list[Row]:
-    """Time the raced sizes under the export, against the default's times in the race."""
+def _heaviest(plan: Plan, heat: Heat) -> list[Point]:
+    """Return the won calls that hold most of the gain. Their rules are checked first."""
+    weigh = {contest.name: contest.problem.weigh for contest in heat.contests}
+    gains = {
+        point: math.log(raced.speedup.ratio)
+        * weigh[point.candidate.collective](Cell(point.shape, point.size_bytes))
+        for point, raced in _won(plan, heat).items()
+    }
+    return [point for point, gain in gains.items() if gain >= median(gains.values())]
+
+
+def _won(plan: Plan, heat: Heat) -> dict[Point, Raced]:
+    """Return the race of each call that the plan tunes."""
     tuned = (p for p in heat.raced if not (p.root or plan.choice_at(p)[1].is_default))
     chosen_last = sorted(tuned, key=lambda point: plan.choice_at(point)[1] == point.candidate)
-    won = {point.under_default: heat.raced[point] for point in chosen_last}
+    return {point.under_default: heat.raced[point] for point in chosen_last}
+
+
+def _timed(plan: Plan, heat: Heat, rig: Rig, bench: Bench) -> list[Row]:
+    """Time the raced sizes under the export, against the default's times in the race."""
+    won = _won(plan, heat)
     by_gain = sorted(won, key=lambda point: won[point].speedup.ratio)
     # Each rule's clearest gain comes first, in case the time runs out.
     best = {rule: point for point in by_gain for rule in plan.parts if _is_under(point, rule)}

@@ -22,6 +22,7 @@ _VARIED = 3  # of the model's best in a cell have their parameters changed, one 
 _AS_GOOD = (
     1.08  # as the best: then one that serves more sizes is better, since each rule costs time
 )
+_AKIN = 1.15  # how much faster a second form of an algorithm must be than another algorithm
 _LOG_ERROR = 0.25  # of a prediction
 _HOPELESS = 3.0  # times the default's predicted time
 
@@ -129,11 +130,10 @@ class Carrier:
         lists = {}
         for cell in times:
             widest = sorted(close[cell], key=lambda candidate: -reach[candidate])[:1]
-            by_model = _one_of_each([*widest, *ranked[cell]])
+            by_model = _varied([*dict.fromkeys([*widest, *ranked[cell]])], times[cell])
             measured = rivals(cell, self._best_forms(cell))
-            lists[cell] = self._distinct(
-                cell, filter(None, chain(*zip_longest(by_model, measured)))
-            )
+            in_turns = chain(*zip_longest(by_model, measured))
+            lists[cell] = self._distinct(cell, filter(None, in_turns))
         return lists
 
     def time_us(self, cell: Cell, candidate: Candidate) -> float:
@@ -246,7 +246,12 @@ class Carrier:
         return list(taken.values())[:RIVALS]
 
 
-def _one_of_each(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Put each algorithm's first ahead of any one's second, since the model errs by algorithm."""
+def _varied(
+    candidates: Sequence[Candidate], times_us: Mapping[Candidate, float]
+) -> list[Candidate]:
+    """Favour each algorithm's first over any one's second, since the model errs by algorithm."""
     firsts = {candidate.algorithm: candidate for candidate in reversed(candidates)}
-    return sorted(candidates, key=lambda candidate: firsts[candidate.algorithm] != candidate)
+    others = sorted(
+        candidates[1:], key=lambda c: times_us[c] * (1 if firsts[c.algorithm] == c else _AKIN)
+    )
+    return [*candidates[:1], *others]

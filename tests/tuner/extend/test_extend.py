@@ -234,9 +234,9 @@ def test_a_later_search_needs_only_its_own_nodes_and_keeps_the_extension_to_roll
 
 
 def test_files_that_a_killed_extension_left_stale_are_rebuilt(folder):
-    with patch("tuner.extend.merge.publish", side_effect=KeyboardInterrupt):
-        with pytest.raises(KeyboardInterrupt):
-            extended(Cluster(), folder, 24)
+    killed = patch("tuner.extend.merge.publish", side_effect=KeyboardInterrupt)
+    with killed, pytest.raises(KeyboardInterrupt):
+        extended(Cluster(), folder, 24)
     assert extended(Cluster(), folder, 24).state == "covered"
     assert '"comm_size<=24"' in (folder / "tuning.json").read_text()
 
