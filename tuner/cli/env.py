@@ -51,7 +51,7 @@ def command(
     Examples:
       eval "$(tuner env tuner-out)"
       eval "$(tuner env tuner-out --hosts 'n[17-32]')"
-      tuner env tuner-out --module lua --requires mpich/5.0.2 > modulefiles/tuning.lua
+      tuner env tuner-out --module lua --requires mpich/5.0.2 > tuning.lua
     """
     from topology.errors import TunerError
     from tuner.cli.output import warn

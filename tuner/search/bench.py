@@ -53,6 +53,10 @@ class Bench:
         """The calls in which the application spends much of its time."""
         return {point for point, share in self.shares.items() if share >= _HEAVY_SHARE}
 
+    def is_heavy(self, point: Point) -> bool:
+        """Tell whether this times a heavy call, with whatever candidate and on whatever nodes."""
+        return Point(point.shape, point.under_default.candidate, point.size_bytes) in self.heavy
+
     def heaviest_first(self, points: Iterable[Point]) -> list[Point]:
         """Sort by the application's time at each size and above, so that sizes still ascend."""
 

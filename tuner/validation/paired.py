@@ -64,23 +64,28 @@ def compare(
 ) -> None:
     """Add rounds to the arms: the `fewest`, and then more for the points that are `still_open`.
 
-    A point that misses one of the fewest rounds is lost, so those `may_overrun` the budget.
+    A point that misses one of the fewest rounds is lost, so those `may_overrun` the budget. So
+    may further rounds, while an application's heavy call is open.
     Rounds `in_one_launch` cost no start, so each takes only the open points, as far as time lasts.
     """
     clock, source = bench.clock, bench.evaluator.source
     until_s = until_s if source.launches else math.inf
+    overrun_s = min(until_s + clock.overrun_s, clock.last_s)
+    may_overrun = may_overrun and source.launches
     wanted: Collection[Point] = {point for arm in arms for point in arm.points}
     urgent, round_s = {point for arm in arms for point in arm.urgent}, 0.0
     for number in range(_MOST_ROUNDS if source.has_noise else fewest):
         stage, began_s, is_needed = Stage(series, number), clock.spent_s, number < fewest
         is_stored = bench.samples(replace(stage, launch=0)) or bench.samples(stage)
-        if not wanted or not (is_needed or is_stored or began_s + 0.7 * round_s < until_s):
+        is_pressing = may_overrun and not is_needed and any(map(bench.is_heavy, wanted))
+        due_s = overrun_s if is_pressing else until_s
+        if not wanted or not (is_needed or is_stored or began_s + 0.7 * round_s < due_s):
             break
-        planned_s = end_s = until_s
-        if is_needed and may_overrun and source.launches:
-            planned_s, end_s = min(until_s + clock.overrun_s, clock.last_s), clock.last_s
+        planned_s = end_s = due_s
+        if may_overrun and (is_needed or is_pressing):
+            planned_s, end_s = overrun_s, clock.last_s
         rounds_left = max(1, fewest - number)
-        usual_s, urgent_s = (began_s + (s - began_s) / rounds_left for s in (until_s, planned_s))
+        usual_s, urgent_s = (began_s + (s - began_s) / rounds_left for s in (due_s, planned_s))
         limits = _Round(usual_s, urgent_s, end_s, not 0 < number < fewest, in_one_launch)
         heats = _heats(bench, arms, wanted, stage)
         for index in range(len(heats)):
@@ -163,7 +168,7 @@ def _run(
                 for point in stalled(timed):
                     bench.measure({point: _REPEATS}, stage, until_s, evaluator)
                 every = dict.fromkeys(filter(timed.__contains__, points), _REPEATS)
-                heavy = {p: _HEAVY_REPEATS for p in every if p.under_default in bench.heavy}
+                heavy = dict.fromkeys(filter(bench.is_heavy, every), _HEAVY_REPEATS)
                 for repeats in (heavy, every):
                     until_s = min(usual_s, clock.spent_s + clock.start_s / 2)
                     bench.measure(repeats, stage, until_s, evaluator)

@@ -38,7 +38,9 @@ def test_the_heaviest_call_is_proved_first_and_most(tmp_path):
     launch = [m.outcome.point for m in timed if m.stage == timed[0].stage]
     calls = [(point.candidate.collective, point.size_bytes) for point in launch]
     assert calls.index(("allreduce", 4096)) < calls.index(("bcast", 64))
-    assert calls.count(("allreduce", 4096)) > calls.count(("allreduce", 64))
+    shuffled = [call for call, point in zip(calls, launch, strict=True) if point.job]
+    assert shuffled.count(("allreduce", 4096)) > shuffled.count(("allreduce", 64))
+    assert calls.count(("allreduce", 4096)) > 2 * calls.count(("allreduce", 64))
 
 
 @pytest.mark.parametrize("fault", ["wrong", "slow"])

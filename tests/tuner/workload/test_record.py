@@ -121,3 +121,10 @@ def test_the_c_is_free_of_warnings(library):
     sources = [*folder.glob("*.c"), *folder.with_name("intercept").glob("*.c")]
     flags = ["-Wall", "-Wextra", "-Werror", '-DFOLDER_VARIABLE=""', '-DPRELOAD_NAME=""']
     subprocess.run([library.program("mpicc"), "-fsyntax-only", *flags, *sources], check=True)
+
+
+def test_calls_that_are_only_timed_keep_their_arguments(library, tmp_path):
+    launch = [library.program("mpiexec"), "-n", 2, sys.executable, HERE / "other_calls.py"]
+    result = tuner("record", "--", *launch, env=undelayed_nodes(Shape(1, 2)), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert read_recording(tmp_path / "calls.csv").other_mpi_s > 0

@@ -25,6 +25,7 @@ from benchmarks.openmpi.messages import CountedCall, messages_of
 from benchmarks.openmpi.parameters import Parameters
 from benchmarks.preload.selector import build_selector
 from benchmarks.worker.conformance.data import ORDERED
+from tests.programs import HERE
 from tests.safety.support import selector_plan
 from tests.support import loading_openmpi, tuner
 from topology.placement import Shape
@@ -268,3 +269,11 @@ def test_a_program_is_recorded(site, tmp_path):
     recorded = (tmp_path / "calls.csv").read_text()
     for call in ("bcast,100", "alltoallv,2", "gather,2", "scatter,2", "neighbor_alltoallv,0"):
         assert f"\n{call},1,4,2," in recorded
+
+
+def test_calls_that_are_only_timed_work_without_large_count_forms(site, tmp_path):
+    with launches(site, Shape(1, 2))() as launch:
+        command = ("--", *launch.command, sys.executable, HERE / "other_calls.py")
+        result = tuner("record", *command, env=launch.environment, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "other MPI calls" in result.stderr
