@@ -53,6 +53,7 @@ from tuner.pipeline.work import goal_of, working
 from tuner.plan import Plan
 from tuner.report.summary import label
 from tuner.request import Policy, Request, parse_request
+from tuner.search.bench import Bench
 from tuner.search.problem import Cell
 from tuner.search.rules import between
 from tuner.storage.store import Store
@@ -65,10 +66,11 @@ SHAPE = Shape(FORM.nodes)
 _PLANTED, _PLANTED_DEPTHS = 3, (2.4, 8.0)  # by the model; the C program says what they really are
 _DEEP, _WORTH_RETIMING, _CLOSE = 1.5, 1.35, 1.25
 _REPEATS = 5
-_RETIMING_SHARE = 0.15  # of what timing everything once took
+_SWEPT_BYTES, _RETIMING_S = 512 << 10, 60
 _TRUTH = "truth.json"
 
 runs_option = click.option("--runs", default=1)
+samples_option = click.option("--samples", default=1, help="Time each candidate this often.")
 budget_option = click.option("--budget", default="60s")
 folder_argument = click.argument("folder", type=click.Path(path_type=Path, resolve_path=True))
 
@@ -172,41 +174,41 @@ def _slow_rules(library: Library, draw: random.Random) -> tuple[Rule, ...]:
 
 @main.command()
 @folder_argument
-def sweep(folder: Path) -> None:
-    """Time all that `search --selector` could choose, once, and the leaders again."""
+@samples_option
+def sweep(folder: Path, samples: int) -> None:
+    """Time all that `search --selector` could choose, and then the leaders again."""
+    words = ["-m", "evaluation.audit", "sweep-here", str(folder), "--samples", str(samples)]
     with _testbed() as (bed, _):
-        command = [sys.executable, "-m", "evaluation.audit", "sweep-here", str(folder)]
-        print(run(bed, in_allocation(bed, shlex.join(command)), Path(__file__).parent.parent))
+        script = in_allocation(bed, shlex.join([sys.executable, *words]))
+        print(run(bed, script, Path(__file__).parent.parent))
 
 
 @main.command(hidden=True)
 @folder_argument
-def sweep_here(folder: Path) -> None:
-    kind, request = for_loaded_mpi(_request(folder))
+@samples_option
+def sweep_here(folder: Path, samples: int) -> None:
+    kind, request = for_loaded_mpi(replace(_request(folder), most_buffer_bytes=_SWEPT_BYTES))
     with claim_folder(folder, kind) as store:
         rig = Rig(*kind.survey(request, lambda: store), folder)
         with working(rig, request, goal_of(request), store, None, Clock()) as work:
-            bench, problems = work.bench, [problem_of(work, name) for name in work.collectives]
+            problems = [problem_of(work, name) for name in work.collectives]
             cells = [[c.point(each) for each in p.candidates(c)] for p in problems for c in p.cells]
-            bench.measure({point: 1 for points in cells for point in points})
-            times_us = {point: median_us(samples) for point, samples in bench.samples().items()}
-            leaders = [
-                point
-                for points in cells
-                for point in sorted(filter(times_us.__contains__, points), key=times_us.get)[:2]  # type: ignore[arg-type]
-                if times_us[point.under_default] >= _WORTH_RETIMING * times_us[point]
-            ]
-            until_s = bench.clock.spent_s + _RETIMING_SHARE * bench.at_s
-            gains = speedups_over_default(bench, leaders, "sweep", until_s)
-            sizes = []
-            for points in cells:
-                best = max(points, key=lambda point: gains[point].ratio if point in gains else 1)
-                gain = gains[best].ratio if best in gains else 1.0
-                sizes.append(
-                    (best.candidate.collective, best.size_bytes, gain, label(best.candidate))
-                )
-            truth = {"cost_s": bench.at_s, "points": len(times_us), "sizes": sizes}
+            work.bench.measure({point: samples for points in cells for point in points})
+            sizes = list(_best_of_each(work.bench, cells))
+            truth = {"cost_s": work.bench.at_s, "points": sum(map(len, cells)), "sizes": sizes}
     (folder / _TRUTH).write_text(json.dumps(truth))
+
+
+def _best_of_each(bench: Bench, cells: Sequence[Sequence[Point]]) -> Iterator[tuple[object, ...]]:
+    """Yield each cell's collective, size, speed-up and choice, from fresh samples of its best."""
+    times_us = {point: median_us(samples) for point, samples in bench.samples().items()}
+    bests = [min(filter(times_us.__contains__, each), key=times_us.__getitem__) for each in cells]
+    leaders = [p for p in bests if times_us[p.under_default] >= _WORTH_RETIMING * times_us[p]]
+    gains = speedups_over_default(bench, leaders, "sweep", bench.clock.spent_s + _RETIMING_S)
+    for best in bests:
+        gain = times_us[best.under_default] / times_us[best]
+        gain = gains[best].ratio if best in gains else gain
+        yield best.candidate.collective, best.size_bytes, gain, label(best.candidate)
 
 
 @main.command()

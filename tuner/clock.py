@@ -23,8 +23,8 @@ class Step(StrEnum):
 # How the steps share the time that their launches leave. What one saves goes to the later ones.
 _SHARES = {Step.SEARCH: 0.5, Step.CONFIRM: 0.1, Step.CONFORM: 0.22, Step.VERIFY: 0.18}
 # An audit's, alone and where it goes on to an export.
-AUDIT_SHARES = {Step.SEARCH: 0.68, Step.CONFIRM: 0.32, Step.CONFORM: 0.0, Step.VERIFY: 0.0}
-EXPORTING_SHARES = {Step.SEARCH: 0.26, Step.CONFIRM: 0.12, Step.CONFORM: 0.32, Step.VERIFY: 0.3}
+AUDIT_SHARES = {Step.SEARCH: 0.63, Step.CONFIRM: 0.37, Step.CONFORM: 0.0, Step.VERIFY: 0.0}
+EXPORTING_SHARES = {Step.SEARCH: 0.24, Step.CONFIRM: 0.14, Step.CONFORM: 0.32, Step.VERIFY: 0.3}
 _MOST_FOR_LAUNCHES = 0.75  # of the time left; the rest is kept for the calls that they make
 _OVERRUN = 0.15  # a command ends within this share beyond its budget, plus one launch
 _PLANNED_OVERRUN = 0.7  # of that, a proof may plan for; the rest is kept for slow launches

@@ -28,7 +28,7 @@ from tuner.workload.weights import size_distance
 WORTH_THE_SELECTOR = 1.1  # over a rule in a file, which needs nothing preloaded
 _MOST_RIVALS = 3  # that are timed at one size
 # What a call is worth, beside a rival that is sure to show a cliff: that is worth log(speed-up).
-_NEW_SIZE, _FIRST_RIVAL, _SIZE_BETWEEN = 0.5, 0.2, 0.02
+_NEW_SIZE, _FIRST_RIVAL, _SIZE_BETWEEN = 0.4, 0.2, 0.02
 _FOR_AN_EDGE, _FOR_A_STEP, _FOR_A_BETTER_CHOICE, _FOR_A_SECOND_LOOK = 0.1, 0.5, 0.1, 0.2
 _LEAST_WORTH = 0.01  # that calls like this one must bring if they took the whole time
 # How far off an estimate of a rival's log time may be: by the model alone, and by other sizes.
@@ -36,7 +36,7 @@ _MODELS_DOUBT, _LEAST_DOUBT, _DOUBT_PER_DOUBLING = 0.25, 0.05, 0.025
 _EDGES_CONTRAST = 1.15  # between two neighbours' speed-ups; less may be noise
 _SHARP_EDGE, _WIDE_GAP = 1.25, 2.5  # ratios of neighbouring sizes
 _MOST_FOR_ONE_CALL = 0.06  # of the time, since a cliff needs about eight such calls
-_COST_EXPONENT = 0.7  # gain per second alone would starve the large sizes
+_COST_EXPONENT = 0.85  # gain per second alone would starve the large sizes
 
 DefaultRan = Callable[[str, Cell], Candidate | None]
 

@@ -16,7 +16,7 @@ from tuner.validation.statistics import LEAST_GAIN, speedups
 _PLANNED_ROUNDS = 2  # so the first may take half of the time
 _FEWEST_FOR_A_WINNER = 3
 _FEWEST_TO_TRIM = 4
-_PRECISE = 1.2  # the ratio of an interval's ends
+_PRECISE = 1.3  # the ratio of an interval's ends
 
 
 class Raced(NamedTuple):
