@@ -238,7 +238,8 @@ def _confirmed(
             return replace(found, choice=point.under_default.candidate, choice_us=found.default_us)
         if not (fresh := raced.get(point)):
             return found
-        holds = fresh.rounds >= _FEWEST_ROUNDS and fresh.speedup.low > math.sqrt(bar)
+        is_repeated = fresh.rounds >= _FEWEST_ROUNDS or not work.setup.source.has_noise
+        holds = is_repeated and fresh.speedup.low > math.sqrt(bar)
         confirmed = fresh.speedup if holds and fresh.speedup.ratio >= bar else None
         return replace(
             found, default_us=fresh.default_us, choice_us=fresh.own_us, confirmed=confirmed
