@@ -105,7 +105,9 @@ class Clock:
     def reserve(self, start_s: float, launches: Mapping[Step, Iterable[Shape]]) -> None:
         """Set aside the launches that each step needs. The largest takes `start_s` to start."""
         self.start_s, self._launches = start_s, launches
-        self._most_ranks = max(shape.ranks for each in launches.values() for shape in each)
+        self._most_ranks = max(
+            (shape.ranks for each in launches.values() for shape in each), default=1
+        )
 
     def launches_s(self, shapes: Iterable[Shape]) -> float:
         """Return the time that one launch of each of these layouts takes, without any calls."""

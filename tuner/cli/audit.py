@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner.cli.options import FILE, FOLDER, machine_options
+from tuner.cli.options import FILE, FOLDER, machine_options, promise_options
 from tuner.cli.output import json_option, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ _FOUND, _UNFINISHED = 1, 3
 @click.option("--base", type=FILE, help="Audit this tuning file, in place of the default.")
 @machine_options
 @click.option("--thread-level", metavar="LEVEL", help="Give the application's thread level.")
+@promise_options
 @click.option("--out", type=FOLDER, help="Also prove and export rules for the cliffs, here.")
 @json_option
 def command(as_json: bool, **options: Any) -> None:

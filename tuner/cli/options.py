@@ -81,6 +81,24 @@ machine_options = together(
     profile_option,
 )
 
+promise_options = together(
+    click.option(
+        "--assume-commutative",
+        is_flag=True,
+        help="Allow reductions that are safe only with built-in operations.",
+    ),
+    click.option(
+        "--assume-contiguous",
+        is_flag=True,
+        help="Allow faster allgathers, which are safe only with contiguous datatypes.",
+    ),
+    click.option(
+        "--assume-same-datatype",
+        is_flag=True,
+        help="Allow Open MPI's rules that are safe only if all ranks pass one type, even unused.",
+    ),
+)
+
 search_options = together(
     click.option(
         "--calls",
@@ -125,25 +143,11 @@ search_options = together(
     ),
     click.option("--base", type=FILE, help="Improve on this tuning file, in place of the default."),
     click.option("--no-pin", is_flag=True, help="Never pin a topology tree for all sizes."),
-    click.option(
-        "--assume-commutative",
-        is_flag=True,
-        help="Allow reductions that are safe only with built-in operations.",
-    ),
+    promise_options,
     click.option(
         "--assume-no-spawn",
         is_flag=True,
         help="Allow pins that are safe only if no program spawns ranks or connects to others.",
-    ),
-    click.option(
-        "--assume-contiguous",
-        is_flag=True,
-        help="Allow faster allgathers, which are safe only with contiguous datatypes.",
-    ),
-    click.option(
-        "--assume-same-datatype",
-        is_flag=True,
-        help="Allow Open MPI's rules that are safe only if all ranks pass one type, even unused.",
     ),
     click.option(
         "--selector",

@@ -49,10 +49,7 @@ def audit_request(
         log.warning("with no C compiler, only the library's own algorithms are raced")
         no_selector = True
     given = {name: value for name, value in options.items() if value is not None}
-    usual: dict[str, object] = {
-        "assume_commutative": False,
-        "budget": str(EXPORTING_BUDGET_S if out else AUDIT_BUDGET_S),
-    }
+    usual = {"budget": str(EXPORTING_BUDGET_S if out else AUDIT_BUDGET_S)}
     usual |= {} if calls else {"coll": "all", **_layout_at_hand(given)}
     policy = {"selector": not no_selector, "no_pin": True, "seed": 0}
     with ExitStack() as stack:

@@ -1,6 +1,6 @@
 """Extending the default sizes upwards, as far as the budget and the nodes' memory allow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from algorithms.candidate import Candidate
@@ -26,24 +26,36 @@ def add_large_sizes(work: Work) -> None:
     names = [name for name in work.collectives if COLLECTIVES[name].size_key]
     call_s = work.bench.clock.large_call_s(setup.layouts) / max(1, len(names))
     found = {name: tuple(_affordable(work, name, call_s)) for name in names if name not in settled}
-    if not found.items() <= setup.large_sizes.items():
-        setup.large_sizes.update(found)  # in place, so that the library keeps its predictions
-        work.bench.store.add(SETUP, setup)
+    keep_large_sizes(work, found)
+
+
+def keep_large_sizes(work: Work, sizes: Mapping[str, tuple[int, ...]]) -> None:
+    """Make these the large sizes of their collectives, in the folder too."""
+    if not sizes.items() <= work.setup.large_sizes.items():
+        work.setup.large_sizes.update(sizes)  # in place, so that the library keeps its predictions
+        work.bench.store.add(SETUP, work.setup)
+
+
+def sizes_above(work: Work, collective: str, size_bytes: int) -> Iterator[int]:
+    """Yield the larger sizes on the grid for which the nodes have memory."""
+    site, shapes = work.rig.site, work.setup.shapes
+    assert isinstance(site, Site)
+    most_bytes = min(LARGE_BUFFER_BYTES, _SHARE_OF_MEMORY * site.most_buffer_bytes(shapes))
+    blocks = COLLECTIVES[collective].buffer_bytes(1, max(shape.ranks for shape in shapes))
+    while 0 < (size_bytes := GRID_STEP * size_bytes) * blocks <= most_bytes:
+        yield size_bytes
 
 
 def _affordable(work: Work, collective: str, left_s: float) -> Iterator[int]:
     """Time the default at ever larger sizes, and yield those whose calls fit in `left_s` in all."""
-    site, shapes = work.rig.site, work.setup.shapes
-    assert isinstance(site, Site)
-    shape = max(shapes, key=lambda shape: shape.ranks)
-    most_bytes = min(LARGE_BUFFER_BYTES, _SHARE_OF_MEMORY * site.most_buffer_bytes(shapes))
+    shape = max(work.setup.shapes, key=lambda shape: shape.ranks)
     usual = replace(work.setup, large_sizes={}).sizes_of(collective)
     point = Point(shape, Candidate(collective), usual[-1])
     call_s = _call_s(work.bench, point)
-    while _LEAST_GROWTH * call_s < left_s:
-        point = replace(point, size_bytes=GRID_STEP * point.size_bytes)
-        if COLLECTIVES[collective].buffer_bytes(point.size_bytes, shape.ranks) > most_bytes:
+    for size_bytes in sizes_above(work, collective, usual[-1]):
+        if _LEAST_GROWTH * call_s >= left_s:
             return
+        point = replace(point, size_bytes=size_bytes)
         try:
             call_s = _call_s(work.bench, point)
         except TunerError:  # a node has less memory than it seemed, and nobody asked for this size

@@ -1,6 +1,7 @@
 """The one flow from a request to a verified export, for every library."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from tuner.clock import Clock
@@ -17,6 +18,7 @@ from tuner.pipeline.work import Work, goal_of, grown, is_finished, working
 from tuner.request import Request
 from tuner.run import Run
 from tuner.storage.records import RESULT, Result
+from tuner.storage.store import Store
 
 
 def tune(work: Work) -> Result:
@@ -35,18 +37,31 @@ def tune(work: Work) -> Result:
 
 def tune_into_folder(kind: type[Library], request: Request, clock: Clock) -> Run:
     """Survey the site, tune unless the folder holds this very search, and write its files."""
-    folder, goal = request.out, goal_of(request)
+    goal = goal_of(request)
+    with opened(kind, request) as (rig, store, earlier):
+        if earlier and is_finished(earlier, goal):
+            log.info(f"{request.out} holds this search, finished; nothing is measured again.")
+        else:
+            with working(rig, request, goal, store, earlier, clock) as work:
+                result = tune(work)
+            replace_result(earlier, result, store)
+        return deliver(request.out, store, kind)
+
+
+@contextmanager
+def opened(kind: type[Library], request: Request) -> Iterator[tuple[Rig, Store, Run | None]]:
+    """Survey the site and claim the folder. Yield its store too, and any run that it holds."""
+    folder = request.out
     with ExitStack() as stack:
         open_store = cache(lambda: stack.enter_context(claim_folder(folder, kind)))
         library, site = kind.survey(grown(request), open_store)
         store = open_store()
         earlier = Run.read(folder, store, [kind]) if store.last(RESULT) else None
-        if earlier and is_finished(earlier, goal):
-            log.info(f"{folder} holds this search, finished; nothing is measured again.")
-        else:
-            with working(Rig(library, site, folder), request, goal, store, earlier, clock) as work:
-                result = tune(work)
-            if earlier:
-                keep_earlier_export(earlier)
-            store.add(RESULT, result)
-        return deliver(folder, store, kind)
+        yield Rig(library, site, folder), store, earlier
+
+
+def replace_result(earlier: Run | None, result: Result, store: Store) -> None:
+    """Store a new result, and keep the earlier one's export ready to roll back to."""
+    if earlier:
+        keep_earlier_export(earlier)
+    store.add(RESULT, result)

@@ -26,7 +26,6 @@ from tuner.storage.records import AuditedSize
 from tuner.workload.weights import size_distance
 
 WORTH_THE_SELECTOR = 1.1  # over a rule in a file, which needs nothing preloaded
-_MOST_RIVALS = 3  # that are timed at one size
 # What a call is worth, beside a rival that is sure to show a cliff: that is worth log(speed-up).
 _NEW_SIZE, _FIRST_RIVAL, _SIZE_BETWEEN = 0.4, 0.2, 0.02
 _FOR_AN_EDGE, _FOR_A_STEP, _FOR_A_BETTER_CHOICE, _FOR_A_SECOND_LOOK = 0.1, 0.5, 0.1, 0.2
@@ -145,12 +144,11 @@ class _Curve:
             chance = float(expit(math.log(target_us / time_us) / doubt))
             return chance * math.log(max(self._bar, default_us / time_us))
 
-        rivals, has_room = self._rivals(size), len(self._timed_rivals(size)) < _MOST_RIVALS
         for_a_step = _FOR_A_STEP * worth_of(self._smooth_us(size), _LEAST_DOUBT)
-        for rival in rivals:
+        for rival in self._rivals(size):
             expected_us, doubt = self._guess(rival, size, error)
             worth, tries = worth_of(expected_us, doubt), self._tries[self._point(rival, size)]
-            if not tries and has_room:
+            if not tries:
                 worth = _FOR_A_BETTER_CHOICE * worth if is_cliff else max(worth, for_a_step)
                 yield self._call(rival, size, worth, expected_us)
             elif tries == 1 and not is_cliff and doubt < _MODELS_DOUBT:

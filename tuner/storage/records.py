@@ -312,6 +312,9 @@ class AuditedSize:
     def ratio(self) -> float:
         return self.confirmed.ratio if self.confirmed else self.default_us / self.choice_us
 
+    def point_on(self, shape: Shape) -> Point:
+        return Point(shape, self.choice, self.size_bytes)
+
 
 @dataclass(frozen=True)
 class Audit:

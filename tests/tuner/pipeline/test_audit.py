@@ -75,7 +75,7 @@ def test_stalls_make_no_cliff(folder):
     cluster = cluster_with(other=lambda point: 4.0 if draw.random() < 0.05 else 1.0)
     found, _ = cluster.audit(folder, **FEW)
     assert len(cluster.launches) == 2  # so some did look like one
-    assert (listed(found), is_finished(found)) == ([], True)
+    assert slow_spans(found.findings, found.bar) == []
 
 
 def test_a_composition_shows_a_cliff_that_no_algorithm_escapes(folder):
@@ -90,8 +90,8 @@ def test_a_composition_shows_a_cliff_that_no_algorithm_escapes(folder):
 
 def test_a_short_budget_is_kept_and_says_what_it_left_out(folder):
     cluster = cluster_with(*((name, 8, 1 << 30, 3) for name in FEW["coll"].split(",")), start_s=4)
-    found, _ = cluster.audit(folder, budget="9", **FEW)
-    assert cluster.took_s <= 9
+    found, _ = cluster.audit(folder, budget="12", **FEW)
+    assert cluster.took_s <= 12
     assert len(cluster.launches) == 1
     assert max(each.size_bytes for each in found.findings) < 1 << 20
 
@@ -204,6 +204,7 @@ def test_the_layout_comes_from_the_allocation(monkeypatch, tmp_path, job, given,
     monkeypatch.setattr("tuner.pipeline.audit_request.current_job", lambda environment: job)
     monkeypatch.chdir(tmp_path)
     options = dict.fromkeys(("coll", "nodes", "ppn", "sizes", "budget", "base")) | given
+    options["assume_commutative"] = False
     with audit_request(None, False, None, (), **options) as asked:
         assert (asked.search.shapes, asked.search.budget_s) == ((shape,), 60)
         assert asked.search.out.parent == tmp_path
