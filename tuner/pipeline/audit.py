@@ -33,6 +33,7 @@ from tuner.validation.race import one_launch, race
 
 _STARTS_TO_AFFORD_ONE = 8  # that would fit in the budget
 _FEWEST_ROUNDS = 2
+_WIDEST_INTERVAL = 2.5  # the ratio of its ends, beyond which a speed-up says little
 
 
 def audit_into_folder(
@@ -141,9 +142,10 @@ def _confirmed(
             return replace(found, choice=point.under_default.candidate, choice_us=found.default_us)
         if not (fresh := raced.get(point)):
             return found
+        gain = fresh.speedup
         is_repeated = fresh.rounds >= _FEWEST_ROUNDS or not work.setup.source.has_noise
-        holds = is_repeated and fresh.speedup.low > math.sqrt(bar)
-        confirmed = fresh.speedup if holds and fresh.speedup.ratio >= bar else None
+        is_clear = math.sqrt(bar) < gain.low and gain.high < _WIDEST_INTERVAL * gain.low
+        confirmed = gain if is_repeated and is_clear and gain.ratio >= bar else None
         return replace(
             found, default_us=fresh.default_us, choice_us=fresh.own_us, confirmed=confirmed
         )

@@ -110,8 +110,8 @@ def caveats(audit: Audit) -> Iterator[str]:
     if doubtful := unconfirmed(audit):
         names = ", ".join(dict.fromkeys(cliff.worst.collective for cliff in doubtful))
         yield (
-            f"There was no time to confirm {len(doubtful)} more, in {names}. "
-            "Give a longer --budget, or fewer collectives with --coll."
+            f"{len(doubtful)} more could not be confirmed in time, in {names}. "
+            "Give a longer --budget or fewer collectives, and keep the nodes idle."
         )
     if names := ", ".join(unraced(audit)):
         yield f"No rival was timed for {names}."

@@ -32,6 +32,7 @@ _FOR_AN_EDGE, _FOR_A_STEP, _FOR_A_BETTER_CHOICE, _FOR_A_SECOND_LOOK = 0.1, 0.5, 
 _LEAST_WORTH = 0.01  # that calls like this one must bring if they took the whole time
 # How far off an estimate of a rival's log time may be: by the model alone, and by other sizes.
 _MODELS_DOUBT, _LEAST_DOUBT, _DOUBT_PER_DOUBLING = 0.25, 0.05, 0.025
+_MOST_TRIES = 2  # of one call
 _EDGES_CONTRAST = 1.15  # between two neighbours' speed-ups; less may be noise
 _SHARP_EDGE, _WIDE_GAP = 1.25, 2.5  # ratios of neighbouring sizes
 _MOST_FOR_ONE_CALL = 0.06  # of the time, since a cliff needs about eight such calls
@@ -130,7 +131,7 @@ class _Curve:
         for below, above in pairwise(timed):
             sizes |= self._between(below, above)
         for size, worth in sizes.items():
-            if self._cell(size).point(self._default) not in self._tries:
+            if self._tries[self._point(self._default, size)] < _MOST_TRIES:
                 yield self._call(
                     self._default, size, worth, self._guess(self._default, size, error)[0]
                 )
@@ -155,7 +156,7 @@ class _Curve:
                 yield self._call(rival, size, _FOR_A_SECOND_LOOK * worth, expected_us)
 
     def _between(self, below: int, above: int) -> dict[int, float]:
-        """Return the size that is best timed between two, if there is one, with its worth."""
+        """Return the size that best shows what lies between two, if any does, with its worth."""
         gains = [self._gain(size) for size in (below, above)]
         contrast = max(gains) / min(gains)
         is_another = self._ran(below) != self._ran(above)
@@ -164,9 +165,16 @@ class _Curve:
         worth = (
             _FOR_AN_EDGE * math.log(max(contrast, _EDGES_CONTRAST)) if is_edge else _SIZE_BETWEEN
         )
+        deeper = below if gains[0] > gains[1] else above
+        if (
+            is_edge
+            and contrast >= self._bar
+            and self._tries[self._point(self._default, deeper)] == 1
+        ):
+            return {deeper: worth}  # a stall must not pass for an edge
         # A cliff mostly ends just where the default takes another algorithm.
         for last in self._switches if is_edge else ():
-            sides = (last, last + DOUBLE_BYTES)[:: 1 if gains[0] > gains[1] else -1]
+            sides = (last, last + DOUBLE_BYTES)[:: 1 if deeper == below else -1]
             for size in (side for side in sides if below < side < above):
                 return {size: worth}
         middle = _size_between(below, above)

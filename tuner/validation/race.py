@@ -15,7 +15,6 @@ from tuner.validation.statistics import LEAST_GAIN, speedups
 
 _PLANNED_ROUNDS = 2  # so the first may take half of the time
 _FEWEST_FOR_A_WINNER = 3
-_FEWEST_TO_TRIM = 4
 _PRECISE = 1.3  # the ratio of an interval's ends
 
 
@@ -86,8 +85,9 @@ def _found(bench: Bench, arm: Arm) -> dict[Point, Raced]:
 
 
 def _trimmed(ratios: Sequence[float]) -> Sequence[float]:
-    """Leave out both extremes, since a round of single calls has nothing else to shed a stall."""
-    return sorted(ratios)[1:-1] if len(ratios) >= _FEWEST_TO_TRIM else ratios
+    """Keep the middle half, since a round of single calls has nothing else to shed a stall."""
+    quarter = len(ratios) // 4
+    return sorted(ratios)[quarter : len(ratios) - quarter]
 
 
 def _still_open(found: Mapping[Point, Raced], bar: float) -> list[Point]:

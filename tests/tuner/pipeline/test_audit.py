@@ -182,7 +182,7 @@ def test_what_was_not_confirmed_is_no_cliff_and_leaves_the_audit_unfinished():
     found = Audit(Source.MEASURED, SHAPE, ("bcast", "reduce"), 1.3, (), findings, 9, 1)
     assert (cliffs_of(found), is_finished(found)) == ([], False)
     assert [text.split(".")[0] for text in caveats(found)] == [
-        "There was no time to confirm 1 more, in bcast",
+        "1 more could not be confirmed in time, in bcast",
         "No rival was timed for reduce",
     ]
 
