@@ -8,6 +8,7 @@ from algorithms.candidate import Candidate, Value
 from algorithms.mpich.terms import INT_MAX
 
 LEVELS = "levels"  # the algorithm that goes level by level
+SHARED_LEVELS = "shared_levels"  # the same steps, with short messages through a node's memory
 # By `Level`, the parameter that says how its children combine. A merged level has none.
 LEVEL_NAMES = ("node", "switch", "group", "top")
 
@@ -39,7 +40,7 @@ class Entry(NamedTuple):
     collectives: tuple[str, ...]
     has_modes: bool = False
     radices: tuple[int, ...] = ()  # that a search offers, the main two first
-    most_ranks: int = INT_MAX  # for which a search offers it
+    most_ranks: int = INT_MAX  # for which a search sifts it
     most_radix: int = INT_MAX
 
 
@@ -47,6 +48,7 @@ _UNROOTED = ("allreduce", "allgather", "reduce_scatter_block")
 # By the name that the C gives it, which no library may use for an algorithm of its own.
 OWN_ALGORITHMS = {
     LEVELS: Entry(tuple(MODES_OF), has_modes=True, radices=(16, 4, 8, 2)),
+    SHARED_LEVELS: Entry(tuple(MODES_OF), has_modes=True, radices=(4,), most_ranks=0),
     "circulant": Entry(_UNROOTED, radices=(16, 4, 8, 2)),
     "disjoint_trees": Entry(("reduce", "bcast"), radices=(2, 4, 3), most_radix=4),
     # The rounds of these two grow with the ranks, and so does the time that predicting them takes.
@@ -90,10 +92,10 @@ def modes_of(candidate: Candidate) -> Modes:
     return tuple(Mode(str(candidate.get(name) or Mode.MERGE)) for name in LEVEL_NAMES)
 
 
-def describe(modes: Modes) -> str:
+def describe(modes: Modes, algorithm: str = LEVELS) -> str:
     """Describe the modes in words, from the node upwards, without the merged levels."""
     named = zip(LEVEL_NAMES, modes, strict=True)
-    return " ".join([LEVELS, *(f"{n}={mode}" for n, mode in named if mode is not Mode.MERGE)])
+    return " ".join([algorithm, *(f"{n}={mode}" for n, mode in named if mode is not Mode.MERGE)])
 
 
 def spell(modes: Modes) -> str:

@@ -9,7 +9,16 @@ from algorithms.candidate import Candidate
 from algorithms.collectives import collective
 from algorithms.cost.fabric import Fabric
 from algorithms.cost.levels import Chunking, Load
-from algorithms.hierarchical.entries import MODES_OF, OWN_ALGORITHMS, Mode, Scheme, are_sound, spell
+from algorithms.hierarchical.entries import (
+    LEVELS,
+    MODES_OF,
+    OWN_ALGORITHMS,
+    SHARED_LEVELS,
+    Mode,
+    Scheme,
+    are_sound,
+    spell,
+)
 from algorithms.hierarchical.steps import are_available, stages_of
 from topology.model import Level, Network, Node
 from topology.placement import Placement
@@ -24,6 +33,7 @@ _REFINED_FOR_EACH_DOUBT = 2
 _RUNNERS_UP = 3
 _CLOSE_BEHIND = 1.3  # a runner-up's rough time is within this factor of the best
 _MOST_SCRATCH_MESSAGES, _NEGLIGIBLE_SCRATCH_BYTES, _MOST_SCRATCH_BYTES = 6, 1 << 20, 8 << 20
+_MOST_SHARED_BYTES = 16 << 10  # the window gains nothing on longer messages
 _MOST_SIFTED_RANKS, _MOST_REFINED_RANKS = 256, 1024
 _SAMPLED_CHILDREN = (32, 16, 8, 6, 4)
 
@@ -111,8 +121,16 @@ class HierarchicalSpace:
             for choice in pick(ranking)[:_RUNNERS_UP]
             if choice not in kept and ranking[choice] <= _CLOSE_BEHIND * min(ranking.values())
         ]
-        chosen = [*kept, *list(dict.fromkeys(runners_up))[:_RUNNERS_UP]]
+        others = [*self._through_the_window(kept, size_bytes), *runners_up]
+        chosen = [*kept, *list(dict.fromkeys(others))[:_RUNNERS_UP]]
         return [scheme.candidate(self._collective, chunk) for scheme, chunk in chosen]
+
+    def _through_the_window(self, choices: Iterable[_Choice], size_bytes: int) -> list[_Choice]:
+        """Return the twins of the first and the last of these. No model can tell a twin's gain."""
+        if self._coarse.placement.ppn == 1 or size_bytes > _MOST_SHARED_BYTES:
+            return []
+        schemes = [scheme for scheme, chunk in choices if scheme.algorithm == LEVELS and not chunk]
+        return [(each._replace(algorithm=SHARED_LEVELS), 0) for each in schemes[:1] + schemes[-1:]]
 
     def _rank(
         self, sieve: _Sieve, schemes: Sequence[Scheme], size_bytes: int

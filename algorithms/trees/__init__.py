@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from algorithms.candidate import Candidate
-from algorithms.hierarchical.entries import LEVELS, describe
+from algorithms.hierarchical.entries import LEVELS, SHARED_LEVELS, describe
 from algorithms.hierarchical.outline import MODES_BY_TREE_TYPE, outline, tree_type_of
 from algorithms.mpich.terms import INT_MAX, TOPOLOGY_TREE_TYPES, TREE_TYPES, WAVE, WAVE_DEFAULTS
 from algorithms.trees.hierarchy import Place, arrange, aware_edges, aware_k_edges
@@ -63,7 +63,7 @@ class TreeKey:
 
 def tree_key(candidate: Candidate, root: int = 0) -> TreeKey | None:
     """Return the key of the candidate's tree, or None if it has no tree type."""
-    if candidate.algorithm == LEVELS:
+    if candidate.algorithm in (LEVELS, SHARED_LEVELS):
         return TreeKey(tree_type_of(candidate), root, candidate.number("k"))
     params = {"k": DEFAULT_K, "reorder": 1, **WAVE_DEFAULTS, **dict(candidate.params)}
     if "tree_type" not in params:

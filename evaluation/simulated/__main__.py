@@ -19,7 +19,7 @@ from statistics import geometric_mean, median
 
 from algorithms.candidate import Candidate
 from algorithms.cost import CostModel
-from algorithms.hierarchical.entries import MODES_OF, OWN_ALGORITHMS, flaws_in
+from algorithms.hierarchical.entries import MODES_OF, OWN_ALGORITHMS, SHARED_LEVELS, flaws_in
 from algorithms.hierarchical.space import HierarchicalSpace
 from evaluation.simulated.machine import NETWORK, bound_us, placement_of
 from evaluation.simulated.smpi import Call, Outcome, Smpi, block_bytes
@@ -65,6 +65,7 @@ def cells_of(name: str, smpi: Smpi, asked: argparse.Namespace) -> Iterator[Cell]
     predicted_us: dict[Call, float] = {}
     for size in buffers:
         offered = given if asked.candidate else space.candidates(size)
+        offered = [c for c in offered if c.algorithm != SHARED_LEVELS]  # SMPI has no window
         all_us = {Call(each, size): model.predict_us(each, size) for each in offered}
         best = sorted(all_us, key=all_us.__getitem__)[: None if given else asked.best or None]
         predicted_us |= {call: all_us[call] for call in best}

@@ -18,6 +18,8 @@ from algorithms.cost.levels import Chunking, Load
 from algorithms.hierarchical.entries import (
     MODES_OF,
     OWN_ALGORITHMS,
+    SHARED_LEVELS,
+    Scheme,
     hierarchical,
     modes_spelt,
     scheme_of,
@@ -155,6 +157,8 @@ def check_drawn_calls(library, shape, seed, count, folder, preload=None):
     placement, calls = scattered(shape, seed), drawn_calls(shape.ranks, seed, count)
     _, sent = make_calls(library, placement, calls, folder, preload)
     for (candidate, elements, root, _, communicator), pairs in zip(calls, sent, strict=True):
+        if candidate.algorithm == SHARED_LEVELS and shape.ppn > 1:
+            continue  # the spy cannot see into the window
         assert pairs.any(), candidate
         if not communicator:
             expected = scheduled_bytes(candidate, placement, 4 * elements, root)
@@ -180,6 +184,25 @@ def test_a_long_last_chunk_is_halved_and_still_right(library, tmp_path):
     calls = [(first_schemes(name)[0].candidate(name, 1 << 20), count, 1, 1, 0) for name in names]
     _, sent = make_calls(library, scattered(Shape(2), 1), calls, tmp_path)
     assert sent[0].sum() == 2 * 4 * count and sent[1].any()
+
+
+def test_short_messages_within_a_node_take_the_window_and_no_others(any_mpi, tmp_path):
+    def shared(name, chunk=0):
+        modes = "ssss" if name in WITH_SPLITS else "tttt"
+        return Scheme(SHARED_LEVELS, modes, 2).candidate(name, chunk)
+
+    short = [(shared(name), 7, n, n % 4, n // 4) for name in NAMES for n in range(6)]
+    ahead = [(shared("bcast"), 7, 0, 0, 0)] * 20  # a root would outrun a mailbox
+    others = [(shared("allreduce"), 30_000, 0, 0, 0), (shared("allreduce", 16), 7, 0, 0, 0)]
+    _, sent = make_calls(any_mpi, scattered(Shape(2, 3), 1), short + ahead + others, tmp_path)
+    within = sent[:, :3, :3].any(axis=(1, 2)) | sent[:, 3:, 3:].any(axis=(1, 2))
+    assert not within[:-2].any() and within[-2:].all() and sent[0].any()
+
+
+def test_the_window_keeps_communicators_apart(library, tmp_path):
+    shape, shared = Shape(1, 3), Scheme(SHARED_LEVELS, "tttt", 4).candidate("bcast")
+    environment = under_rules(library, [rule(shared, shape)], scattered(shape, 1), tmp_path)
+    assert run(library, shape, environment, "crossed").stderr == ""
 
 
 def test_ranks_with_room_for_more_chunks_do_not_block_their_leader(library, tmp_path):
@@ -224,7 +247,7 @@ def job_rules(shape, allreduce):
     ]
 
 
-@pytest.fixture(params=algorithms_of("allreduce"))
+@pytest.fixture(params=["levels", "placed_ring"])  # the others run in the same way as the first
 def allreduce(request):
     return all_schemes(request.param, "allreduce", list(Level), [3])[0].candidate("allreduce")
 

@@ -1,7 +1,7 @@
 // A program for the selector's own algorithms, run with spy.c. It aborts on anything wrong.
 //
 //     own_algorithms calls FILE    makes the file's calls, and prints the bytes sent to each rank
-//     own_algorithms job | threads does what real jobs do, under a table's rules
+//     own_algorithms MODE          does what real jobs do, under a table: job, threads or crossed
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <malloc.h>
@@ -275,6 +275,18 @@ static void check_threads(void) {
     for (int i = 0; i < THREADS; i++) MPI_Comm_free(comms + i);
 }
 
+// MPI forbids calls in different orders, but a library's short broadcasts forgive them.
+static void check_crossed_calls(void) {
+    MPI_Comm comms[2] = {MPI_COMM_WORLD};
+    MPI_Comm_split(MPI_COMM_WORLD, 0, world_rank ? world_size - world_rank : 0, comms + 1);
+    for (int i = 0; i < 20; i++) {
+        int which = (i + !world_rank) % 2;
+        call(BCAST, 3, 0, 0, 1 + i / 2 * 2 + which, comms[which]);
+    }
+    CHECK(!bytes_sent());
+    MPI_Comm_free(comms + 1);
+}
+
 #define DO(check) snprintf(doing, sizeof doing, #check), check()
 
 int main(int argc, char **argv) {
@@ -286,6 +298,8 @@ int main(int argc, char **argv) {
     spied_bytes = dlsym(RTLD_DEFAULT, "spied_bytes");
     if (!strcmp(argv[1], "calls")) {
         make_calls(argv[2]);
+    } else if (!strcmp(argv[1], "crossed")) {
+        DO(check_crossed_calls);
     } else if (has_threads) {
         DO(check_threads);
     } else {

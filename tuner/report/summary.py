@@ -12,7 +12,7 @@ from typing import Any
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES
 from algorithms.compositions import is_selectors
-from algorithms.hierarchical.entries import LEVELS, MODES_OF, describe, modes_of
+from algorithms.hierarchical.entries import LEVELS, MODES_OF, SHARED_LEVELS, describe, modes_of
 from algorithms.mpich.terms import WAVE_DEFAULTS
 from benchmarks.evaluators.interface import Failure, Source
 from topology.placement import Shape
@@ -79,9 +79,11 @@ def sentence(verdict: Verdict, source: str) -> str:
 def label(candidate: Candidate) -> str:
     """Name a candidate briefly, for a table. On-off parameters show only where unusual."""
     params = dict(candidate.params)
-    if candidate.algorithm == LEVELS:
+    if candidate.algorithm in (LEVELS, SHARED_LEVELS):
         params = {name: params[name] for name in ("k", "chunk_size")}
-        candidate = Candidate(candidate.collective, describe(modes_of(candidate)))
+        candidate = Candidate(
+            candidate.collective, describe(modes_of(candidate), candidate.algorithm)
+        )
     layers = "/".join(str(params.pop(name)) for name in ("composition", "shm") if name in params)
     words = [f"{layers}:"] if layers else []
     words += [candidate.algorithm, *(str(params.pop(n, "")) for n in ("tree_type", "protocol"))]

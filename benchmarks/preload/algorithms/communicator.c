@@ -6,6 +6,7 @@
 #include "collectives.h"
 #include "scratch.h"
 #include "survey.h"
+#include "window.h"
 
 enum { MOST_CHANNELS = 1 << 16, MOST_ROUTES = 64 };
 
@@ -23,6 +24,7 @@ static void free_routes(struct route *route) {
     for (struct route *next; route; route = next) {
         next = route->next;
         free_program(&route->program);
+        free(route->mailboxes);
         free(route->rank_with);
         free(route);
     }
@@ -100,16 +102,27 @@ int agree_on_channels(MPI_Comm comm, struct communicator *own) {
     return MPI_SUCCESS;
 }
 
-static int most_sends_to_one_peer(const struct program *program) {
-    const struct step *steps = program->steps;
-    int most = 1;
-    for (int i = 0; i < program->step_count; i++) {
-        int count = 1;
-        for (int earlier = 0; earlier < i && steps[i].action == SEND; earlier++)
-            count += steps[earlier].action == SEND && steps[earlier].peer == steps[i].peer;
-        if (count > most) most = count;
+// Counts the earlier messages that go the same way between the same two ranks.
+static int earlier_messages(const struct program *program, const struct step *step) {
+    int count = 0;
+    for (const struct step *other = program->steps; other < step; other++)
+        count += other->action == step->action && other->peer == step->peer;
+    return count;
+}
+
+// A call's messages must fit a mailbox, or else a sender could wait for a receiver that waits for it.
+static bool find_ways(struct route *route) {
+    const struct program *program = &route->program;
+    bool uses_window = route->scheme.algorithm->uses_window && window_bytes;
+    if (uses_window && !(route->mailboxes = malloc(program->step_count * sizeof(int)))) return false;
+    route->most_sends = 1;
+    for (int index = 0; index < program->step_count; index++) {
+        const struct step *step = program->steps + index;
+        int earlier = is_message(step) ? earlier_messages(program, step) : MAILBOX_CELLS;
+        if (step->action == SEND && earlier == route->most_sends) route->most_sends++;
+        if (uses_window) route->mailboxes[index] = earlier < MAILBOX_CELLS ? mailbox_for(step->peer) : NO_MAILBOX;
     }
-    return most;
+    return true;
 }
 
 static bool find_block_order(struct route *route, const struct team *team) {
@@ -131,8 +144,8 @@ static bool write_route(struct route *route, const struct communicator *own) {
         return false;
     for (struct step *step = program->steps; step < program->steps + program->step_count; step++)
         if (is_message(step)) step->peer = survey->world_rank_of[team->members[step->peer].rank];
-    route->most_sends = most_sends_to_one_peer(program);
-    bool needs_order = has_blocks(route->pattern) && own->rank == (is_rooted(route->pattern) ? route->root : own->rank);
+    if (!find_ways(route)) return false;
+    bool needs_order = has_blocks(route->pattern) && (!is_rooted(route->pattern) || own->rank == route->root);
     if (needs_order && !find_block_order(route, team)) return false;
     // What it has prepared is worth keeping only where another root may come.
     if (!is_rooted(route->pattern)) free(team->prepared), team->prepared = NULL;

@@ -19,6 +19,7 @@ struct route {
     int root;
     struct program program;  // its peers are ranks of the world
     int most_sends;          // to any one peer
+    int *mailboxes;          // by step; NULL unless the algorithm uses the window
     // By its place in a chunk, whose each block is. NULL if they are in the order of the ranks.
     int *rank_with;
 };

@@ -7,6 +7,7 @@
 
 #include "buffers.h"
 #include "scratch.h"
+#include "window.h"
 
 // Chunks in flight are limited by these, but two always may be. Ranks need not agree on their number.
 enum { MOST_REQUESTS = 1024, MOST_SCRATCH_BYTES = 8 << 20, FEWEST_SLOTS = 2 };
@@ -96,7 +97,30 @@ static void stage(struct run *run, const struct flight *flight, int buffer) {
 
 // One chunk
 
-// Posts a send or a receive, or reduces or copies.
+// A mailbox keeps a pair's messages in order, which suits only a call of one chunk.
+static int mailbox_of(const struct run *run, const struct flight *flight, int index) {
+    const struct stream *stream = run->stream;
+    if (!run->route->mailboxes || flight->elements < stream->elements) return NO_MAILBOX;
+    int64_t bytes = length(run, run->program->steps[index].span, flight->elements) * stream->element_bytes;
+    return bytes <= window_bytes ? run->route->mailboxes[index] : NO_MAILBOX;
+}
+
+static void pass_through_window(struct run *run, enum action action, int mailbox, char *data, int bytes) {
+    if (action == SEND) {
+        copy(run, data, next_room(mailbox), bytes);
+        post(mailbox, run->own->channel);
+    } else {
+        const char *message = next_message(mailbox, run->own->channel);
+        copy(run, message, data, bytes);
+        discard_message(mailbox, message);
+    }
+}
+
+static bool is_posted_early(const struct run *run, const struct flight *flight, int index) {
+    return run->program->steps[index].action == RECEIVE && mailbox_of(run, flight, index) == NO_MAILBOX;
+}
+
+// Posts a send or a receive with MPI, or takes any other step whole.
 static void begin_step(struct run *run, const struct flight *flight, int index) {
     const struct stream *stream = run->stream;
     const struct step *step = run->program->steps + index;
@@ -105,7 +129,10 @@ static void begin_step(struct run *run, const struct flight *flight, int index) 
     char *start = address(run, flight, step->buffer, step->span);
     char *onto = is_message(step) ? NULL : address(run, flight, step->onto, step->span);
     MPI_Request *request = flight->requests + index;
-    if (step->action == SEND)
+    int mailbox = mailbox_of(run, flight, index);
+    if (mailbox != NO_MAILBOX)
+        pass_through_window(run, step->action, mailbox, start, bytes);
+    else if (step->action == SEND)
         run->error = pmpi.Isend(start, bytes, MPI_BYTE, step->peer, flight->tag, own_world, request);
     else if (step->action == RECEIVE)
         run->error = pmpi.Irecv(start, bytes, MPI_BYTE, step->peer, flight->tag, own_world, request);
@@ -133,7 +160,7 @@ static void take_off(struct run *run, struct flight *flight, int64_t chunk) {
     flight->next = 0;
     stage(run, flight, INPUT);
     for (int index = 0; index < run->program->step_count; index++)
-        if (run->program->steps[index].action == RECEIVE) begin_step(run, flight, index);
+        if (is_posted_early(run, flight, index)) begin_step(run, flight, index);
 }
 
 // Takes steps until one has to wait, and hands over its request. Returns none once all are done.
@@ -141,7 +168,7 @@ static MPI_Request advance(struct run *run, struct flight *flight) {
     for (int steps = run->program->step_count; flight->next < 2 * steps && !run->error;) {
         bool is_first_pass = flight->next < steps;
         int index = flight->next++ - (is_first_pass ? 0 : steps);
-        if (is_first_pass && run->program->steps[index].action != RECEIVE) {
+        if (is_first_pass && !is_posted_early(run, flight, index)) {
             begin_step(run, flight, index);
         } else if (flight->requests[index] != MPI_REQUEST_NULL) {
             MPI_Request request = flight->requests[index];

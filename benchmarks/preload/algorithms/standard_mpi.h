@@ -13,7 +13,8 @@
     X(Comm_get_attr) X(Comm_group) X(Comm_rank) X(Comm_set_attr) X(Comm_set_errhandler)            \
     X(Comm_size) X(Comm_test_inter) X(Group_free) X(Group_translate_ranks) X(Irecv) X(Isend)       \
     X(Reduce) X(Reduce_local) X(Request_free) X(Sendrecv) X(Type_get_extent) X(Type_size_x)        \
-    X(Waitany) ENVELOPE_FUNCTION(X)
+    X(Comm_split_type) X(Iprobe) X(Waitany) X(Win_allocate_shared) X(Win_free)                     \
+    X(Win_shared_query) ENVELOPE_FUNCTION(X)
 
 extern struct standard_mpi {
 #define DECLARE_STANDARD(name) typeof(&PMPI_##name) name;

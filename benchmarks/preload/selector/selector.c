@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../algorithms/window.h"
 #include "../intercept/life_cycle.h"
 #include "files.h"
 #include "program_mpi.h"
@@ -119,6 +120,15 @@ static void watch_collectives(void) {
         selector_watches[c] = state == ON && (table.rule_counts[c] || table.own_rule_counts[c]);
 }
 
+static bool needs_window(void) {
+    for (enum collective collective = 0; collective < COLLECTIVES; collective++)
+        for (int i = 0; i < table.own_rule_counts[collective]; i++) {
+            const struct algorithm *algorithm = table.own_rules[collective][i].scheme.algorithm;
+            if (algorithm && algorithm->uses_window) return true;
+        }
+    return table.allows_trials;
+}
+
 // The coordinates name no nodes, so each rank tells its own. It sends its whole place, since Open
 // MPI's HAN gathers wrongly into a datatype with gaps.
 static void start_own_algorithms(int rank, int leader, bool has_threads) {
@@ -126,6 +136,7 @@ static void start_own_algorithms(int rank, int leader, bool has_threads) {
     own.node = leader;
     mpi.Allgather(&own, sizeof own, MPI_BYTE, coordinates.places, sizeof own, MPI_BYTE, MPI_COMM_WORLD);
     start_own(coordinates.places, has_threads);
+    if (needs_window() && !has_threads) open_window();
 }
 
 static bool open_settings(struct rule *rule) {
@@ -198,7 +209,7 @@ void after_init(void) {
 }
 
 void before_finalize(void) {
-    if (state == ON && has_own_rules()) stop_own();
+    if (state == ON && has_own_rules()) close_window(), stop_own();
     state = OFF;
     watch_collectives();
 }

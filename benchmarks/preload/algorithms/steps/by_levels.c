@@ -209,3 +209,5 @@ static int share_in_team(const struct team *team, int member) {
 
 const struct algorithm BY_LEVELS = {"levels", modes_suit, write_steps, nest_team, share_in_team,
                                     .treats_all_alike = false};
+const struct algorithm SHARED_LEVELS = {"shared_levels", modes_suit, write_steps, nest_team, share_in_team,
+                                        .uses_window = true};

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const struct algorithm BY_LEVELS, PLACED_RING, CIRCULANT, PLACED_CHAIN, DISJOINT_TREES;
-static const struct algorithm *const ALGORITHMS[] = {&BY_LEVELS, &PLACED_RING, &CIRCULANT, &PLACED_CHAIN, &DISJOINT_TREES, NULL};
+extern const struct algorithm BY_LEVELS, SHARED_LEVELS, PLACED_RING, CIRCULANT, PLACED_CHAIN, DISJOINT_TREES;
+static const struct algorithm *const ALGORITHMS[] = {&BY_LEVELS, &SHARED_LEVELS, &PLACED_RING, &CIRCULANT,
+                                                     &PLACED_CHAIN, &DISJOINT_TREES, NULL};
 
 struct scheme scheme_of(const char *name, const char *modes, int radix, int chunk_bytes) {
     const struct algorithm *const *algorithm = ALGORITHMS;

@@ -149,6 +149,8 @@ struct algorithm {
     int (*block_of)(const struct team *team, int member);
     // Whether all members have as many messages and as much scratch. More chunks may then fly at once.
     bool treats_all_alike;
+    // Whether short messages within a node go through shared memory, in a call of one chunk.
+    bool uses_window;
 };
 
 // Returns the number of a new scratch buffer.
