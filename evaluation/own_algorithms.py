@@ -42,6 +42,8 @@ from tuner.request import Machine, parse_sizes
 from tuning_json.table import Rule
 
 _OVERHEAD_US, _ACKNOWLEDGED_ABOVE_BYTES = 30, 16_384  # as a search's probe finds them here
+# The model favours many short segments, which time the two cores and would flatter our side.
+_MOST_SEGMENTS, _LONG_SEGMENT_BYTES = 32, 32 << 10
 _TIMEOUT_S = 900
 
 
@@ -71,7 +73,9 @@ def predictions_us(
     predict_us = partial(model.predict_us, size_bytes=size)
     bests: dict[str, Candidate] = {}
     for candidate in sorted(theirs[1:] if stock else [], key=predict_us):
-        bests.setdefault(candidate.algorithm, candidate)
+        segment = int(candidate.get("chunk_size") or candidate.get("segsize") or size)
+        if segment >= min(size / _MOST_SEGMENTS, _LONG_SEGMENT_BYTES):
+            bests.setdefault(candidate.algorithm, candidate)
     ours = HierarchicalSpace(name, placement, network).candidates(size)
     return {c: predict_us(c) for c in (*ours, theirs[0], *list(bests.values())[:stock])}
 

@@ -27,7 +27,7 @@ _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 8 << 10, 4 << 20
 # Only so many chunks fly at once, which matters most where each has to come back.
 _MOST_CHUNKS, _MOST_UNROOTED_CHUNKS = 512, 64
 # Where messages cost more than the probe saw, as on shared cores, those that send fewer win.
-_DOUBTS = (16, 64, 4, 0)  # times the send overhead, for each message of the average rank
+_DOUBTS = (16, 64, 4, 0.25)  # times the send overhead, for each message of the average rank
 _LEAST_OVERHEAD_PER_LATENCY = 0.05  # a probe of few busy ranks can miss the overhead altogether
 _REFINED_FOR_EACH_DOUBT = 2
 _RUNNERS_UP = 3
