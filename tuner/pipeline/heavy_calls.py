@@ -91,7 +91,7 @@ def with_runners_up(
     if not set(plan.rules) > set(result.plan.rules):
         plan, rows = result.plan, list(result.all_rows)
     notes = [
-        (rule.collective, f"{rule} is a runner-up's.")
+        (rule.collective, f"{rule} is that of a runner-up, since the first choice did not hold.")
         if rule in plan.rules
         else (rule.collective, f"a runner-up for {rule.sizes} on {rule.layouts} did not hold.")
         for rule in new.rules

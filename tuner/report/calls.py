@@ -19,6 +19,7 @@ from tuner.workload.weights import time_of
 
 _HEADER = ["collective", "size", "layout", "share", "speed-up", "rule, or why there is none"]
 _MOSTLY = 0.9
+_LEAST_SHOWN = 0.005  # of the time in collectives
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class CallTable:
     def rows(self, most: int, label: Callable[[Delivery, Candidate], str]) -> list[list[str]]:
         """Return a header, the heaviest calls, and a last line for all the others."""
         outcomes, whole = self.prediction.outcomes, self.prediction.whole_time
-        shown, others = outcomes[:most], outcomes[most:]
+        least = _LEAST_SHOWN * self.prediction.default_time
+        shown = [each for each in outcomes[:most] if time_of(each.call) >= least]
+        others = outcomes[len(shown) :]
         rows = [
             [
                 each.call.collective,
@@ -98,7 +101,7 @@ class CallTable:
         for rule in chosen:
             own = (re.match(rf"{re.escape(str(rule))} (?:\(.*?\) )?(.*)", text) for text in dropped)
             if verdict := next(filter(None, own), None):
-                return f"its rule was dropped, since it {verdict[1]}"
+                return f"its rule was dropped, since it {verdict[1].partition('; it stays')[0]}"
         general = (text for text in dropped if " rule for " not in text)
         return f"its rule was dropped, since {next(general, 'it was not proven')}"
 
