@@ -77,7 +77,7 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=5, help="of the application, each way")
     parser.add_argument("--folder", type=Path, help="keep the runs here")
     parser.add_argument("search_options", nargs="*")
-    options = parser.parse_intermixed_args()
+    options = parser.parse_args()
     if not (names := [name for name in APPLICATIONS if getattr(options, name)]):
         parser.error("name a program")
     with tempfile.TemporaryDirectory() as scratch, running_testbed(options.nodes, 2, 4) as bed:
