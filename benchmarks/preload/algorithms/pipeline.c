@@ -62,7 +62,8 @@ static char *address(const struct run *run, const struct flight *flight, int buf
     int64_t at = length(run, (struct span){run->program->buffers[buffer].start, span.start}, flight->elements);
     if (buffer > OUTPUT || run->is_staged[buffer])
         return flight->scratch + run->offsets[buffer] + at * run->stream->element_bytes;
-    return slice(run, flight, buffer, at / flight->elements) + at % flight->elements * run->stream->element_bytes;
+    int place = at < flight->elements ? 0 : at / flight->elements;
+    return slice(run, flight, buffer, place) + (at - place * flight->elements) * run->stream->element_bytes;
 }
 
 // A step needs its blocks side by side, as they are only in a whole message in the ranks' order.
@@ -74,7 +75,9 @@ static bool needs_staging(const struct run *run, int buffer) {
     for (int index = 0; index < run->program->step_count; index++) {
         const struct step *step = run->program->steps + index;
         bool touches = step->buffer == buffer || (!is_message(step) && step->onto == buffer);
-        if (touches && length(run, step->span, 1) > 1) return true;
+        struct fraction end = step->span.end;
+        int64_t next_block = cut(step->span.start, run->blocks) + 1;
+        if (touches && (int64_t)end.above * run->blocks > next_block * end.below) return true;
     }
     return false;
 }

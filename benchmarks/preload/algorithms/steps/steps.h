@@ -87,7 +87,8 @@ static inline struct span span_of(int part, int parts) {
 }
 
 static inline int64_t cut(struct fraction fraction, int64_t elements) {
-    return elements * fraction.above / fraction.below;
+    if (fraction.above == fraction.below) return elements;  // a short call would feel the division
+    return fraction.above ? elements * fraction.above / fraction.below : 0;
 }
 
 // All other buffers are scratch. These two never overlap, and nothing may change the input.
