@@ -24,12 +24,17 @@ static void *struck_out(void *memory) {
 
 void *__wrap_malloc(size_t bytes) { return entered(__real_malloc(bytes)); }
 void *__wrap_calloc(size_t count, size_t each) { return entered(__real_calloc(count, each)); }
-void *__wrap_realloc(void *old, size_t bytes) { return entered(__real_realloc(struck_out(old), bytes)); }
-void *__wrap_aligned_alloc(size_t unit, size_t bytes) { return entered(__real_aligned_alloc(unit, bytes)); }
+void *__wrap_realloc(void *old, size_t bytes) {
+    return entered(__real_realloc(struck_out(old), bytes));
+}
+void *__wrap_aligned_alloc(size_t unit, size_t bytes) {
+    return entered(__real_aligned_alloc(unit, bytes));
+}
 void __wrap_free(void *memory) { __real_free(struck_out(memory)); }
 
 static void touch(const char *at) {
-    for (int i = 0; i < 2; i++) ledger.touches += ledger.watched[i][0] <= at && at < ledger.watched[i][1];
+    for (int i = 0; i < 2; i++)
+        ledger.touches += ledger.watched[i][0] <= at && at < ledger.watched[i][1];
 }
 
 void *__wrap_memcpy(void *to, const void *from, size_t bytes) {
@@ -39,7 +44,8 @@ void *__wrap_memcpy(void *to, const void *from, size_t bytes) {
 
 static typeof(&MPI_Reduce_local) reduce_local;
 
-static int watched_reduce_local(const void *from, void *onto, int count, MPI_Datatype type, MPI_Op op) {
+static int watched_reduce_local(const void *from, void *onto, int count, MPI_Datatype type,
+                                MPI_Op op) {
     touch(from), touch(onto);
     return reduce_local(from, onto, count, type, op);
 }

@@ -50,8 +50,8 @@ static void open_side(struct job *job, int buffer, struct argument given) {
     int bytes = given.blocks * job->bytes;
     side->start = lend(job, bytes);
     if (buffer == INPUT && !job->error)
-        job->error = convert(job->own, given.start, given.blocks * given.count, (MPI_Datatype)given.type,
-                             side->start, bytes, MPI_PACKED);
+        job->error = convert(job->own, given.start, given.blocks * given.count,
+                             (MPI_Datatype)given.type, side->start, bytes, MPI_PACKED);
 }
 
 // Runs the steps. A rank that has no input or no output gives one without blocks.
@@ -60,7 +60,8 @@ static void run(struct job *job, struct argument in, struct argument out) {
     if (in.blocks) open_side(job, INPUT, in);
     if (out.blocks) open_side(job, OUTPUT, out);
     bool must_stage = job->stream.may_be_on_gpu && reduces(job->route->pattern);
-    sides[INPUT].is_staged = sides[INPUT].start == in.start && (must_stage || job->call->in == MPI_IN_PLACE);
+    sides[INPUT].is_staged =
+        sides[INPUT].start == in.start && (must_stage || job->call->in == MPI_IN_PLACE);
     sides[OUTPUT].is_staged = must_stage;
     if (job->error) return;
     job->error = run_program(job->own, job->route, &job->stream);
@@ -99,7 +100,8 @@ static struct argument own_block(const struct job *job, struct argument all) {
 
 static void allgather(struct job *job) {
     const struct call *call = job->call;
-    struct argument out = output_of(job, job->own->size), in = {call->in, call->in_count, 1, call->in_type};
+    struct argument out = output_of(job, job->own->size);
+    struct argument in = {call->in, call->in_count, 1, call->in_type};
     run(job, call->in == MPI_IN_PLACE ? own_block(job, out) : in, out);
 }
 
@@ -128,7 +130,8 @@ static void scatter(struct job *job) {
 static bool holds_a_block(const struct job *job, const void *start, int64_t count, handle given) {
     MPI_Datatype type = (MPI_Datatype)given;
     MPI_Count size;
-    if (start == MPI_IN_PLACE || type == MPI_DATATYPE_NULL || pmpi.Type_size_x(type, &size)) return false;
+    if (start == MPI_IN_PLACE || type == MPI_DATATYPE_NULL || pmpi.Type_size_x(type, &size))
+        return false;
     return size * count == job->bytes && (start || !is_plain(type));
 }
 
@@ -165,18 +168,22 @@ bool run_own(enum pattern pattern, const struct call *call, int64_t bytes, choos
     if (!(job.error = find_communicator(comm, &job.own))) {
         const struct scheme *scheme = choose(pattern, bytes, job.own->nodes, job.own->ppn);
         int blocks = has_blocks(pattern) ? job.own->size : 1;
-        if (!scheme || !job.own->nodes || job.own->size == 1 || bytes > INT_MAX / blocks) return false;
+        if (!scheme || !job.own->nodes || job.own->size == 1 || bytes > INT_MAX / blocks)
+            return false;
         job.is_plain = is_plain(type);
-        if (reduces(pattern) && !(job.is_plain && is_valid_reduction(job.own, type, (MPI_Op)call->op)))
+        if (reduces(pattern) &&
+            !(job.is_plain && is_valid_reduction(job.own, type, (MPI_Op)call->op)))
             return false;
         if (!has_sound_arguments(pattern, &job)) return false;
         job.error = agree_on_channels(comm, job.own);
         if (job.own->lacks_channel) return false;
 
         int unit = reduces(pattern) ? bytes / call->count : 1;
-        int64_t chunk = scheme->chunk_bytes && scheme->chunk_bytes < bytes ? scheme->chunk_bytes : bytes;
-        job.stream = (struct stream){.elements = bytes / unit, chunk / unit ?: 1, unit, may_use_a_gpu(),
-                                     type, (MPI_Op)call->op};
+        int64_t chunk =
+            scheme->chunk_bytes && scheme->chunk_bytes < bytes ? scheme->chunk_bytes : bytes;
+        job.stream = (struct stream){.elements = bytes / unit, .chunk_elements = chunk / unit ?: 1,
+                                     .element_bytes = unit, .may_be_on_gpu = may_use_a_gpu(),
+                                     .type = type, .op = (MPI_Op)call->op};
         if (!job.error) job.error = find_route(job.own, pattern, scheme, call->root, &job.route);
     }
     if (!job.error) COLLECTIVES[pattern](&job);

@@ -71,7 +71,8 @@ static bool find_layout(struct communicator *own) {
     own->serial = ++serials;
     const struct survey *survey = survey_of(own);
     // Some programs break MPI's order between overlapping communicators, and get away with it.
-    if (survey) own->nodes = survey->nodes, own->ppn = survey->ppn, own->channel = survey->hash % channels;
+    if (survey)
+        own->nodes = survey->nodes, own->ppn = survey->ppn, own->channel = survey->hash % channels;
     pthread_mutex_unlock(&lock);
     return survey;
 }
@@ -94,9 +95,11 @@ int agree_on_channels(MPI_Comm comm, struct communicator *own) {
         while (channel < channels && __atomic_test_and_set(is_taken + channel, __ATOMIC_ACQUIRE))
             channel++;
         int mine[] = {channel, -channel}, most[2];
-        own->lacks_channel = pmpi.Allreduce(mine, most, 2, MPI_INT, MPI_MAX, comm) || most[0] == channels;
+        own->lacks_channel =
+            pmpi.Allreduce(mine, most, 2, MPI_INT, MPI_MAX, comm) || most[0] == channels;
         own->owns_channel = !own->lacks_channel && most[0] == -most[1];
-        if (!own->owns_channel && channel < channels) __atomic_clear(is_taken + channel, __ATOMIC_RELEASE);
+        if (!own->owns_channel && channel < channels)
+            __atomic_clear(is_taken + channel, __ATOMIC_RELEASE);
         own->channel = channel = most[0];
     }
     return MPI_SUCCESS;
@@ -120,7 +123,9 @@ static bool find_ways(struct route *route) {
         const struct step *step = program->steps + index;
         int earlier = is_message(step) ? earlier_messages(program, step) : MAILBOX_CELLS;
         if (step->action == SEND && earlier == route->most_sends) route->most_sends++;
-        if (uses_window) route->mailboxes[index] = earlier < MAILBOX_CELLS ? mailbox_for(step->peer) : NO_MAILBOX;
+        if (uses_window)
+            route->mailboxes[index] =
+                earlier < MAILBOX_CELLS ? mailbox_for(step->peer) : NO_MAILBOX;
     }
     return true;
 }
@@ -140,12 +145,14 @@ static bool write_route(struct route *route, const struct communicator *own) {
     struct survey *survey = survey_of(own);
     struct team *team = survey ? team_of(survey, route->pattern, &route->scheme) : NULL;
     struct program *program = &route->program;
-    if (!team || !write_program(program, team, survey->member_of[own->rank], survey->member_of[route->root]))
+    if (!team ||
+        !write_program(program, team, survey->member_of[own->rank], survey->member_of[route->root]))
         return false;
     for (struct step *step = program->steps; step < program->steps + program->step_count; step++)
         if (is_message(step)) step->peer = survey->world_rank_of[team->members[step->peer].rank];
     if (!find_ways(route)) return false;
-    bool needs_order = has_blocks(route->pattern) && (!is_rooted(route->pattern) || own->rank == route->root);
+    bool needs_order =
+        has_blocks(route->pattern) && (!is_rooted(route->pattern) || own->rank == route->root);
     if (needs_order && !find_block_order(route, team)) return false;
     // What it has prepared is worth keeping only where another root may come.
     if (!is_rooted(route->pattern)) free(team->prepared), team->prepared = NULL;
@@ -156,7 +163,9 @@ int find_route(struct communicator *own, enum pattern pattern, const struct sche
                int root, const struct route **found) {
     struct route **link = &own->routes, *route;
     for (int count = 1; (route = *link); link = &route->next, count++) {
-        if (route->pattern == pattern && route->root == root && have_same_steps(&route->scheme, scheme)) break;
+        if (route->pattern == pattern && route->root == root &&
+            have_same_steps(&route->scheme, scheme))
+            break;
         if (count == MOST_ROUTES - 1 && route->next) free_routes(route->next), route->next = NULL;
     }
     if (route) {

@@ -9,7 +9,7 @@
 #include "scratch.h"
 #include "window.h"
 
-// Chunks in flight are limited by these, but two always may be. Ranks need not agree on their number.
+// These limit the chunks in flight, but not to fewer than two. Ranks need not agree on their number.
 enum { MOST_REQUESTS = 1024, MOST_SCRATCH_BYTES = 8 << 20, FEWEST_SLOTS = 2 };
 // Libfabric's TCP stops reading from a peer that has sent so many messages with no receive posted.
 // A rank with more chunks in flight than its peer could so block what the peer's oldest chunk needs.
@@ -40,7 +40,8 @@ struct run {
 // Where a chunk's data lies
 
 static int64_t length(const struct run *run, struct span span, int64_t block_elements) {
-    return cut(span.end, block_elements * run->blocks) - cut(span.start, block_elements * run->blocks);
+    return cut(span.end, block_elements * run->blocks) -
+           cut(span.start, block_elements * run->blocks);
 }
 
 // Rounding can give a shorter chunk a span of one more element.
@@ -58,12 +59,15 @@ static char *slice(const struct run *run, const struct flight *flight, int buffe
     return stream->sides[buffer].start + at * stream->element_bytes;
 }
 
-static char *address(const struct run *run, const struct flight *flight, int buffer, struct span span) {
-    int64_t at = length(run, (struct span){run->program->buffers[buffer].start, span.start}, flight->elements);
+static char *address(const struct run *run, const struct flight *flight, int buffer,
+                     struct span span) {
+    int64_t at = length(run, (struct span){run->program->buffers[buffer].start, span.start},
+                        flight->elements);
     if (buffer > OUTPUT || run->is_staged[buffer])
         return flight->scratch + run->offsets[buffer] + at * run->stream->element_bytes;
     int place = at < flight->elements ? 0 : at / flight->elements;
-    return slice(run, flight, buffer, place) + (at - place * flight->elements) * run->stream->element_bytes;
+    return slice(run, flight, buffer, place) +
+           (at - place * flight->elements) * run->stream->element_bytes;
 }
 
 // A step needs its blocks side by side, as they are only in a whole message in the ranks' order.
@@ -104,11 +108,13 @@ static void stage(struct run *run, const struct flight *flight, int buffer) {
 static int mailbox_of(const struct run *run, const struct flight *flight, int index) {
     const struct stream *stream = run->stream;
     if (!run->route->mailboxes || flight->elements < stream->elements) return NO_MAILBOX;
-    int64_t bytes = length(run, run->program->steps[index].span, flight->elements) * stream->element_bytes;
+    int64_t bytes =
+        length(run, run->program->steps[index].span, flight->elements) * stream->element_bytes;
     return bytes <= window_bytes ? run->route->mailboxes[index] : NO_MAILBOX;
 }
 
-static void pass_through_window(struct run *run, enum action action, int mailbox, char *data, int bytes) {
+static void pass_through_window(struct run *run, enum action action, int mailbox, char *data,
+                                int bytes) {
     if (action == SEND) {
         copy(run, data, next_room(mailbox), bytes);
         post(mailbox, run->own->channel);
@@ -120,7 +126,8 @@ static void pass_through_window(struct run *run, enum action action, int mailbox
 }
 
 static bool is_posted_early(const struct run *run, const struct flight *flight, int index) {
-    return run->program->steps[index].action == RECEIVE && mailbox_of(run, flight, index) == NO_MAILBOX;
+    return run->program->steps[index].action == RECEIVE &&
+           mailbox_of(run, flight, index) == NO_MAILBOX;
 }
 
 // Posts a send or a receive with MPI, or takes any other step whole.
@@ -184,7 +191,8 @@ static MPI_Request advance(struct run *run, struct flight *flight) {
 }
 
 static void abandon(const struct program *program, struct flight *flight, MPI_Request awaited) {
-    if (awaited != MPI_REQUEST_NULL) flight->requests[(flight->next - 1) % program->step_count] = awaited;
+    if (awaited != MPI_REQUEST_NULL)
+        flight->requests[(flight->next - 1) % program->step_count] = awaited;
     for (int index = 0; index < program->step_count; index++) {
         if (flight->requests[index] == MPI_REQUEST_NULL) continue;
         if (program->steps[index].action == RECEIVE) pmpi.Cancel(flight->requests + index);
@@ -197,17 +205,20 @@ static void abandon(const struct program *program, struct flight *flight, MPI_Re
 // Returns how many chunks may be in flight at once. Staging differs by rank, so it does not count.
 static int count_slots(const struct run *run) {
     int64_t messages = 0, bytes = 0, slots = 0;
-    for (int64_t first = 0; first < run->stream->elements && slots < TAGS; slots++) first += chunk_from(run, first);
+    for (int64_t first = 0; first < run->stream->elements && slots < TAGS; slots++)
+        first += chunk_from(run, first);
     if (slots == 1) return 1;
     for (int index = 0; index < run->program->step_count; index++)
         messages += is_message(run->program->steps + index);
-    for (int buffer = OUTPUT + 1; buffer < run->program->buffer_count; buffer++) bytes += room_for(run, buffer);
+    for (int buffer = OUTPUT + 1; buffer < run->program->buffer_count; buffer++)
+        bytes += room_for(run, buffer);
     int64_t chunk_bytes = run->stream->chunk_elements * run->blocks * run->stream->element_bytes;
     if (bytes < chunk_bytes) bytes = chunk_bytes;
     if (slots * messages > MOST_REQUESTS) slots = MOST_REQUESTS / messages;
     if (slots * bytes > MOST_SCRATCH_BYTES) slots = MOST_SCRATCH_BYTES / bytes;
     if (slots < FEWEST_SLOTS) slots = FEWEST_SLOTS;
-    if (!run->route->scheme.algorithm->treats_all_alike && slots * run->route->most_sends > MOST_UNEXPECTED)
+    if (!run->route->scheme.algorithm->treats_all_alike &&
+        slots * run->route->most_sends > MOST_UNEXPECTED)
         slots = MOST_UNEXPECTED / run->route->most_sends ?: 1;
     return slots;
 }
@@ -230,15 +241,18 @@ static void fly(struct run *run, int slots, struct flight *flights, MPI_Request 
         }
         awaited[index] = advance(run, flights + (oldest + index) % slots);
     }
-    for (index = 0; index < flying; index++) abandon(run->program, flights + (oldest + index) % slots, awaited[index]);
+    for (index = 0; index < flying; index++)
+        abandon(run->program, flights + (oldest + index) % slots, awaited[index]);
 }
 
-int run_program(const struct communicator *own, const struct route *route, const struct stream *stream) {
+int run_program(const struct communicator *own, const struct route *route,
+                const struct stream *stream) {
     const struct program *program = &route->program;
     int steps = program->step_count, buffers = program->buffer_count;
     if (!steps) return MPI_SUCCESS;
     size_t offsets[buffers + 1];
-    struct run run = {own, route, program, stream, has_blocks(route->pattern) ? own->size : 1, .offsets = offsets};
+    int blocks = has_blocks(route->pattern) ? own->size : 1;
+    struct run run = {own, route, program, stream, blocks, .offsets = offsets};
     offsets[0] = aligned(steps * sizeof(MPI_Request));
     for (int buffer = 0; buffer < buffers; buffer++) {
         if (buffer <= OUTPUT) run.is_staged[buffer] = needs_staging(&run, buffer);

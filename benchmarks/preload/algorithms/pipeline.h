@@ -19,4 +19,5 @@ struct stream {
 };
 
 // Returns MPI's error code. After an error, MPI may still use the stream's buffers.
-int run_program(const struct communicator *own, const struct route *route, const struct stream *stream);
+int run_program(const struct communicator *own, const struct route *route,
+                const struct stream *stream);

@@ -28,7 +28,8 @@ void *borrow(size_t bytes) {
     struct loan *loan = shelf < SHELVES ? shelves[shelf] : NULL;
     if (loan && loan->bytes >= bytes) return loan->memory;
     free(loan);
-    if (!(loan = aligned_alloc(ALIGNMENT, sizeof *loan + aligned(bytes)))) return release(shelf, NULL), NULL;
+    if (!(loan = aligned_alloc(ALIGNMENT, sizeof *loan + aligned(bytes))))
+        return release(shelf, NULL), NULL;
     *loan = (struct loan){shelf, bytes};
     return loan->memory;
 }

@@ -74,7 +74,8 @@ struct team *team_of(struct survey *survey, enum pattern pattern, const struct s
         kept = kept->next;
     if (kept) return &kept->team;
     if (!(kept = malloc(sizeof *kept))) return NULL;
-    *kept = (struct kept_team){survey->teams, {*scheme, pattern, survey->members, survey->size, NULL}};
+    *kept =
+        (struct kept_team){survey->teams, {*scheme, pattern, survey->members, survey->size, NULL}};
     survey->teams = kept;
     return &kept->team;
 }

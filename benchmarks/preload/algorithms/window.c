@@ -70,8 +70,8 @@ void open_window(void) {
     while (window_bytes * MAILBOX_CELLS * mailbox_count > BYTES_PER_RANK) window_bytes /= 2;
     void *part;
     int has_failed = mailbox_count == 1 ||
-                     pmpi.Win_allocate_shared(mailbox_count * ring_bytes() + ALIGNMENT, 1, MPI_INFO_NULL,
-                                              node, &part, &window) ||
+                     pmpi.Win_allocate_shared(mailbox_count * ring_bytes() + ALIGNMENT, 1,
+                                              MPI_INFO_NULL, node, &part, &window) ||
                      !(mailboxes = malloc(mailbox_count * sizeof *mailboxes));
     if (!has_failed) set_up_mailboxes(node);
     // This also keeps every rank from posting before all rings are cleared.

@@ -21,9 +21,10 @@ static bool modes_suit(const struct scheme *scheme, enum pattern pattern) {
     bool exchanges = false;
     for (int level = 0; level < LEVELS; level++) {
         char mode = scheme->modes[level];
+        bool may_lead = !has_blocks(pattern) || is_rooted(pattern);
         bool is_allowed = mode == MERGE      ? level < LEVELS - 1
                           : mode == EXCHANGE ? pattern == TO_ALL
-                          : mode == TREE     ? !exchanges && (!has_blocks(pattern) || is_rooted(pattern))
+                          : mode == TREE     ? !exchanges && may_lead
                                              : !exchanges && mode == SPLIT && !has_blocks_at_root(pattern);
         if (!is_allowed) return false;
         exchanges |= mode == EXCHANGE;
@@ -83,7 +84,8 @@ static void give(struct walk *walk, const struct unit *own, const struct unit *o
 }
 
 // Takes a row of this member's share of `own` from the holders of `other`.
-static void take(struct walk *walk, const struct unit *own, const struct unit *other, bool is_only_row) {
+static void take(struct walk *walk, const struct unit *own, const struct unit *other,
+                 bool is_only_row) {
     struct writer *writer = walk->writer;
     int share = share_of(own, walk->self);
     if (share < 0 || has_everything(walk, walk->self)) return;
@@ -93,7 +95,8 @@ static void take(struct walk *walk, const struct unit *own, const struct unit *o
     bool is_first = walk->next == NO_BUFFER;
     if (is_first) walk->next = walk->is_final ? OUTPUT : add_buffer(writer, mine);
     for (struct overlap both = {.share = -1}; next_overlap(&both, mine, other);) {
-        if (both.peer == walk->self) (is_first ? add_copy : add_combine)(writer, walk->held, both.span, walk->next);
+        if (both.peer == walk->self)
+            (is_first ? add_copy : add_combine)(writer, walk->held, both.span, walk->next);
         else (is_first ? add_receive : add_summand)(writer, walk->next, both.span, both.peer);
     }
 }
@@ -130,7 +133,8 @@ static void go_up(struct walk *walk, const struct unit *unit, const struct unit 
     }
     for (int row = 0; row < unit->fan; row++) {
         int behind = row < 2 ? 1 - row : row;
-        take(walk, unit, unit->children + (own - unit->children + unit->fan - behind) % unit->fan, false);
+        int child = (own - unit->children + unit->fan - behind) % unit->fan;
+        take(walk, unit, unit->children + child, false);
     }
 }
 
@@ -209,5 +213,5 @@ static int share_in_team(const struct team *team, int member) {
 
 const struct algorithm BY_LEVELS = {"levels", modes_suit, write_steps, nest_team, share_in_team,
                                     .treats_all_alike = false};
-const struct algorithm SHARED_LEVELS = {"shared_levels", modes_suit, write_steps, nest_team, share_in_team,
-                                        .uses_window = true};
+const struct algorithm SHARED_LEVELS = {"shared_levels", modes_suit, write_steps, nest_team,
+                                        share_in_team, .uses_window = true};

@@ -1,6 +1,6 @@
 // The algorithm `circulant`: a reduce-scatter, an allgather, or one after the other, on any number
-// of members in as many rounds as its logarithm, and with no byte to spare. It follows Träff,
-// "Optimal, non-pipelined reduce-scatter and allreduce algorithms" (2024), at any radix.
+// of members in as many rounds as its logarithm, and with no byte to spare. It follows Träff's
+// reduce-scatter on circulant graphs, at any radix.
 //
 // Members stand in a circle, and each holds the pieces of the next few, its reach. Each round of the
 // reduce-scatter divides the reach by the radix, rounding up. The allgather takes the rounds back.
@@ -72,7 +72,8 @@ static bool in_lap(const struct circle *circle, int start, int end, int lap, str
     int shift = circle->position - lap * circle->size, base = circle->part * circle->size;
     start = start + shift > 0 ? start + shift : 0;
     end = least(end + shift, circle->size);
-    *span = (struct span){{base + start, circle->parts * circle->size}, {base + end, circle->parts * circle->size}};
+    *span = (struct span){{base + start, circle->parts * circle->size},
+                          {base + end, circle->parts * circle->size}};
     return start < end;
 }
 
@@ -87,7 +88,8 @@ static void add_messages(struct writer *writer, adder *add, const struct circle 
 }
 
 // Lists the reaches, from the whole circle down to 1. Returns the number of rounds between them.
-static int list_reaches(const struct writer *writer, const struct circle *circle, int reaches[MOST_ROUNDS + 1]) {
+static int list_reaches(const struct writer *writer, const struct circle *circle,
+                        int reaches[MOST_ROUNDS + 1]) {
     int rounds = 0;
     for (reaches[0] = circle->size; reaches[rounds] > 1; rounds++)
         reaches[rounds + 1] = (reaches[rounds] - 1) / writer->team->scheme.radix + 1;
@@ -100,11 +102,14 @@ static struct holding fold(struct writer *writer, const struct circle *circle, s
     struct holding sums = IN_OUTPUT;
     struct span span;
     for (int distance = kept; distance < reach; distance += kept)
-        add_messages(writer, add_send, circle, held, distance, least(distance + kept, reach), distance);
+        add_messages(writer, add_send, circle, held, distance, least(distance + kept, reach),
+                     distance);
     int first_row = least(kept, reach - kept);
     for (int lap = 0; lap < 2; lap++) {
-        if (!is_last && in_lap(circle, 0, kept, lap, &span)) sums.buffers[lap] = add_buffer(writer, span);
-        if (in_lap(circle, first_row, kept, lap, &span)) add_copy(writer, held.buffers[lap], span, sums.buffers[lap]);
+        if (!is_last && in_lap(circle, 0, kept, lap, &span))
+            sums.buffers[lap] = add_buffer(writer, span);
+        if (in_lap(circle, first_row, kept, lap, &span))
+            add_copy(writer, held.buffers[lap], span, sums.buffers[lap]);
         if (!in_lap(circle, 0, first_row, lap, &span)) continue;
         add_receive(writer, sums.buffers[lap], span, member_ahead(writer, circle, -kept));
         add_combine(writer, held.buffers[lap], span, sums.buffers[lap]);
@@ -117,9 +122,11 @@ static struct holding fold(struct writer *writer, const struct circle *circle, s
 
 static void unfold(struct writer *writer, const struct circle *circle, int reach, int kept) {
     for (int distance = kept; distance < reach; distance += kept)
-        add_messages(writer, add_send, circle, IN_OUTPUT, 0, least(kept, reach - distance), -distance);
+        add_messages(writer, add_send, circle, IN_OUTPUT, 0, least(kept, reach - distance),
+                     -distance);
     for (int distance = kept; distance < reach; distance += kept)
-        add_messages(writer, add_receive, circle, IN_OUTPUT, distance, least(distance + kept, reach), distance);
+        add_messages(writer, add_receive, circle, IN_OUTPUT, distance,
+                     least(distance + kept, reach), distance);
     writer->round++;
 }
 
@@ -129,7 +136,8 @@ static void write_circulant(struct writer *writer) {
     struct span own = span_of(find_circles(team, writer->self, circles), team->size);
     struct holding held = IN_INPUT;
     int reaches[MOST_ROUNDS + 1];
-    for (struct circle *circle = circles; circle < circles + LEVELS && reduces(team->pattern); circle++) {
+    for (struct circle *circle = circles; circle < circles + LEVELS && reduces(team->pattern);
+         circle++) {
         bool is_top = circle->size * circle->stride == team->size;
         for (int i = 0, rounds = list_reaches(writer, circle, reaches); i < rounds; i++)
             held = fold(writer, circle, held, reaches[i], reaches[i + 1], is_top && i == rounds - 1);

@@ -26,11 +26,13 @@ static void write_ring(struct writer *writer) {
         add_receive(writer, held, piece_behind(writer, places + 1), previous);
         add_combine(writer, INPUT, piece_behind(writer, places + 1), held);
     }
-    for (int places = 0; places < members - 1 && pattern != SCATTER_BLOCKS; places++, writer->round++) {
+    for (int places = 0; places < members - 1 && pattern != SCATTER_BLOCKS;
+         places++, writer->round++) {
         add_send(writer, places ? OUTPUT : held, piece_behind(writer, places), next);
         add_receive(writer, OUTPUT, piece_behind(writer, places + 1), previous);
     }
     add_copy(writer, held, piece_behind(writer, 0), OUTPUT);
 }
 
-const struct algorithm PLACED_RING = {"placed_ring", has_no_root, write_ring, .treats_all_alike = true};
+const struct algorithm PLACED_RING = {"placed_ring", has_no_root, write_ring,
+                                      .treats_all_alike = true};

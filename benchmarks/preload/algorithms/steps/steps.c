@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const struct algorithm BY_LEVELS, SHARED_LEVELS, PLACED_RING, CIRCULANT, PLACED_CHAIN, DISJOINT_TREES;
-static const struct algorithm *const ALGORITHMS[] = {&BY_LEVELS, &SHARED_LEVELS, &PLACED_RING, &CIRCULANT,
-                                                     &PLACED_CHAIN, &DISJOINT_TREES, NULL};
+extern const struct algorithm BY_LEVELS, SHARED_LEVELS, PLACED_RING, CIRCULANT, PLACED_CHAIN,
+    DISJOINT_TREES;
+static const struct algorithm *const ALGORITHMS[] = {
+    &BY_LEVELS, &SHARED_LEVELS, &PLACED_RING, &CIRCULANT, &PLACED_CHAIN, &DISJOINT_TREES, NULL};
 
 struct scheme scheme_of(const char *name, const char *modes, int radix, int chunk_bytes) {
     const struct algorithm *const *algorithm = ALGORITHMS;
@@ -21,7 +22,8 @@ bool suits(const struct scheme *scheme, enum pattern pattern) {
 
 // The chunk size changes no step.
 bool have_same_steps(const struct scheme *a, const struct scheme *b) {
-    return a->algorithm == b->algorithm && a->radix == b->radix && !memcmp(a->modes, b->modes, LEVELS);
+    return a->algorithm == b->algorithm && a->radix == b->radix &&
+           !memcmp(a->modes, b->modes, LEVELS);
 }
 
 static int compare_members(const void *left, const void *right) {
@@ -76,7 +78,8 @@ void add_combine(struct writer *writer, int buffer, struct span span, int onto) 
 }
 
 void add_copy(struct writer *writer, int buffer, struct span span, int onto) {
-    if (buffer != onto) add_step(writer, (struct step){COPY, buffer, span, .onto = onto, writer->round});
+    if (buffer != onto)
+        add_step(writer, (struct step){COPY, buffer, span, .onto = onto, writer->round});
 }
 
 void add_summand(struct writer *writer, int onto, struct span span, int source) {
@@ -97,8 +100,10 @@ bool write_program(struct program *program, struct team *team, int self, int roo
         return false;
     struct writer writer = {team, self, root, .program = program};
     struct span own = has_blocks(team->pattern) ? span_of(block_of(team, self), team->size) : WHOLE;
-    add_buffer(&writer, team->pattern == GATHER_BLOCKS || team->pattern == GATHER_TO_ROOT ? own : WHOLE);
-    add_buffer(&writer, team->pattern == SCATTER_BLOCKS || team->pattern == SCATTER_FROM_ROOT ? own : WHOLE);
+    add_buffer(&writer,
+               team->pattern == GATHER_BLOCKS || team->pattern == GATHER_TO_ROOT ? own : WHOLE);
+    add_buffer(&writer,
+               team->pattern == SCATTER_BLOCKS || team->pattern == SCATTER_FROM_ROOT ? own : WHOLE);
     if (!writer.failed) algorithm->write(&writer);
     if (writer.failed) free_program(program);
     return !writer.failed;

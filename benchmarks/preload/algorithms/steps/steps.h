@@ -6,7 +6,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum pattern { TO_ALL, TO_ROOT, FROM_ROOT, GATHER_BLOCKS, SCATTER_BLOCKS, GATHER_TO_ROOT, SCATTER_FROM_ROOT };
+enum pattern {
+    TO_ALL, TO_ROOT, FROM_ROOT, GATHER_BLOCKS, SCATTER_BLOCKS, GATHER_TO_ROOT, SCATTER_FROM_ROOT
+};
 
 static inline bool has_blocks_at_root(enum pattern pattern) {
     return pattern == GATHER_TO_ROOT || pattern == SCATTER_FROM_ROOT;
@@ -148,7 +150,7 @@ struct algorithm {
     void *(*prepare)(const struct team *team);
     // Optional. Without it, blocks are in the order of the members.
     int (*block_of)(const struct team *team, int member);
-    // Whether all members have as many messages and as much scratch. More chunks may then fly at once.
+    // Whether all members have as many messages and as much scratch. More chunks may then fly.
     bool treats_all_alike;
     // Whether short messages within a node go through shared memory, in a call of one chunk.
     bool uses_window;

@@ -1,6 +1,7 @@
-// The algorithms `disjoint_trees` and `placed_chain`, for long messages. A chunk is cut into k parts, and each takes
-// its own tree through the nodes, with k children to a parent. A node is a parent in only one of
-// the trees, so it sends a chunk once and receives it once. A chain is the case of k = 1.
+// The algorithms `disjoint_trees` and `placed_chain`, for long messages. A chunk is cut into k
+// parts, and each takes its own tree through the nodes, with k children to a parent. A node is a
+// parent in only one of the trees, so it sends a chunk once and receives it once. A chain is the
+// case of k = 1.
 //
 // Nodes stand in the order of their places, and a subtree is a run of them. Within a node, each
 // part has its own rank, which passes it on in the same way. A reduction goes up the trees.
@@ -37,19 +38,23 @@ static int leaves_in(const struct tree *tree, int cells) { return cells * (tree-
 static int top_of(const struct tree *tree, struct branch branch) {
     int k = tree->k, cells = tree->followers / k, left_over = tree->followers % k;
     if (branch.cells) return branch.first_cell * k + tree->part;
-    if (branch.first_leaf == cells * (k - 1)) return left_over ? cells * k + tree->part % left_over : NOBODY;
+    if (branch.first_leaf == cells * (k - 1))
+        return left_over ? cells * k + tree->part % left_over : NOBODY;
     int in_cell = branch.first_leaf % (k - 1);
     return branch.first_leaf / (k - 1) * k + in_cell + (in_cell >= tree->part);
 }
 
 static bool holds(const struct tree *tree, struct branch branch, int follower) {
-    int k = tree->k, cell = follower / k, in_cell = cell < tree->followers / k ? follower % k : NOBODY;
-    if (in_cell == tree->part) return branch.first_cell <= cell && cell < branch.first_cell + branch.cells;
+    int k = tree->k, cell = follower / k;
+    int in_cell = cell < tree->followers / k ? follower % k : NOBODY;
+    if (in_cell == tree->part)
+        return branch.first_cell <= cell && cell < branch.first_cell + branch.cells;
     int leaf = cell * (k - 1) + (in_cell == NOBODY ? 0 : in_cell - (in_cell > tree->part));
     return branch.first_leaf <= leaf && leaf < branch.first_leaf + leaves_in(tree, branch.cells);
 }
 
-static void divide(const struct tree *tree, struct branch branch, struct branch children[MOST_PARTS]) {
+static void divide(const struct tree *tree, struct branch branch,
+                   struct branch children[MOST_PARTS]) {
     int cell = branch.first_cell + 1, leaf = branch.first_leaf;
     for (int i = 0; i < tree->k; i++) {
         int cells = (branch.cells - 1 + tree->k - 1 - i) / tree->k;
@@ -85,7 +90,8 @@ static struct links links_of(const struct tree *tree, int follower) {
 
 // Returns the links of one of `count` who stand in a circle, in which the source is anyone.
 static struct links links_from(int source, int self, int count, int k, int part) {
-    struct links links = links_of(&(struct tree){k, part, count - 1}, (self - source + count) % count - 1);
+    struct links links =
+        links_of(&(struct tree){k, part, count - 1}, (self - source + count) % count - 1);
     links.parent = (source + 1 + links.parent) % count;
     for (int i = 0; i < links.fan; i++) links.children[i] = (source + 1 + links.children[i]) % count;
     return links;
@@ -119,14 +125,16 @@ static int gate_of(const struct writer *writer, int node, int part) {
 // Returns this member's links to other members. Those to other nodes come first.
 static struct links member_links(const struct writer *writer, int parts, int part) {
     const struct nodes *nodes = writer->team->prepared;
-    int node = node_with(nodes, writer->self), first = nodes->first[node], gate = gate_of(writer, node, part);
+    int node = node_with(nodes, writer->self), first = nodes->first[node];
+    int gate = gate_of(writer, node, part);
     struct links far = links_from(node_with(nodes, writer->root), node, nodes->count, parts, part);
     struct links near = links_from(gate - first, writer->self - first, nodes->first[node + 1] - first,
                                    parts > 1 ? parts : 2, part);
     bool is_gate = writer->self == gate;
     struct links links = {is_gate ? gate_of(writer, far.parent, part) : first + near.parent,
                           .depth = far.depth + near.depth};
-    for (int i = 0; i < far.fan && is_gate; i++) add_child(&links, gate_of(writer, far.children[i], part));
+    for (int i = 0; i < far.fan && is_gate; i++)
+        add_child(&links, gate_of(writer, far.children[i], part));
     for (int i = 0; i < near.fan; i++) add_child(&links, first + near.children[i]);
     return links;
 }
@@ -145,14 +153,16 @@ static void sum_children(struct writer *writer, struct part *part) {
     if (!links->fan) return add_copy(writer, INPUT, part->span, part->held);
     add_receive(writer, part->held, part->span, links->children[links->fan - 1]);
     add_combine(writer, INPUT, part->span, part->held);
-    for (int i = links->fan - 1; i--;) add_summand(writer, part->held, part->span, links->children[i]);
+    for (int i = links->fan - 1; i--;)
+        add_summand(writer, part->held, part->span, links->children[i]);
 }
 
 // A round is the messages between one depth and the next. None is deeper than there are members.
 static void go_up(struct writer *writer, struct part *parts, int count, int depth) {
     writer->round = writer->team->size - depth;
     for (struct part *part = parts; part < parts + count; part++)
-        if (part->links.depth == depth + 1) add_send(writer, part->held, part->span, part->links.parent);
+        if (part->links.depth == depth + 1)
+            add_send(writer, part->held, part->span, part->links.parent);
     for (struct part *part = parts; part < parts + count; part++)
         if (part->links.depth == depth) sum_children(writer, part);
 }
@@ -163,7 +173,8 @@ static void go_down(struct writer *writer, struct part *parts, int count, int de
         for (int i = 0; i < part->links.fan && part->links.depth == depth; i++)
             add_send(writer, depth ? OUTPUT : INPUT, part->span, part->links.children[i]);
     for (struct part *part = parts; part < parts + count; part++)
-        if (part->links.depth == depth + 1) add_receive(writer, OUTPUT, part->span, part->links.parent);
+        if (part->links.depth == depth + 1)
+            add_receive(writer, OUTPUT, part->span, part->links.parent);
 }
 
 static void write_parts(struct writer *writer, int count) {
@@ -194,5 +205,7 @@ static bool trees_suit(const struct scheme *scheme, enum pattern pattern) {
     return chain_suits(scheme, pattern) && 2 <= scheme->radix && scheme->radix <= MOST_PARTS;
 }
 
-const struct algorithm DISJOINT_TREES = {"disjoint_trees", trees_suit, write_trees, list_nodes, .treats_all_alike = false};
-const struct algorithm PLACED_CHAIN = {"placed_chain", chain_suits, write_chain, list_nodes, .treats_all_alike = false};
+const struct algorithm DISJOINT_TREES = {"disjoint_trees", trees_suit, write_trees, list_nodes,
+                                         .treats_all_alike = false};
+const struct algorithm PLACED_CHAIN = {"placed_chain", chain_suits, write_chain, list_nodes,
+                                       .treats_all_alike = false};
