@@ -38,6 +38,7 @@ from tuning_json.table import Rule
 
 LAYER_FILES = {Layer.MPIR: "tuning.json", Layer.CH4: "ch4.json", Layer.POSIX: "posix.json"}
 UNPINNED = "unpinned-"  # starts the name of a layer file's twin, for jobs that get no pin
+_CELL_BYTES = 4096  # no cell of shared memory is smaller
 _FILE_VARIABLES = [PREFIX + layer.cvar for layer in Layer]
 EXPORTED_NAMES = (
     *(prefix + name for prefix in ("", UNPINNED) for name in LAYER_FILES.values()),
@@ -112,10 +113,16 @@ def export_of(
     errors_in = partial(_errors_in, mpich.installed.version)
     binaries = dict(selector.binaries)
     binaries[GUARD_LIBRARY] = _guard_if_it_builds
-    return Export(files, binaries, needs_script, partial(_must_serve, plan), errors_in)
+    return Export(
+        files,
+        binaries,
+        needs_script,
+        partial(_must_serve, plan, mpich.installed.version),
+        errors_in,
+    )
 
 
-def _must_serve(plan: Plan, case: Case) -> bool:
+def _must_serve(plan: Plan, version: Version, case: Case) -> bool:
     """Excuse the calls that the user has promised not to make, and those that MPICH gets wrong."""
     own = plan.only(case.collective)
     # No rule reaches a user's operation, and MPICH's own choice for this one corrupts memory.
@@ -123,6 +130,9 @@ def _must_serve(plan: Plan, case: Case) -> bool:
         case.is_commutative or case.is_contiguous
     ):
         return False
+    # In 4.3, its scatters abort where a cell of shared memory ends within an element.
+    if case.collective == "scatter" and version < (5, 0) and not own.in_selector:
+        return case.size_bytes < _CELL_BYTES or (case.size_bytes // case.count).bit_count() == 1
     if own.pins and case.collective == "allreduce" and case.has_user_operation:
         return False
     return case.is_contiguous or not any(needs_contiguous(r.candidate) for r in own.in_files)
