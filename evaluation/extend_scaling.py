@@ -42,7 +42,8 @@ def ranks(nodes: str, library: str, *program: str) -> None:
             answer([0] * len(order["cases"]))
         return
     same = {"slurm_name": "", "library": library, "cores": PPN, "work_s": 0.001}
-    answer([{"rank": rank, "hostname": f"n{rank // PPN}", **same} for rank in range(count)])
+    blocks = (list(range(first, first + PPN)) for first in range(0, count, PPN))
+    answer([{"ranks": ranks, "hostname": f"n{node}", **same} for node, ranks in enumerate(blocks)])
     while request := json.loads(sys.stdin.readline()):
         is_own = OWN_ALGORITHM in request["cvars"] and request["size_bytes"] > 1000
         share = 0.4 if is_own else 0.6 if request["cvars"] or is_tuned else 1.0

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import count, groupby, islice
 
 from topology.errors import TunerError
 from topology.files import content_lines
@@ -23,12 +24,15 @@ def format_coordinates(placement: Placement, spare: bool = True) -> str:
 
     A job aborts unless each rank has a line. Only jobs that run without the guard use spare ones.
     """
-    nodes = map(placement.node_of, range(placement.ranks))
-    lines = [f"{rank}: {node.group} {node.switch} -1\n" for rank, node in enumerate(nodes)]
+    runs = [(node, placement.ppn * len(list(same))) for node, same in groupby(placement.nodes)]
+    places = [(f"{node.group} {node.switch} -1", ranks) for node, ranks in runs]
     if spare:
-        most_ranks = min(len(set(placement.nodes)) * MAX_PPN, _MOST_LINES)
-        lines += (f"{rank}: {NOWHERE}\n" for rank in range(placement.ranks, most_ranks))
-    return "# rank: group switch port\n" + "".join(lines)
+        most_ranks = min(len({node for node, _ in runs}) * MAX_PPN, _MOST_LINES)
+        places += [(NOWHERE, most_ranks - placement.ranks)] * (most_ranks > placement.ranks)
+    texts, numbers = ["# rank: group switch port\n"], map(str, count())
+    for place, ranks in places:  # not rank by rank, since a job may have a million
+        texts += [f": {place}\n".join(islice(numbers, ranks)), f": {place}\n"]
+    return "".join(texts)
 
 
 def parse_coordinates(text: str) -> Topology:

@@ -15,7 +15,7 @@ from benchmarks.evaluators.interface import (
     Source,
     by_launch,
 )
-from benchmarks.evaluators.session import RankReport, Session
+from benchmarks.evaluators.session import MachineReport, Session
 from benchmarks.installation import Forcing, InstalledMpi
 from benchmarks.launch.census import is_another_host, short_names
 from benchmarks.launch.commands import WORKER_COMMAND
@@ -167,7 +167,7 @@ class MpiEvaluator:
         emulation = launch.emulation
         slowdown = emulation.slowdown if emulation else 1.0
         session = Session(job, slowdown, shape, self.patience_s, timeout_s)
-        _check_world(session.ranks, shape, launch.hosts, self._library)
+        _check_world(session.machines, shape, launch.hosts, self._library)
         if emulation and shape.nodes > 1 and not emulation.bytes_sent():
             raise TunerError(
                 f"the traffic of this {self._library.name} bypasses the emulator, which needs TCP; "
@@ -177,33 +177,32 @@ class MpiEvaluator:
 
 
 def _check_world(
-    ranks: Sequence[RankReport], shape: Shape, hosts: Sequence[str], library: InstalledMpi
+    reports: Sequence[MachineReport], shape: Shape, hosts: Sequence[str], library: InstalledMpi
 ) -> None:
-    if len(ranks) != shape.ranks:
+    if (ranks := sum(len(report.ranks) for report in reports)) != shape.ranks:
         raise TunerError(
-            f"the launcher started a world of {len(ranks)} instead of {shape.ranks} ranks; "
+            f"the launcher started a world of {ranks} instead of {shape.ranks} ranks; "
             "use this library's mpiexec, or srun with --mpi=pmi2 (tuner doctor tries both)"
         )
-    machines = {(report.hostname, report.slurm_name) for report in ranks}
+    machines = {(report.hostname, report.slurm_name) for report in reports}
     if len(machines) < len(hosts):
         raise TunerError(
             f"the ranks started on {counted(len(machines), 'machine')} instead of {len(hosts)}; "
             "name distinct hosts, and pass {hosts} and {ppn} to any --launcher"
         )
-    listed = short_names(hosts)
-    for report in ranks:
+    listed, hostname_of = short_names(hosts), dict[int, str]()
+    for report in reports:
         if report.library != str(library):
             raise TunerError(
                 f"{report.hostname} loads {report.library}, not {library}; "
                 "give all nodes the same environment"
             )
-        if not hosts:
-            continue
-        expected = hosts[report.rank // shape.ppn]
         names = (report.hostname, report.slurm_name)
-        leader = ranks[report.rank - report.rank % shape.ppn]
-        if is_another_host(expected, names, listed) or report.hostname != leader.hostname:
-            raise TunerError(
-                f"rank {report.rank} started on {report.hostname} instead of {expected}; "
-                f"the launcher must fill the hosts in order, {shape.ppn} to each"
-            )
+        first_ranks = {rank // shape.ppn: rank for rank in reversed(report.ranks)} if hosts else {}
+        for node, rank in sorted(first_ranks.items()):
+            is_apart = hostname_of.setdefault(node, report.hostname) != report.hostname
+            if is_another_host(hosts[node], names, listed) or is_apart:
+                raise TunerError(
+                    f"rank {rank} started on {report.hostname} instead of {hosts[node]}; "
+                    f"the launcher must fill the hosts in order, {shape.ppn} to each"
+                )

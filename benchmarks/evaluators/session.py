@@ -22,8 +22,10 @@ _BURST_REPEATS = 2
 
 
 @dataclass(frozen=True)
-class RankReport:
-    rank: int
+class MachineReport:
+    """What the ranks on one machine say of themselves."""
+
+    ranks: Sequence[int]  # in order
     hostname: str
     slurm_name: str
     library: str
@@ -53,7 +55,7 @@ class Session:
         self._patience_s = patience_s
         self._longest_s = 0.0
         self._kinds_used: set[Hashable] = set()
-        self.ranks = [RankReport(**report) for report in job.answer(start_timeout_s)]
+        self.machines = [MachineReport(**report) for report in job.answer(start_timeout_s)]
 
     def collective_us(self, point: Point, forcing: Forcing, route: Hashable = None) -> list[float]:
         candidate, communicator = point.candidate, point.communicator

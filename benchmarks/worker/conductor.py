@@ -51,7 +51,7 @@ class Conductor:
         return getattr(self, do)(**request)
 
     def introduce(self) -> list[Any]:
-        return sorted(self._order("introduce"), key=lambda report: report["rank"])
+        return sorted(self._order("introduce"), key=lambda report: report["ranks"])
 
     def ping(self, **request: Any) -> list[float]:
         return [time_s for _, time_s in sorted(self._order("ping", **request))]

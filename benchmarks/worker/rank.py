@@ -29,9 +29,22 @@ def _joined(reports: list[list[Any]]) -> list[Any]:
     return list(chain.from_iterable(reports))
 
 
+def _by_machine(reports: list[list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Merge the introductions of each machine's ranks, of which a job may have a million."""
+    merged: dict[object, dict[str, Any]] = {}
+    for report in _joined(reports):
+        kept = merged.setdefault(
+            (report["hostname"], report["slurm_name"], report["library"]), report
+        )
+        if kept is not report:
+            kept["ranks"] = sorted(kept["ranks"] + report["ranks"])
+            kept["work_s"] = min(kept["work_s"], report["work_s"])
+    return list(merged.values())
+
+
 # How several ranks' reports on an order become one. The other orders report a yes or nothing.
 _MERGES: dict[str, Callable[[list[Any]], Any]] = {
-    "introduce": _joined,
+    "introduce": _by_machine,
     "ping": _joined,
     "collective": worst,
     "burst": worst,
@@ -56,7 +69,7 @@ class Rank:
     def introduce(self) -> list[dict[str, Any]]:
         unname_own_segments()  # MPI_Init has ended everywhere, so all have attached
         report = {
-            "rank": self.team.rank,
+            "ranks": [self.team.rank],
             "hostname": os.uname().nodename,
             "slurm_name": os.environ.get("SLURMD_NODENAME", ""),
             "library": " ".join(name_and_release(MPI.Get_library_version())),

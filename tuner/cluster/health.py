@@ -14,9 +14,9 @@ _MUCH_SLOWER = 2.5
 
 
 def warn_about_slow_nodes(session: Session, placement: Placement) -> None:
-    names = [node.name for node in placement.nodes]
-    work_s = {name: session.ranks[i * placement.ppn].work_s for i, name in enumerate(names)}
-    if (cores := min(report.cores for report in session.ranks)) < placement.ppn:
+    reports = session.machines
+    work_s = {placement.node_of(rank).name: r.work_s for r in reports for rank in r.ranks}
+    if (cores := min(report.cores for report in reports)) < placement.ppn:
         log.warning(f"{placement.ppn} ranks outnumber a node's {cores} cores; times will mislead")
     for what, times in (("computes", work_s), ("answers", _latencies_us(session, placement))):
         if slow := much_slower(times):
