@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 
@@ -42,7 +42,7 @@ _FIRST_BUDGET_S, _FURTHER_BUDGET_S = 40.0, 26.0
 AUDIT_BUDGET_S, EXPORTING_BUDGET_S = 60.0, 180.0
 # An extension's default budget, which is at least so many starts, and its most of the job's time.
 EXTENDING_BUDGET_S, _STARTS_TO_EXTEND, _SHARE_OF_THE_JOB = 20.0, 5, 0.25
-_EXTENDING_SHARES = {Step.SEARCH: 0.0, Step.CONFIRM: 0.75, Step.CONFORM: 0.2, Step.VERIFY: 0.05}
+_EXTENDING_SHARES = {Step.SEARCH: 0.0, Step.CONFIRM: 0.62, Step.CONFORM: 0.3, Step.VERIFY: 0.08}
 _MOST_INTERPOLATING_S = 5.0
 _SHORTLISTING_SHARE, _LONGEST_RACED_SHARE = 0.09, 0.04  # of its budget; the latter is for one call
 
@@ -153,6 +153,11 @@ class Clock:
         self.budget_s = min(self.budget_s, budget_s)
 
     @property
+    def planned_end_s(self) -> float:
+        """The latest time at which a proof may plan to end."""
+        return self.budget_s - _WRAP_UP_S + self.overrun_s
+
+    @property
     def shortlisting_s(self) -> float:
         """How long the cost model may think in an extension."""
         return _SHORTLISTING_SHARE * self.budget_s
@@ -172,15 +177,17 @@ class Clock:
         self._most_budget_s = self.spent_s + _SHARE_OF_THE_JOB * job_left_s
         self.budget_s = min(self.budget_s, self._most_budget_s)
 
-    def reserve_for_extending(self, start_s: float, shape: Shape, may_lengthen: bool) -> None:
-        """Set aside the two launches after an extension's first, or refuse if they cannot fit."""
+    def reserve_for_extending(
+        self, start_s: float, launches: Sequence[Shape], may_lengthen: bool
+    ) -> None:
+        """Set aside the launches of an extension's proof, or refuse if they cannot fit."""
         if may_lengthen and not self.is_cut_short:
             self.budget_s = min(
                 max(self.budget_s, _STARTS_TO_EXTEND * start_s), self._most_budget_s
             )
         self.shares = _EXTENDING_SHARES
-        self.reserve(start_s, {Step.CONFORM: [shape], Step.VERIFY: [shape]})
-        self.check_fits([shape, shape])
+        self.reserve(start_s, {Step.CONFORM: launches})
+        self.check_fits(launches)
 
     def begin(self, step: Step, subject: str, part: float = 1.0) -> float:
         """Start a step, or this part of what is left of it, and return when that must end."""

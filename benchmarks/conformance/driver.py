@@ -33,11 +33,16 @@ class FailedCase:
 
 
 def first_fault(
-    launches: Launches, ranks: int, thread_level: str, cases: Iterable[Case]
+    launches: Launches,
+    ranks: int,
+    thread_level: str,
+    cases: Iterable[Case],
+    running: AbstractContextManager[tuple[Job, float]] | None = None,
 ) -> FailedCase | None:
     """Make the calls in batches, and return the first that is wrong, or hangs or crashes again.
 
-    A fault ends the launch, since even a wrong result may have spoilt its memory.
+    A fault ends the launch, since even a wrong result may have spoilt its memory. A `running`
+    job of the timing worker, with the time that it took to start, stands in for the first.
     """
     program, greet, fresh = (
         [*_COMMAND, thread_level],
@@ -49,7 +54,8 @@ def first_fault(
     while True:
         made = []
         try:
-            with started(launches, program, ranks, greet) as (job, start_s):
+            first = None if lost else running
+            with first or started(launches, program, ranks, greet) as (job, start_s):
                 for batch in chain(again, fresh):
                     made.append(batch)
                     if fault := _wrong_result(job, batch, ranks, start_s):
@@ -88,6 +94,7 @@ def _wrong_result(job: Job, batch: list[Case], ranks: int, start_s: float) -> Fa
     timeout_s = start_s * len({case.communicator for case in batch})
     timeout_s += patience_s(sum(case.buffer_bytes(ranks) for case in batch), ranks)
     order = {"cases": [asdict(case) for case in batch], "limit_s": 2 * math.ceil(timeout_s)}
+    order |= {"do": "check", "buffer_bytes": 0}  # which the timing worker needs
     for case, wrong in zip(batch, job.ask(order, timeout_s), strict=True):
         if wrong:
             return FailedCase(case, "wrong result", f"on {counted(wrong, 'rank')}")

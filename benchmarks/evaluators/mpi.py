@@ -1,7 +1,7 @@
 """Timing candidates on a real MPI library, many to a launch."""
 
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 
 from algorithms.candidate import Candidate
@@ -97,6 +97,16 @@ class MpiEvaluator:
     def traffic(self, shape: Shape) -> Session:
         """Return a running job of this shape, valid until the evaluator is next used or closed."""
         return self._session_for(shape, {})
+
+    def handed_over(self) -> AbstractContextManager[tuple[Job, float]] | None:
+        """Give up the running job, if there is one, with the time that it took to start."""
+
+        @contextmanager
+        def lent(session: Session) -> Iterator[tuple[Job, float]]:
+            with closing(self):
+                yield session.job, session.start_s
+
+        return lent(self._session) if self._session else None
 
     def close(self) -> None:
         self._session = None

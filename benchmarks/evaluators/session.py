@@ -50,12 +50,14 @@ class Session:
     ) -> None:
         self.name = secrets.token_hex(4)
         self.shape = shape
-        self._job = job
+        self.job = job
         self._us_per_s = 1e6 / slowdown
         self._patience_s = patience_s
         self._longest_s = 0.0
         self._kinds_used: set[Hashable] = set()
+        began = time.monotonic()
         self.machines = [MachineReport(**report) for report in job.answer(start_timeout_s)]
+        self.start_s = time.monotonic() - began
 
     def collective_us(self, point: Point, forcing: Forcing, route: Hashable = None) -> list[float]:
         candidate, communicator = point.candidate, point.communicator
@@ -106,6 +108,6 @@ class Session:
         began = time.monotonic()
         transfer_s = buffer_bytes * min(self.shape.ranks, 32) / _SLOWEST_BYTES_PER_S
         timeout_s = self._patience_s + transfer_s + 10 * self._longest_s
-        answer = self._job.ask(request | {"buffer_bytes": buffer_bytes}, timeout_s)
+        answer = self.job.ask(request | {"buffer_bytes": buffer_bytes}, timeout_s)
         self._longest_s = max(self._longest_s, time.monotonic() - began)
         return answer

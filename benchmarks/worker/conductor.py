@@ -53,6 +53,10 @@ class Conductor:
     def introduce(self) -> list[Any]:
         return sorted(self._order("introduce"), key=lambda report: report["ranks"])
 
+    def check(self, cases: list[dict[str, Any]], limit_s: int) -> list[int]:
+        """Return how many ranks got each case wrong. `_listen` ends a job whose driver has died."""
+        return list(self._order("check", cases=cases))
+
     def ping(self, **request: Any) -> list[float]:
         return [time_s for _, time_s in sorted(self._order("ping", **request))]
 

@@ -48,6 +48,7 @@ _MERGES: dict[str, Callable[[list[Any]], Any]] = {
     "ping": _joined,
     "collective": worst,
     "burst": worst,
+    "check": lambda reports: list(map(sum, zip(*reports, strict=True))),
 }
 
 
@@ -77,6 +78,12 @@ class Rank:
             "work_s": min(_time_fixed_work() for _ in range(5)),
         }
         return [report]
+
+    def check(self, cases: list[dict[str, Any]]) -> list[int]:
+        """Make a conformance pass's calls. Most launches never do, and so need not import them."""
+        from benchmarks.worker.conformance.rank import wrong_in
+
+        return wrong_in(cases)
 
     def use_loop(self, path: str | None) -> bool:
         """Load a loop and say whether that worked: a node may lack the file, or differ in kind."""

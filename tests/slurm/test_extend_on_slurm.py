@@ -6,7 +6,7 @@ import pytest
 pytestmark = pytest.mark.slurm
 
 
-def test_a_larger_job_extends_a_run_in_three_launches(testbed, tmp_path):
+def test_a_larger_job_extends_a_run_in_two_launches(testbed, tmp_path):
     options = "--coll allreduce --nodes 3 --sizes 8,8k --budget 20s --out site"
     searched = testbed.run(f"salloc -N3 tuner search {options}", cwd=tmp_path)
     assert searched.returncode == 0, searched.stderr
@@ -23,5 +23,5 @@ def test_a_larger_job_extends_a_run_in_three_launches(testbed, tmp_path):
     assert second["extend"]["state"] == "covered"
     assert first["results"][-1]["speedup"] > 1.1
     launches = (tmp_path / "launches").read_text().splitlines()
-    assert len(launches) == 3 and all("--ntasks=10" in launch for launch in launches)
+    assert len(launches) == 2 and all("--ntasks=10" in launch for launch in launches)
     assert f"{tmp_path}/mine/exports" in job.stdout and "no rule" not in job.stderr

@@ -143,8 +143,12 @@ def _site_of(cluster):
         def evaluator(self, folder=None, script=None, route_of=None):
             return _Evaluator(cluster, script and cluster.plans[script.parent])
 
-        def first_fault(self, shape, folder, script, cases):
-            cluster.start(plan := cluster.plans[script.parent])
+        def first_fault(self, shape, folder, script, cases, running=None):
+            plan = cluster.plans[script.parent]
+            if running and running.running:
+                running.close()
+            else:
+                cluster.start(plan)
             for case in cases:
                 cluster.wait(cluster.case_s)
                 if cluster.wrong_under(plan, case):

@@ -48,7 +48,7 @@ def command(
 ) -> None:
     """Race a run's best algorithms on this job's nodes, and export the winners.
 
-    It takes three launches, and none where the layout is covered. If it fails,
+    It takes two launches, and none where the layout is covered. If it fails,
     it warns and exits with 0, and the job has the tuning that DIR had.
 
     \b

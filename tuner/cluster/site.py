@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import emulator
 from benchmarks.conformance.cases import Case
 from benchmarks.conformance.driver import FailedCase, first_fault
-from benchmarks.evaluators.interface import Point, Source
+from benchmarks.evaluators.interface import Evaluator, Point, Source
 from benchmarks.evaluators.mpi import MpiEvaluator
 from benchmarks.installation import InstalledMpi, loadable
 from benchmarks.launch.commands import source_script
@@ -86,11 +86,20 @@ class Site:
         return MpiEvaluator(self.library, start, self.source, self.thread_level, route_of)
 
     def first_fault(
-        self, shape: Shape, folder: Path, script: Path, cases: Iterable[Case]
+        self,
+        shape: Shape,
+        folder: Path,
+        script: Path,
+        cases: Iterable[Case],
+        running: Evaluator | None = None,
     ) -> FailedCase | None:
-        """Make these calls under the script's settings, up to the first that fails."""
+        """Make these calls under the script's settings, up to the first that fails.
+
+        They go on in the launch of a `running` evaluator, which must have those settings too.
+        """
         launches = partial(self.launch, shape, {}, folder, script, is_timed=False)
-        return first_fault(launches, shape.ranks, self.thread_level, cases)
+        job = running.handed_over() if isinstance(running, MpiEvaluator) else None
+        return first_fault(launches, shape.ranks, self.thread_level, cases, job)
 
     @contextmanager
     def launch(

@@ -77,7 +77,8 @@ def race_all(contests: Sequence[Contest], bench: Bench, may_lengthen: bool) -> H
     with one_launch(bench.evaluator, [*opening, *contest_of]) as served:
         if not served:
             raise TunerError("the site's own rules keep one launch from timing any rival")
-        clock.reserve_for_extending(_start_s(bench, served), served[0].shape, may_lengthen)
+        proof = [served[0].shape] * (1 if bench.evaluator.source.is_real else 2)
+        clock.reserve_for_extending(_start_s(bench, served), proof, may_lengthen)
         until_s = clock.begin(Step.CONFIRM, counted(len(set(served)), "rival"))
         opening = [point for point in opening if point in served]
         raced = race(bench, opening, _SERIES, until_s, bar=math.inf, planned_rounds=1)

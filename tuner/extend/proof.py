@@ -1,11 +1,11 @@
-"""Prove an extension's rules in two launches: their results in one, and their gain in the other."""
+"""Prove an extension's rules in a fresh launch under its files: their gain, then their results."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from statistics import median
 
 from algorithms.candidate import Delivery
-from benchmarks.evaluators.interface import Point
+from benchmarks.evaluators.interface import Evaluator, Failure, Point
 from tuner.clock import Step
 from tuner.extend.heat import Heat
 from tuner.pipeline.prove import as_dropped
@@ -20,7 +20,7 @@ from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower, m
 from tuning_json.table import EVERY_SIZE, Rule
 
 _UNDER_EXPORT = Stage("verify", under_export=True)
-_REPEATS = 5
+_REPEATS, _FOR_REPEATS = 5, 0.4  # they end when this share of the time left is gone
 # The race has shown the gain. This launch is to show that the files bring it, despite its own luck.
 _LEAST_SHOWN = math.sqrt(LEAST_GAIN)
 
@@ -29,27 +29,36 @@ def proven(
     plan: Plan, held: Plan, heat: Heat, rig: Rig, bench: Bench
 ) -> tuple[Plan, tuple[Row, ...], list[Note]]:
     """Return the rules that are right and show their gain, the layout's rows, and what went."""
-    clock = bench.clock
+    clock, is_real = bench.clock, rig.site.source.is_real
     plan, notes = rig.library.without_known_faults(plan)
-    dropped: list[Note] = []
+    rows: list[Row] = []
     if plan.rules:
-        until_s = clock.begin(Step.CONFORM, "export")
-        plan, dropped = rig.right(plan, clock, until_s, heavy=_heaviest(plan, heat))
-    rows = _timed(plan, heat, rig, bench) if plan.rules else []
-    failures = {f.point.candidate.collective: f for f in bench.failures(_UNDER_EXPORT).values()}
-    for name, failure in failures.items():
-        plan = plan.without(plan.only(name).rules)
-        dropped.append(
-            (name, f"a launch under the files failed ({failure.kind}): {failure.reason}")
-        )
+        with rig.under(plan) as evaluator:
+            rows = _timed(plan, heat, bench, evaluator)
+            plan, unproven = _pruned(plan, rows, bench.failures(_UNDER_EXPORT).values())
+            if not is_real:  # emulated ranks check results far sooner without their network
+                evaluator.close()
+            clock.begin(Step.CONFORM, "export")
+            until_s = clock.planned_end_s + is_real * clock.launches_s(rig.library.setup.shapes)
+            plan, wrong = rig.right(plan, clock, until_s, (), _heaviest(plan, heat), evaluator)
+        notes += as_dropped([*unproven, *wrong])
+    if not set(held.pins) <= set(plan.pins):  # a folder's pins are set all together, or not at all
+        plan = plan.without(held.pins)
+    return plan, _all_rows(plan, rows, heat), notes
+
+
+def _pruned(plan: Plan, rows: list[Row], failures: Iterable[Failure]) -> tuple[Plan, list[Note]]:
+    """Return what the launch under the export bore out, and why the rest went."""
+    notes: list[Note] = []
+    for failure in failures:
+        plan = plan.without(plan.only(name := failure.point.candidate.collective).rules)
+        notes.append((name, f"a launch under the files failed ({failure.kind}): {failure.reason}"))
     for rule in plan.parts:
         left, verdict = _borne_out(rule, [row for row in rows if row.is_under(rule)])
         if left != [rule]:
             plan = plan.without([rule]) + Plan(tuple(left))
-            dropped.append(note_on(rule, verdict, left))
-    if not set(held.pins) <= set(plan.pins):  # a folder's pins are set all together, or not at all
-        plan = plan.without(held.pins)
-    return plan, _all_rows(plan, rows, heat), [*notes, *as_dropped(dropped)]
+            notes.append(note_on(rule, verdict, left))
+    return plan, notes
 
 
 def _heaviest(plan: Plan, heat: Heat) -> list[Point]:
@@ -70,7 +79,7 @@ def _won(plan: Plan, heat: Heat) -> dict[Point, Raced]:
     return {point.under_default: heat.raced[point] for point in chosen_last}
 
 
-def _timed(plan: Plan, heat: Heat, rig: Rig, bench: Bench) -> list[Row]:
+def _timed(plan: Plan, heat: Heat, bench: Bench, evaluator: Evaluator) -> list[Row]:
     """Time the raced sizes under the export, against the default's times in the race."""
     won = _won(plan, heat)
     by_gain = sorted(won, key=lambda point: won[point].speedup.ratio)
@@ -78,15 +87,14 @@ def _timed(plan: Plan, heat: Heat, rig: Rig, bench: Bench) -> list[Row]:
     best = {rule: point for point in by_gain for rule in plan.parts if _is_under(point, rule)}
     points = [*dict.fromkeys([*best.values(), *sorted(won, key=lambda point: point.size_bytes)])]
     clock = bench.clock
-    until_s = clock.begin(Step.VERIFY, "export")
-    with rig.under(plan) as evaluator:
-        bench.measure(dict.fromkeys(points, 1), _UNDER_EXPORT, clock.last_s, evaluator)
-        if evaluator.source.has_noise:
-            bench.measure(dict.fromkeys(points, _REPEATS), _UNDER_EXPORT, until_s, evaluator)
+    until_s = clock.begin(Step.VERIFY, "export", _FOR_REPEATS)
+    bench.measure(dict.fromkeys(points, 1), _UNDER_EXPORT, clock.planned_end_s, evaluator)
+    if evaluator.source.has_noise:
+        bench.measure(dict.fromkeys(points, _REPEATS), _UNDER_EXPORT, until_s, evaluator)
     tuned_us = {point: median_us(each) for point, each in bench.samples(_UNDER_EXPORT).items()}
     ratios = {p: [won[p].speedup.ratio, won[p].default_us / us] for p, us in tuned_us.items()}
     rows = []
-    for point, speedup in speedups(ratios, exact=not rig.site.source.has_noise).items():
+    for point, speedup in speedups(ratios, exact=not evaluator.source.has_noise).items():
         call = (point.candidate.collective, point.shape, point.size_bytes)
         rows.append(
             Row(*call, *plan.choice(*call), won[point].default_us, tuned_us[point], speedup)
@@ -120,26 +128,12 @@ def _borne_out(rule: Rule, rows: list[Row]) -> tuple[list[Rule], str]:
 
 def _all_rows(plan: Plan, verified: list[Row], heat: Heat) -> tuple[Row, ...]:
     """Return the rows of the rules that stay, and one for each size that keeps the default."""
-    rows: Mapping[Point, Row] = {
-        r.point: r for r in verified if plan.choice_at(r.point)[0] is r.route
+    rows = [row for row in verified if plan.choice_at(row.point)[0] is row.route]
+    defaults_us = {
+        p.under_default: raced.default_us for p, raced in heat.raced.items() if not p.root
     }
-    untuned = {
-        point.under_default: raced.default_us
-        for point, raced in heat.raced.items()
-        if plan.choice_at(point)[0] is Delivery.DEFAULT and not point.root
-    }
-    same = Speedup(1.0, 1.0, 1.0)
-    plain = (
-        Row(
-            p.candidate.collective,
-            p.shape,
-            p.size_bytes,
-            Delivery.DEFAULT,
-            p.candidate,
-            us,
-            us,
-            same,
-        )
-        for p, us in untuned.items()
-    )
-    return tuple(sorted([*rows.values(), *plain], key=lambda row: (row.collective, row.size_bytes)))
+    for point, time_us in defaults_us.items():
+        call = (point.candidate.collective, point.shape, point.size_bytes)
+        if plan.choice(*call)[0] is Delivery.DEFAULT:
+            rows.append(Row(*call, *plan.choice(*call), time_us, time_us, Speedup(1.0, 1.0, 1.0)))
+    return tuple(sorted(rows, key=lambda row: (row.collective, row.size_bytes)))

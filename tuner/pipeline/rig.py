@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from algorithms.candidate import Candidate
@@ -111,20 +111,26 @@ class Rig:
         until_s: float,
         proven: Collection[str] = (),
         heavy: Collection[Point] = (),
+        running: Evaluator | None = None,
     ) -> tuple[Plan, list[Note]]:
-        """Drop the rules under which the library goes wrong."""
+        """Drop the rules under which the library goes wrong, in a `running` launch if any."""
         if not (self.library.mpi and self.site.source.launches):
             return plan, []  # nccl-tests checks the data of every call that it times
         setup, network = self.library.setup, self.library.mpi.fitted_network
         rule_bytes = bytes_for_a_rule(self.site.source, network)
-        return conforming(setup, plan, rule_bytes, self._first_fault, clock, until_s, proven, heavy)
+        first_fault = partial(self._first_fault, running)
+        return conforming(setup, plan, rule_bytes, first_fault, clock, until_s, proven, heavy)
 
-    def _first_fault(self, shape: Shape, plan: Plan, cases: Iterable[Case]) -> FailedCase | None:
+    def _first_fault(
+        self, running: Evaluator | None, shape: Shape, plan: Plan, cases: Iterable[Case]
+    ) -> FailedCase | None:
         assert isinstance(self.site, Site)
         must_serve = self.library.export(plan, self.folder).must_serve
         with exported(self.library, plan, self.folder) as scratch:
             promised = filter(must_serve, cases)
-            return self.site.first_fault(shape, self.folder, scratch / ENV_SCRIPT, promised)
+            return self.site.first_fault(
+                shape, self.folder, scratch / ENV_SCRIPT, promised, running
+            )
 
 
 def with_compositions(single_us: Predict) -> Predict:

@@ -18,7 +18,11 @@ def serve() -> None:
     """Answer with the world's size, and then with how many ranks got each case wrong."""
     team, counts = Team(_WORLD), [1]
     while order := next_order(team, team.collect(counts, _sums)):
-        counts = [int(not _is_right(**case)) for case in order["cases"]]
+        counts = wrong_in(order["cases"])
+
+
+def wrong_in(cases: list[dict[str, Any]]) -> list[int]:
+    return [int(not _is_right(**case)) for case in cases]
 
 
 def _sums(reports: list[list[int]]) -> list[int]:

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import time
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -11,6 +12,8 @@ from unittest.mock import patch
 import pytest
 
 from algorithms.candidate import Delivery
+from algorithms.compositions import is_selectors
+from benchmarks.libraries import load_mpich
 from tests.support import tuner
 from tests.topology.shapes import shuffled
 from tests.tuner.extend.extending import extended
@@ -24,6 +27,7 @@ from tuner.libraries import open_run
 from tuner.libraries.mpich.export import pin_layouts
 from tuner.report.summary import verdicts
 from tuner.storage.records import EXTENSION
+from tuning_json.mpich.builtin import read_builtin
 
 STORED = Path(__file__).parents[2] / "stored"
 SIZES = "8,128,2k,32k"
@@ -61,13 +65,13 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_three_launches_export_the_winners_beside_the_folders_rules(folder):
+def test_two_launches_export_the_winners_beside_the_folders_rules(folder):
     before = rules_on(folder, 6)
     outcome = extended(cluster := Cluster(), folder, 24)
     assert outcome.state == "extended", outcome.reason
-    racing, checking, verifying = cluster.launches
-    assert racing is None and checking == verifying and cluster.took_s < 20 * 1.15 + 2
-    assert rules_on(folder, 24) == set(checking.rules)
+    racing, proving = cluster.launches
+    assert racing is None and cluster.took_s < 20 * 1.15 + 2
+    assert rules_on(folder, 24) == set(proving.rules)
     assert gain_on(folder, Shape(24)) > 1.2
     assert before and rules_on(folder, 6) == before
     assert '"comm_size<=24"' in (folder / "tuning.json").read_text()
@@ -93,7 +97,7 @@ def test_a_rule_that_gives_a_wrong_result_is_dropped(folder):
 
 def test_files_that_the_library_ignores_are_not_exported(folder):
     def factor(point):
-        is_under_files = len(cluster.launches) == 3
+        is_under_files = len(cluster.launches) == 2
         return (
             cluster.predict_us(point.under_default) / cluster.predict_us(point)
             if is_under_files
@@ -102,7 +106,7 @@ def test_files_that_the_library_ignores_are_not_exported(folder):
 
     cluster = Cluster(factor=factor)
     assert extended(cluster, folder, 24).state == "extended"
-    assert len(cluster.launches) == 3 and not rules_on(folder, 24)
+    assert len(cluster.launches) == 2 and not rules_on(folder, 24)
 
 
 def test_a_covered_layout_takes_no_launch(folder):
@@ -183,8 +187,7 @@ def test_another_ranks_per_node_gets_rules_of_its_own(folder):
     [
         {"start_hangs": lambda number: True},
         {"start_hangs": lambda number: number == 2},
-        {"start_hangs": lambda number: number == 3},
-        {"start_s": 12.0},
+        {"start_s": 18.0},
         {"factor": lambda point: math.inf},
         {"factor": lambda point: 1 / 0},
     ],
@@ -199,7 +202,7 @@ def test_a_failure_leaves_the_job_what_the_folder_had_in_time(folder, tmp_path, 
 
 def test_the_default_budget_allows_for_slow_launches(folder):
     assert extended(cluster := Cluster(start_s=10.0), folder, 24).state == "extended"
-    assert len(cluster.launches) == 3 and rules_on(folder, 24)
+    assert len(cluster.launches) == 2 and rules_on(folder, 24)
 
 
 def test_most_of_a_short_job_is_left_to_its_own_work(folder):
@@ -241,33 +244,37 @@ def test_files_that_a_killed_extension_left_stale_are_rebuilt(folder):
     assert '"comm_size<=24"' in (folder / "tuning.json").read_text()
 
 
-def test_the_selector_and_the_files_share_the_three_launches(tmp_path):
+def test_the_selector_and_the_files_share_the_launches(tmp_path):
     Cluster().search(folder := tmp_path / "run", "allreduce", "6", 60, SIZES, selector=True)
 
     def factor(point):
-        return 9 if (point.candidate.algorithm == "levels") == (point.size_bytes < 1000) else 1
+        is_meant = is_selectors(point.candidate) == (point.size_bytes > 1000)
+        return (
+            0.5
+            if is_meant and not point.candidate.is_default
+            else 1
+            if point.candidate.is_default
+            else 9
+        )
 
-    extended(
-        cluster := Cluster(factor=lambda p: 1 if p.candidate.is_default else factor(p) / 2),
-        folder,
-        24,
-    )
+    extended(cluster := Cluster(factor=factor), folder, 24)
     assert {rule.delivery for rule in rules_on(folder, 24)} == {Delivery.FILE, Delivery.PRELOAD}
-    assert len(cluster.launches) == 3
+    assert len(cluster.launches) == 2
 
 
-@pytest.mark.parametrize("nodes", ["2", "10"])
+@pytest.mark.parametrize("nodes", ["2", "16"])
+@patch("tests.tuner.simulated.SLOWDOWN", 1)
 def test_a_pin_is_set_where_it_gains_whether_or_not_the_folder_had_one(tmp_path, nodes):
     network = thin_global_links()
     run = Cluster().search(
-        folder := tmp_path / "run", "bcast", nodes, 60, SIZES, {"topology": network}
+        folder := tmp_path / "run", "bcast", nodes, 60, "8k,32k", {"topology": network}
     )
-    assert bool(run.result.plan.pins) == (nodes == "10")
+    assert bool(run.result.plan.pins) == (nodes == "16")
     placed = Topology(shuffled(example_dragonfly(40)).nodes, network.network)
     extended(cluster := Cluster(), folder, 40, topology=placed)
     run = open_run(folder)
     pinned = pin_layouts(run.setup, run.result.plan, run.result.all_rows)
-    assert pinned == [*[Shape(10)] * (nodes == "10"), Shape(40)] and len(cluster.launches) == 3
+    assert pinned == [*[Shape(16)] * (nodes == "16"), Shape(40)] and len(cluster.launches) == 2
 
 
 def test_recorded_calls_grow_with_the_job(tmp_path):
@@ -294,9 +301,16 @@ def test_a_file_keeps_to_one_choice_where_ranks_may_disagree_on_the_size(tmp_pat
 @pytest.mark.parametrize("name", ["1/mpich-run", "2/mpich-run", "2/openmpi-run"])
 def test_folders_of_earlier_releases_extend(tmp_path, name):
     folder = shutil.copytree(STORED / f"version-{name}", tmp_path / "run")
+    lines = [json.loads(line) for line in (folder / "store.jsonl").read_text().splitlines()]
+    trees = asdict(read_builtin(load_mpich().path))  # in place of the samples' cut-down ones
+    for line in lines:
+        if mpich := line.get("mpich_setup") or line.get("setup", {}).get("mpich"):
+            mpich |= {"builtin": trees, "base": trees}
+    (folder / "store.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (folder / "tuning.json").unlink(missing_ok=True)
     before, store = open_run(folder).result.plan, (folder / "store.jsonl").read_bytes()
     cluster = Cluster(factor=lambda point: 2 if point.candidate.is_default else 1)
-    with patch("tests.tuner.simulated.SLOWDOWN", 1):
+    with patch.multiple("tests.tuner.simulated", SLOWDOWN=1, startup_cvars=lambda candidate: {}):
         outcome = extended(cluster, folder, 20)
     assert outcome.state == "extended", outcome.reason
     run = open_run(folder)
