@@ -12,8 +12,8 @@ from benchmarks.evaluators.interface import Point
 from tuner.clock import Clock
 from tuner.extend.problem import evidence_in, goal_of, problem_for
 from tuner.library import Bundle
+from tuner.pipeline.raced import rules_from_race, whole_reach
 from tuner.pipeline.rig import Rig
-from tuner.pipeline.shortlist import rules_from_race, whole_reach
 from tuner.plan import Plan
 from tuner.run import Run
 from tuner.search.carry import Carrier, LaunchKey

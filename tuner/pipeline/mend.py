@@ -10,7 +10,7 @@ from benchmarks.evaluators.interface import Point
 from tuner.clock import Step
 from tuner.pipeline.large_sizes import keep_large_sizes, sizes_above
 from tuner.pipeline.prove import conforming, verify
-from tuner.pipeline.shortlist import rules_from_race, whole_reach
+from tuner.pipeline.raced import rules_from_race, whole_reach
 from tuner.pipeline.work import Work
 from tuner.plan import Plan
 from tuner.report.cliffs import cliffs_of

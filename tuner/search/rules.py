@@ -14,6 +14,8 @@ from tuner.plan import Plan
 from tuner.search.problem import Cell
 from tuning_json.table import EVERY_SIZE, Rule
 
+WORTH_THE_SELECTOR = 1.1  # over a rule in a file, which needs nothing preloaded
+
 
 def between(smaller_bytes: int, larger_bytes: int) -> int:
     return math.isqrt(smaller_bytes * larger_bytes)

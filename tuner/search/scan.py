@@ -20,12 +20,11 @@ from algorithms.mpich.terms import DOUBLE_BYTES
 from benchmarks.evaluators.interface import Point, Sample
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell, Problem
-from tuner.search.rules import between
+from tuner.search.rules import WORTH_THE_SELECTOR, between
 from tuner.search.state import MeasuringCost
 from tuner.storage.records import AuditedSize
 from tuner.workload.weights import size_distance
 
-WORTH_THE_SELECTOR = 1.1  # over a rule in a file, which needs nothing preloaded
 # What a call is worth, beside a rival that is sure to show a cliff: that is worth log(speed-up).
 _NEW_SIZE, _FIRST_RIVAL, _SIZE_BETWEEN = 0.4, 0.2, 0.02
 _FOR_AN_EDGE, _FOR_A_STEP, _FOR_A_BETTER_CHOICE, _FOR_A_SECOND_LOOK = 0.1, 0.5, 0.1, 0.2

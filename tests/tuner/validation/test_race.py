@@ -13,7 +13,7 @@ from benchmarks.evaluators.mpi import MpiEvaluator
 from benchmarks.libraries import load_mpi
 from topology.placement import Shape
 from tuner.clock import Clock
-from tuner.pipeline.shortlist import rules_from_race
+from tuner.pipeline.raced import rules_from_race
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell
 from tuner.storage.records import Speedup
