@@ -55,8 +55,9 @@ def time_in_batches(run: Callable[[Batch], Timing]) -> list[float]:
     """Take one sample from each batch. The batches that find the right period are the warm-up."""
     expected_s = run(Batch()).finished_s[0]
     times_s: list[float] = []
+    spoiled_s: list[float] = []  # of batches in which no call began on time
     timed_s, calibrations, needs_slack = 0.0, 0, False
-    while timed_s < REPEAT_FOR_S and len(times_s) < _MAX_BATCHES:
+    while timed_s < REPEAT_FOR_S and len(times_s) + len(spoiled_s) < _MAX_BATCHES:
         batch = Batch.for_calls_of(expected_s)
         timing = run(batch)
         undisturbed_s = timing.undisturbed_s(batch.period_s)
@@ -65,15 +66,18 @@ def time_in_batches(run: Callable[[Batch], Timing]) -> list[float]:
         slack = batch.period_s / Batch.for_calls_of(time_s).period_s
         fits = is_clean and slack < (2 if needs_slack else _MOST_SLACK)
         is_warm = calibrations > 0 or batch.calls == 1
-        if (fits and is_warm) or calibrations == _MAX_CALIBRATIONS:
+        if not (fits and is_warm) and calibrations < _MAX_CALIBRATIONS:
+            calibrations += 1
+        elif undisturbed_s:
             times_s.append(time_s)
             timed_s += batch.calls * time_s
         else:
-            calibrations += 1
+            spoiled_s.append(time_s)
         is_crowded = not is_clean and batch.calls > 1
         needs_slack |= is_crowded
-        expected_s = 1.5 * batch.period_s if is_crowded else time_s
-    return times_s
+        # A rank that loses its core crowds a batch too, and no period helps against that.
+        expected_s = min(1.5 * batch.period_s, 4 * time_s) if is_crowded else time_s
+    return times_s or [min(spoiled_s)]
 
 
 def _typical(times_s: Sequence[float]) -> float:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
-from itertools import cycle
+from itertools import count, cycle
 from pathlib import Path
 
 import pytest
@@ -98,6 +98,17 @@ def test_a_larger_call_hides_no_page_faults_unless_the_site_keeps_its_memory(sit
     command = [sys.executable, "-c", FAULTS_OF_TWO_BUFFERS]
     faults = int(subprocess.check_output(command, env=os.environ | site, timeout=60))
     assert (faults > 0) == (not site)
+
+
+def test_a_batch_that_a_busy_machine_spoils_is_no_sample_while_another_can_be():
+    clean, numbers = pipelined_bcast(cycle([2 * US])), count()
+
+    def run(batch):
+        is_spoiled = next(numbers) != 8
+        late = Timing(0.0, [4e-3] * batch.calls, [4e-3 + 2 * US] * batch.calls, True)
+        return late if is_spoiled else clean(batch)
+
+    assert time_in_batches(run) == pytest.approx([2 * US])
 
 
 def test_ranks_that_never_start_on_time_still_give_samples():
