@@ -13,8 +13,8 @@ static int least_fan(int parts, int radix) {
     }
 }
 
-// Equal children need fewer messages, which is worth a few more of them.
-static int fan_of(int parts, int radix) {
+// Equal children have equal shares and so need fewer messages, which is worth a few more children.
+static int even_fan(int parts, int radix) {
     int least = least_fan(parts, radix);
     for (int fan = least; fan <= radix && fan < 2 * least; fan++)
         if (parts % fan == 0) return fan;
@@ -45,7 +45,7 @@ static struct unit *divide(struct unit *unit, int level, const struct member *me
     if (parts == 1) return divide(unit, below, members, scheme, spare);
 
     unit->mode = scheme->modes[level];
-    unit->fan = fan_of(parts, scheme->radix);
+    unit->fan = (unit->mode == TREE ? least_fan : even_fan)(parts, scheme->radix);
     unit->children = spare;
     spare += unit->fan;
     for (int i = unit->first, part = 0; i < end; i++) {
