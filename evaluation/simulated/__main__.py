@@ -156,7 +156,7 @@ def arguments() -> argparse.Namespace:
         default="32K",
         help="larger calls are timed without values, and their algorithm is checked at this size",
     )
-    add("--limit", type=int, default=120, help="seconds for each simulation")
+    add("--limit", type=int, default=120, help="processor seconds for each simulation")
     add("--verbose", action="store_true", help="list every algorithm's time")
     add("--json", action="store_true")
     asked = parser.parse_args()

@@ -22,8 +22,8 @@ Outcome = float | str  # microseconds, or why there are none
 ELEMENT_BYTES = 8
 _HERE = Path(__file__).parent
 _CHUNKS_IN_A_CHECK = 3
-_TIMED_OUT = 124  # the status of `timeout`
-_OUT_OF_TIME = "took too long to simulate"
+_KILLED = 137  # the status of a simulation that has used up its time, or the memory
+_OUT_OF_TIME = "took too long to simulate, or too much memory"
 _LEAST_OVER_BOUND = 0.75  # the bound counts overheads that a large blocking send does not pay
 
 
@@ -44,7 +44,7 @@ class Smpi:
     shape: Shape
     folder: Path
     checked_bytes: int  # a call with a larger buffer is timed without its values
-    limit_s: int  # for each simulation
+    limit_s: int  # of processor time for each simulation, so a busy machine changes no outcome
 
     def time(self, calls: Sequence[Call]) -> dict[Call, Outcome]:
         """Time calls of our own, or of one stock algorithm. Each counts only if its check holds."""
@@ -105,7 +105,7 @@ class Smpi:
             (folder / "calls").write_text("\n".join(map(self._line, calls)))
             (folder / "simulator.so").symlink_to(_simulator())
             (folder / "program").symlink_to(_program())
-            wrapper = f"timeout {self.limit_s} env LD_PRELOAD=./simulator.so"
+            wrapper = f"prlimit --core=0 --cpu={self.limit_s} env LD_PRELOAD=./simulator.so"
             sums = machine.NETWORK.reduce_bytes_per_us
             command = [
                 *("smpirun", "-wrapper", wrapper, "-np", shape.ranks, "-hostfile", "hosts"),
@@ -118,7 +118,7 @@ class Smpi:
         rows = [line.split() for line in ended.stdout.splitlines() if line.startswith("call ")]
         if outcomes := [self._judge(c, *row[1:]) for c, row in zip(calls, rows, strict=False)]:
             return outcomes  # the next call may have been cut short, so it gets a fresh start
-        if ended.returncode == _TIMED_OUT:
+        if ended.returncode == _KILLED:
             return [_OUT_OF_TIME]
         return [f"stopped: {next(iter(ended.stderr.splitlines()), ended.returncode)}"]
 
