@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 
 from algorithms.candidate import Candidate, Delivery
@@ -12,6 +13,7 @@ from benchmarks.evaluators.interface import Point
 from tuner.clock import Clock
 from tuner.extend.problem import evidence_in, goal_of, problem_for
 from tuner.library import Bundle
+from tuner.pipeline.one_choice import is_usual
 from tuner.pipeline.raced import rules_from_race, whole_reach
 from tuner.pipeline.rig import Rig
 from tuner.plan import Plan
@@ -37,6 +39,7 @@ class Contest:
     carrier: Carrier
     shortlists: dict[Cell, list[Candidate]] = field(default_factory=dict)
     bundle: Bundle | None = None  # a pin, or the selector's topology tree
+    is_usual: Callable[[Point], bool] = lambda point: False  # only the default, by its own name
 
     @classmethod
     def all_of(cls, run: Run, rig: Rig, launch_key: LaunchKey, clock: Clock) -> list["Contest"]:
@@ -52,6 +55,7 @@ class Contest:
             problem = problems_left.pop(0)
             name = problem.baseline.collective
             contests.append(contest := cls(Carrier(problem, placement, evidence(name))))
+            contest.is_usual = partial(is_usual, rig.library)
             contest._shortlist(run, rig, goals[name], launch_key, clock, end_s)
         return contests
 
@@ -158,6 +162,7 @@ class Contest:
     def plan(self, found: Mapping[Point, Speedup]) -> Plan:
         """Return the winners' rules, without a pin."""
         own = {p: s for p, s in found.items() if p.candidate.collective == self.name}
+        own |= dict.fromkeys(filter(self.is_usual, own), Speedup(1.0, 1.0, 1.0))
         trees = set(self.bundle.choices.values()) if self.bundle else set()
         if self.bundle and self.bundle.delivery is Delivery.ENVIRONMENT:
             own = {point: own[point] for point in own if point.candidate not in trees}

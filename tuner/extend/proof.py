@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from statistics import median
 
 from algorithms.candidate import Delivery
@@ -81,7 +82,10 @@ def _won(plan: Plan, heat: Heat) -> dict[Point, Raced]:
 
 def _timed(plan: Plan, heat: Heat, bench: Bench, evaluator: Evaluator) -> list[Row]:
     """Time the raced sizes under the export, against the default's times in the race."""
-    won = _won(plan, heat)
+    won, is_usual = _won(plan, heat), {each.name: each.is_usual for each in heat.contests}
+    for point in list(won):
+        if is_usual[point.candidate.collective](replace(point, candidate=plan.choice_at(point)[1])):
+            del won[point]  # only noise could refute its rule here
     by_gain = sorted(won, key=lambda point: won[point].speedup.ratio)
     # Each rule's clearest gain comes first, in case the time runs out.
     best = {rule: point for point in by_gain for rule in plan.parts if _is_under(point, rule)}
