@@ -10,6 +10,7 @@ from algorithms.candidate import Delivery
 from algorithms.compositions import flaws_in_selectors, is_selectors
 from topology.errors import TunerError
 from topology.model import Network
+from topology.placement import Shape
 from tuner.library import Export, Library, check_plans
 from tuner.plan import Note, Plan
 from tuner.search.rules import bridged
@@ -67,6 +68,25 @@ class Run:
     def searched(self) -> "Run":
         """The run as its last search left it."""
         return self.unextended or self
+
+    def plan_on(self, shape: Shape) -> Plan:
+        """Return the plan, less its pins on an extended run's layouts that did not time them."""
+        return (
+            self._unpinned_plan
+            if self.extensions and shape not in self._pinned
+            else self.result.plan
+        )
+
+    @cached_property
+    def _pinned(self) -> set[Shape]:
+        rows = self.result.all_rows
+        timed = {row.shape for row in rows if row.route is Delivery.ENVIRONMENT}
+        regions = (r for r in self.searched.setup.regions if r.check in timed)
+        return timed | {Shape(n, ppn) for r in regions for n in r.nodes for ppn in r.ppns}
+
+    @cached_property
+    def _unpinned_plan(self) -> Plan:
+        return self.result.plan.without(self.result.plan.pins)
 
     @property
     def setup(self) -> Setup:

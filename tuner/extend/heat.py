@@ -99,6 +99,9 @@ def _start_s(bench: Bench, points: Sequence[Point]) -> float:
     if not bench.evaluator.source.launches:
         return 0.0
     began_s = bench.at_s
-    bench.measure({min(points, key=lambda point: point.size_bytes).under_default: 1})
+    small = sorted(points, key=lambda point: point.size_bytes)
+    first = small[0].under_default
+    sets_its_kind = next(filter(bench.evaluator.launch_key, [first, *small]), first)
+    bench.measure({first: 1, sets_its_kind: 1})
     deadline.check("the first launch")
     return bench.store.all(MEASUREMENT)[0].at_s - began_s

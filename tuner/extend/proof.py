@@ -92,7 +92,8 @@ def _timed(plan: Plan, heat: Heat, bench: Bench, evaluator: Evaluator) -> list[R
     points = [*dict.fromkeys([*best.values(), *sorted(won, key=lambda point: point.size_bytes)])]
     clock = bench.clock
     until_s = clock.begin(Step.VERIFY, "export", _FOR_REPEATS)
-    bench.measure(dict.fromkeys(points, 1), _UNDER_EXPORT, clock.planned_end_s, evaluator)
+    end_s = clock.planned_end_s if evaluator.source.launches else math.inf
+    bench.measure(dict.fromkeys(points, 1), _UNDER_EXPORT, end_s, evaluator)
     if evaluator.source.has_noise:
         bench.measure(dict.fromkeys(points, _REPEATS), _UNDER_EXPORT, until_s, evaluator)
     tuned_us = {point: median_us(each) for point, each in bench.samples(_UNDER_EXPORT).items()}

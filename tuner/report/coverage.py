@@ -48,7 +48,7 @@ def coverage(run: Run) -> dict[str, list[Band]]:
     rows = {
         (r.collective, r.shape, r.size_bytes): r
         for r in result.all_rows
-        if not r.job and r.route is result.plan.choice_at(r.point)[0]
+        if not r.job and r.route is run.plan_on(r.shape).choice_at(r.point)[0]
     }
     spans = [(range(s.nodes, s.nodes + 1), range(s.ppn, s.ppn + 1), s) for s in setup.shapes]
     if run.library.mpi:
@@ -56,7 +56,7 @@ def coverage(run: Run) -> dict[str, list[Band]]:
     spans.sort(key=lambda span: (span[1][0], span[0][0]))
 
     def state(collective: str, shape: Shape, size_bytes: int) -> tuple[State, float | None]:
-        if result.plan.choice(collective, shape, size_bytes)[0] == "default":
+        if run.plan_on(shape).choice(collective, shape, size_bytes)[0] == "default":
             return "left alone", None
         row: Row | None = rows.get((collective, shape, size_bytes))
         if not row or row.route == "default":

@@ -132,8 +132,12 @@ class Carrier:
             widest = sorted(close[cell], key=lambda candidate: -reach[candidate])[:1]
             by_model = _varied([*dict.fromkeys([*widest, *ranked[cell]])], times[cell])
             measured = rivals(cell, self._best_forms(cell))
-            in_turns = chain(*zip_longest(by_model, measured))
-            lists[cell] = self._distinct(cell, filter(None, in_turns))
+            in_turns = [*filter(None, chain(*zip_longest(by_model, measured)))]
+            # The library's best and the selector's both get a place.
+            kinds = {self._delivery_of(cell, each): each for each in reversed(in_turns)}
+            lists[cell] = self._distinct(
+                cell, [*in_turns[: RIVALS - 1], *kinds.values(), *in_turns]
+            )
         return lists
 
     def time_us(self, cell: Cell, candidate: Candidate) -> float:

@@ -45,7 +45,7 @@ def test_a_covered_layout_is_found_without_the_slow_imports(predicted, tmp_path)
     words = ["extend", predicted, "--hosts", "n[1-5]", "--out", tmp_path / "mine"]
     command = [sys.executable, "-X", "importtime", "-m", "tuner", *words]
     said = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stderr
-    assert "covers 5x1 already" in said
+    assert "covers 5x1 already" in " ".join(said.split())
     assert "tuner.storage" not in said and "scipy" not in said
 
 

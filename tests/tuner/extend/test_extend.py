@@ -23,6 +23,7 @@ from topology.model import Topology
 from topology.placement import Shape
 from tuner.export.publish import restore
 from tuner.extend import flow
+from tuner.extend.folder import Covered
 from tuner.libraries import open_run
 from tuner.libraries.mpich.export import pin_layouts
 from tuner.report.summary import verdicts
@@ -244,6 +245,7 @@ def test_files_that_a_killed_extension_left_stale_are_rebuilt(folder):
     assert '"comm_size<=24"' in (folder / "tuning.json").read_text()
 
 
+@patch("tests.tuner.simulated.startup_cvars", lambda candidate: {})
 def test_the_selector_and_the_files_share_the_launches(tmp_path):
     Cluster().search(folder := tmp_path / "run", "allreduce", "6", 60, SIZES, selector=True)
 
@@ -275,6 +277,7 @@ def test_a_pin_is_set_where_it_gains_whether_or_not_the_folder_had_one(tmp_path,
     run = open_run(folder)
     pinned = pin_layouts(run.setup, run.result.plan, run.result.all_rows)
     assert pinned == [*[Shape(16)] * (nodes == "16"), Shape(40)] and len(cluster.launches) == 2
+    assert not Covered.read(folder).includes(Shape(25))
 
 
 def test_recorded_calls_grow_with_the_job(tmp_path):

@@ -67,7 +67,7 @@ def explain_run(run: Run, call: Call) -> Explanation:
             f"{run.folder} tuned {run.setup.environment['library']}, and this command is for "
             "MPICH; tuner export prints its file"
         )
-    mpich, plan = run.library.mpi, run.result.plan
+    mpich, plan = run.library.mpi, run.plan_on(call.shape)
     trees, version = trees_of(run.setup, mpich, plan), mpich.installed.version
     where = (call.collective, call.shape, call.size_bytes)
     counts = run.setup.node_counts
