@@ -113,7 +113,8 @@ def time_in_c(
 
 
 def race(site: Site, network: Network, asked: argparse.Namespace) -> dict[Point, float]:
-    shape, times_us = asked.layout, {}
+    shape = asked.layout
+    times_us: dict[Point, float] = {}
     predicted_us = {
         Point(shape, candidate, size): us
         for name in asked.coll
