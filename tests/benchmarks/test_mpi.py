@@ -7,10 +7,12 @@ from dataclasses import replace
 import pytest
 
 from algorithms.candidate import Candidate
+from benchmarks.conformance.cases import Case
 from benchmarks.evaluators.interface import Failure, Point, Sample
 from benchmarks.launch.launchers import CustomLauncher
 from benchmarks.preload.compiler import shared_library
 from benchmarks.preload.loader import preloading
+from benchmarks.worker.conformance.data import PLAIN
 from tests.programs import HERE
 from tests.safety.support import tree
 from tests.support import is_running, ranks_under, wait_for
@@ -72,6 +74,20 @@ def test_wrong_hung_and_crashing_candidates_are_values(site, library, monkeypatc
     assert {o.point.candidate for o in outcomes if isinstance(o, Sample)} == {DEFAULT}
     assert isinstance(outcomes[-1], Sample)
     assert not ranks_under(os.getpid())
+
+
+def test_results_can_be_checked_in_the_launch_that_timed(site, library, tmp_path):
+    faults = shared_library([HERE / "faulty.c"], library.program("mpicc"))
+    (clean := tmp_path / "clean.sh").touch()
+    (faulty := tmp_path / "faulty.sh").write_text(
+        f"export LD_PRELOAD={faults}:$LD_PRELOAD MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM=ring"
+    )
+    cases = [Case(name, PLAIN, 9, "reversed") for name in ("bcast", "allreduce")]
+    with closing(site.evaluator(tmp_path, faulty)) as evaluator:
+        assert isinstance(next(evaluator.measure(at(Candidate("bcast")))), Sample)
+        fault = site.first_fault(SHAPE, tmp_path, clean, cases, evaluator)
+        assert (fault.case, fault.kind, fault.reason) == (cases[1], "wrong result", "on 1 rank")
+        assert not ranks_under(os.getpid())
 
 
 def test_a_rank_killed_from_outside_blames_no_candidate(evaluator):

@@ -24,7 +24,8 @@ from tuner.storage.records import Goal, Speedup
 from tuner.validation.race import Raced
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
 
-_FIRST_THOUGHTS = 0.6  # of the model's time, before the launch's settings are chosen
+# When each part of the thinking ends, as a share of its time. A promising bundle may run over.
+_FOR_THE_LAUNCH, _FOR_EVERY_OTHER_SIZE, _FOR_A_BUNDLE = 0.6, 0.8, 2.0
 _TREES_FOR_A_BUNDLE = 2
 _PROMISING = 1.05
 _MOST_PROMISE = 30.0  # which also stands for one that the model was not asked about
@@ -74,14 +75,20 @@ class Contest:
             return None if is_selectors(point.candidate) else launch_key(point)
 
         carrier, length_s = self.carrier, end_s - clock.spent_s
-        carrier.think(lambda: clock.spent_s < end_s - (1 - _FIRST_THOUGHTS) * length_s)
-        self.bundle = self._bundle(run, rig, goal, lambda: clock.spent_s < end_s + length_s)
+        coarse = _coarse(self.problem.cells)
+
+        def until(share: float) -> Callable[[], bool]:
+            return lambda: clock.spent_s < end_s - (1 - share) * length_s
+
+        carrier.think(coarse, until(_FOR_THE_LAUNCH))
+        self.bundle = self._bundle(run, rig, goal, until(_FOR_A_BUNDLE))
         chosen = key_of(self.bundle.points[0]) if self.bundle else carrier.best_launch(key_of)
 
         def admits(point: Point) -> bool:
             return key_of(point) in (None, chosen)
 
-        carrier.think(lambda: clock.spent_s < end_s, admits)
+        carrier.think(coarse, until(_FOR_EVERY_OTHER_SIZE), admits)
+        carrier.think(self.problem.cells, until(1), admits)
         self.shortlists = carrier.shortlists(admits)
 
     def _bundle(
@@ -114,10 +121,10 @@ class Contest:
         return None
 
     def drop_calls_over(self, longest_us: float) -> None:
-        default, lists = self.problem.baseline, self.shortlists
-        self.shortlists = {
-            c: lists[c] for c in lists if self.carrier.time_us(c, default) <= longest_us
-        }
+        """Leave out the sizes from the first at which the default should take longer than this."""
+        for cell in self.problem.cells:
+            if self.carrier.time_us(cell, self.problem.baseline) > longest_us:
+                self.shortlists = {c: rivals for c, rivals in self.shortlists.items() if c < cell}
 
     @property
     def rivals(self) -> list[Point]:
@@ -203,4 +210,5 @@ class Contest:
 
 
 def _coarse(cells: Sequence[Cell]) -> list[Cell]:
-    return sorted({*cells[:1], *cells[::-2]})
+    """Return every other size. The smallest ones are alike, so one stands for more."""
+    return sorted({*cells[:1], *cells[:1:-2], *cells[-1:]})

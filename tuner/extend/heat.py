@@ -20,6 +20,7 @@ from tuner.validation.race import Raced, one_launch, race
 from tuning_json.table import Rule
 
 _SERIES = "extend"
+_LEAST_FOR_OTHERS = 0.12  # of the race's time, also where the opening took it all
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,11 @@ def race_all(contests: Sequence[Contest], bench: Bench, may_lengthen: bool) -> H
         clock.reserve_for_extending(_start_s(bench, served), proof, may_lengthen)
         until_s = clock.begin(Step.CONFIRM, counted(len(set(served)), "rival"))
         opening = [point for point in opening if point in served]
+        least_s = _LEAST_FOR_OTHERS * (until_s - clock.spent_s)
         raced = race(bench, opening, _SERIES, until_s, bar=math.inf, planned_rounds=1)
         others = [point for point in served if point not in opening]
         others.sort(key=lambda point: -contest_of[point].worth(point, raced))
+        until_s = max(until_s, min(until_s, clock.spent_s) + least_s)
         # The same series goes on with the opening's samples.
         raced = race(bench, [*raced, *others], _SERIES, until_s, planned_rounds=1)
     if not raced:

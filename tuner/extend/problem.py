@@ -31,7 +31,8 @@ def goal_of(run: Run, collective: str) -> Goal:
 def with_unseen_levels(run: Run) -> MpiSetup:
     """Return the run's machine, with a longer latency for each level that its probe never crossed.
 
-    It grows as the described network's does. There is no launch to spare for another probe.
+    It grows as it did from the level before, and at least as the described network's does. The
+    shortlists decide how the race is launched, so they cannot wait for another probe.
     """
     mpi, nodes = run.library.mpi, run.searched.setup.nodes
     assert mpi
@@ -39,6 +40,8 @@ def with_unseen_levels(run: Run) -> MpiSetup:
     links, described = list(mpi.fitted_network.links), mpi.described_network.links
     for level in list(Level)[seen + 1 :] if run.setup.source.is_real else ():
         growth = described[level].latency_us / described[level - 1].latency_us
+        if level is Level.GLOBAL:
+            growth = max(growth, links[Level.GROUP].latency_us / links[Level.SWITCH].latency_us)
         links[level] = replace(links[level], latency_us=growth * links[level - 1].latency_us)
     return replace(mpi, fitted_network=replace(mpi.fitted_network, links=tuple(links)))
 

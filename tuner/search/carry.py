@@ -61,8 +61,9 @@ class Carrier:
         ]
         layouts = sorted({cell.shape for cell in self._raced})
         layouts.sort(key=lambda shape: shape_distance(shape, placement.shape))
+        self._own_spans = spans_of(placement)
         self._spans = {
-            shape: list(zip(spans_of(evidence.placement(shape)), spans_of(placement), strict=True))
+            shape: list(zip(spans_of(evidence.placement(shape)), self._own_spans, strict=True))
             for shape in layouts[:_LAYOUTS]
         }
         self._predicted_us: dict[Cell, dict[Candidate, float]] = {c: {} for c in problem.cells}
@@ -70,10 +71,13 @@ class Carrier:
         self._forms, self._variations = cache(self._find_forms), cache(self._find_variations)
 
     def think(
-        self, has_time: Callable[[], bool], admits: Callable[[Point], bool] = lambda point: True
+        self,
+        cells: Iterable[Cell],
+        has_time: Callable[[], bool],
+        admits: Callable[[Point], bool] = lambda point: True,
     ) -> None:
         """Ask the model about each cell in turn, until no change of a parameter helps any."""
-        predict_us, cells = self.problem.predict_us, list(self.problem.cells)
+        predict_us, cells = self.problem.predict_us, list(cells)
         while predict_us and cells and has_time():
             known_us = self._predicted_us[cell := cells.pop(0)]
             fresh = (c for c in self._worth_asking(cell, admits) if c not in known_us)
@@ -161,7 +165,7 @@ class Carrier:
         return times_us[self.problem.baseline] / times_us[candidate]
 
     def _worth_asking(self, cell: Cell, admits: Callable[[Point], bool]) -> Iterator[Candidate]:
-        """Yield the default, the leaders, the next sizes' best, and then others like the best."""
+        """Yield the default, the next sizes' best, the leaders, and then others like the best."""
 
         def best_in(each: Cell) -> list[Candidate]:
             by_time = {us: c for c, us in reversed(self._times_us(each).items())}
@@ -170,11 +174,11 @@ class Carrier:
             return list(islice(rivals, _VARIED))
 
         yield self.problem.baseline
-        yield from (form for forms in self._leaders(cell).values() for form in forms)
         index, offered = self.problem.cells.index(cell), self.problem.candidates(cell)
-        for near in self.problem.cells[max(0, index - 1) : index + 2]:
+        for near in self.problem.cells[max(0, index - 2) : index + 3]:
             for best in best_in(near)[:1] if near != cell else ():
                 yield from self._forms(cell, best)[:1]
+        yield from (form for forms in self._leaders(cell).values() for form in forms)
         yield from {candidate.algorithm: candidate for candidate in reversed([*offered])}.values()
         for best in best_in(cell):
             yield from self._variations(cell, best)
@@ -183,9 +187,22 @@ class Carrier:
         return carried(candidate, (), cell.size_bytes, self.problem.candidates(cell))
 
     def _find_variations(self, cell: Cell, candidate: Candidate) -> list[Candidate]:
-        own = set(candidate.params)
-        alike = (c for c in self.problem.candidates(cell) if c.algorithm == candidate.algorithm)
-        return [other for other in alike if len(set(other.params) - own) == 1]
+        """Return those that differ in one parameter: each in turn, and on-off switches last."""
+        own, by_parameter, switches = dict(candidate.params), defaultdict(list), []
+        for other in self.problem.candidates(cell):
+            changed = set(other.params) - own.items()
+            if other.algorithm == candidate.algorithm and len(changed) == 1:
+                [(name, value)] = changed
+                if {value, own.get(name, 0)} <= {0, 1}:
+                    switches.append(other)
+                else:
+                    by_parameter[name, self._is_free(cell, other)].append((value, other))
+        # A radix that takes in a switch or a group is the likeliest.
+        turns = (
+            sorted(each, key=lambda v: v[0] not in self._own_spans)
+            for each in by_parameter.values()
+        )
+        return [*(other for _, other in filter(None, chain(*zip_longest(*turns)))), *switches]
 
     def _find_leaders(self, cell: Cell) -> dict[Candidate, list[Candidate]]:
         """Return the forms that the nearest layouts' fastest take here, each under its first."""

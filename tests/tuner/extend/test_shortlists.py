@@ -20,7 +20,7 @@ def shortlist(measured_us, predicted_us=None, predicted_before_us=None):
     problem = Problem(DEFAULT, (LARGE,), lambda cell: offered, predict_us)
     evidence = Evidence({SMALL: measured_us}, {SMALL: predicted_before_us or {}}, placement)
     carrier = Carrier(problem, placement(LARGE.shape), evidence)
-    carrier.think(lambda: True)
+    carrier.think([LARGE], lambda: True)
     return carrier.shortlists()[LARGE]
 
 
