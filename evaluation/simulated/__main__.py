@@ -5,6 +5,7 @@
     python -m evaluation.simulated --keep FOLDER --layouts 128x8 --sizes 8,32K,1M
 
 A size is that of a rank's larger buffer, which for allgather and its like holds all blocks.
+No shared-memory window is opened, so shared_levels runs as levels does.
 The status is 1 if an algorithm of ours fails.
 """
 
