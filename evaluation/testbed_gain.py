@@ -183,7 +183,8 @@ def main() -> None:
     parser.add_argument("search_options", nargs="*")
     options = parser.parse_args()
     form = FORMS[options.form]
-    searches = {"tuned": []} | ({"selector": ["--selector"]} if options.both else {})
+    searches: dict[str, list[str]] = {"tuned": []}
+    searches |= {"selector": ["--selector"]} if options.both else {}
     with tempfile.TemporaryDirectory() as scratch, running_testbed(*form) as bed:
         folder = options.folder or Path(scratch)
         build_timer(folder)

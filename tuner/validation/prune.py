@@ -108,14 +108,15 @@ def _why_not_shown(rows: Sequence[Row]) -> str:
 
 def _are_faster(ratios: Ratios, groups: Sequence[Sequence[Row]], confidence: float) -> set[int]:
     """Return the indices of the groups that gain over all their sizes, the clearly slower aside."""
-    overall, sizes = {}, {}
+    overall: dict[Row | int, Sequence[float]] = {}
+    sizes: dict[Row | int, int] = {}
     for index, rows in enumerate(groups):
         by_size = [ratios[row] for row in rows if row.speedup.high >= 1]
         overall[index] = [geometric_mean(launch) for launch in zip(*by_size, strict=False)]
         sizes[index] = max(1, len(by_size))
     # Single sizes take part to lend their noise, where there are few rules.
-    found = speedups({**ratios, **overall}, confidence, sizes=sizes)
-    return {index for index in overall if index in found and found[index].low > 1}
+    found = speedups(dict([*ratios.items(), *overall.items()]), confidence, sizes=sizes)
+    return {index for index in range(len(groups)) if index in found and found[index].low > 1}
 
 
 def _trimmed(rule: Rule, trial: Trial) -> tuple[list[Rule], str]:
