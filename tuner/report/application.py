@@ -123,7 +123,9 @@ class Prediction:
                 f"The selector saves {saving:.1%} of the {self.time_name} over files alone "
                 "(predicted)."
             )
-        return texts
+        return texts + [
+            f"The selector is {t}" for about, t in self.result.notes if about == "selector"
+        ]
 
     @property
     def json(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from tests.tuner.pipeline.test_simulated import (  # noqa: F401 (fixtures)
 )
 from tests.tuner.simulated import Cluster, thin_global_links
 from topology.placement import Shape
+from tuner.report.application import prediction_of
 from tuner.report.summary import summary_of
 from tuner.storage.records import DECISION, MEASUREMENT
 
@@ -82,7 +83,8 @@ def test_the_selector_is_left_out_unless_the_application_gains(tmp_path, wall_s,
     cluster = Cluster(factor=lambda point: 0.3 if point.candidate.algorithm == "levels" else 1)
     run = search(cluster, tmp_path, wall_s, selector=True, request=request)
     assert bool(run.result.plan.in_selector) == is_kept
-    assert ("over files alone" in notes_of(run)) != is_kept
+    said = prediction_of(run.setup, run.result).sentences[-1]
+    assert said.startswith("The selector saves" if is_kept else "The selector is dropped")
     assert summary_of(run)["calls"][0]["chosen_by"] is (
         Delivery.PRELOAD if is_kept else Delivery.FILE
     )
