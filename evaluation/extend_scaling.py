@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.libraries import load_mpi
@@ -36,15 +37,13 @@ _TIMEOUT_S = 400
 def ranks(nodes: str, library: str, *program: str) -> None:
     """Answer as a job's rank 0 would. All that is tuned beats the default, and our own most."""
     count, is_tuned = int(nodes) * PPN, "MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE" in os.environ
-    if "serve" not in program:
-        answer([count])
-        while order := json.loads(sys.stdin.readline()):
-            answer([0] * len(order["cases"]))
-        return
     same = {"slurm_name": "", "library": library, "cores": PPN, "work_s": 0.001}
     blocks = (list(range(first, first + PPN)) for first in range(0, count, PPN))
     answer([{"ranks": ranks, "hostname": f"n{node}", **same} for node, ranks in enumerate(blocks)])
     while request := json.loads(sys.stdin.readline()):
+        if request["do"] == "check":
+            answer([0] * len(request["cases"]))
+            continue
         is_own = OWN_ALGORITHM in request["cvars"] and request["size_bytes"] > 1000
         share = 0.4 if is_own else 0.6 if request["cvars"] or is_tuned else 1.0
         answer([share * (1e-4 + request["size_bytes"] * 1e-10)])
@@ -54,7 +53,8 @@ def tuner(*words: str) -> None:
     """Run a command in this process, and then say what that took."""
     from tuner.cli import cli
 
-    cli(words, standalone_mode=False)
+    with suppress(SystemExit):
+        cli(words, standalone_mode=False)
     _say_usage(time.process_time())
 
 
@@ -84,13 +84,11 @@ def small_run(folder: Path) -> None:
     """Search by the model, and pass the run off as measured, so that an extension launches."""
     options = f"--coll allreduce,bcast,reduce --nodes 16 --ppn {PPN} --sizes 8:1M --selector"
     measured(
-        "tuner", "search", *options.split(), "--backend=model", "--budget=20s", "--out", folder
+        "tuner", "search", *options.split(), "--backend=model", "--budget=10s", "--out", folder
     )
     store = folder / "store.jsonl"
     store.write_text(store.read_text().replace('"source":"predicted"', '"source":"measured"'))
-    measured("tuner", "report", folder)
-    for stale in ("env.sh", "summary.json"):
-        (folder / stale).unlink()
+    (folder / "env.sh").unlink()  # which names the source
 
 
 def topology_file(nodes: int, folder: Path) -> Path:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from statistics import median
+from functools import partial
 
 from algorithms.candidate import Delivery
 from benchmarks.evaluators.interface import Evaluator, Failure, Point
@@ -13,7 +13,6 @@ from tuner.pipeline.prove import as_dropped
 from tuner.pipeline.rig import Rig
 from tuner.plan import Note, Plan
 from tuner.search.bench import Bench
-from tuner.search.problem import Cell
 from tuner.storage.records import Row, Speedup, Stage
 from tuner.validation.prune import note_on
 from tuner.validation.race import Raced
@@ -41,7 +40,8 @@ def proven(
                 evaluator.close()
             clock.begin(Step.CONFORM, "export")
             until_s = clock.planned_end_s + is_real * clock.launches_s(rig.library.setup.shapes)
-            plan, wrong = rig.right(plan, clock, until_s, (), _heaviest(plan, heat), evaluator)
+            worth = partial(_worth, heat, rows)
+            plan, wrong = rig.right(plan, clock, until_s, worth=worth, running=evaluator)
         notes += as_dropped([*unproven, *wrong])
     if not set(held.pins) <= set(plan.pins):  # a folder's pins are set all together, or not at all
         plan = plan.without(held.pins)
@@ -62,15 +62,12 @@ def _pruned(plan: Plan, rows: list[Row], failures: Iterable[Failure]) -> tuple[P
     return plan, notes
 
 
-def _heaviest(plan: Plan, heat: Heat) -> list[Point]:
-    """Return the won calls that hold most of the gain. Their rules are checked first."""
-    weigh = {contest.name: contest.problem.weigh for contest in heat.contests}
-    gains = {
-        point: math.log(raced.speedup.ratio)
-        * weigh[point.candidate.collective](Cell(point.shape, point.size_bytes))
-        for point, raced in _won(plan, heat).items()
-    }
-    return [point for point, gain in gains.items() if gain >= median(gains.values())]
+def _worth(heat: Heat, rows: list[Row], rule: Rule) -> float:
+    """Return a rule's gain over all its sizes, by which it is checked sooner."""
+    [problem] = (each.problem for each in heat.contests if each.name == rule.collective)
+    cells = (c for c in problem.cells if rule.covers(rule.collective, c.shape, c.size_bytes))
+    gain = geometric_mean([row.speedup.ratio for row in rows if row.is_under(rule)] or [1.0])
+    return math.log(max(gain, _LEAST_SHOWN)) * (sum(map(problem.weigh, cells)) or 1.0)
 
 
 def _won(plan: Plan, heat: Heat) -> dict[Point, Raced]:

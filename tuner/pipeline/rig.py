@@ -111,6 +111,7 @@ class Rig:
         until_s: float,
         proven: Collection[str] = (),
         heavy: Collection[Point] = (),
+        worth: Callable[[Rule], float] = lambda rule: 1.0,
         running: Evaluator | None = None,
     ) -> tuple[Plan, list[Note]]:
         """Drop the rules under which the library goes wrong, in a `running` launch if any."""
@@ -119,7 +120,9 @@ class Rig:
         setup, network = self.library.setup, self.library.mpi.fitted_network
         rule_bytes = bytes_for_a_rule(self.site.source, network)
         first_fault = partial(self._first_fault, running)
-        return conforming(setup, plan, rule_bytes, first_fault, clock, until_s, proven, heavy)
+        return conforming(
+            setup, plan, rule_bytes, first_fault, clock, until_s, proven, heavy, worth
+        )
 
     def _first_fault(
         self, running: Evaluator | None, shape: Shape, plan: Plan, cases: Iterable[Case]

@@ -40,11 +40,13 @@ def conforming(
     until_s: float,
     proven: Collection[str] = (),
     heavy: Collection[Point] = (),
+    worth: Callable[[Rule], float] = lambda rule: 1.0,
 ) -> tuple[Plan, list[Note]]:
     """Return the rules that met all their cases by `until_s`, and a note on each other one.
 
     Each launch has its share of the time, and what the launches before it did not need. The rules
-    of `proven` collectives met their cases in an earlier command. Those for `heavy` calls go first.
+    of `proven` collectives met their cases in an earlier command. Those for `heavy` calls go first,
+    and otherwise those with the most `worth` for their cost.
     """
     calls = [(point.candidate.collective, point.shape, point.size_bytes) for point in heavy]
     light = {rule for rule in plan.parts if not any(rule.covers(*call) for call in calls)}
@@ -59,7 +61,9 @@ def conforming(
         agendas = [
             _agenda(r, shape, plan, setup, rule_bytes) for r in rules if r.collective not in proven
         ]
-        for agenda in sorted(agendas, key=lambda each: (each[0][0] in light, _cost(each, shape))):
+        for agenda in sorted(
+            agendas, key=lambda a: (a[0][0] in light, _cost(a, shape) / worth(a[0][0]))
+        ):
             launches[shape, _is_fallback(agenda[0][0], plan)] += agenda
     checker, spare_s = _Checker(plan, first_fault, clock), 0.0
     for_calls_s = until_s - clock.spent_s - clock.launches_s(shape for shape, _ in launches)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from shlex import quote
@@ -46,6 +46,8 @@ EXPORTED_NAMES = (
     GUARD_LIBRARY,
     ENV_SCRIPT,
 )
+_KEPT = 8  # trees, since a plan is exported for each launch and again for the folder
+_graft = lru_cache(maxsize=_KEPT)(graft)
 
 
 def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
@@ -59,7 +61,7 @@ def trees_of(setup: Setup, mpich: MpichSetup, plan: Plan) -> Trees:
         if algorithm and algorithm.wave_in_leaf and tree.get("tree_type") == WAVE:
             waves[algorithm.collective] = wave_latencies(tree)
     version, counts = mpich.installed.version, setup.node_counts
-    trees = graft(mpich.base, [part for r in rules for part in _exact(r, setup)], version)
+    trees = _graft(mpich.base, tuple(part for r in rules for part in _exact(r, setup)), version)
     for collective, latencies in waves.items():
         trees = set_wave_latencies(trees, collective, latencies)
     # Under the pin, such a leaf gives only its latencies; without it, a plain tree runs.
@@ -86,6 +88,7 @@ def _exact(rule: Rule, setup: Setup) -> Iterator[Rule]:
         yield replace(rule, min_nodes=first, max_nodes=stop - 1)
 
 
+@lru_cache(maxsize=_KEPT)
 def _check(text: str, base_text: str, name: str, version: Version) -> None:
     """Refuse a tree that has errors beyond those that its --base brought."""
     if errors := new_errors(text, base_text, version):
