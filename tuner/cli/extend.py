@@ -78,3 +78,5 @@ def command(
         print_rows([row for row in run.result.rows if row.shape == outcome.shape], run.setup.source)
         click.echo(f"Extended to {outcome.shape} in {clock.spent_s:.0f} s.")
         click.echo(f"Deploy: {deploy_line(run)}")
+        if run.extensions and run.extensions[-1].cut_short:
+            click.echo("Note: the time ran short, so a longer --budget may gain more.")

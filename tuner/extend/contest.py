@@ -23,6 +23,7 @@ from tuner.search.problem import Cell, Problem, delivered_by
 from tuner.storage.records import Goal, Speedup
 from tuner.validation.race import Raced
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
+from tuner.workload.weights import size_distance
 
 # When each part of the thinking ends, as a share of its time. A promising bundle may run over.
 _FOR_THE_LAUNCH, _FOR_EVERY_OTHER_SIZE, _FOR_A_BUNDLE = 0.6, 0.8, 2.0
@@ -157,9 +158,18 @@ class Contest:
         have = max([1.0, *(seen or [max(promises.values()) / _NEIGHBOURS_LOSS])])
         lead = math.log(promises[point.candidate] / have)
         gain = max(0.0, lead) + _DOUBT * math.exp(min(0.0, lead) / _DOUBT)
-        sizes = (cell, self.problem.cells[0])
-        own_us, least_us = (carrier.time_us(each, self.problem.baseline) or 1.0 for each in sizes)
-        return self.problem.weigh(cell) * gain * math.sqrt(least_us / own_us)
+        return self._for_its_time(cell, gain)
+
+    def urgency(self, point: Point) -> float:
+        """Return what a point of the opening promises, for the time that it takes."""
+        cell = min(self.problem.cells, key=lambda c: size_distance(c.size_bytes, point.size_bytes))
+        promise = min(self.carrier.promise(cell, point.candidate), _MOST_PROMISE)
+        return self._for_its_time(cell, math.log(max(promise, _PROMISING)))
+
+    def _for_its_time(self, cell: Cell, gain: float) -> float:
+        sizes, default = (cell, self.problem.cells[0]), self.problem.baseline
+        own_us, least_us = (self.carrier.time_us(each, default) for each in sizes)
+        return self.problem.weigh(cell) * gain * math.sqrt(least_us / own_us if own_us else 1.0)
 
     def _for_all_sizes(self, cells: Sequence[Cell]) -> list[Candidate]:
         """Return the library's rival on the most shortlists, for a file that takes only one."""

@@ -66,12 +66,14 @@ def as_judged(raced: Raced) -> Speedup:
 def race_all(contests: Sequence[Contest], bench: Bench, may_lengthen: bool) -> Heat:
     """Start the one launch, learn from it what the others will cost, and race.
 
-    The opening is timed once. The other rivals follow, first where it left most to gain.
+    The opening is timed once, the most promising first. The other rivals follow, first where it
+    left most to gain.
     """
     clock = bench.clock
     for contest in contests if bench.evaluator.source.launches else ():
         contest.drop_calls_over(clock.longest_raced_call_s * 1e6)
-    opening = sorted((p for each in contests for p in each.opening), key=lambda p: p.size_bytes)
+    urgencies = {point: each.urgency(point) for each in contests for point in each.opening}
+    opening = sorted(urgencies, key=lambda point: -urgencies[point])
     contest_of = {point: contest for contest in contests for point in contest.rivals}
     if not (opening or contest_of):
         return Heat(contests, {}, False, [])
