@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import takes_one_choice
@@ -20,7 +20,10 @@ from tuner.plan import Plan
 from tuner.run import Run
 from tuner.search.carry import Carrier, LaunchKey
 from tuner.search.problem import Cell, Problem, delivered_by
+from tuner.search.rules import WORTH_THE_SELECTOR
+from tuner.search.steady import steadiest
 from tuner.storage.records import Goal, Speedup
+from tuner.validation.confirm import is_gain
 from tuner.validation.race import Raced
 from tuner.validation.statistics import LEAST_GAIN, geometric_mean, is_slower
 from tuner.workload.weights import size_distance
@@ -32,6 +35,7 @@ _PROMISING = 1.05
 _MOST_PROMISE = 30.0  # which also stands for one that the model was not asked about
 _DOUBT = 0.1  # of the model, in log time
 _NEIGHBOURS_LOSS = 1.03
+_WORTH_A_RULE = 1.15  # what a further rule must gain at one size
 
 
 @dataclass
@@ -183,6 +187,7 @@ class Contest:
         trees = set(self.bundle.choices.values()) if self.bundle else set()
         if self.bundle and self.bundle.delivery is Delivery.ENVIRONMENT:
             own = {point: own[point] for point in own if point.candidate not in trees}
+        own = own if takes_one_choice(self.name) else self._steady(own)
         plan = rules_from_race(self.name, self.problem.cells, own)
         plan = rules_from_race(self.name, self.problem.cells, own | dict(self._gaps(plan, own)))
         return Plan(
@@ -191,6 +196,28 @@ class Contest:
                 for rule in plan.rules
             )
         )
+
+    def _steady(self, found: Mapping[Point, Speedup]) -> dict[Point, Speedup]:
+        """Keep at each size the gain that makes for few rules, since each takes long to prove.
+
+        The next size's winner shares the gain of a rival that the model cannot tell from it.
+        """
+        cells, promise = self.problem.cells, self.carrier.asked_promise
+        won: dict[Cell, dict[Candidate, Speedup]] = {cell: {} for cell in cells}
+        for point in filter(lambda point: is_gain(found[point]), found):
+            won[Cell(point.shape, point.size_bytes)][point.candidate] = found[point]
+        for near, cell in (*pairwise(cells), *pairwise(cells[::-1])):
+            for rival, other in product([*won[cell]], won[near]):
+                is_alike = rival.algorithm == other.algorithm and cell.point(other) not in found
+                if is_alike and promise(cell, rival) == promise(cell, other):
+                    won[cell].setdefault(other, won[cell][rival])
+        gains = {
+            cell: {c: s.ratio / WORTH_THE_SELECTOR ** is_selectors(c) for c, s in won[cell].items()}
+            for cell in cells
+        }
+        losses = {point: speedup for point, speedup in found.items() if not is_gain(speedup)}
+        chosen = steadiest(gains, _WORTH_A_RULE)
+        return losses | {cell.point(choice): won[cell][choice] for cell, choice in chosen.items()}
 
     def _gaps(self, plan: Plan, found: Mapping[Point, Speedup]) -> Iterator[tuple[Point, Speedup]]:
         """Give a size that there was no time for the winner next to it that the model prefers."""
