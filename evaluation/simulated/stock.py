@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from algorithms.candidate import Candidate
-from evaluation.simulated.machine import NETWORK
+from evaluation.simulated.machine import NETWORK, placement_of
 from evaluation.simulated.smpi import Call, Outcome, Smpi
-from topology.model import Level
 
 _SELECTORS = ("mpich", "ompi")  # each chooses as that library does
 # By SMPI's name, how often an algorithm's data passes from rank to rank through all of them.
@@ -62,8 +61,9 @@ def time_stock(name: str, sizes: Sequence[int], smpi: Smpi) -> dict[int, dict[st
     """Time each algorithm at each size. Laps are slow to simulate, so only those that can win."""
     outcomes: dict[int, dict[str, Outcome]] = {size: {} for size in sizes}
     best_us = dict.fromkeys(sizes, float("inf"))
-    hop_us = NETWORK.links[Level.NODE].latency_us - NETWORK.send_overhead_us
-    lap_us = (smpi.shape.ranks - 1) * hop_us
+    placement = placement_of(smpi.shape)
+    hops = (placement.level_between(rank - 1, rank) for rank in range(1, placement.ranks))
+    lap_us = sum(NETWORK.links[level].latency_us - NETWORK.send_overhead_us for level in hops)
     for algorithm, laps in (dict.fromkeys(_SELECTORS, 0) | _LAPS[name]).items():
         calls = [Call(Candidate(name, algorithm), s) for s in sizes if laps * lap_us < best_us[s]]
         for call, outcome in smpi.time(calls).items():
