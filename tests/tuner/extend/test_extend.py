@@ -213,12 +213,13 @@ def test_most_of_a_short_job_is_left_to_its_own_work(folder):
 
 
 def test_a_longer_budget_redoes_only_a_hurried_extension(folder):
-    cluster = Cluster(case_s=0.2)
-    extended(cluster, folder, 24, budget_s=20)
-    hurried = gain_on(folder, Shape(24))
+    cluster = Cluster(factor=lambda point: 50)
+    hurried = extended(cluster, folder, 24, budget_s=20).run.extensions[-1]
+    assert hurried.cut_short
     assert extended(cluster, folder, 24, budget_s=20).state == "covered"
-    assert extended(cluster, folder, 24, budget_s=100).state == "extended"
-    assert gain_on(folder, Shape(24)) > hurried
+    redone = extended(Cluster(), folder, 24, budget_s=100).run.extensions[-1]
+    assert len(redone.samples) > len(hurried.samples)
+    assert rules_on(folder, 24) == set(redone.plan.rules)
     assert extended(cluster, folder, 24, budget_s=200).state == "covered"
 
 
