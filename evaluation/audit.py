@@ -30,7 +30,7 @@ from unittest import mock
 import click
 
 from algorithms.candidate import Candidate, Delivery
-from algorithms.collectives import COLLECTIVES
+from algorithms.collectives import COLLECTIVES, takes_one_choice
 from benchmarks.evaluators.interface import Point
 from benchmarks.evaluators.session import Session
 from benchmarks.installation import Forcing
@@ -63,9 +63,9 @@ from tuning_json.table import Rule
 
 FORM = FORMS["odd"]
 SHAPE = Shape(FORM.nodes)
-_PLANTED, _PLANTED_DEPTHS = 3, (2.4, 8.0)  # by the model; the C program says what they really are
+_PLANTED, _PLANTED_DEPTHS = 3, (2.0, 20.0)  # by the model; the C program says what they really are
 _DEEP, _WORTH_RETIMING, _CLOSE = 1.5, 1.35, 1.25
-_REPEATS = 5
+_REPEATS, _MOST_DRAWS = 5, 2000
 _SWEPT_BYTES, _RETIMING_S = 512 << 10, 60
 _TRUTH = "truth.json"
 
@@ -136,22 +136,25 @@ def planted(runs: int, first_seed: int) -> None:
                     name, size = rule.collective, between(rule.min_bytes, rule.max_bytes) // 8 * 8
                     [slow_us], [stock_us] = (time_under(name, s, 3, [size]) for s in (setting, ""))
                     named = _overlapping(found, name, rule.min_bytes, rule.max_bytes)
-                    hits.append([cliff for cliff in named if cliff["speedup"] >= _DEEP])
+                    named = [cliff for cliff in named if cliff["speedup"] >= _DEEP]
+                    hits += [bool(named)] * (slow_us >= _PLANTED_DEPTHS[0] * stock_us)
                     print(
                         f"  {name} from {rule.min_bytes} to {rule.max_bytes} B, "
-                        f"{slow_us / stock_us:.2f}x the stock time: {_describe(hits[-1])}"
+                        f"{slow_us / stock_us:.2f}x the stock time: {_describe(named)}"
                     )
             complete += all(hits)
-    print(f"All three were found in {complete} of {runs} runs (measured on the testbed).")
+    print(f"All that cost 2x or more were found in {complete} of {runs} runs (measured).")
 
 
 def _slow_rules(library: Library, draw: random.Random) -> tuple[Rule, ...]:
     """Draw rules of different collectives, each over a factor of 2 to 16 in size."""
     predict_us, (least, most) = library.predictor(library.setup), _PLANTED_DEPTHS
     assert predict_us
-    names = [name for name in COLLECTIVES if COLLECTIVES[name].size_key]
+    names = [
+        name for name in COLLECTIVES if COLLECTIVES[name].size_key and not takes_one_choice(name)
+    ]
     rules: dict[str, Rule] = {}
-    while len(rules) < _PLANTED:
+    for _ in range(_MOST_DRAWS):
         name, first = draw.choice(names), 8 * round(2 ** draw.uniform(1, 13))
         ends = [Cell(SHAPE, size) for size in (first, first * 2 ** draw.randint(1, 4))]
         if ends[1].size_bytes > library.setup.sizes_of(name)[-1]:
@@ -169,7 +172,9 @@ def _slow_rules(library: Library, draw: random.Random) -> tuple[Rule, ...]:
         if slow:
             layout = (SHAPE.nodes, SHAPE.nodes, 1)
             rules[name] = Rule(draw.choice(slow), *layout, first, ends[1].size_bytes)
-    return tuple(rules.values())
+        if len(rules) == _PLANTED:
+            return tuple(rules.values())
+    raise SystemExit(f"only {list(rules)} have algorithms that are slow enough")
 
 
 @main.command()

@@ -2,10 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, zip_longest
+from itertools import chain, count, zip_longest
+from statistics import median
 
+from algorithms.candidate import Candidate
 from algorithms.collectives import sizes_for
 from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.launch import deadline
@@ -23,16 +26,16 @@ from tuner.pipeline.prove import launches_to_prove
 from tuner.pipeline.shortlist import most_promising, ranked_by_model, shortlisted
 from tuner.pipeline.tune import opened, replace_result
 from tuner.pipeline.work import Work, goal_of, working
-from tuner.report.cliffs import slow_spans
+from tuner.report.cliffs import Cliff, slow_spans
 from tuner.request import Request
 from tuner.run import Run
 from tuner.search.problem import Cell, Ranking
 from tuner.search.scan import scan
 from tuner.storage.records import ATTEMPT, AUDIT, MEASUREMENT, Attempt, Audit, AuditedSize
-from tuner.validation.race import one_launch, race
+from tuner.validation.race import Raced, one_launch, race
 
 _STARTS_TO_AFFORD_ONE = 8  # that would fit in the budget
-_FEWEST_ROUNDS = 2
+_FEWEST_ROUNDS, _FEWEST_WHEN_SHORT, _SHORT_US = 2, 6, 1000
 _WIDEST_INTERVAL = 2.5  # the ratio of its ends, beyond which a speed-up says little
 
 
@@ -103,7 +106,7 @@ def _start(work: Work, first: Point, exports: bool) -> None:
     """Start the ranks, and tell the clock what that took and which launches are ahead."""
     bench, clock, library = work.bench, work.bench.clock, work.rig.library
     began_s = clock.spent_s
-    bench.measure({first: len(bench.samples().get(first, ())) + 1})
+    _time_once(work, first)
     deadline.check("the first launch")
     # An audit never resumes, or an interrupted one's samples would pass for fresh ones.
     number, start_s = len(bench.store.all(ATTEMPT)) + 1, clock.spent_s - began_s
@@ -125,29 +128,71 @@ def _affords_a_launch(work: Work) -> bool:
 
 def _confirmed(
     work: Work, shape: Shape, findings: Sequence[AuditedSize], bar: float
-) -> list[AuditedSize]:
-    """Time the slow sizes again: each span's worst first, then its ends, and then the others."""
+) -> Sequence[AuditedSize]:
+    """Time the slow sizes again, race after race, until all are settled or the time is up."""
     bench, clock, spans = work.bench, work.bench.clock, slow_spans(findings, bar)
     if not spans:
-        return list(findings)
-    turns = ([s.worst, s.sizes[0], s.sizes[-1], *s.sizes] for s in spans)
-    points = [each.point_on(shape) for turn in zip_longest(*turns) for each in turn if each]
+        return findings
     until_s = clock.begin(Step.CONFIRM, counted(len(spans), "suspect"))
     if _affords_a_launch(work):
         bench.close()
-    raced = race(bench, points, f"audit {work.attempt.number}", until_s, math.sqrt(bar))
+        _time_once(work, Point(shape, Candidate(findings[0].collective), findings[0].size_bytes))
+    races = Counter[Point]()
+    for number in count():
+        points = _next_race(slow_spans(findings, bar), shape, races)
+        own_us = [each.choice_us for each in findings if each.point_on(shape) in points]
+        fewest = 1 + _rounds_to_confirm(min(own_us, default=0))
+        most = (fewest + 1) * (1 + any(map(races.get, points)))  # a second try gets twice as many
+        series, least = f"audit {work.attempt.number}.{number}", math.sqrt(bar)
+        raced = race(bench, points, series, until_s, least, fewest_rounds=fewest, most_rounds=most)
+        findings = [_retimed(work, each, each.point_on(shape), raced, bar) for each in findings]
+        races.update(raced.keys())
+        if not (raced or any(map(bench.has_failed, points))):
+            break
+    return findings
 
-    def retimed(found: AuditedSize) -> AuditedSize:
-        if bench.has_failed(point := found.point_on(shape)):
-            return replace(found, choice=point.under_default.candidate, choice_us=found.default_us)
-        if not (fresh := raced.get(point)):
-            return found
-        gain = fresh.speedup
-        is_repeated = fresh.rounds >= _FEWEST_ROUNDS or not work.setup.source.has_noise
-        is_clear = math.sqrt(bar) < gain.low and gain.high < _WIDEST_INTERVAL * gain.low
-        confirmed = gain if is_repeated and is_clear and gain.ratio >= bar else None
-        return replace(
-            found, default_us=fresh.default_us, choice_us=fresh.own_us, confirmed=confirmed
-        )
 
-    return list(map(retimed, findings))
+def _next_race(spans: Sequence[Cliff], shape: Shape, races: Counter[Point]) -> list[Point]:
+    """Return the spans' worst sizes, those again if noise hid them, or else ends and the rest."""
+
+    def promise(each: AuditedSize) -> float:
+        return math.log(each.ratio) / math.sqrt(each.default_us + usual_us)
+
+    def raced_at_most(times: int, sizes: Iterable[AuditedSize]) -> list[Point]:
+        points = (each.point_on(shape) for each in sizes if not each.confirmed)
+        return [point for point in points if races[point] <= times]
+
+    if not spans:
+        return []
+    usual_us = median(span.worst.default_us for span in spans)
+    worst = sorted((span.worst for span in spans), key=promise, reverse=True)
+    turns = zip_longest(*([span.sizes[0], span.sizes[-1], *span.sizes] for span in spans))
+    others = (each for turn in turns for each in turn if each)
+    return raced_at_most(0, worst) or raced_at_most(1, worst) or raced_at_most(0, others)
+
+
+def _retimed(
+    work: Work, found: AuditedSize, point: Point, raced: Mapping[Point, Raced], bar: float
+) -> AuditedSize:
+    """Return what a race has made of one size's finding."""
+    if work.bench.has_failed(point):
+        default = point.under_default.candidate
+        return replace(found, choice=default, choice_us=found.default_us, confirmed=None)
+    if not (fresh := raced.get(point)):
+        return found
+    gain = fresh.speedup
+    is_repeated = fresh.rounds >= _rounds_to_confirm(fresh.own_us)
+    is_repeated |= not work.setup.source.has_noise
+    is_clear = math.sqrt(bar) < gain.low and gain.high < _WIDEST_INTERVAL * gain.low
+    confirmed = gain if is_repeated and is_clear and gain.ratio >= bar else None
+    return replace(found, default_us=fresh.default_us, choice_us=fresh.own_us, confirmed=confirmed)
+
+
+def _rounds_to_confirm(time_us: float) -> int:
+    """Ask more of short calls, which are cheap, and which a busy core can slow for a while."""
+    return _FEWEST_WHEN_SHORT if time_us < _SHORT_US else _FEWEST_ROUNDS
+
+
+def _time_once(work: Work, point: Point) -> None:
+    """Make one call, which starts the ranks if none are running."""
+    work.bench.measure({point: len(work.bench.samples().get(point, ())) + 1})

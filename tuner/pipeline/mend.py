@@ -9,6 +9,7 @@ from algorithms.compositions import is_selectors
 from benchmarks.evaluators.interface import Point
 from tuner.clock import Step
 from tuner.pipeline.large_sizes import keep_large_sizes, sizes_above
+from tuner.pipeline.one_choice import is_usual
 from tuner.pipeline.prove import conforming, verify
 from tuner.pipeline.raced import rules_from_race, whole_reach
 from tuner.pipeline.work import Work
@@ -58,7 +59,9 @@ def _at_every_size(
     until_s = bench.clock.begin(Step.CONFORM, "one choice for all sizes", _FOR_EVERY_SIZE)
     raced = race(bench, points, f"every size {work.attempt.number}", until_s, bar=1 / LEAST_GAIN)
     bench.close()
-    return {point: each.speedup for point, each in raced.items()}
+    # Where the choice is the default's own algorithm, only noise could tell them apart.
+    usual = {point: Speedup(1, 1, 1) for point in points if is_usual(work.rig.library, point)}
+    return {point: each.speedup for point, each in raced.items()} | usual
 
 
 def _verify_up_to(work: Work, collective: str, size_bytes: int) -> None:

@@ -1,5 +1,6 @@
 """Race a few rivals of each call against the default, all in one launch."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from tuner.validation.statistics import LEAST_GAIN, speedups
 
 _PLANNED_ROUNDS = 2  # so the first may take half of the time
 _FEWEST_FOR_A_WINNER = 3
+_STALL = 2.0  # times a call's best
 _PRECISE = 1.3  # the ratio of an interval's ends
 
 
@@ -24,7 +26,7 @@ class Raced(NamedTuple):
     speedup: Speedup
     default_us: float
     own_us: float
-    rounds: int
+    rounds: int  # without those that stalled
 
 
 @contextmanager
@@ -49,6 +51,8 @@ def race(
     until_s: float,
     bar: float = LEAST_GAIN,
     planned_rounds: int = _PLANNED_ROUNDS,
+    fewest_rounds: int = _FEWEST_FOR_A_WINNER,
+    most_rounds: float = math.inf,
 ) -> dict[Point, Raced]:
     """Time the points of one layout in turns with the default, in their order, until `until_s`.
 
@@ -59,7 +63,8 @@ def race(
         arm = Arm(served)
 
         def still_open() -> list[Point]:
-            return _still_open(_found(bench, arm), bar)
+            has_room = len(arm.rounds) < most_rounds
+            return _still_open(_found(bench, arm), bar, fewest_rounds) if has_room else []
 
         compare(bench, [arm], series, still_open, until_s, planned_rounds, in_one_launch=True)
     return _found(bench, arm)
@@ -67,7 +72,7 @@ def race(
 
 def _found(bench: Bench, arm: Arm) -> dict[Point, Raced]:
     pairs = {
-        point: timed
+        point: _without_stalls(timed)
         for point in arm.points
         if (timed := [each[point] for each in arm.rounds if point in each])
         and not bench.has_failed(point)
@@ -84,13 +89,19 @@ def _found(bench: Bench, arm: Arm) -> dict[Point, Raced]:
     }
 
 
+def _without_stalls(pairs_us: Sequence[tuple[float, float]]) -> Sequence[tuple[float, float]]:
+    """Leave out the rounds in which either call took far longer than it did in another."""
+    default_us, own_us = (_STALL * min(times_us) for times_us in zip(*pairs_us, strict=True))
+    return [pair for pair in pairs_us if pair[0] < default_us and pair[1] < own_us] or pairs_us
+
+
 def _trimmed(ratios: Sequence[float]) -> Sequence[float]:
-    """Keep the middle half, since a round of single calls has nothing else to shed a stall."""
+    """Keep the middle half, which sheds lesser disturbances too."""
     quarter = len(ratios) // 4
     return sorted(ratios)[quarter : len(ratios) - quarter]
 
 
-def _still_open(found: Mapping[Point, Raced], bar: float) -> list[Point]:
+def _still_open(found: Mapping[Point, Raced], bar: float, fewest_rounds: int) -> list[Point]:
     to_beat: dict[Point, float] = defaultdict(lambda: bar)
     for point, raced in found.items():
         to_beat[point.under_default] = max(to_beat[point.under_default], raced.speedup.low)
@@ -98,7 +109,7 @@ def _still_open(found: Mapping[Point, Raced], bar: float) -> list[Point]:
     def is_open(point: Point) -> bool:
         speedup = found[point].speedup
         is_known = bar < speedup.low and speedup.high < _PRECISE * speedup.low
-        is_settled = is_known and found[point].rounds >= _FEWEST_FOR_A_WINNER
+        is_settled = is_known and found[point].rounds >= fewest_rounds
         return speedup.high > to_beat[point.under_default] and not is_settled
 
     return list(filter(is_open, found))

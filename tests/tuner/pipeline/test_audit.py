@@ -3,6 +3,7 @@
 import json
 import random
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -19,7 +20,8 @@ from tuner.libraries import open_run
 from tuner.pipeline.audit_request import audit_request
 from tuner.report import write_report
 from tuner.report.cliffs import audit_json, caveats, cliffs_of, is_finished, slow_spans
-from tuner.storage.records import EXPLORE, MEASUREMENT, Audit, AuditedSize, Speedup
+from tuner.search.explore import explore
+from tuner.storage.records import Audit, AuditedSize, Speedup
 
 SHAPE = Shape(6)
 FEW = {"nodes": "6", "coll": "bcast,reduce,allgather"}
@@ -118,10 +120,18 @@ def test_the_export_serves_the_cliff_alone_and_a_search_goes_on_from_its_samples
     assert "1 cliff of 1.3x or more in 3 collectives" in page
     assert page.count("background: hsl") in (2, 3)
 
-    audited = {m.outcome.point for m in run.store.all(MEASUREMENT) if m.stage == EXPLORE}
-    later = cluster.search(folder, "reduce", "6", 40, sizes="8:64k", selector=True)
+    cluster.timed.clear()
+    rankings = []
+    with patch("tuner.pipeline.search.explore", lambda *a, **k: _kept(explore(*a, **k), rankings)):
+        later = cluster.search(folder, "reduce", "6", 25, sizes="8:64k", selector=True)
     assert _has_rule(later, "bcast", 8000)
-    assert audited <= {m.outcome.point for m in later.store.all(MEASUREMENT)}
+    sampled = {c.point(e.candidate) for c, own in rankings[-1].items() for e in own if e.samples}
+    assert sampled - set(cluster.timed)
+
+
+def _kept(value, values):
+    values.append(value)
+    return value
 
 
 def _has_rule(run, name, size_bytes):

@@ -73,7 +73,7 @@ def test_a_short_race_times_its_first_points_twice_and_ends_in_time():
 
 
 def test_one_stalled_call_does_not_change_a_speed_up():
-    found = Cluster(stalls=[1]).race([FAST], until_s=60)
+    found = Cluster(stalls=[8]).race([FAST], until_s=1.9)  # three rounds, too few to trim
     assert found[Point(SHAPE, FAST, 8)].speedup.ratio == pytest.approx(2, rel=0.05)
 
 
