@@ -68,8 +68,8 @@ def audit(work: Work, shape: Shape, bar: float, exports: bool) -> Audit:
         _start(work, first, exports)
         problems = [shortlisted(work, name, rankings[name], served) for name in rankings]
         until_s = clock.begin(Step.SEARCH, counted(len(problems), "collective"))
-        findings = scan(problems, work.rig.library.default_choice, bench, until_s, bar)
-        findings = _confirmed(work, shape, findings, bar)
+        suspected = scan(problems, work.rig.library.default_choice, bench, until_s, bar)
+        findings = _confirmed(work, shape, suspected, bar)
     bench.close()
     if all(each.choice.is_default for each in findings):
         raise TunerError("the time ran out before any rival was timed", "give a longer --budget")
