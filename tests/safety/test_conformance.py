@@ -168,6 +168,12 @@ def test_expected_answers_are_the_plain_fold_over_all_ranks(name):
         assert reduction(data, ranks) == [reduce(data.operation.combine, c) for c in columns]
 
 
+@pytest.mark.parametrize("name", ["reduce_scatter", "reduce_scatter_block", "allreduce"])
+def test_no_reduce_scatter_meets_the_case_that_corrupts_mpichs_heap(name):
+    ordered = [case for case in cases_within(name, 2, 1, 4096, 1 << 20) if not case.is_commutative]
+    assert {case.is_contiguous for case in ordered} == {True, name != "allreduce"}
+
+
 def test_a_buffer_notices_every_byte_but_padding():
     for data in (DATA["short pair"], DATA["strided"]):
         values, unnoticed = data.contribution(3), []
