@@ -25,7 +25,7 @@ from topology.placement import Placement
 
 _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 8 << 10, 4 << 20
 # Only so many chunks fly at once, which matters most where each has to come back.
-_MOST_CHUNKS, _MOST_UNROOTED_CHUNKS = 512, 64
+_MOST_CHUNKS, _MOST_UNROOTED_CHUNKS, _MOST_SHORT_CHUNKS = 512, 64, 16
 # Where messages cost more than the probe saw, as on shared cores, those that send fewer win.
 _DOUBTS = (16, 64, 4, 0.25)  # times the send overhead, for each message of the average rank
 _LEAST_OVERHEAD_PER_LATENCY = 0.05  # a probe of few busy ranks can miss the overhead altogether
@@ -156,7 +156,8 @@ class HierarchicalSpace:
         # A sender waits for no receipt of so small a piece, or of a share of two or four.
         unacknowledged = [n * (self._network.acknowledged_above_bytes or 0) for n in (1, 2, 4)]
         sizes = {*(1 << power for power in range(3, 31)), *unacknowledged}
-        fair = [n for n in sizes if least_bytes <= n <= most_bytes and n < size_bytes]
+        fair = {n for n in sizes if least_bytes <= n <= most_bytes and n < size_bytes}
+        fair |= {n for n in unacknowledged if n < size_bytes <= _MOST_SHORT_CHUNKS * n}
         return [0] * (size_bytes <= most_bytes) + sorted(fair, reverse=True)
 
 

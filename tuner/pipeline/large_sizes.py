@@ -24,7 +24,8 @@ def add_large_sizes(work: Work) -> None:
         return
     settled = setup.large_sizes if work.resumed_s else {}
     names = [name for name in work.collectives if COLLECTIVES[name].size_key]
-    call_s = work.bench.clock.large_call_s(setup.layouts) / max(1, len(names))
+    searches = max(1, len(names)) * (1 + work.request.policy.selector)  # it needs as long again
+    call_s = work.bench.clock.large_call_s(setup.layouts) / searches
     found = {name: tuple(_affordable(work, name, call_s)) for name in names if name not in settled}
     keep_large_sizes(work, found)
 

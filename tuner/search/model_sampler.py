@@ -12,6 +12,7 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
+from algorithms.candidate import Delivery
 from algorithms.compositions import is_composition
 from benchmarks.evaluators.interface import Point
 from tuner.search.acquisition import expected_gains
@@ -181,15 +182,23 @@ class ModelSampler(BaseSampler):
         return list(by_point.values())
 
     def _favourites(self, cell: Cell, posterior: Posterior) -> list[int]:
-        """Return the best candidate of each leading algorithm that needs no new launch."""
+        """Return the best candidate of each leading algorithm that needs no new launch.
+
+        The best of the files and the best of the selector come first, however far apart they seem.
+        """
         running, keys = self._state.running, self._state.launch_keys[cell]
+        alive = posterior.alive.tolist()
+        at_hand = [i for i in alive if keys[i] is None or (cell.shape, keys[i]) == running]
+        firsts = {posterior.deliveries[index]: index for index in reversed(at_hand)}
+        leaders = {*at_hand[:1], firsts.get(Delivery.FILE), firsts.get(Delivery.PRELOAD)}
         best: dict[str, int] = {}
-        for index in posterior.alive.tolist():
+        for index in filter(leaders.__contains__, at_hand):
+            best.setdefault(posterior.candidates[index].algorithm, index)
+        for index in at_hand:
             behind = posterior.mean[index] - posterior.mean[posterior.alive[0]]
-            if len(best) == _FAVOURITES or behind > _FAVOURITES_WITHIN:
+            if len(best) >= _FAVOURITES or behind > _FAVOURITES_WITHIN:
                 break
-            if keys[index] is None or (cell.shape, keys[index]) == running:
-                best.setdefault(posterior.candidates[index].algorithm, index)
+            best.setdefault(posterior.candidates[index].algorithm, index)
         return list(best.values())
 
     def _probes(self, cell: Cell, posterior: Posterior) -> list[int]:

@@ -49,10 +49,15 @@ def prune(plan: Plan, trial: Trial, new: Collection[str] = ()) -> tuple[Plan, li
     groups = _rows_at_home(rules, trial)
     shown = _are_faster(trial.ratios, groups, _CONFIDENCE)
     shown &= _are_faster(trial.controlled, groups, _CONTROLLED_CONFIDENCE)
+    alone = speedups(trial.controlled, _CONTROLLED_CONFIDENCE)
     left: dict[Rule, list[Rule]] = {}
     for index, rule in enumerate(rules):
-        is_refuted = groups[index] and index not in shown
-        parts, reason = ([], _why_not_shown(groups[index])) if is_refuted else _trimmed(rule, trial)
+        if index in shown or not groups[index]:
+            parts, reason = _trimmed(rule, trial)
+        else:  # it may still stay around a size that gains beyond doubt
+            weak = [r for r in groups[index] if min(r.speedup.low, alone[r].low) < LEAST_GAIN]
+            parts = _trimmed(rule, trial, weak)[0] if weak != groups[index] else []
+            reason = _why_not_shown(groups[index])
         left_rows = [row for row in groups[index] if any(map(row.is_under, parts))]
         if rule.collective in new and left_rows and _is_slight(left_rows):
             parts, reason = [], f"gained under {LEAST_GAIN - 1:.0%}, which seldom lasts"
@@ -119,8 +124,8 @@ def _are_faster(ratios: Ratios, groups: Sequence[Sequence[Row]], confidence: flo
     return {index for index in range(len(groups)) if index in found and found[index].low > 1}
 
 
-def _trimmed(rule: Rule, trial: Trial) -> tuple[list[Rule], str]:
-    """Cut out all around each size that was slower, up to the next sizes that were not.
+def _trimmed(rule: Rule, trial: Trial, weak: Sequence[Row] = ()) -> tuple[list[Rule], str]:
+    """Cut out all around each size that was slower or is `weak`, up to the next other sizes.
 
     All above the largest size that was timed goes too, if there was no time for a larger one.
     """
@@ -136,7 +141,7 @@ def _trimmed(rule: Rule, trial: Trial) -> tuple[list[Rule], str]:
     in_files = {row.point: row.speedup.ratio for row in trial.ratios if row.route is Delivery.FILE}
     changed = (row for row in rows if row not in trial.unchanged)
     slow = [row for row in changed if _is_too_slow(rule, row, in_files.get(row.point, 0))]
-    slower = sorted({row.size_bytes for row in slow})
+    slower = sorted({row.size_bytes for row in (*slow, *weak)})
     good = [row.size_bytes for row in rows if not row.job and row.size_bytes not in slower]
     largest = max((row.size_bytes for row in rows if not row.job), default=-1)
     reasons = [f"was slower at {', '.join(map(format_size, slower))}"] if slower else []

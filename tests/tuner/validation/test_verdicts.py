@@ -209,6 +209,18 @@ def test_a_call_that_stalls_once_is_timed_again_and_cuts_no_hole():
     assert min(row.speedup.ratio for row in rows) > 1.8
 
 
+def test_a_rule_that_gains_at_one_size_alone_stays_around_that():
+    def time_us(candidate, size_bytes):
+        return 70 if not candidate.is_default and size_bytes == 8 else 100
+
+    cluster = Cluster(0, time_us, noise=0.04)
+    points = points_to_verify(SETUP, WHOLE, ["bcast"])
+    trial = cluster.put_on_trial(WHOLE, points, left_s=5)
+    pruned, [(_, note)] = prune(WHOLE, trial, new=["bcast"])
+    assert [(rule.min_bytes, rule.max_bytes) for rule in pruned.rules] == [(8, 8)]
+    assert "slower" not in note
+
+
 def test_a_rule_that_mpich_ignores_is_dropped():
     cluster = Cluster(1, lambda candidate, size: 100, noise=0.01)
     plan, _, [(_, note)] = cluster.verify(Plan((Rule(RIVALS[0], 8, 8, 1, 8, 32768),)))
