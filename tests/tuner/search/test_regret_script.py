@@ -8,12 +8,13 @@ from algorithms.cost import CostModel
 from algorithms.mpich.space import Space
 from benchmarks.evaluators.interface import Point, Sample
 from evaluation.sweep import SWEEP, Sweep, contenders
+from tests.topology.shapes import shuffled
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
 from topology.placement import Placement
 from tuner.storage.records import EXPLORE, MEASUREMENT, Measurement
 from tuner.storage.store import Store
 
-PLACEMENT = Placement(example_dragonfly(8).nodes)
+PLACEMENT = Placement(shuffled(example_dragonfly(8)).nodes)
 CANDIDATES = Space("bcast", (5, 0), PLACEMENT, None, topology_trees=False).candidates(8)
 POINTS = [Point(PLACEMENT.shape, candidate, 8) for candidate in CANDIDATES]
 
