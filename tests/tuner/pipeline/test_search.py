@@ -16,7 +16,7 @@ from tests.topology.shapes import shuffled
 from tests.tuner.runs import variables_after
 from tests.tuner.simulated import OnlyRings
 from topology.example import EXAMPLE_NETWORK, example_dragonfly
-from topology.model import Link
+from topology.model import Link, Node, Topology
 from topology.placement import Shape
 from topology.toml_file import format_topology
 from tuner import run_search
@@ -29,7 +29,7 @@ from tuning_json.mpich.resolve import resolve
 MODEL = ("--backend", "model", "--sizes", "8,64k")
 THIN_GLOBAL_LINKS = format_topology(
     replace(
-        shuffled(example_dragonfly(16)),
+        shuffled(Topology(tuple(Node(f"n{i}", i // 8, i // 4) for i in range(16)))),
         network=replace(EXAMPLE_NETWORK, links=(*EXAMPLE_NETWORK.links[:3], Link(30, 500))),
     )
 )
