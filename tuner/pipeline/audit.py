@@ -1,7 +1,6 @@
 """The audit's flow: scan for cliffs, confirm them, and with a folder go on to an export."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -106,7 +105,7 @@ def _start(work: Work, first: Point, exports: bool) -> None:
     """Start the ranks, and tell the clock what that took and which launches are ahead."""
     bench, clock, library = work.bench, work.bench.clock, work.rig.library
     began_s = clock.spent_s
-    _time_once(work, first)
+    bench.sample(first)
     deadline.check("the first launch")
     # An audit never resumes, or an interrupted one's samples would pass for fresh ones.
     number, start_s = len(bench.store.all(ATTEMPT)) + 1, clock.spent_s - began_s
@@ -117,8 +116,7 @@ def _start(work: Work, first: Point, exports: bool) -> None:
     fresh = [first.shape] * _affords_a_launch(work)
     clock.reserve(work.attempt.launch_s, {Step.CONFIRM: fresh, **proof})
     clock.check_fits(chain(*proof.values()))
-    if (allocation := work.rig.site.allocation) and allocation.ends_at:
-        clock.end_with_job(allocation.ends_at - time.time())
+    work.end_with_the_job()
 
 
 def _affords_a_launch(work: Work) -> bool:
@@ -136,7 +134,7 @@ def _confirmed(
     until_s = clock.begin(Step.CONFIRM, counted(len(spans), "suspect"))
     if _affords_a_launch(work):
         bench.close()
-        _time_once(work, Point(shape, Candidate(findings[0].collective), findings[0].size_bytes))
+        bench.sample(Point(shape, Candidate(findings[0].collective), findings[0].size_bytes))
     races = Counter[Point]()
     for number in count():
         points = _next_race(slow_spans(findings, bar), shape, races)
@@ -191,8 +189,3 @@ def _retimed(
 def _rounds_to_confirm(time_us: float) -> int:
     """Ask more of short calls, which are cheap, and which a busy core can slow for a while."""
     return _FEWEST_WHEN_SHORT if time_us < _SHORT_US else _FEWEST_ROUNDS
-
-
-def _time_once(work: Work, point: Point) -> None:
-    """Make one call, which starts the ranks if none are running."""
-    work.bench.measure({point: len(work.bench.samples().get(point, ())) + 1})

@@ -70,6 +70,6 @@ def _call_s(bench: Bench, point: Point) -> float:
     costs_s = []
     for _ in range(2):
         began_s = bench.clock.spent_s
-        bench.measure({point: len(bench.samples().get(point, ())) + 1})
+        bench.sample(point)
         costs_s.append(bench.clock.spent_s - began_s)
     return min(costs_s)

@@ -1,9 +1,7 @@
 """The first steps: learning what a launch costs, and searching each collective's candidates."""
 
 import math
-import time
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
@@ -25,7 +23,6 @@ from tuner.search.interpolation import Holds, holding_when_packed, led_by_those_
 from tuner.search.problem import Candidates, Cell, Problem, Ranking, delivered_by
 from tuner.search.rules import rules_from
 from tuner.storage.records import ATTEMPT, DECISION, MEASUREMENT, PHASE_DONE, PhaseDone
-from tuner.validation.race import one_launch
 from tuner.workload.weights import collective_efforts, weigher
 
 
@@ -40,11 +37,11 @@ class Leaders:
     bundles: Sequence[Bundle]
 
 
-def time_a_launch(work: Work) -> None:
+def time_a_launch(work: Work, openers: Sequence[Point]) -> None:
     """Tell the clock what launches cost here, how many are needed, and when the job ends."""
     clock, store = work.bench.clock, work.bench.store
     if work.attempt != store.last(ATTEMPT):
-        work.attempt = replace(work.attempt, launch_s=_start_s(work))
+        work.attempt = replace(work.attempt, launch_s=_start_s(work, openers))
     library, shapes = work.rig.library, work.setup.shapes
     layouts = layouts_of(library)
     largest = Cell(max(shapes), max(work.setup.sizes))
@@ -60,8 +57,7 @@ def time_a_launch(work: Work) -> None:
         clock.resume(work.resumed_s)
     else:
         clock.check_fits(chain(*launches_to_prove(library, layouts).values()))
-    if (allocation := work.rig.site.allocation) and allocation.ends_at:
-        clock.end_with_job(allocation.ends_at - time.time())
+    work.end_with_the_job()
     if clock.is_cut_short:
         log.warning(
             f"the job's time limit leaves {clock.budget_s - clock.spent_s:.0f} s, so the search "
@@ -93,10 +89,9 @@ def search(work: Work) -> dict[str, Leaders]:
     return leaders
 
 
-def sharing_a_launch(work: Work) -> AbstractContextManager[object]:
-    """Let one launch serve all collectives, each with the start-up settings that suit it best."""
-    openers = [point for name in work.collectives for point in _openers(work, name)]
-    return one_launch(work.bench.evaluator, openers)
+def openers_of(work: Work) -> list[Point]:
+    """Return the calls whose start-up settings let one launch serve all collectives best."""
+    return [point for name in work.collectives for point in _openers(work, name)]
 
 
 def best_openers(ranking: Ranking, launch_key: Callable[[Point], Hashable]) -> list[Point]:
@@ -130,15 +125,14 @@ def _openers(work: Work, collective: str) -> list[Point]:
     return best_openers(predicted, launch_key)
 
 
-def _start_s(work: Work) -> float:
+def _start_s(work: Work, openers: Sequence[Point]) -> float:
     """Time the start of the largest layout, in a launch in which the search can go on."""
     bench, shape = work.bench, max(work.setup.shapes, key=lambda shape: shape.ranks)
     if not bench.evaluator.source.launches:
         return 0.0
     name = work.collectives[0]
-    first = [Point(shape, Candidate(name), work.setup.sizes_of(name)[0]), *_openers(work, name)[:1]]
     began_s, known = bench.at_s, len(bench.store.all(MEASUREMENT))
-    bench.measure({point: len(bench.samples().get(point, ())) + 1 for point in first})
+    bench.sample(Point(shape, Candidate(name), work.setup.sizes_of(name)[0]), *openers[:1])
     deadline.check("the first launch")
     return bench.store.all(MEASUREMENT)[known].at_s - began_s
 

@@ -13,18 +13,20 @@ from tuner.pipeline.deliver import claim_folder, deliver, keep_earlier_export
 from tuner.pipeline.large_sizes import add_large_sizes
 from tuner.pipeline.prove import conforming, verify
 from tuner.pipeline.rig import Rig
-from tuner.pipeline.search import search, sharing_a_launch, time_a_launch
+from tuner.pipeline.search import openers_of, search, time_a_launch
 from tuner.pipeline.work import Work, goal_of, grown, is_finished, working
 from tuner.request import Request
 from tuner.run import Run
 from tuner.storage.records import RESULT, Result
 from tuner.storage.store import Store
+from tuner.validation.race import one_launch
 
 
 def tune(work: Work) -> Result:
     """Find the fastest candidates, and return the rules that fresh launches bear out."""
-    with sharing_a_launch(work):
-        time_a_launch(work)
+    openers = openers_of(work)
+    with one_launch(work.bench.evaluator, openers):
+        time_a_launch(work, openers)
         add_large_sizes(work)
         heavy_calls.weigh_calls(work)
         leaders = search(work)

@@ -56,6 +56,11 @@ class Work:
     def _earlier(self) -> list[str]:
         return list(dict.fromkeys(r.collective for r in self.earlier.rows)) if self.earlier else []
 
+    def end_with_the_job(self) -> None:
+        """Shorten the budget if the allocation ends first."""
+        if (allocation := self.rig.site.allocation) and allocation.ends_at:
+            self.bench.clock.end_with_job(allocation.ends_at - time.time())
+
     @contextmanager
     def sparing_the_others(self, collective: str) -> Iterator[None]:
         """Give up a collective that meets an error, unless it is the last one left."""

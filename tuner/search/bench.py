@@ -92,6 +92,10 @@ class Bench:
             except TimeUp:
                 self.close(evaluator)
 
+    def sample(self, *points: Point) -> None:
+        """Time each point once more, which starts the ranks if none are running."""
+        self.measure({point: len(self.samples().get(point, ())) + 1 for point in points})
+
     def close(self, evaluator: Evaluator | None = None) -> None:
         """End the running launch."""
         (evaluator or self.evaluator).close()

@@ -65,7 +65,7 @@ def scan(
             break
         point = offered[np.argmax(is_wanted * worth / costs_s**_COST_EXPONENT)].point
         began_s, had, runs = clock.spent_s, len(bench.samples().get(point, ())), bench.latest
-        bench.measure({point: had + 1})
+        bench.sample(point)
         new = bench.samples().get(point, [])[had:]
         if runs and new:
             cost.update(0, 1, new[0].time_us * 1e-6, 0.0, clock.spent_s - began_s)
