@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -63,7 +63,7 @@ from tuning_json.table import Rule
 
 FORM = FORMS["odd"]
 SHAPE = Shape(FORM.nodes)
-_PLANTED, _PLANTED_DEPTHS = 3, (2.0, 20.0)  # by the model; the C program says what they really are
+_PLANTED, _LEAST_PLANTED, _PREDICTED_DEPTHS = 3, 2.0, (2.2, 20.0)
 _DEEP, _WORTH_RETIMING, _CLOSE = 1.5, 1.35, 1.25
 _REPEATS, _MOST_DRAWS = 5, 2000
 _SWEPT_BYTES, _RETIMING_S = 512 << 10, 60
@@ -127,33 +127,55 @@ def planted(runs: int, first_seed: int) -> None:
         modelled = replace(_request(folder, backend="model"), topology=topology)
         kind, request = for_loaded_mpi(modelled)
         library, _ = kind.survey(request, Store)
-        for seed in range(first_seed, first_seed + runs):
-            rules = _slow_rules(library, random.Random(seed))
+
+        @contextmanager
+        def site_files(*rules: Rule) -> Iterator[str]:
             with exported(library, Plan(rules), folder) as site:
-                setting = f". {shlex.quote(str(site / ENV_SCRIPT))}"
-                found, hits = _audit(bed, folder, "", setting), []
-                for rule in rules:
-                    name, size = rule.collective, between(rule.min_bytes, rule.max_bytes) // 8 * 8
-                    [slow_us], [stock_us] = (time_under(name, s, 3, [size]) for s in (setting, ""))
-                    named = _overlapping(found, name, rule.min_bytes, rule.max_bytes)
-                    named = [cliff for cliff in named if cliff["speedup"] >= _DEEP]
-                    hits += [bool(named)] * (slow_us >= _PLANTED_DEPTHS[0] * stock_us)
-                    print(
-                        f"  {name} from {rule.min_bytes} to {rule.max_bytes} B, "
-                        f"{slow_us / stock_us:.2f}x the stock time: {_describe(named)}"
-                    )
-            complete += all(hits)
-    print(f"All that cost 2x or more were found in {complete} of {runs} runs (measured).")
+                yield f". {shlex.quote(str(site / ENV_SCRIPT))}"
+
+        def depth_of(rule: Rule) -> float:
+            name, size = rule.collective, between(rule.min_bytes, rule.max_bytes) // 8 * 8
+            with site_files(rule) as setting:
+                [slow_us], [stock_us] = (time_under(name, s, 3, [size]) for s in (setting, ""))
+            return slow_us / stock_us
+
+        for seed in range(first_seed, first_seed + runs):
+            depths = _deep_enough(_slow_rules(library, random.Random(seed)), depth_of)
+            with site_files(*depths) as setting:
+                found = _audit(bed, folder, "", setting)
+            complete += sum(_is_named(found, *each) for each in depths.items()) == _PLANTED
+    print(f"All three were found in {complete} of {runs} runs (measured on the testbed).")
 
 
-def _slow_rules(library: Library, draw: random.Random) -> tuple[Rule, ...]:
-    """Draw rules of different collectives, each over a factor of 2 to 16 in size."""
-    predict_us, (least, most) = library.predictor(library.setup), _PLANTED_DEPTHS
+def _is_named(found: dict[str, Any], rule: Rule, depth: float) -> bool:
+    named = _overlapping(found, rule.collective, rule.min_bytes, rule.max_bytes)
+    named = [cliff for cliff in named if cliff["speedup"] >= _DEEP]
+    print(
+        f"  {rule.collective} from {rule.min_bytes} to {rule.max_bytes} B, "
+        f"{depth:.2f}x the stock time: {_describe(named)}"
+    )
+    return bool(named)
+
+
+def _deep_enough(rules: Iterable[Rule], depth_of: Callable[[Rule], float]) -> dict[Rule, float]:
+    """Return the first rules of different collectives that really take twice the stock time."""
+    depths: dict[Rule, float] = {}
+    for rule in rules:
+        is_new = all(rule.collective != other.collective for other in depths)
+        if is_new and (depth := depth_of(rule)) >= _LEAST_PLANTED:
+            depths[rule] = depth
+        if len(depths) == _PLANTED:
+            return depths
+    raise SystemExit(f"only {len(depths)} collectives have algorithms that are slow enough")
+
+
+def _slow_rules(library: Library, draw: random.Random) -> Iterator[Rule]:
+    """Draw rules that the model finds slow, each over a factor of 2 to 16 in size."""
+    predict_us, (least, most) = library.predictor(library.setup), _PREDICTED_DEPTHS
     assert predict_us
     names = [
         name for name in COLLECTIVES if COLLECTIVES[name].size_key and not takes_one_choice(name)
     ]
-    rules: dict[str, Rule] = {}
     for _ in range(_MOST_DRAWS):
         name, first = draw.choice(names), 8 * round(2 ** draw.uniform(1, 13))
         ends = [Cell(SHAPE, size) for size in (first, first * 2 ** draw.randint(1, 4))]
@@ -170,11 +192,7 @@ def _slow_rules(library: Library, draw: random.Random) -> tuple[Rule, ...]:
             )
         ]
         if slow:
-            layout = (SHAPE.nodes, SHAPE.nodes, 1)
-            rules[name] = Rule(draw.choice(slow), *layout, first, ends[1].size_bytes)
-        if len(rules) == _PLANTED:
-            return tuple(rules.values())
-    raise SystemExit(f"only {list(rules)} have algorithms that are slow enough")
+            yield Rule(draw.choice(slow), SHAPE.nodes, SHAPE.nodes, 1, first, ends[1].size_bytes)
 
 
 @main.command()
