@@ -1,9 +1,10 @@
 """Checks that times and verdicts hold at microseconds, with two ranks on this idle machine.
 
     python -m evaluation.microseconds                 # every figure
-    python -m evaluation.microseconds --tiny --searches 3
+    python -m evaluation.microseconds --tiny --searches 3 -- --selector
 
-The second opinion is hot_loop.c. Exits 1 if a figure misses its target.
+The second opinion is hot_loop.c. What follows `--` goes to the searches.
+Exits 1 if a figure misses its target.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -28,13 +30,14 @@ from tuner.libraries import open_run
 from tuner.libraries.mpich.library import Mpich
 from tuner.library import ENV_SCRIPT
 from tuner.plan import Plan
+from tuner.report.summary import label
 from tuner.request import Machine
 from tuner.search.bench import Bench
 from tuner.storage.records import MpichSetup, Row, Setup, Speedup
 from tuner.storage.store import Store
 from tuner.validation.points import points_to_verify
 from tuner.validation.prune import Trial, prune
-from tuner.validation.statistics import geometric_mean, median_us, speedups
+from tuner.validation.statistics import geometric_mean, is_slower, median_us, speedups
 from tuner.validation.verify import put_on_trial
 from tuning_json.mpich.builtin import read_builtin
 from tuning_json.table import Rule
@@ -213,9 +216,9 @@ def tree(rig: Rig, pairs: int) -> bool:
 def gains_by_c(
     rig: Rig, out: Path, collective: str, pairs: int
 ) -> Iterator[tuple[Row, Speedup, float]]:
-    """Yield each row that claims a clear gain, with C's speed-up and C's time of the default."""
+    """Yield each row that has a rule, with C's speed-up and C's time of the default."""
     rows = open_run(out).result.rows
-    gains = [row for row in rows if row.route != "default" and row.speedup.low > 1]
+    gains = [row for row in rows if row.route != "default"]
     sizes = [row.size_bytes for row in gains]
     launches = list(rig.c_pairs(collective, sizes, out / ENV_SCRIPT, pairs if gains else 0))
     found = speedups({row: [a[i] / b[i] for a, b in launches] for i, row in enumerate(gains)})
@@ -223,12 +226,13 @@ def gains_by_c(
         default_us = median(default[index] for default, _ in launches)
         print(
             f"    {format_size(row.size_bytes):>8}  tuner {row.speedup.ratio:.2f} from "
-            f"{row.default_us:.3g} us, C {with_range(speedup)} from {default_us:.3g} us"
+            f"{row.default_us:.3g} us, C {with_range(speedup)} from {default_us:.3g} us, "
+            f"by {label(row.choice)}"
         )
         yield row, speedup, default_us
 
 
-def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
+def searches(rig: Rig, count: int, budget: str, pairs: int, options: Sequence[str]) -> bool:
     """Run searches, and count the gains at which the C program does not find the export faster."""
     print(f"{count} searches of {budget}; each exported gain in {pairs} pairs of C launches")
     by_c: list[tuple[Row, Speedup, float]] = []
@@ -237,9 +241,12 @@ def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
         out = rig.folder / f"search-{number}"
         words = f"search --nodes 1 --ppn 2 --coll {collective} --budget {budget} --seed {number}"
         command = [sys.executable, "-m", "tuner", *words.split(), "--sizes=8:4M", f"--out={out}"]
-        subprocess.run(command, check=True, capture_output=True, timeout=_TIMEOUT_S)
+        subprocess.run([*command, *options], check=True, capture_output=True, timeout=_TIMEOUT_S)
         print(f"  {collective}, seed {number}", flush=True)
         by_c += gains_by_c(rig, out, collective, pairs)
+    slower = sum(is_slower(speedup) for _, speedup, _ in by_c)
+    print(f"  C finds {slower} of {len(by_c)} sizes with a rule slower (target: none)")
+    by_c = [each for each in by_c if each[0].speedup.low > 1]
     contradicted = sum(speedup.ratio <= 1 for _, speedup, _ in by_c)
     print(f"  C contradicts {contradicted} of {len(by_c)} gains (target: none)")
     for collective in RIVALS:
@@ -253,7 +260,7 @@ def searches(rig: Rig, count: int, budget: str, pairs: int) -> bool:
         if 1 / _AGREEMENT <= row.default_us / default_us <= _AGREEMENT
     ]
     print(f"  At {len(gaps)} of them, both took the same time for the default")
-    return _agree(gaps) and not contradicted
+    return _agree(gaps) and not (contradicted or slower)
 
 
 def main() -> int:
@@ -271,11 +278,14 @@ def main() -> int:
         parser.add_argument(flag, type=int, nargs="?", const=usual, metavar="N", help=text)
     parser.add_argument("--budget", default="20s", help="of each search")
     parser.add_argument("--pairs", type=int, default=20, help="of C launches after each search")
+    parser.add_argument("search_options", nargs="*")
     options = parser.parse_args()
     chosen = {name: count for name in figures if (count := getattr(options, name))}
     measure = {"tiny": tiny, "untouched": untouched, "false_rules": false_rules, "tree": tree}
     measure["agreement"] = agreement
-    measure["searches"] = lambda rig, count: searches(rig, count, options.budget, options.pairs)
+    measure["searches"] = partial(
+        searches, budget=options.budget, pairs=options.pairs, options=options.search_options
+    )
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder))
         print(f"measured: MPICH {rig.site.library.release}, {SHAPE}")

@@ -61,7 +61,7 @@ def bound_us(name: str, placement: Placement, network: Network, size_bytes: int)
 def predictions_us(
     site: Site, shape: Shape, network: Network, name: str, size: int, stock: int
 ) -> dict[Candidate, float]:
-    """Return our candidates, the default, and the best settings of the `stock` best algorithms."""
+    """Return ours, the default, and the `stock` best pairs of an algorithm and a segment."""
     library, placement = site.library, site.placement(shape)
     if isinstance(library, InstalledOpenMpi):
         has_han = library.han_outranks_tuned
@@ -72,11 +72,11 @@ def predictions_us(
         model, offers = CostModel(network, placement), library.offers
         theirs = Space(name, library.version, placement, None, offers=offers).candidates(size)
     predict_us = partial(model.predict_us, size_bytes=size)
-    bests: dict[str, Candidate] = {}
+    bests: dict[tuple[str, int], Candidate] = {}
     for candidate in sorted(theirs[1:] if stock else [], key=predict_us):
         segment = int(candidate.get("chunk_size") or candidate.get("segsize") or size)
         if segment >= min(size / _MOST_SEGMENTS, _LONG_SEGMENT_BYTES):
-            bests.setdefault(candidate.algorithm, candidate)
+            bests.setdefault((candidate.algorithm, segment), candidate)
     ours = HierarchicalSpace(name, placement, network).candidates(size)
     return {c: predict_us(c) for c in (*ours, theirs[0], *list(bests.values())[:stock])}
 
@@ -175,7 +175,7 @@ def main() -> int:
     add("--layout", type=lambda text: Shape(*map(int, text.split("x"))), default="16x1")
     add("--mbit", type=int, default=1000)
     add("--sizes", type=parse_sizes, required=True, help="multiples of 8")
-    add("--stock", type=int, default=3, help="time so many of the library's algorithms")
+    add("--stock", type=int, default=16, help="time so many of the library's candidates")
     add("--rounds", type=int, default=1, help="of the first launch, whose best time counts")
     add("--repeats", type=int, default=3, help="in the C program; 0 leaves it out")
     add("--inside", action="store_true", help=argparse.SUPPRESS)
