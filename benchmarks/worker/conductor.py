@@ -16,7 +16,6 @@ from benchmarks.worker.clock import sync_interval_s
 from benchmarks.worker.rank import Rank, Split
 from benchmarks.worker.timing import REPEAT_FOR_S, Batch, Timing, time_in_batches
 
-_MAX_RANKS_TO_CONNECT = 64
 _MAX_REPEATS, _MAX_LATE_STARTS = 7, 3
 _LATE_SHARE, _LATE_FLOOR_S = 0.03, 2e-6
 
@@ -37,12 +36,6 @@ class Conductor:
         self._deliveries_s = deque([0.6 * self._team.round_trip_s + 100e-6] * 3, maxlen=3)
         self._opened_cvars: set[str] = set()
         self._offered_loop: str | None = None
-        # Transports connect on first use, which no candidate should pay for.
-        self._connected = self._team.size <= _MAX_RANKS_TO_CONNECT
-        if self._connected:
-            ranks = range(self._team.size)
-            messages = [(a, b) for a in ranks for b in ranks if a != b]
-            self._order("burst", messages=messages, size_bytes=0, start=0.0, batch=Batch())
 
     def answer(self, do: str, buffer_bytes: int, **request: Any) -> Any:
         if buffer_bytes > self._capacity_bytes:
@@ -95,7 +88,7 @@ class Conductor:
     def _one_by_one(self, run: Callable[[Batch], Timing], first_use: bool) -> list[float]:
         is_slow = self._team.is_slow
         # On a slow network, cold caches are lost in the latency and a warm-up doubles the cost.
-        warm_ups = int(first_use or not (is_slow and self._connected))
+        warm_ups = int(first_use or not (is_slow and self._team.is_connected))
         times_s: list[float] = []
         late_starts, quiet_s = 0, 0.0
         while sum(times_s) < REPEAT_FOR_S and len(times_s) < _MAX_REPEATS:
@@ -146,6 +139,7 @@ def _listen(requests: "SimpleQueue[Any]") -> None:
 
 def run(shares_cores: bool) -> None:
     rank = Rank(shares_cores)
+    rank.team.connect()
     if rank.team.rank:
         while order := rank.team.spread():
             rank.obey(order)

@@ -14,7 +14,8 @@ from benchmarks.worker.answers import answer
 from benchmarks.worker.clock import Clock, Reading
 
 _FAN_OUT = 32
-_ORDER, _REPORT, _CLOCK = range(1, 4)
+_ORDER, _REPORT, _CLOCK, _GREETING = range(1, 5)
+_MAX_RANKS_TO_CONNECT = 64
 _MIN_ROUND_TRIPS, _MAX_ROUND_TRIPS, _SYNC_PATIENCE_S = 4, 50, 0.02
 # Above this round trip a sleep's overshoot is lost in the latency, and spinning would only take
 # the core from a rank that shares it.
@@ -29,6 +30,7 @@ class Team:
         self._shares_cores = shares_cores
         self.rank, self.size = comm.rank, comm.size
         self.round_trip_s = 0.0  # the longest in the job
+        self.is_connected = False
         self._clock = Clock()
         self._sending: list[MPI.Request] = []
         self._parent = (self.rank - 1) // _FAN_OUT
@@ -38,6 +40,15 @@ class Team:
     @property
     def is_slow(self) -> bool:
         return self._shares_cores or self.round_trip_s > _SLOW_ROUND_TRIP_S
+
+    def connect(self) -> None:
+        """Greet all ranks of a small job. Transports connect on first use, which is slow."""
+        if self.size <= _MAX_RANKS_TO_CONNECT:
+            peers = [(self.rank + step) % self.size for step in range(1, self.size)]
+            greetings = [self.comm.Irecv(bytearray(), peer, _GREETING) for peer in peers]
+            greetings += [self.comm.Isend(b"", peer, _GREETING) for peer in peers]
+            MPI.Request.Waitall(greetings)
+            self.is_connected = True
 
     def now(self) -> float:
         """Read rank 0's clock."""
