@@ -16,7 +16,6 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -138,8 +137,6 @@ def race(site: Site, network: Network, asked: argparse.Namespace) -> dict[Point,
 def measure(asked: argparse.Namespace) -> None:
     shape, form = asked.layout, FORMS[asked.form]
     site = open_site(Machine(), [shape])
-    if isinstance(site.library, InstalledOpenMpi):  # it would bind every node's rank to one core
-        site = replace(site, launcher=site.library.mpiexec("none"))
     links = form.links[0], *(Link(delay_us, asked.mbit / 8) for delay_us in form.delays_us)
     network = Network(links, _OVERHEAD_US, acknowledged_above_bytes=_ACKNOWLEDGED_ABOVE_BYTES)
     source, mpicc = Path(__file__).with_name("time_collectives.c"), site.library.program("mpicc")
