@@ -16,6 +16,7 @@ from tuner.storage.store import Store
 
 Failures = dict[tuple[Shape, Candidate], Failure]
 _HEAVY_SHARE = 0.05
+_FARTHEST_STEP = 8  # in size, up to which two calls' times tell more than their noise
 
 
 class Bench:
@@ -142,4 +143,4 @@ def _extrapolated_s(timed: Mapping[Point | None, float], point: Point) -> float:
         return 0.0
     before_s, last_s = second_s - first_s, third_s - second_s
     line_s = last_s + max(0.0, last_s - before_s) * (point.size_bytes - larger) / (larger - smaller)
-    return min(line_s, last_s * point.size_bytes / larger)
+    return min(line_s, last_s * min(point.size_bytes / larger, _FARTHEST_STEP))
