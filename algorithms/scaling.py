@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
 from algorithms.candidate import Candidate
-from algorithms.hierarchical.entries import flaws_in, is_hierarchical
+from algorithms.hierarchical.entries import LEVEL_NAMES, flaws_in, is_hierarchical
 from algorithms.openmpi.catalog import FANOUT, MAX_FANOUT
 from topology.placement import Placement
 
@@ -47,6 +48,12 @@ def carried(
         if each.number(name) >= min(width, 3)
     )
     return list(dict.fromkeys(widened))
+
+
+def without_shape(candidate: Candidate) -> Candidate:
+    """Return the candidate less the parameters that only decide who sends to whom."""
+    shaping = (*_RADIXES, *LEVEL_NAMES) if is_hierarchical(candidate) else _RADIXES
+    return replace(candidate, params=tuple(p for p in candidate.params if p[0] not in shaping))
 
 
 def _scaled(

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from algorithms import collectives
+from algorithms.candidate import Candidate
+from algorithms.hierarchical.entries import is_hierarchical
+from algorithms.scaling import without_shape
 from benchmarks.worker.conformance.data import DATA, ORDERED, PADDED, PLAIN
 from topology.units import counted
 
@@ -45,6 +48,11 @@ class Case:
         element = data.on_odd_ranks or data.element
         return element.word is None and not element.lower_bound_bytes
 
+    @property
+    def is_padded(self) -> bool:
+        element = DATA[self.data].element
+        return element.size_bytes < element.extent_bytes
+
     def __str__(self) -> str:
         if not collectives.collective(self.collective).size_key:
             return f"{self.collective} on the communicator '{self.communicator}'"
@@ -74,12 +82,19 @@ def cost(case: Case, ranks: int) -> int:
     return _OVERHEAD_BYTES + case.buffer_bytes(ranks)
 
 
-def essence(case: Case, ranks: int) -> Case:
-    """Return what a case shares with those that prove the same of a candidate."""
-    if case.data in _SIZE_MATTERS:
-        return case
+def essence(case: Case, candidate: Candidate, ranks: int) -> tuple[Case, Candidate]:
+    """Return what a candidate's case shares with those that prove the same."""
     # With fewer elements than ranks, a library may run another algorithm.
-    return replace(case, count=ranks if case.count >= ranks else min(case.count, 1))
+    of_any_size = replace(case, count=ranks if case.count >= ranks else min(case.count, 1))
+    is_simple = case.is_contiguous and not (case.is_padded or case.has_user_operation)
+    reduces = collectives.collective(case.collective).reduces
+    if is_hierarchical(candidate) and reduces and not is_simple:  # ours leave it to the library
+        reason = PADDED if case.is_padded else case.data
+        return replace(of_any_size, data=reason), Candidate(case.collective)
+    if case.data in _SIZE_MATTERS:
+        return case, candidate
+    # Who sends to whom has no bearing on whether one more simple datatype or operation works.
+    return of_any_size, without_shape(candidate) if is_simple else candidate
 
 
 def cases_within(
@@ -140,5 +155,7 @@ def _kinds(collective: str) -> Iterator[Case]:
         if index == 1:
             yield Case(collective, PADDED, 0, "interleaved", second, in_place)
     yield Case(collective, PLAIN, 0)
+    if called.reduces:  # which our own algorithms take, unlike the two other interleaved ones
+        yield Case(collective, PLAIN, 0, "interleaved", second)
     yield Case(collective, ORDERED, 0, "interleaved", last, in_place)
     yield Case(collective, PLAIN, 0, "split", second)

@@ -1,6 +1,6 @@
 """Keeping of a plan only what the user's own library has run rightly in every case."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from algorithms.candidate import Delivery
@@ -61,8 +61,9 @@ def conforming(
         agendas = [
             _agenda(r, shape, plan, setup, rule_bytes) for r in rules if r.collective not in proven
         ]
+        costs = _shared_costs(agendas, shape)
         for agenda in sorted(
-            agendas, key=lambda a: (a[0][0] in light, _cost(a, shape) / worth(a[0][0]))
+            agendas, key=lambda a: (a[0][0] in light, costs[a[0][0]] / worth(a[0][0]))
         ):
             launches[shape, _is_fallback(agenda[0][0], plan)] += agenda
     checker, spare_s = _Checker(plan, first_fault, clock), 0.0
@@ -146,7 +147,7 @@ def _agenda(rule: Rule, shape: Shape, plan: Plan, setup: Setup, rule_bytes: int)
     for part in filter(lambda part: part.covers_shape(shape), _alone(rule, plan).rules):
         last = setup.sizes_of(rule.collective)[-1] if part.is_for_every_size else part.max_bytes
         cases = cases_within(rule.collective, shape.ranks, part.min_bytes, last, rule_bytes)
-        agenda += [(rule, case, (part.candidate, essence(case, shape.ranks))) for case in cases]
+        agenda += [(rule, case, essence(case, part.candidate, shape.ranks)) for case in cases]
     return agenda + [
         (rule, case, case) for case in cases_at_the_edges(rule.collective, shape.ranks)
     ]
@@ -159,6 +160,15 @@ def _alone(rule: Rule, plan: Plan) -> Plan:
 
 def _cost(agenda: _Agenda, shape: Shape) -> int:
     return sum(cost(case, shape.ranks) for _, case, _ in agenda)
+
+
+def _shared_costs(agendas: list[_Agenda], shape: Shape) -> dict[Rule, float]:
+    """Return each rule's cost, where those that need the same proof pay equal parts of it."""
+    sharers = Counter(proves for agenda in agendas for _, _, proves in agenda)
+    return {
+        agenda[0][0]: sum(cost(case, shape.ranks) / sharers[proves] for _, case, proves in agenda)
+        for agenda in agendas
+    }
 
 
 def _is_fallback(rule: Rule, plan: Plan) -> bool:
