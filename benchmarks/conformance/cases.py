@@ -51,7 +51,7 @@ class Case:
     @property
     def is_padded(self) -> bool:
         element = DATA[self.data].element
-        return element.size_bytes < element.extent_bytes
+        return self.is_contiguous and element.size_bytes < element.extent_bytes
 
     def __str__(self) -> str:
         if not collectives.collective(self.collective).size_key:

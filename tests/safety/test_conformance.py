@@ -9,6 +9,7 @@ import pytest
 
 from algorithms.candidate import Candidate
 from algorithms.collectives import COLLECTIVES, takes_one_choice
+from algorithms.hierarchical.entries import LEVELS, Scheme
 from algorithms.mpich.terms import WAVE
 from benchmarks.conformance.cases import cases_within
 from benchmarks.conformance.driver import FailedCase
@@ -243,8 +244,30 @@ def test_a_further_rule_of_a_candidate_meets_only_what_depends_on_size(on_paper)
     assert kinds_met(made, LARGE) == {"plain", "padded", "ordered", "strided"}
 
 
+def test_another_radix_meets_every_padded_pair_and_user_operation_again(on_paper):
+    made = on_paper(Plan((replace(SMALL, candidate=RING.with_params(k=3)), LARGE)))[2]
+    tricky = {n for n, d in DATA.items() if d.is_reducible and (d.is_users or "pair" in n)}
+    padded = {name for name in DATA if name.startswith("padded")}
+    assert kinds_met(made, LARGE) == {"plain", *padded, *tricky} - {"int pair"}
+
+
+def test_a_further_shape_of_our_own_meets_each_communicator_with_data_that_it_takes(on_paper):
+    shapes = (Scheme(LEVELS, modes, 4).candidate("reduce") for modes in ("mtmt", "msms"))
+    small, large = (replace(r, candidate=c) for r, c in zip((SMALL, LARGE), shapes, strict=True))
+    made = on_paper(selector_plan(small, large))[2]
+    assert {"double", "padded", "ordered", "user's", "strided"} < kinds_met(made, small)
+    later = {(c.data, c.communicator) for *_, c in made if c.size_bytes >= large.min_bytes}
+    assert later == {("plain", name) for name in ("world", "reversed", "interleaved", "split")}
+
+
+def test_rules_that_share_their_cases_go_before_a_cheaper_one_alone(on_paper):
+    lone = rule(Candidate("allreduce", "recursive_doubling"), SHAPE, 256, 1023)
+    calls = len(on_paper(Plan((SMALL, LARGE)))[2])
+    assert on_paper(Plan((lone, SMALL, LARGE)), calls)[0].rules == (SMALL, LARGE)
+
+
 @pytest.mark.parametrize(
-    "first", [rule(RING, SHAPE, 8, 15), replace(SMALL, candidate=RING.with_params(k=3))]
+    "first", [rule(RING, SHAPE, 8, 15), replace(SMALL, candidate=RING.with_params(chunk_size=64))]
 )
 def test_too_few_elements_or_other_parameters_prove_nothing_for_another_rule(on_paper, first):
     assert {"double", "complex"} < kinds_met(on_paper(Plan((first, LARGE)))[2], LARGE)
