@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from algorithms.candidate import Candidate
 from algorithms.hierarchical.entries import LEVEL_NAMES, flaws_in, is_hierarchical
-from algorithms.openmpi.catalog import FANOUT, MAX_FANOUT
+from algorithms.openmpi.catalog import FANOUT, MAX_FANOUT, SEGSIZE
 from topology.placement import Placement
 
 # The parameters that count a rank's peers in one step, each with the most that it is scaled to.
@@ -48,6 +48,11 @@ def carried(
         if each.number(name) >= min(width, 3)
     )
     return list(dict.fromkeys(widened))
+
+
+def segment_bytes(candidate: Candidate, size_bytes: int) -> int:
+    """Return the length of the pieces in which the candidate sends a message of this size."""
+    return min(size_bytes, int(candidate.get("chunk_size") or candidate.get(SEGSIZE) or size_bytes))
 
 
 def without_shape(candidate: Candidate) -> Candidate:

@@ -28,6 +28,7 @@ from algorithms.mpich import cvars
 from algorithms.mpich.space import Space
 from algorithms.openmpi import space, variables
 from algorithms.openmpi.schedules import schedule_of
+from algorithms.scaling import segment_bytes
 from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.mpich import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
@@ -73,7 +74,7 @@ def predictions_us(
     predict_us = partial(model.predict_us, size_bytes=size)
     bests: dict[tuple[str, int], Candidate] = {}
     for candidate in sorted(theirs[1:] if stock else [], key=predict_us):
-        segment = int(candidate.get("chunk_size") or candidate.get("segsize") or size)
+        segment = segment_bytes(candidate, size)
         if segment >= min(size / _MOST_SEGMENTS, _LONG_SEGMENT_BYTES):
             bests.setdefault((candidate.algorithm, segment), candidate)
     ours = HierarchicalSpace(name, placement, network).candidates(size)

@@ -12,6 +12,7 @@ from algorithms.candidate import Candidate, Delivery
 from algorithms.scaling import carried, spans_of
 from benchmarks.evaluators.interface import Point, Sample
 from topology.placement import Placement, Shape
+from tuner.search.model_error import ModelError
 from tuner.search.problem import Cell, Estimate, Problem, Ranking
 from tuner.workload.weights import shape_distance, size_distance
 
@@ -67,7 +68,7 @@ class Carrier:
             for shape in layouts[:_LAYOUTS]
         }
         self._predicted_us: dict[Cell, dict[Candidate, float]] = {c: {} for c in problem.cells}
-        self._leaders, self._errors = cache(self._find_leaders), cache(self._find_errors)
+        self._leaders, self._error = cache(self._find_leaders), cache(self._find_error)
         self._forms, self._variations = cache(self._find_forms), cache(self._find_variations)
 
     def think(
@@ -224,24 +225,22 @@ class Carrier:
         forms = self._leaders(cell).values()
         return [min(each, key=lambda form: known_us.get(form, math.inf)) for each in forms]
 
-    def _find_errors(self, size_bytes: int) -> dict[str | None, float]:
-        """Return the measured time over the predicted one: by algorithm, and for any other."""
-        ratios: dict[str, list[float]] = defaultdict(list)
+    def _find_error(self, size_bytes: int) -> ModelError:
+        """Return how the model erred at such sizes on the nearest layouts."""
+        ratios = {}
         for cell, predicted_us in self._evidence.predicted_us.items():
             is_alike = size_distance(cell.size_bytes, size_bytes) <= _ALIKE_SIZES
             if is_alike and cell.shape in self._spans:
                 measured_us = self._evidence.measured_us.get(cell, {})
                 for each in filter(measured_us.__contains__, predicted_us):
-                    ratios[each.algorithm].append(measured_us[each] / predicted_us[each])
-        usual = median([*chain(*ratios.values())] or [1.0])
-        ratios.pop(self.problem.baseline.algorithm, None)  # which is another one on another layout
-        return {None: usual, **{name: median([usual, *each]) for name, each in ratios.items()}}
+                    ratios[cell.point(each)] = measured_us[each] / predicted_us[each]
+        return ModelError.fitted_to(ratios)
 
     def _times_us(self, cell: Cell) -> dict[Candidate, float]:
         """Return the corrected predictions, fastest first."""
-        errors = self._errors(cell.size_bytes)
+        error = self._error(cell.size_bytes)
         times_us = (
-            (candidate, time_us * errors.get(candidate.algorithm, errors[None]))
+            (candidate, time_us * error.factor(candidate, cell.size_bytes))
             for candidate, time_us in self._predicted_us[cell].items()
         )
         return dict(sorted(times_us, key=lambda item: item[1]))
