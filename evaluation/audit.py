@@ -31,20 +31,24 @@ import click
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import COLLECTIVES, takes_one_choice
+from algorithms.mpich.terms import ELEMENT_BYTES
+from benchmarks.conformance.cases import Case
 from benchmarks.evaluators.interface import Point
 from benchmarks.evaluators.session import Session
 from benchmarks.installation import Forcing
+from benchmarks.worker.conformance.data import PLAIN
 from evaluation.testbed_gain import build_timer, in_allocation, launcher_on, run, time_us
 from tests.testbed import Testbed, running_testbed
 from tests.testbed.forms import FORMS
 from topology.example import EXAMPLE_NETWORK
 from topology.placement import Shape
 from topology.sources import load_topology
-from topology.units import format_size
+from topology.units import format_size, parse_size
 from tuner import run_audit
 from tuner.clock import Clock
+from tuner.cluster.site import open_site
 from tuner.export.publish import exported
-from tuner.libraries import for_loaded_mpi
+from tuner.libraries import for_loaded_mpi, open_run
 from tuner.library import ENV_SCRIPT, Library
 from tuner.pipeline.deliver import claim_folder
 from tuner.pipeline.rig import Rig
@@ -52,7 +56,7 @@ from tuner.pipeline.search import problem_of
 from tuner.pipeline.work import goal_of, working
 from tuner.plan import Plan
 from tuner.report.summary import label
-from tuner.request import Policy, Request, parse_request
+from tuner.request import Machine, Policy, Request, parse_request
 from tuner.search.bench import Bench
 from tuner.search.problem import Cell
 from tuner.search.rules import between
@@ -66,11 +70,12 @@ SHAPE = Shape(FORM.nodes)
 _PLANTED, _LEAST_PLANTED, _PREDICTED_DEPTHS = 3, 2.0, (2.2, 20.0)
 _DEEP, _WORTH_RETIMING, _CLOSE = 1.5, 1.35, 1.25
 _REPEATS, _MOST_DRAWS = 5, 2000
-_SWEPT_BYTES, _RETIMING_S = 512 << 10, 60
+_RETIMING_S = 60
 _TRUTH = "truth.json"
 
 runs_option = click.option("--runs", default=1)
 samples_option = click.option("--samples", default=1, help="Time each candidate this often.")
+up_to_option = click.option("--up-to", type=parse_size, default="512K", help="The largest buffer.")
 budget_option = click.option("--budget", default="60s")
 folder_argument = click.argument("folder", type=click.Path(path_type=Path, resolve_path=True))
 
@@ -198,19 +203,24 @@ def _slow_rules(library: Library, draw: random.Random) -> Iterator[Rule]:
 @main.command()
 @folder_argument
 @samples_option
-def sweep(folder: Path, samples: int) -> None:
+@up_to_option
+def sweep(folder: Path, samples: int, up_to: int) -> None:
     """Time all that `search --selector` could choose, and then the leaders again."""
-    words = ["-m", "evaluation.audit", "sweep-here", str(folder), "--samples", str(samples)]
     with _testbed() as (bed, _):
-        script = in_allocation(bed, shlex.join([sys.executable, *words]))
-        print(run(bed, script, Path(__file__).parent.parent))
+        _run_inside(bed, "sweep-here", folder, "--samples", samples, "--up-to", up_to)
+
+
+def _run_inside(bed: Testbed, *words: object) -> None:
+    command = shlex.join([sys.executable, "-m", "evaluation.audit", *map(str, words)])
+    print(run(bed, in_allocation(bed, command), Path(__file__).parent.parent), end="")
 
 
 @main.command(hidden=True)
 @folder_argument
 @samples_option
-def sweep_here(folder: Path, samples: int) -> None:
-    kind, request = for_loaded_mpi(replace(_request(folder), most_buffer_bytes=_SWEPT_BYTES))
+@up_to_option
+def sweep_here(folder: Path, samples: int, up_to: int) -> None:
+    kind, request = for_loaded_mpi(replace(_request(folder), most_buffer_bytes=up_to))
     with claim_folder(folder, kind) as store:
         rig = Rig(*kind.survey(request, lambda: store), folder)
         with working(rig, request, goal_of(request), store, None, Clock()) as work:
@@ -265,7 +275,7 @@ def _print_recall(folder: Path, found: dict[str, Any]) -> None:
 @main.command()
 @click.argument("options", nargs=-1)
 def confirm(options: Sequence[str]) -> None:
-    """Time each cliff's worst size in a C program, which checks the results too."""
+    """Time each cliff's worst size in a C program, and check the results under the export."""
     with _testbed() as (bed, folder):
         build_timer(folder)
         time_under = partial(time_us, bed, "", launcher_on(bed, folder), folder)
@@ -280,11 +290,30 @@ def confirm(options: Sequence[str]) -> None:
             for cliff, default_us, tuned_us in zip(cliffs, *times_us, strict=True):
                 errors.append(cliff["speedup"] / (gain := default_us / tuned_us))
                 print(f"  {name}, {_describe([cliff])}, {cliff['choice']}: {gain:.2f}x in C")
+        _run_inside(bed, "check-here", folder / "out")
     close = sum(abs(math.log(error)) <= math.log(_CLOSE) for error in errors)
     print(
         f"Of {len(found['cliffs'])} cliffs, {len(errors)} were exported, and the C program is "
         f"within 25% on {close} (measured on the testbed)."
     )
+
+
+@main.command(hidden=True)
+@folder_argument
+def check_here(folder: Path) -> None:
+    """Call every collective from every root, in place and not, in each rule's range and outside."""
+    rules = open_run(folder).result.plan.rules
+    cases = [
+        Case(name, PLAIN, -(-size // ELEMENT_BYTES), root=root, in_place=in_place)
+        for name, called in COLLECTIVES.items()
+        for size in sorted({8, *(rule.min_bytes for rule in rules if rule.collective == name)})
+        for root in range(SHAPE.ranks if called.is_rooted else 1 + called.can_skew)
+        for in_place in {False, called.has_in_place}
+    ]
+    site = open_site(Machine(), [SHAPE])
+    if fault := site.first_fault(SHAPE, folder, folder / ENV_SCRIPT, cases):
+        raise SystemExit(f"{fault.kind} in {fault.case}: {fault.reason}")
+    print(f"Under its {len(rules)} rules, all {len(cases)} calls gave the right result.")
 
 
 @main.command()
