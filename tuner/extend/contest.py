@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import takes_one_choice
@@ -200,17 +200,17 @@ class Contest:
     def _steady(self, found: Mapping[Point, Speedup]) -> dict[Point, Speedup]:
         """Keep at each size the gain that makes for few rules, since each takes long to prove.
 
-        The next size's winner shares the gain of a rival that the model cannot tell from it.
+        A neighbour's winner may stand in for a size's own, since the proof times it there.
         """
-        cells, promise = self.problem.cells, self.carrier.asked_promise
+        cells = sorted({Cell(point.shape, point.size_bytes) for point in found})
         won: dict[Cell, dict[Candidate, Speedup]] = {cell: {} for cell in cells}
-        for point in filter(lambda point: is_gain(found[point]), found):
-            won[Cell(point.shape, point.size_bytes)][point.candidate] = found[point]
+        for point in sorted(found, key=lambda point: -found[point].ratio):
+            if is_gain(found[point]):
+                won[Cell(point.shape, point.size_bytes)][point.candidate] = found[point]
         for near, cell in (*pairwise(cells), *pairwise(cells[::-1])):
-            for rival, other in product([*won[cell]], won[near]):
-                is_alike = rival.algorithm == other.algorithm and cell.point(other) not in found
-                if is_alike and promise(cell, rival) == promise(cell, other):
-                    won[cell].setdefault(other, won[cell][rival])
+            for other in won[near] if won[cell] else ():
+                if cell.point(other) not in found:
+                    won[cell] |= self._standing_in(other, cell, next(iter(won[cell].items())))
         gains = {
             cell: {c: s.ratio / WORTH_THE_SELECTOR ** is_selectors(c) for c, s in won[cell].items()}
             for cell in cells
@@ -218,6 +218,15 @@ class Contest:
         losses = {point: speedup for point, speedup in found.items() if not is_gain(speedup)}
         chosen = steadiest(gains, _WORTH_A_RULE)
         return losses | {cell.point(choice): won[cell][choice] for cell, choice in chosen.items()}
+
+    def _standing_in(
+        self, other: Candidate, cell: Cell, winner: tuple[Candidate, Speedup]
+    ) -> dict[Candidate, Speedup]:
+        """Give it the winner's gain, less what the model puts it behind, unless that is much."""
+        theirs, own = (self.carrier.asked_promise(cell, each) for each in (winner[0], other))
+        share = min(own, theirs) / theirs / _NEIGHBOURS_LOSS if theirs else 0.0
+        speedup = Speedup(*(share * each for each in astuple(winner[1])))
+        return {other: speedup} if share * _WORTH_A_RULE**2 > 1 and is_gain(speedup) else {}
 
     def _gaps(self, plan: Plan, found: Mapping[Point, Speedup]) -> Iterator[tuple[Point, Speedup]]:
         """Give a size that there was no time for the winner next to it that the model prefers."""

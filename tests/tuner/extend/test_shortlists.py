@@ -1,20 +1,25 @@
 """Which rivals an extension times, and what the replay of public timings makes of that."""
 
+import pytest
+
 from algorithms.candidate import Candidate, Delivery
 from evaluation.carry import replayed
 from topology.example import example_dragonfly
 from topology.placement import Placement, Shape
+from tuner.extend.contest import Contest
 from tuner.search.carry import Carrier, Evidence
 from tuner.search.problem import Cell, Problem
+from tuner.storage.records import Speedup
 
 SMALL, LARGE = Cell(Shape(4), 8), Cell(Shape(64), 8)
 DEFAULT, A, B, C, D, E = (Candidate("bcast", name) for name in ("default", *"abcde"))
 
 
-def shortlist(measured_us, predicted_us=None, predicted_before_us=None):
-    def placement(shape):
-        return Placement(example_dragonfly(shape.nodes).nodes)
+def placement(shape):
+    return Placement(example_dragonfly(shape.nodes).nodes)
 
+
+def shortlist(measured_us, predicted_us=None, predicted_before_us=None):
     offered = dict.fromkeys(predicted_us or measured_us, Delivery.FILE)
     predict_us = predicted_us and (lambda point: predicted_us[point.candidate])
     problem = Problem(DEFAULT, (LARGE,), lambda cell: offered, predict_us)
@@ -41,6 +46,22 @@ def test_the_model_is_corrected_by_what_it_got_wrong_on_the_small_layout():
     measured_us, predicted_us = {DEFAULT: 4, A: 4, B: 2, C: 3}, {DEFAULT: 10, A: 4, B: 6, C: 9}
     assert shortlist(measured_us, predicted_us)[0] == A
     assert shortlist(measured_us, predicted_us, {A: 1, B: 2, C: 3})[0] == B
+
+
+@pytest.mark.parametrize(("predicted_us", "chosen"), [(5.2, [A]), (9, [A, B, A])])
+def test_a_neighbours_winner_takes_a_size_where_the_model_has_it_close(predicted_us, chosen):
+    cells = tuple(Cell(LARGE.shape, 8 << 2 * step) for step in range(5))
+
+    def predict_us(point):
+        middle_us = predicted_us if point.size_bytes == cells[2].size_bytes else 5
+        return {DEFAULT: 10, A: middle_us, B: 5 if point.size_bytes == 128 else 20}[point.candidate]
+
+    offered = dict.fromkeys([DEFAULT, A, B], Delivery.FILE)
+    problem = Problem(DEFAULT, cells, lambda cell: offered, predict_us)
+    contest = Contest(Carrier(problem, placement(LARGE.shape), Evidence({}, {}, placement)))
+    raced = (cell.point(rival) for cell, rival in zip(cells[::2], (A, B, A), strict=True))
+    plan = contest.plan(dict.fromkeys(raced, Speedup(2, 1.8, 2.2)))
+    assert [rule.candidate for rule in plan.rules] == chosen
 
 
 def test_the_replay_keeps_the_default_where_the_small_winner_loses(tmp_path):
