@@ -67,11 +67,14 @@ from tuning_json.table import Rule
 
 FORM = FORMS["odd"]
 SHAPE = Shape(FORM.nodes)
-_PLANTED, _LEAST_PLANTED, _PREDICTED_DEPTHS = 3, 2.0, (2.2, 20.0)
+_PLANTED, _LEAST_PLANTED, _PREDICTED_DEPTHS = 3, 2.0, (1.8, 20.0)
 _DEEP, _WORTH_RETIMING, _CLOSE = 1.5, 1.35, 1.25
 _REPEATS, _MOST_DRAWS = 5, 2000
 _RETIMING_S = 60
 _TRUTH = "truth.json"
+_ANY_RULE = Policy(
+    False, assume_commutative=True, assume_contiguous=True, assume_same_datatype=True
+)
 
 runs_option = click.option("--runs", default=1)
 samples_option = click.option("--samples", default=1, help="Time each candidate this often.")
@@ -186,7 +189,7 @@ def _slow_rules(library: Library, draw: random.Random) -> Iterator[Rule]:
         ends = [Cell(SHAPE, size) for size in (first, first * 2 ** draw.randint(1, 4))]
         if ends[1].size_bytes > library.setup.sizes_of(name)[-1]:
             continue
-        offered = [library.candidates(name, cell, Policy(pin=False)) for cell in ends]
+        offered = [library.candidates(name, cell, _ANY_RULE) for cell in ends]
         slow = [
             candidate
             for candidate, delivery in offered[0].items()
