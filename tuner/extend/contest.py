@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 from algorithms.candidate import Candidate, Delivery
 from algorithms.collectives import takes_one_choice
@@ -208,9 +208,11 @@ class Contest:
             if is_gain(found[point]):
                 won[Cell(point.shape, point.size_bytes)][point.candidate] = found[point]
         for near, cell in (*pairwise(cells), *pairwise(cells[::-1])):
-            for other in won[near] if won[cell] else ():
-                if cell.point(other) not in found:
-                    won[cell] |= self._standing_in(other, cell, next(iter(won[cell].items())))
+            for winner, other in product([*won[cell].items()][:1], won[near]):
+                # Between algorithms, the model is trusted for one step only.
+                is_close = near.point(other) in found or other.algorithm == winner[0].algorithm
+                if is_close and cell.point(other) not in found:
+                    won[cell] |= self._standing_in(other, cell, winner)
         gains = {
             cell: {c: s.ratio / WORTH_THE_SELECTOR ** is_selectors(c) for c, s in won[cell].items()}
             for cell in cells

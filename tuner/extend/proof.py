@@ -94,7 +94,10 @@ def _timed(plan: Plan, heat: Heat, bench: Bench, evaluator: Evaluator) -> list[R
     if evaluator.source.has_noise:
         bench.measure(dict.fromkeys(points, _REPEATS), _UNDER_EXPORT, until_s, evaluator)
     tuned_us = {point: median_us(each) for point, each in bench.samples(_UNDER_EXPORT).items()}
-    ratios = {p: [won[p].speedup.ratio, won[p].default_us / us] for p, us in tuned_us.items()}
+    ratios = {point: [won[point].default_us / us] for point, us in tuned_us.items()}
+    for point in ratios:
+        if raced := heat.raced.get(replace(point, candidate=plan.choice_at(point)[1])):
+            ratios[point].append(raced.speedup.ratio)
     rows = []
     for point, speedup in speedups(ratios, exact=not evaluator.source.has_noise).items():
         call = (point.candidate.collective, point.shape, point.size_bytes)
