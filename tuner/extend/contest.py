@@ -213,12 +213,10 @@ class Contest:
                 is_close = near.point(other) in found or other.algorithm == winner[0].algorithm
                 if is_close and cell.point(other) not in found:
                     won[cell] |= self._standing_in(other, cell, winner)
-        gains = {
-            cell: {c: s.ratio / WORTH_THE_SELECTOR ** is_selectors(c) for c, s in won[cell].items()}
-            for cell in cells
-        }
+        chosen = _chosen(won, WORTH_THE_SELECTOR)
+        if any(map(is_selectors, chosen.values())):  # its further rules are the quickest to prove
+            chosen = _chosen(won, 1 / WORTH_THE_SELECTOR)
         losses = {point: speedup for point, speedup in found.items() if not is_gain(speedup)}
-        chosen = steadiest(gains, _WORTH_A_RULE)
         return losses | {cell.point(choice): won[cell][choice] for cell, choice in chosen.items()}
 
     def _standing_in(
@@ -255,6 +253,15 @@ class Contest:
 
         ruled = {c: plan.choice(self.name, c.shape, c.size_bytes)[1] for c in self.bundle.choices}
         return gain(self.bundle.choices) >= max(LEAST_GAIN, _PROMISING * gain(ruled))
+
+
+def _chosen(won: Mapping[Cell, Mapping[Candidate, Speedup]], price: float) -> dict[Cell, Candidate]:
+    """Return the steadiest winners, where the selector's must be `price` times as fast."""
+    gains = {
+        cell: {c: speedup.ratio / price ** is_selectors(c) for c, speedup in won[cell].items()}
+        for cell in won
+    }
+    return steadiest(gains, _WORTH_A_RULE)
 
 
 def _coarse(cells: Sequence[Cell]) -> list[Cell]:
