@@ -169,6 +169,8 @@ def outcomes_of(site, *candidates):
         return list(evaluator.measure(points))
 
 
+@pytest.mark.slow
+@pytest.mark.alone  # ranks that wait for a core take the network for slow, and use no loop
 @pytest.mark.parametrize("seen_by", ["all", "rank 0", "none"])
 def test_the_compiled_loop_calls_a_preloaded_library_on_all_ranks_or_none(
     seen_by, preload, monkeypatch, tmp_path
