@@ -280,14 +280,14 @@ def _print_recall(folder: Path, found: dict[str, Any]) -> None:
 def confirm(options: Sequence[str]) -> None:
     """Time each cliff's worst size in a C program, and check the results under the export."""
     with _testbed() as (bed, folder):
-        build_timer(folder)
+        build_timer(folder, "-DDOUBLES")  # as the audit has, since defaults go by the count too
         time_under = partial(time_us, bed, "", launcher_on(bed, folder), folder)
         found = _audit(bed, folder, shlex.join(["--out", "out", *options]))
         by_collective, errors = defaultdict[str, list[dict[str, Any]]](list), []
         for cliff in found["cliffs"]:
             by_collective[cliff["collective"]] += [cliff] * cliff["exported"]
         for name, cliffs in filter(lambda item: item[1], by_collective.items()):
-            sizes = [cliff["worst_bytes"] or 4 for cliff in cliffs]
+            sizes = [cliff["worst_bytes"] or 8 for cliff in cliffs]
             settings = ("", 'eval "$(tuner env out)"')
             times_us = (time_under(name, setting, _REPEATS, sizes) for setting in settings)
             for cliff, default_us, tuned_us in zip(cliffs, *times_us, strict=True):

@@ -33,6 +33,7 @@ from benchmarks.evaluators.interface import Point, Sample
 from benchmarks.mpich import InstalledMpich
 from benchmarks.openmpi.installation import InstalledOpenMpi
 from benchmarks.preload.selector import TABLE_VARIABLE, build_selector, format_own_table
+from evaluation.testbed_gain import build_timer
 from tests.testbed import running_testbed
 from tests.testbed.forms import FORMS
 from topology.model import Level, Link, Network
@@ -140,8 +141,7 @@ def measure(asked: argparse.Namespace) -> None:
     site = open_site(Machine(), [shape])
     links = form.links[0], *(Link(delay_us, asked.mbit / 8) for delay_us in form.delays_us)
     network = Network(links, _OVERHEAD_US, acknowledged_above_bytes=_ACKNOWLEDGED_ABOVE_BYTES)
-    source, mpicc = Path(__file__).with_name("time_collectives.c"), site.library.program("mpicc")
-    subprocess.run([mpicc, "-O2", "-DDOUBLES", "-o", source.stem, source], check=True, timeout=120)
+    build_timer(Path.cwd(), "-DDOUBLES")
     ranked = race(site, network, asked)
     for name in asked.coll if asked.repeats else ():
         ours: dict[int, Candidate] = {}

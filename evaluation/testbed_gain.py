@@ -73,10 +73,11 @@ def rivals(collective: str) -> list[Candidate]:
     ]
 
 
-def build_timer(folder: Path) -> None:
+def build_timer(folder: Path, *flags: str) -> None:
     folder.mkdir(exist_ok=True)
     source, mpicc = Path(__file__).with_name("time_collectives.c"), load_mpi().program("mpicc")
-    subprocess.run([mpicc, "-O2", "-o", folder / source.stem, source], check=True, timeout=120)
+    command = [mpicc, "-O2", *flags, "-o", str(folder / source.stem), str(source)]
+    subprocess.run(command, check=True, timeout=120)
 
 
 def run(bed: Testbed, script: str, folder: Path) -> str:
