@@ -76,7 +76,7 @@ def rivals(collective: str) -> list[Candidate]:
 def build_timer(folder: Path, *flags: str) -> None:
     folder.mkdir(exist_ok=True)
     source, mpicc = Path(__file__).with_name("time_collectives.c"), load_mpi().program("mpicc")
-    command = [mpicc, "-O2", *flags, "-o", str(folder / source.stem), str(source)]
+    command = [str(mpicc), "-O2", *flags, "-o", str(folder / source.stem), str(source)]
     subprocess.run(command, check=True, timeout=120)
 
 
