@@ -35,6 +35,7 @@ _PROMISING = 1.05
 _MOST_PROMISE = 30.0  # which also stands for one that the model was not asked about
 _DOUBT = 0.1  # of the model, in log time
 _NEIGHBOURS_LOSS = 1.03
+_MOST_RANKS_FOR_STAND_INS = 4096
 _WORTH_A_RULE = 1.15  # what a further rule must gain at one size
 
 
@@ -207,11 +208,12 @@ class Contest:
         for point in sorted(found, key=lambda point: -found[point].ratio):
             if is_gain(found[point]):
                 won[Cell(point.shape, point.size_bytes)][point.candidate] = found[point]
+        is_quick_to_predict = self.problem.cells[0].shape.ranks <= _MOST_RANKS_FOR_STAND_INS
         for near, cell in (*pairwise(cells), *pairwise(cells[::-1])):
             for winner, other in product([*won[cell].items()][:1], won[near]):
                 # Between algorithms, the model is trusted for one step only.
                 is_close = near.point(other) in found or other.algorithm == winner[0].algorithm
-                if is_close and cell.point(other) not in found:
+                if is_close and cell.point(other) not in found and is_quick_to_predict:
                     won[cell] |= self._standing_in(other, cell, winner)
         chosen = _chosen(won, WORTH_THE_SELECTOR)
         if any(map(is_selectors, chosen.values())):  # its further rules are the quickest to prove
