@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
 from itertools import count, groupby, islice
 
 from topology.errors import TunerError
@@ -20,7 +19,6 @@ _PLACE = re.compile(
 )
 
 
-@lru_cache(maxsize=2)  # a command builds its export several times
 def format_coordinates(placement: Placement, spare: bool = True) -> str:
     """Return a line for each rank, then spare lines for all ranks that its nodes could hold.
 

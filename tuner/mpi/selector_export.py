@@ -1,6 +1,6 @@
 """The selector's part of an export, and the script that puts any MPI library's into effect."""
 
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from benchmarks.installation import InstalledMpi
@@ -16,6 +16,7 @@ COORDINATES = "coordinates.txt"
 SELECTOR_TABLE = "selector.txt"
 SELECTOR_LIBRARY = "libmpi-tuner-selector.so"
 SELECTOR_NAMES = (COORDINATES, SELECTOR_TABLE, SELECTOR_LIBRARY)
+_coordinates = lru_cache(maxsize=1)(format_coordinates)  # a command makes several exports
 
 
 def selector_export(
@@ -32,7 +33,7 @@ def selector_export(
         binaries[SELECTOR_LIBRARY] = partial(build_selector, installed)
     if plan.pins or plan.in_selector:
         largest = max(setup.shapes, key=lambda shape: shape.ranks)
-        texts[COORDINATES] = format_coordinates(setup.placement(largest), spare=bool(plan.pins))
+        texts[COORDINATES] = _coordinates(setup.placement(largest), spare=bool(plan.pins))
         header += (
             "# The coordinates fit the tuned placement alone. For any other job, use instead:\n"
             '#   eval "$(tuner env THIS_FOLDER)"\n'
