@@ -16,6 +16,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -139,6 +140,8 @@ def race(site: Site, network: Network, asked: argparse.Namespace) -> dict[Point,
 def measure(asked: argparse.Namespace) -> None:
     shape, form = asked.layout, FORMS[asked.form]
     site = open_site(Machine(), [shape])
+    if isinstance(site.library, InstalledOpenMpi):  # it refuses to bind more ranks than cores
+        site = replace(site, launcher=site.library.mpiexec("none"))
     links = form.links[0], *(Link(delay_us, asked.mbit / 8) for delay_us in form.delays_us)
     network = Network(links, _OVERHEAD_US, acknowledged_above_bytes=_ACKNOWLEDGED_ABOVE_BYTES)
     build_timer(Path.cwd(), "-DDOUBLES")
